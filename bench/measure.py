@@ -1,0 +1,145 @@
+"""The benchmark behind docs/performance.md. Start it with bench/run."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+BENCH = Path(__file__).resolve().parent
+NUMPY = "import numpy\na = numpy.ones((128, 128))\nfor _ in range(3000): a @ a"
+JAX = "import jax\na = jax.numpy.ones((512, 512))\nfor _ in range(300): (a @ a).block_until_ready()"
+
+
+def output(*words: str | Path) -> str:
+    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def wall_time(*commands: list[str]) -> float:
+    """Seconds until all of the commands, started together, have ended."""
+    paths = [shutil.which(words[0]) for words in commands]
+    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+    environment = dict(os.environb)
+    start = time.perf_counter()
+    pids = [
+        os.posix_spawn(path, words, environment, file_actions=quiet)
+        for path, words in zip(paths, commands, strict=True)
+    ]
+    if any([os.waitpid(pid, 0)[1] for pid in pids]):
+        sys.exit(f"{commands} failed")
+    return time.perf_counter() - start
+
+
+def medians(rounds: int, *rivals: list[list[str]]) -> list[float]:
+    """The rivals take turns, so that the machine's moods affect all alike."""
+    times = [[wall_time(*commands) for commands in rivals] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
+def compare(what: str, ours: float, peer: str, theirs: float) -> None:
+    print(f"{what}: {ours * 1000:.2f} ms, {ours / theirs:.3f} of {peer} ({theirs * 1000:.2f} ms)")
+
+
+def startup(_: Path) -> None:
+    taskset = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
+    ours, flagged, peer = medians(
+        2000, [["launch", "--", "true"]], [["launch", "--smt", "off", "--", "true"]], [taskset]
+    )
+    compare("launch -- true", ours, "taskset", peer)
+    compare("launch --smt off -- true", flagged, "taskset", peer)
+    ours, peer = medians(200, [["launch", "--", "true"]], [["hwloc-bind", "core:0", "--", "true"]])
+    compare("launch -- true", ours, "hwloc-bind", peer)
+
+
+def files(scratch: Path) -> None:
+    def opened(*words: str) -> int:
+        output("strace", "-f", "-e", "trace=open,openat", "-o", scratch / "trace", *words)
+        return (scratch / "trace").read_text().count(" open")
+
+    ours, peer = opened("launch", "--", "true"), opened("hwloc-bind", "core:0", "--", "true")
+    print(f"files opened on this machine, libraries included: {ours}, {ours / peer:.3f} of hwloc-bind ({peer})")
+
+
+def memory(scratch: Path) -> None:
+    def peak(*words: str) -> int:
+        output("time", "-f", "%M", "-o", scratch / "peak", *words)
+        return int((scratch / "peak").read_text())
+
+    ours, peer = peak("launch", "--", "true"), peak("hwloc-bind", "core:0", "--", "true")
+    print(f"peak memory of launch -- true: {ours} KiB, {ours / peer:.3f} of hwloc-bind ({peer} KiB)")
+
+
+def scale(scratch: Path) -> None:
+    def machine(sockets: int) -> str:
+        path = str(scratch / f"{sockets}.xml")
+        output("lstopo-no-graphics", "-i", f"package:{sockets} numa:4 l3:4 l2:8 l1:1 core:1 pu:2", path)
+        return path
+
+    path = machine(16)
+    ours, peer = medians(
+        15, [["launch", "plan", "-n", "1024", "--topology", path]], [["hwloc-distrib", "-i", path, "1024"]]
+    )
+    compare("1,024 ranks on 4,096 CPUs, from XML", ours, "hwloc-distrib", peer)
+    small, large = map(
+        float,
+        output("cargo", "bench", "-q", "--bench", "planner", "--", machine(2), "128", machine(20), "1280").split(),
+    )
+    compare("the planner alone, 1,280 ranks on 5,120 CPUs", large, "128 ranks on 512 CPUs", small)
+
+
+def plugin(scratch: Path) -> None:
+    log = scratch / "log"
+    for name in ("before", "after"):
+        names = [f'-DNAME="{name}"', f'-DLOG="{log}"']
+        output("gcc", "-O", "-shared", "-fPIC", *names, "-o", scratch / f"{name}.so", BENCH / "stopwatch.c")
+
+    def cpu_time(line: str, option: str) -> float:
+        """The median for a step of two tasks: slurmstepd's loading and hooks, and both tasks' hooks."""
+        stack = f'printf "required %s\\n" {scratch}/before.so {line} {scratch}/after.so >$CLUSTER/plugstack.conf'
+        steps = f"for _ in $(seq 40); do srun -N1 -n2 {option} true; echo >>{log}; done"
+        output(BENCH.parent / "tests/cluster", "bash", "-ec", f"{stack}; : >{log}; {steps}")
+        totals = []
+        for step in log.read_text().strip().split("\n\n"):
+            moments: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
+            for pid, moment, name, seconds in map(str.split, step.splitlines()):
+                moments[pid, moment][name] = float(seconds)
+            totals.append(sum(pair["after"] - pair["before"] for pair in moments.values()))
+        return median(totals)
+
+    ours = '"$CLUSTER/cpu_config.so config=$CLUSTER/config.toml"'
+    without = cpu_time("", "")
+    for what, option in (("places", "--cpu-config=auto,quiet"), ("leaves alone", "")):
+        print(
+            f"CPU time that the plugin adds to a step that it {what}: {(cpu_time(ours, option) - without) * 1000:.2f} ms"
+        )
+    print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
+
+
+def gain(scratch: Path) -> None:
+    output("gcc", "-O2", "-fopenmp", "-o", scratch / "stencil", BENCH / "stencil.c")
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    programs = {
+        "numpy": [sys.executable, "-c", NUMPY],
+        "OpenMP stencil": [str(scratch / "stencil")],
+        "JAX": [sys.executable, "-c", JAX],
+    }
+    for name, words in programs.items():
+        ours, plain = medians(5, [["launch", "-n", "2", "--", *words]], [words, words])
+        compare(f"two ranks of {name}, placed", ours, "unplaced", plain)
+
+
+PARTS: dict[str, Callable[[Path], None]] = {
+    part.__name__: part for part in (startup, files, memory, scale, plugin, gain)
+}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(PARTS):
+        sys.exit(f"usage: bench/run [{'|'.join(PARTS)}]...")
+    for part in sys.argv[1:] or PARTS:
+        with tempfile.TemporaryDirectory() as folder:
+            PARTS[part](Path(folder))

@@ -1,0 +1,30 @@
+//! What the fuzz targets share. Any input may be refused, but none may panic or lead to an unsound plan.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use cpu_config::{Decision, Node, Request, Topology};
+
+/// The emulated node of the tests: two sockets, SMT, four GPUs, two adapters and fast memory.
+pub const CAPTURE: &[u8] = include_bytes!("../tests/machines/capture-1.tar");
+
+static NODE: LazyLock<Node> = LazyLock::new(|| Topology::from_bytes(CAPTURE, Path::new("")).unwrap().read().unwrap());
+
+pub fn node() -> Topology {
+    NODE.clone().into()
+}
+
+pub fn plan(topology: Topology, ranks: u8, options: &str, variables: &[(&str, &str)]) {
+    let mut request = Request::default();
+    request.environ = variables.iter().copied().chain([("CPU_CONFIG_FILE", "/dev/null")]).collect();
+    request.option_string = Some(options.to_owned());
+    request.ranks = Some(usize::from(ranks % 20) + 1);
+    request.topology = Some(topology);
+    request.read_everything = true;
+    if let Ok(Decision::Place(placement)) = request.decide() {
+        for rank in placement.ranks() {
+            assert!(!rank.cpus.is_empty() && rank.cpus.is_subset(&placement.node().cpus));
+        }
+        assert!(!placement.variables(0).is_empty() && !placement.explain_rank(0).is_empty());
+    }
+}

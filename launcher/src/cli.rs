@@ -1,0 +1,246 @@
+//! The command line, parsed into plain values.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::builder::{PossibleValue, TypedValueParser};
+use clap::error::ErrorKind;
+use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
+
+use crate::Result;
+use crate::show::View;
+
+pub enum Action {
+    Run(Request),
+    Plan(Request, View),
+    Info(Request, String),
+    /// With the bytes of one item of a batch.
+    BatchSize(Request, u128),
+    Check {
+        request: Request,
+        pids: Vec<u32>,
+        json: bool,
+    },
+    Capture(Topology, Option<PathBuf>),
+    Doctor(Option<String>),
+    Manual(PathBuf),
+    Help(String),
+}
+
+const USAGE: &str = "launch [OPTIONS] -- CMD...       place this process as its launcher's local rank
+       launch -n N [OPTIONS] -- CMD...  start N placed copies here
+       launch <COMMAND>";
+
+/// Offers an option's words to the shell's completion, and leaves the checking to the library.
+#[derive(Clone)]
+struct Words(&'static [&'static str]);
+
+impl TypedValueParser for Words {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        _: &Command,
+        _: Option<&Arg>,
+        value: &std::ffi::OsStr,
+    ) -> std::result::Result<String, clap::Error> {
+        Ok(value.to_string_lossy().into_owned())
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(self.0.iter().map(PossibleValue::new)))
+    }
+}
+
+fn flag(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).value_name(value).help(help)
+}
+
+fn option(info: &'static OptionInfo) -> Arg {
+    let arg = Arg::new(info.name)
+        .long(info.name)
+        .help(info.help)
+        .help_heading("Placement")
+        .value_parser(Words(info.choices))
+        .hide_possible_values(true);
+    if info.is_switch() {
+        arg.num_args(0..=1).require_equals(true).default_missing_value("on").value_name("on|off")
+    } else {
+        arg.value_name(info.syntax()).allow_negative_numbers(true)
+    }
+}
+
+fn identity() -> [Arg; 2] {
+    [
+        flag("local-rank", "R", "This process's rank on its node, in place of the launcher's")
+            .value_parser(value_parser!(usize)),
+        flag("local-size", "N", "The number of ranks on this node, in place of the launcher's")
+            .value_parser(value_parser!(usize)),
+    ]
+}
+
+/// What running, `plan` and `batch-size` all take.
+fn with_placement(command: Command) -> Command {
+    let ranks = flag("ranks", "N", "The number of ranks on this node, without a launcher").short('n');
+    command
+        .args_override_self(true)
+        .arg(ranks.value_parser(value_parser!(u32).range(1..=65_536)).conflicts_with("local-size"))
+        .args(identity())
+        .arg(flag("cpu-config", "STRING", "A preset and options, as for srun: pytorch,smt=off"))
+        .arg(
+            Arg::new("command")
+                .value_name("CMD")
+                .help("The program and its arguments")
+                .num_args(1..)
+                .last(true)
+                .value_parser(value_parser!(OsString)),
+        )
+        .args(OPTIONS.iter().map(option))
+}
+
+fn topology() -> Arg {
+    let help = "Another machine: an hwloc XML file, a capture, a folder holding sys/, or a folder of CPUID dumps";
+    flag("topology", "PATH", help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
+}
+
+fn format(formats: &'static [&'static str]) -> Arg {
+    flag("format", "FORMAT", "What to print").value_parser(formats.to_vec()).default_value(formats[0])
+}
+
+fn size(name: &'static str, default: &'static str, help: &'static str) -> Arg {
+    flag(name, "N", help)
+        .value_parser(value_parser!(i64).range(1..))
+        .allow_negative_numbers(true)
+        .default_value(default)
+}
+
+/// A subcommand's arguments are built only if it is used, since every rank of every job pays for them.
+pub fn command() -> Command {
+    let subcommands = [
+        Command::new("plan").about("Show the plan that the same arguments and environment would carry out").defer(
+            |plan| {
+                let explain = Arg::new("explain").long("explain").action(ArgAction::SetTrue);
+                let explain = explain.help("Say why each rank got what it got, and where each variable came from");
+                with_placement(plan.args([topology(), format(&["table", "json", "svg", "shell", "slurm"]), explain]))
+            },
+        ),
+        Command::new("info").about("Show the node").defer(|info| {
+            let source = flag("source", "SOURCE", "Whom to ask about this machine").value_parser(["sysfs", "cpuid"]);
+            info.args([topology(), format(&["table", "json", "svg", "ctest"]), source.conflicts_with("topology")])
+        }),
+        Command::new("check")
+            .about("Run in place of the program: judge what the node's ranks were really given")
+            .defer(|check| {
+                let pids =
+                    flag("pid", "PID", "Judge these running processes instead").num_args(1..).value_delimiter(',');
+                check
+                    .args(identity())
+                    .args([pids.action(ArgAction::Append).value_parser(value_parser!(u32)), format(&["table", "json"])])
+            }),
+        Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(
+            |batch| {
+                let sizes = [
+                    size("elements", "1000", "Elements in one item"),
+                    size("element-bytes", "8", "Bytes in one element"),
+                ];
+                with_placement(batch.args(sizes).arg(topology()))
+            },
+        ),
+        Command::new("capture").about("Save the files that describe this node, for --topology or a ticket").defer(
+            |capture| {
+                let file =
+                    Arg::new("file").value_name("FILE").help("The tar archive to make, in place of standard output");
+                capture.args([file.value_parser(value_parser!(PathBuf)), topology()])
+            },
+        ),
+        Command::new("doctor").about("Check the site's file, Slurm's configuration and the hardware").defer(|doctor| {
+            doctor.arg(flag("node", "NAME", "This node's name in slurm.conf, if that is not its host name"))
+        }),
+        Command::new("manual")
+            .about("Write the man pages, shell completions and option table")
+            .hide(true)
+            .defer(|manual| manual.arg(Arg::new("folder").required(true).value_parser(value_parser!(PathBuf)))),
+    ];
+    let launch = Command::new("launch").version(env!("CARGO_PKG_VERSION")).override_usage(USAGE).max_term_width(100);
+    let launch = launch.about("Give each local rank its cores, memory, GPUs, network adapter and thread count");
+    with_placement(launch).subcommands(subcommands).args_conflicts_with_subcommands(true).disable_help_subcommand(true)
+}
+
+fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
+    matches.try_get_one(name).ok().flatten().cloned()
+}
+
+fn values<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
+    matches.try_get_many(name).ok().flatten().into_iter().flatten().cloned().collect()
+}
+
+fn request_for(command: Vec<OsString>) -> Request {
+    let mut request = Request::default();
+    request.environ = std::env::vars_os().collect();
+    request.command = command;
+    request
+}
+
+fn request(matches: &ArgMatches) -> Result<Request> {
+    let mut request = request_for(values(matches, "command"));
+    request.option_string = value(matches, "cpu-config");
+    request.flags =
+        OPTIONS.iter().filter_map(|info| Some((info.name.to_owned(), value(matches, info.name)?))).collect();
+    request.ranks = value::<u32>(matches, "ranks").map(|ranks| ranks as usize);
+    request.local_rank = value(matches, "local-rank");
+    request.local_size = value(matches, "local-size");
+    request.topology = value::<PathBuf>(matches, "topology").map(|path| Topology::open(&path)).transpose()?;
+    if value::<String>(matches, "source").is_some_and(|source| source == "cpuid") {
+        request.topology = Some(Topology::cpuid());
+    }
+    Ok(request)
+}
+
+pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
+    // The usual case has nothing to parse.
+    if words.len() > 2 && words[1] == "--" {
+        return Ok(Action::Run(request_for(words.split_off(2))));
+    }
+    let matches = match command().try_get_matches_from(&words) {
+        Ok(matches) => matches,
+        Err(help) if !help.use_stderr() => return Ok(Action::Help(help.to_string())),
+        Err(error) => {
+            let is_stray = matches!(
+                error.kind(),
+                ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict
+            );
+            let advice = if is_stray && !words.iter().any(|word| word == "--") {
+                "\nA program to run goes after --."
+            } else {
+                ""
+            };
+            return Err(format!("{}{advice}", error.to_string().trim_start_matches("error: ").trim_end()).into());
+        }
+    };
+    let (name, matches) = matches.subcommand().unwrap_or(("", &matches));
+    let (request, format) = (request(matches)?, value::<String>(matches, "format").unwrap_or_default());
+    Ok(match name {
+        "plan" => Action::Plan(request, View { format, explain: matches.get_flag("explain") }),
+        "info" => Action::Info(request, format),
+        "check" => Action::Check { request, pids: values(matches, "pid"), json: format == "json" },
+        "batch-size" => Action::BatchSize(
+            request,
+            ["elements", "element-bytes"]
+                .iter()
+                .filter_map(|name| value::<i64>(matches, name))
+                .map(|size| size as u128)
+                .product(),
+        ),
+        "capture" => Action::Capture(request.topology.unwrap_or_else(Topology::live), value(matches, "file")),
+        "doctor" => Action::Doctor(value(matches, "node")),
+        "manual" => Action::Manual(value(matches, "folder").unwrap_or_default()),
+        _ if request.command.is_empty() => {
+            return Err(format!("there is no command to run; see launch --help\n\nUsage: {USAGE}").into());
+        }
+        _ if request.ranks.is_some() && request.local_rank.is_some() => {
+            return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());
+        }
+        _ => Action::Run(request),
+    })
+}

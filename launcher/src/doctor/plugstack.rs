@@ -1,0 +1,123 @@
+//! The plugin's line in plugstack.conf, its order, and the Slurm release that it was built for.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use cpu_config::{Site, SlurmConf};
+use elf::ElfBytes;
+use elf::endian::{AnyEndian, EndianParse};
+
+use super::Findings;
+
+const DEEPEST_INCLUDE: usize = 8;
+const USUAL_PLUGIN_FOLDERS: &str =
+    "/usr/lib64/slurm:/usr/lib/x86_64-linux-gnu/slurm-wlm:/usr/lib/aarch64-linux-gnu/slurm-wlm:/usr/local/lib/slurm";
+
+struct Line {
+    file: PathBuf,
+    required: bool,
+    library: String,
+    arguments: Vec<String>,
+}
+
+impl Line {
+    fn loads(&self, name: &str) -> bool {
+        self.library.rsplit('/').next().is_some_and(|file| file.contains(name))
+    }
+}
+
+/// The plugins in the order in which Slurm loads them.
+fn lines(file: &Path, depth: usize) -> Vec<Line> {
+    let mut found = Vec::new();
+    for line in String::from_utf8_lossy(&fs::read(file).unwrap_or_default()).lines() {
+        match line.split('#').next().unwrap_or_default().split_whitespace().collect::<Vec<_>>()[..] {
+            ["include", pattern] if depth < DEEPEST_INCLUDE => {
+                let paths = glob::glob(&file.with_file_name("").join(pattern).to_string_lossy())
+                    .into_iter()
+                    .flatten()
+                    .flatten();
+                found.extend(paths.flat_map(|path| lines(&path, depth + 1)));
+            }
+            [keyword @ ("required" | "optional"), library, ref arguments @ ..] => found.push(Line {
+                file: file.to_owned(),
+                required: keyword == "required",
+                library: library.to_owned(),
+                arguments: arguments.iter().map(|&argument| argument.to_owned()).collect(),
+            }),
+            _ => {}
+        }
+    }
+    found
+}
+
+pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
+    let file = conf.path().with_file_name("").join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
+    let lines = lines(&file, 0);
+    let ours: Vec<usize> = (0..lines.len()).filter(|&place| lines[place].loads("cpu_config")).collect();
+    let Some(&place) = ours.first() else {
+        return findings.problem(
+            format!("{} does not load cpu_config.so", file.display()),
+            "add the line `optional cpu_config.so`, after any container plugin",
+        );
+    };
+    let line = &lines[place];
+    if let Some(&again) = ours.get(1) {
+        findings.problem(
+            "cpu_config.so is loaded twice",
+            format!("remove the second line, in {}", lines[again].file.display()),
+        );
+    } else if let Some(pyxis) = lines[place..].iter().find(|line| line.loads("pyxis")) {
+        let fix = format!("move our line in {} below that of pyxis in {}", line.file.display(), pyxis.file.display());
+        findings.problem("pyxis comes after cpu_config.so, so an image's variables overwrite ours", fix);
+    } else {
+        findings.fine(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
+    }
+    if line.required {
+        findings.advice(
+            "under `required`, every srun fails if Slurm is upgraded before the plugin",
+            "write `optional`, and add `strict` if tasks must not run unplaced",
+        );
+    }
+    findings.site("the plugin's", Site::for_plugin(&line.arguments));
+
+    let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');
+    let library = folders.map(|folder| Path::new(folder).join(&line.library)).find(|path| path.exists());
+    match (library.as_deref().and_then(built_for), installed()) {
+        (None, _) => findings.problem(
+            format!("{} is missing, or is no SPANK plugin", line.library),
+            "install it in Slurm's PluginDir, or give its full path",
+        ),
+        (Some(built), Some(slurm)) if built == slurm => {
+            findings.fine(format!("the plugin was built for the installed Slurm, {slurm}"))
+        }
+        (Some(built), Some(slurm)) => findings.problem(
+            format!("the plugin was built for Slurm {built}, but {slurm} is installed and will refuse it"),
+            format!("install the package for Slurm {slurm}, or build again with SLURM_VERSION={slurm}"),
+        ),
+        (Some(built), None) => findings.advice(
+            format!("the plugin was built for Slurm {built}, and sinfo did not say which is installed"),
+            "put sinfo on PATH",
+        ),
+    }
+}
+
+/// The release in the library's `plugin_version`, read without loading it.
+fn built_for(library: &Path) -> Option<String> {
+    let bytes = fs::read(library).ok()?;
+    let elf = ElfBytes::<AnyEndian>::minimal_parse(&bytes).ok()?;
+    let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+    let symbol =
+        symbols.iter().find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
+    let section = elf.section_headers()?.get(symbol.st_shndx.into()).ok()?;
+    let mut offset = symbol.st_value.checked_sub(section.sh_addr)?.checked_add(section.sh_offset)? as usize;
+    let [_, major, minor, _] = elf.ehdr.endianness.parse_u32_at(&mut offset, &bytes).ok()?.to_be_bytes();
+    Some(format!("{major}.{minor:02}"))
+}
+
+/// sinfo loads no SPANK plugin, so it answers even when srun cannot.
+fn installed() -> Option<String> {
+    let output = Command::new("sinfo").arg("--version").output().ok()?;
+    let (release, _) = str::from_utf8(&output.stdout).ok()?.split_whitespace().nth(1)?.rsplit_once('.')?;
+    Some(release.to_owned())
+}

@@ -1,0 +1,117 @@
+//! The JSON of `plan` and `info`. Fields may be added; those that are here keep their meaning.
+
+use std::collections::BTreeMap;
+
+use cpu_config::{CpuSet, Gpu, Node, Placement, Rank};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+const SCHEMA: u32 = 1;
+
+#[derive(Default, Serialize)]
+pub struct Plan<'a> {
+    schema: u32,
+    local_rank: Option<usize>,
+    notes: Vec<&'a str>,
+    rules: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<Vec<String>>,
+    ranks: Vec<PlannedRank<'a>>,
+}
+
+#[derive(Serialize)]
+struct PlannedRank<'a> {
+    local_rank: usize,
+    cpus: String,
+    threads: usize,
+    memory: Value,
+    gpus: Vec<Value>,
+    unmatched_gpus: &'a [String],
+    nics: &'a [String],
+    env: BTreeMap<String, String>,
+    unset: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    explanation: Option<Vec<String>>,
+}
+
+pub fn no_plan(note: &str) -> Plan<'_> {
+    Plan { schema: SCHEMA, notes: vec![note], ..Plan::default() }
+}
+
+pub fn plan<'a>(placement: &'a Placement, ranks: &'a [Rank], local_rank: Option<usize>, explain: bool) -> Plan<'a> {
+    let planned = |rank: &'a Rank| {
+        let variables = placement.variables(rank.local_rank);
+        let gpus = rank.gpus.iter().map(|gpu| &placement.node().gpus[gpu.0]);
+        let reasons = variables.iter().map(|variable| format!("{}: {}", variable.name, variable.reason));
+        PlannedRank {
+            local_rank: rank.local_rank,
+            cpus: rank.cpus.to_string(),
+            threads: rank.threads,
+            memory: json!({"policy": rank.memory_policy, "nodes": rank.memory_nodes.to_string()}),
+            gpus: gpus
+                .map(|gpu| json!({"index": gpu.index.0, "pci": gpu.pci().to_string(), "partition": gpu.partition}))
+                .collect(),
+            unmatched_gpus: &rank.unmatched_gpus,
+            nics: &rank.nics,
+            env: variables
+                .iter()
+                .filter_map(|set| Some((set.name.clone(), set.value.as_ref()?.to_string_lossy().into())))
+                .collect(),
+            unset: variables
+                .iter()
+                .filter(|variable| variable.value.is_none())
+                .map(|variable| variable.name.clone())
+                .collect(),
+            explanation: explain.then(|| placement.explain_rank(rank.local_rank).into_iter().chain(reasons).collect()),
+        }
+    };
+    Plan {
+        schema: SCHEMA,
+        local_rank,
+        notes: placement.notes(),
+        rules: placement.rules(),
+        explanation: explain.then(|| placement.explain()),
+        ranks: ranks.iter().map(planned).collect(),
+    }
+}
+
+fn each<T>(items: &[T], value: impl Fn(&T) -> Value) -> Value {
+    items.iter().map(value).collect()
+}
+
+pub fn info(node: &Node, allowed: &CpuSet) -> Value {
+    let lists = |domains: &[CpuSet]| each(domains, |cpus| cpus.to_string().into());
+    let gpu = |gpu: &Gpu| {
+        json!({
+            "index": gpu.index.0, "vendor": gpu.vendor.name(), "pci": gpu.pci().to_string(), "partition": gpu.partition,
+            "local_cpus": gpu.local_cpus().to_string(), "accessible": gpu.accessible, "kokkos_arch": gpu.kokkos_arch(),
+        })
+    };
+    let processor = &node.processor;
+    json!({
+        "schema": SCHEMA,
+        "cpus": node.cpus.to_string(),
+        "allowed_cpus": allowed.to_string(),
+        "cores": lists(&node.cores),
+        "modules": lists(&node.modules),
+        "dies": lists(&node.dies),
+        "packages": lists(&node.packages),
+        "numa_nodes": each(&node.numa_nodes, |numa| json!({
+            "id": numa.id.0, "cpus": numa.cpus.to_string(), "memory_bytes": numa.bytes, "memory_kind": numa.memory_kind(),
+            "distances": numa.distances.iter().map(|(to, distance)| (to.to_string(), Value::from(*distance))).collect::<Value>(),
+        })),
+        "caches": each(&node.caches, |cache| json!({"level": cache.level, "bytes": cache.bytes, "cpus": cache.cpus.to_string()})),
+        "core_kinds": each(&node.core_kinds, |kind| json!({"name": kind.name, "cpus": kind.cpus.to_string()})),
+        "cpu": {
+            "vendor": processor.vendor, "model_name": processor.model_name, "architecture": processor.architecture,
+            "microarchitecture": processor.microarchitecture, "features": processor.features, "kokkos_arch": processor.kokkos_arch(),
+        },
+        "gpus": each(&node.gpus, gpu),
+        "nics": each(&node.nics, |nic| json!({
+            "name": nic.name, "pci": nic.pci().to_string(), "type": nic.model, "class": nic.class, "active": nic.active,
+            "megabits": nic.megabits, "local_cpus": nic.local_cpus().to_string(),
+        })),
+        "rails": node.rails().len(),
+        "notes": node.notes,
+    })
+}

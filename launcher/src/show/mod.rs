@@ -1,0 +1,76 @@
+//! `launch plan` and `launch info`, in each of their formats.
+
+mod ctest;
+mod json;
+mod map;
+mod node_text;
+mod plan_text;
+mod scripts;
+mod svg;
+pub mod table;
+
+use cpu_config::{Decision, Placement, Request, Topology};
+
+use crate::{Result, output};
+use map::Map;
+
+pub struct View {
+    pub format: String,
+    pub explain: bool,
+}
+
+const OFF: &str = "placement is off, so the command would run as it is; unset CPU_CONFIG to see a plan";
+
+/// There is no job to lose here, so any failure is an error.
+fn decide(request: &Request) -> Result<Option<Box<Placement>>> {
+    match request.decide()? {
+        Decision::Place(placement) => Ok(Some(placement)),
+        Decision::Unplaced(error) => Err(error.into()),
+        _ => Ok(None),
+    }
+}
+
+pub fn placement(request: &Request) -> Result<Box<Placement>> {
+    Ok(decide(request)?.ok_or(OFF)?)
+}
+
+pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32> {
+    if explain && !matches!(format.as_str(), "table" | "json") {
+        return Err(format!("--explain goes with --format table or json, not {format}").into());
+    }
+    request.show_adapters = true;
+    let Some(placement) = decide(&request)? else {
+        return if format == "json" {
+            output::print_json(&json::no_plan(OFF))
+        } else {
+            output::print(format!("# {OFF}\n"))
+        };
+    };
+    let ranks = placement.ranks();
+    let map = || Map::new(placement.node(), placement.usable_cpus(), Some(&ranks));
+    if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.is_quiet() {
+        placement.notes().iter().for_each(|note| log::warn!("{note}"));
+    }
+    match format.as_str() {
+        "json" => {
+            let local_rank =
+                Some(placement.local_rank()).filter(|_| request.ranks.is_none() || request.local_rank.is_some());
+            output::print_json(&json::plan(&placement, &ranks, local_rank, explain))
+        }
+        "svg" => output::print(svg::draw(&map())),
+        "shell" => output::print(scripts::shell(&placement)?),
+        "slurm" => output::print(scripts::slurm(&placement, &ranks)?),
+        _ => output::print(plan_text::write(&placement, &ranks, &map(), explain)),
+    }
+}
+
+pub fn info(request: Request, format: &str) -> Result<i32> {
+    let node = request.topology.as_ref().unwrap_or(&Topology::live()).read()?;
+    let allowed = request.allowed_cpus(&node);
+    match format {
+        "json" => output::print_json(&json::info(&node, &allowed)),
+        "svg" => output::print(svg::draw(&Map::new(&node, &allowed, None))),
+        "ctest" => output::print_json(&ctest::specification(&node, &allowed, request.visible_gpus(&node))),
+        _ => output::print(node_text::write(&node, &allowed)),
+    }
+}

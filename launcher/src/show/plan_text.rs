@@ -1,0 +1,53 @@
+//! A plan for people: the table, the map, the variables and the notes.
+
+use cpu_config::{Placement, Rank, Variable};
+
+use super::map::Map;
+use super::table::{heading, table};
+use crate::output::{uses_colour, wrapped};
+
+/// Our own records say nothing that the table does not.
+fn variables(placement: &Placement, rank: usize) -> impl Iterator<Item = (String, Variable)> {
+    placement.variables(rank).into_iter().filter(|variable| !variable.name.contains("CPU_CONFIG_")).map(|variable| {
+        match &variable.value {
+            Some(value) => (format!("{}={}", variable.name, value.to_string_lossy()), variable),
+            None => (format!("{} is unset", variable.name), variable),
+        }
+    })
+}
+
+pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) -> String {
+    let row = |rank: &Rank| {
+        let memory = format!("{} {}", rank.memory_policy, rank.memory_nodes);
+        [
+            rank.local_rank.to_string(),
+            rank.cpus.to_string(),
+            rank.threads.to_string(),
+            memory,
+            rank.gpu_list(),
+            rank.nics.join(","),
+        ]
+    };
+    let mut parts = vec![
+        table(heading(["RANK", "CPUS", "THREADS", "MEMORY", "GPUS", "NICS"]).chain(ranks.iter().map(row))),
+        map.text(uses_colour()),
+    ];
+    if explain {
+        parts.push(placement.explain().iter().map(|line| wrapped("", line)).collect());
+        for rank in ranks.iter().map(|rank| rank.local_rank) {
+            let reasons =
+                variables(placement, rank).map(|(change, variable)| format!("{change} ({})", variable.reason));
+            let lines = placement.explain_rank(rank).into_iter().chain(reasons).map(|line| wrapped("  - ", &line));
+            parts.push(format!("Rank {rank}:\n{}", lines.collect::<String>()));
+        }
+    } else {
+        let rank = placement.local_rank();
+        let lines: String = variables(placement, rank).map(|(change, _)| wrapped("  ", &change)).collect();
+        parts.extend(Some(format!("Variables of rank {rank}:\n{lines}")).filter(|_| !lines.is_empty()));
+    }
+    let rules = Some(placement.rules().join(", ")).filter(|rules| !rules.is_empty());
+    parts.extend(rules.map(|rules| wrapped("Site rules that match: ", &rules)));
+    parts.push(placement.notes().iter().map(|note| wrapped("note: ", note)).collect());
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n")
+}

@@ -1,0 +1,44 @@
+//! In srun, sbatch and salloc: the option, refused before anything is allocated if its value is bad.
+
+use std::ffi::{CStr, OsString, c_char, c_int};
+use std::sync::OnceLock;
+
+use cpu_config::{Error, Site, Step};
+
+use crate::spank::Spank;
+
+/// The arguments on our line of plugstack.conf, which lead to the site's presets.
+static ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
+
+pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
+    ARGUMENTS.get_or_init(|| arguments);
+    spank.register_option(check);
+    if is_srun {
+        let words: Vec<OsString> = std::env::args_os().collect();
+        let mark = Step::mark_in_srun(&std::env::vars_os().collect(), &words);
+        // SAFETY: srun loads its plugins before it starts any thread.
+        unsafe {
+            match mark.value {
+                Some(value) => std::env::set_var(mark.name, value),
+                None => std::env::remove_var(mark.name),
+            }
+        }
+    }
+}
+
+/// # Safety
+/// Slurm passes the option's value, or null.
+unsafe extern "C" fn check(_: c_int, value: *const c_char, _: c_int) -> c_int {
+    let checked = Error::catch(|| {
+        // SAFETY: as promised by the caller.
+        let text = unsafe { value.as_ref().map(|start| CStr::from_ptr(start)) }.unwrap_or_default().to_string_lossy();
+        Site::for_plugin(ARGUMENTS.get().map_or(&[], Vec::as_slice)).check_option_string(&text)
+    });
+    match checked {
+        Err(error) if error.is_users() => {
+            log::error!("{error}");
+            -1
+        }
+        _ => 0,
+    }
+}

@@ -1,0 +1,30 @@
+//! Asking this machine's processor.
+
+use std::io::ErrorKind;
+
+use super::{Leaves, Thread, assemble};
+use crate::error::{Error, Result};
+use crate::ids::CpuSet;
+use crate::node::{Node, Processor};
+use crate::sys;
+
+/// Visits each allowed CPU, and leaves the affinity mask as it was.
+pub(in crate::discover) fn read() -> Result<Node> {
+    let refused = |source| Error::Refused { action: "ask each CPU for its CPUID".into(), source };
+    let cpuid = sys::cpuid().ok_or_else(|| refused(ErrorKind::Unsupported.into()))?;
+    let allowed = sys::affinity(None).map_err(refused)?;
+    let visit = |cpu| sys::set_affinity(&CpuSet::from_iter([cpu])).map(|()| (cpu, Thread::read(&Leaves::new(cpuid))));
+    let threads: Result<Vec<_>, _> = allowed.iter().map(visit).collect();
+    sys::set_affinity(&allowed).map_err(refused)?;
+    Ok(assemble(&threads.map_err(refused)?, Leaves::new(cpuid).processor(sys::enabled_state())))
+}
+
+/// Replaces what /proc/cpuinfo said with what the processor says, where it can be asked.
+pub(in crate::discover) fn identify(processor: &mut Processor) {
+    if let Some(cpuid) = sys::cpuid() {
+        *processor = Leaves::new(cpuid).processor(sys::enabled_state());
+    } else if let Some(features) = sys::arm_features() {
+        processor.features = features;
+        processor.architecture = "aarch64".into();
+    }
+}

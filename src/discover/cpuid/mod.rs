@@ -1,0 +1,102 @@
+//! Reading a node from the CPUID instruction, live or from a dump.
+
+#[cfg(feature = "saved-topologies")]
+pub(super) mod dump;
+mod features;
+pub(super) mod live;
+#[cfg(test)]
+mod tests;
+mod thread;
+
+use std::collections::BTreeMap;
+
+use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
+
+use crate::ids::{Cpu, CpuSet};
+use crate::node::{Cache, Node, Processor, name_kinds};
+use thread::{Level, Thread};
+
+const NOTHING: CpuIdResult = CpuIdResult { eax: 0, ebx: 0, ecx: 0, edx: 0 };
+
+/// The leaves of one hardware thread.
+struct Leaves<R: CpuIdReader> {
+    reader: R,
+    decoded: CpuId<R>,
+    /// The highest basic and extended leaves.
+    highest: [u32; 2],
+}
+
+impl<R: CpuIdReader> Leaves<R> {
+    fn new(reader: R) -> Self {
+        let highest = [0, 0x8000_0000].map(|leaf| reader.cpuid1(leaf).eax);
+        Self { decoded: CpuId::with_cpuid_reader(reader.clone()), reader, highest }
+    }
+
+    /// Zeros for a leaf that is out of range, where Intel's processors answer with another leaf's contents.
+    fn get(&self, leaf: u32, subleaf: u32) -> CpuIdResult {
+        if leaf <= self.highest[(leaf >> 31) as usize] { self.reader.cpuid2(leaf, subleaf) } else { NOTHING }
+    }
+
+    fn vendor(&self) -> String {
+        let leaf = self.get(0, 0);
+        String::from_utf8_lossy(&[leaf.ebx, leaf.edx, leaf.ecx].map(u32::to_le_bytes).concat()).into_owned()
+    }
+
+    /// The family, model and stepping. Hygon and Zhaoxin extend these as AMD and Intel do.
+    fn signature(&self) -> [u32; 3] {
+        let Some(info) = self.decoded.get_feature_info() else { return [0; 3] };
+        let family = u32::from(info.base_family_id());
+        let extended_family = if family == 15 { info.extended_family_id().into() } else { 0 };
+        let extended_model = if family >= 6 { u32::from(info.extended_model_id()) << 4 } else { 0 };
+        [family + extended_family, extended_model | u32::from(info.base_model_id()), info.stepping_id().into()]
+    }
+
+    /// `enabled_state` is XCR0.
+    fn processor(&self, enabled_state: u64) -> Processor {
+        let brand = self.decoded.get_processor_brand_string();
+        let name = brand.as_ref().map_or("", |brand| brand.as_str());
+        Processor::x86(&self.vendor(), self.signature(), name, features::usable(self, enabled_state))
+    }
+}
+
+fn grouped<K: Ord>(members: impl Iterator<Item = (K, Cpu)>) -> impl Iterator<Item = (K, CpuSet)> {
+    let mut groups: BTreeMap<K, Vec<Cpu>> = BTreeMap::new();
+    for (key, cpu) in members {
+        groups.entry(key).or_default().push(cpu);
+    }
+    groups.into_iter().map(|(key, cpus)| (key, cpus.into_iter().collect()))
+}
+
+/// Groups hardware threads by what each said about itself. One that lacks a level is in none of its domains.
+fn assemble(threads: &[(Cpu, Thread)], processor: Processor) -> Node {
+    let domains = |level: Level| -> Vec<CpuSet> {
+        grouped(threads.iter().filter_map(|(cpu, thread)| Some((thread.id(level)?, *cpu))))
+            .map(|(_, cpus)| cpus)
+            .collect()
+    };
+    let caches = threads.iter().flat_map(|(cpu, thread)| thread.caches.iter().map(move |cache| (*cache, *cpu)));
+    Node {
+        cpus: threads.iter().map(|(cpu, _)| *cpu).collect(),
+        cores: domains(Level::Core),
+        modules: domains(Level::Module),
+        tiles: domains(Level::Tile),
+        dies: domains(Level::Die),
+        packages: domains(Level::Package),
+        caches: grouped(caches).map(|(id, cpus)| Cache { level: id.level, bytes: id.bytes, cpus }).collect(),
+        core_kinds: name_kinds(grouped(threads.iter().map(|(cpu, thread)| (thread.kind, *cpu))).map(|(_, cpus)| cpus)),
+        processor,
+        ..Node::default()
+    }
+}
+
+/// A dump does not hold XCR0, but leaf 0xD has the states that the processor supports and the size of the save area
+/// for those that are enabled. A state that lies beyond that area is off.
+#[cfg(any(test, feature = "saved-topologies"))]
+fn state_from_sizes<R: CpuIdReader>(leaves: &Leaves<R>) -> u64 {
+    let area = leaves.get(0xd, 0);
+    let fits = |&state: &u32| {
+        let part = leaves.get(0xd, state);
+        state < 2 || part.ebx.saturating_add(part.eax) <= area.ebx
+    };
+    (0..32).filter(|state| area.eax >> state & 1 == 1).filter(fits).map(|state| 1 << state).sum()
+}

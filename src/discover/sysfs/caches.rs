@@ -1,0 +1,79 @@
+//! Data and unified caches.
+
+use std::collections::BTreeSet;
+
+use super::{CPUS, Files};
+use crate::error::Result;
+use crate::ids::{Cpu, CpuSet};
+use crate::node::Cache;
+
+fn indexes(files: &Files, cpu: Cpu) -> Vec<u32> {
+    files.numbered(&format!("{CPUS}/cpu{cpu}/cache"), "index")
+}
+
+fn folder(cpu: Cpu, index: u32) -> String {
+    format!("{CPUS}/cpu{cpu}/cache/index{index}")
+}
+
+fn level(files: &Files, folder: &str) -> Option<u8> {
+    files.number(&format!("{folder}/level"))
+}
+
+/// Old POWER kernels leave the mask empty for a cache that belongs to one core.
+fn sharers(files: &Files, folder: &str, core: &CpuSet) -> Result<CpuSet> {
+    let cpus = files.list_or_mask(folder, "shared_cpu_list", "shared_cpu_map")?;
+    Ok(cpus.filter(|cpus| !cpus.is_empty()).unwrap_or_else(|| core.clone()))
+}
+
+fn bytes(files: &Files, folder: &str) -> Option<u64> {
+    files.line(&format!("{folder}/size"))?.strip_suffix('K')?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+/// Every cache, with its size.
+pub(super) fn all(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
+    let (mut caches, mut seen) = (Vec::new(), BTreeSet::new());
+    for (core, cpu) in cores.iter().filter_map(|core| Some((core, core.first()?))) {
+        for index in indexes(files, cpu) {
+            if seen.contains(&(index, cpu)) {
+                continue;
+            }
+            let folder = folder(cpu, index);
+            let Some(level) = level(files, &folder) else { continue };
+            if files.line(&format!("{folder}/type")).as_deref() == Some("Instruction") {
+                continue;
+            }
+            let (cpus, bytes) = (sharers(files, &folder, core)?, bytes(files, &folder));
+            seen.extend(cpus.iter().map(|cpu| (index, cpu)));
+            // Knights Landing reports an L3 of size zero.
+            if (level, bytes) != (3, Some(0)) {
+                caches.push(Cache { level, bytes: bytes.unwrap_or(0), cpus });
+            }
+        }
+    }
+    Ok(caches)
+}
+
+/// Only which CPUs share an L3, which is all that the planner asks.
+pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
+    let find = |core: &CpuSet| {
+        let cpu = core.first()?;
+        let is_l3 = |folder: &String| level(files, folder) == Some(3);
+        let usual = Some(folder(cpu, 3)).filter(is_l3);
+        usual.or_else(|| indexes(files, cpu).into_iter().rev().map(|index| folder(cpu, index)).find(is_l3))
+    };
+    let (mut caches, mut seen) = (Vec::new(), BTreeSet::new());
+    for (position, core) in cores.iter().enumerate() {
+        if core.iter().any(|cpu| seen.contains(&cpu)) {
+            continue;
+        }
+        if let Some(folder) = find(core) {
+            let cpus = sharers(files, &folder, core)?;
+            seen.extend(cpus.iter());
+            caches.push(Cache { level: 3, bytes: 0, cpus });
+        } else if position == 0 && cores.last().and_then(find).is_none() {
+            // Cores without an L3 come first or last, so this processor has none.
+            break;
+        }
+    }
+    Ok(caches)
+}

@@ -1,0 +1,110 @@
+//! The sysfs reader on machines that are out of the ordinary.
+
+use proptest::prelude::*;
+
+use super::super::files::{Entry, Files};
+use super::*;
+use crate::testing::{HDR, Machine, NODES, cpus, lists, placed, seeded};
+
+fn kinds(machine: &Machine) -> Vec<String> {
+    lists(machine.node().core_kinds.iter().map(|kind| &kind.cpus))
+}
+
+#[test]
+fn offline_cpus_are_in_no_domain() {
+    let node = Machine::new(2, 1, 1, 2).smt(2).with(format!("{CPUS}/online"), "1-5,7").node();
+    assert_eq!(lists(&node.cores), ["1,5", "2", "3,7", "4"]);
+    assert_eq!(lists(&node.packages), ["1,4-5", "2-3,7"]);
+    assert_eq!(lists(node.caches_at(3)), ["1,4-5", "2-3,7"]);
+    assert_eq!(
+        (node.caches[0].bytes, node.numa_nodes[1].bytes, node.numa_nodes[0].distances[1].1),
+        (32 << 10, 1 << 30, 32)
+    );
+}
+
+#[test]
+fn an_old_kernel_has_only_masks_and_leaves_a_nul() {
+    let mut machine =
+        Machine::new(1, 1, 1, 2).smt(2).without("_list").without("cpu/online").with(format!("{CPUS}/cpu3/online"), 0);
+    for (cpu, mask) in [(0, "00000000,00000005\n\0"), (1, "00000000,0000000a\n\0")] {
+        machine = machine.with(format!("{CPUS}/cpu{cpu}/topology/thread_siblings"), mask);
+    }
+    assert_eq!(lists(&machine.node().cores), ["0,2", "1"]);
+}
+
+#[test]
+fn the_cores_of_a_bulldozer_compute_unit_are_cores() {
+    let machine = Machine::new(1, 1, 1, 1).smt(2).with(format!("{CPUS}/cpu0/topology/core_id"), 0);
+    assert_eq!(machine.with(format!("{CPUS}/cpu1/topology/core_id"), 1).node().cores.len(), 2);
+}
+
+#[test]
+fn speeds_within_15_percent_are_one_kind() {
+    let with_speeds = |speeds: &[u32]| {
+        let machine = Machine::new(1, 1, 1, speeds.len() as u32);
+        (0..).zip(speeds).fold(machine, |machine, (cpu, speed)| {
+            machine.with(format!("{CPUS}/cpu{cpu}/cpufreq/cpuinfo_max_freq"), speed)
+        })
+    };
+    assert_eq!(kinds(&with_speeds(&[3400, 3500, 3000])), ["0-2"]);
+    assert_eq!(kinds(&with_speeds(&[1800, 1800, 5000, 5200])), ["2-3", "0-1"]);
+    assert_eq!(kinds(&with_speeds(&[[3000; 30].as_slice(), &[2000; 10]].concat())), ["0-29", "30-39"]);
+}
+
+#[test]
+fn the_board_wires_a_gpu_to_one_l3() {
+    let mut machine =
+        Machine::new(1, 4, 2, 8).amd(3, 0x7408, &[4]).with("sys/devices/virtual/dmi/id/board_name", "HPE CRAY EX235A");
+    let moved = |(path, entry): (String, Entry)| match entry {
+        Entry::Link(target) => (path.replace("0000:40", "0000:c6"), Entry::Link(target.replace("0000:40", "0000:c6"))),
+        other => (path.replace("0000:40", "0000:c6"), other),
+    };
+    machine.files = machine.clone().without("kfd").files.into_iter().map(moved).collect();
+    assert_eq!(machine.node().gpus[0].local_cpus(), &cpus("56-63"));
+}
+
+#[test]
+fn a_gpus_memory_is_not_the_hosts() {
+    let machine = Machine::new(1, 1, 1, 2).nvidia(&[0]).with(format!("{NODES}/node255/cpulist"), "");
+    let machine = machine.with("proc/driver/nvidia/gpus/0000:40:00.0/numa_status", "Node:      255\nStatus: online");
+    assert_eq!(machine.node().numa_nodes[1].memory_kind(), "gpu");
+}
+
+#[test]
+fn garbage_is_an_error_that_names_the_file() {
+    let error = Machine::new(1, 1, 1, 2).with(format!("{CPUS}/online"), "all").topology().read().unwrap_err();
+    assert!(!error.is_users() && error.to_string().starts_with("sys/devices/system/cpu/online: "));
+}
+
+#[test]
+fn a_run_reads_a_file_for_each_domain_and_nothing_for_adapters() {
+    let machine = Machine::new(2, 4, 4, 4).smt(2).nvidia(&[3, 3, 1, 1, 7, 7, 5, 5]).nic("mlx5_0", 0, 3, HDR);
+    let mut files = Files::in_memory(machine.files);
+    files.log = Some(Default::default());
+    read(&files, Detail::default()).unwrap();
+    let log = files.log.unwrap().into_inner();
+    assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 128);
+    assert!(log.len() < 300 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
+}
+
+proptest! {
+    #![proptest_config(seeded(200))]
+
+    #[test]
+    fn damaged_files_give_a_sound_plan_or_an_error(
+        damage in prop::collection::vec((any::<prop::sample::Index>(), prop::option::of("([0-9]{1,2}|[-,K ]|ff){0,4}")), 1..12),
+    ) {
+        let mut machine = Machine::new(2, 1, 1, 2).smt(2).nvidia(&[0]).amd(1, 0x740c, &[2]).nic("mlx5_0", 0, 0, HDR);
+        for (index, text) in damage {
+            let path = machine.files.keys().nth(index.index(machine.files.len())).unwrap().clone();
+            machine = match text {
+                Some(text) => machine.with(path, text),
+                None => machine.without(&path),
+            };
+        }
+        match placed(&crate::Request { read_everything: true, ..machine.request(3, "", &[]) }) {
+            Ok(placement) => prop_assert!(placement.ranks().iter().all(|rank| !rank.cpus.is_empty() && rank.cpus.is_subset(&placement.node().cpus))),
+            Err(error) => prop_assert!(matches!(error, crate::Error::File { .. }), "{}", error),
+        }
+    }
+}

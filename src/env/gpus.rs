@@ -1,0 +1,99 @@
+//! The vendors' visible-device variables.
+
+use super::Changes;
+use crate::front::Task;
+use crate::job::visible::{self, AMD_FILTERS, Entry};
+use crate::job::{Offer, Position};
+use crate::node::{Node, Vendor};
+use crate::options::{GpuChoice, Visible};
+use crate::ordering::SortOn;
+use crate::plan::Share;
+use crate::wording::joined;
+
+/// One list for all ranks: each rank's first GPU in turn, and then the others.
+fn by_rank(shares: &[Share]) -> Vec<Position> {
+    let firsts = shares.iter().filter_map(|share| share.gpus.first());
+    firsts.chain(shares.iter().flat_map(|share| share.gpus.iter().skip(1))).copied().collect()
+}
+
+/// The layout that can be had of the one that is `wanted`, and a note if they differ.
+pub(crate) fn visibility(wanted: Visible, offer: &Offer, shares: &[Share]) -> (Visible, Option<String>) {
+    if wanted != Visible::ByRank || offer.entries.is_empty() {
+        return (wanted, None);
+    }
+    let list = by_rank(shares);
+    let mut sorted = list.clone();
+    sorted.sort_up();
+    let obstacle = if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
+        "ranks share GPUs, and a list cannot name one twice"
+    } else if offer.entries[0].vendor == Vendor::Intel && !list.iter().map(|gpu| offer.entries[gpu.0].gpu).is_sorted() {
+        "ZE_AFFINITY_MASK cannot reorder GPUs"
+    } else {
+        return (wanted, None);
+    };
+    let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
+    (Visible::Keep, Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}")))
+}
+
+/// What the rank's runtime will show.
+pub(super) fn list<'a>(task: Task<'a>) -> Vec<&'a Entry> {
+    let entries = |positions: &[Position]| positions.iter().map(|gpu| &task.offer.entries[gpu.0]).collect();
+    match task.visible {
+        Visible::Own => entries(&task.share.gpus),
+        Visible::ByRank => entries(&by_rank(task.shares)),
+        Visible::Keep => task.offer.shown.iter().collect(),
+    }
+}
+
+/// The runtime's numbers for the rank's GPUs, unless it has none or programs are to be left to their own choice.
+pub(super) fn ordinals(task: Task<'_>) -> Option<Vec<usize>> {
+    let list = list(task);
+    let ordinals: Option<Vec<usize>> = task.gpus().map(|own| list.iter().position(|&entry| entry == own)).collect();
+    ordinals.filter(|ordinals| !ordinals.is_empty() && (task.was_asked || task.visible != Visible::Keep))
+}
+
+/// Level Zero shows a card whose tiles are all named as one device.
+fn intel_words(node: &Node, entries: &[&Entry]) -> Vec<String> {
+    let mut entries = entries.to_vec();
+    entries.sort_on(|entry| entry.gpu);
+    let card = |entry: &Entry| {
+        entry.word.split_once('.').zip(entry.gpu).map(|((card, _), gpu)| (card.to_owned(), node.gpus[gpu.0].pci()))
+    };
+    let words =
+        entries.chunk_by(|a, b| card(a).is_some() && card(a) == card(b)).flat_map(|tiles| match card(tiles[0]) {
+            Some((number, address)) if node.gpus.iter().filter(|gpu| gpu.pci() == address).count() == tiles.len() => {
+                vec![number]
+            }
+            _ => tiles.iter().map(|tile| tile.word.clone()).collect(),
+        });
+    words.collect()
+}
+
+pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
+    let hidden = if task.options.gpus == GpuChoice::None { &task.offer.shown[..] } else { &[] };
+    let is_dealt = |vendor: &Vendor| task.offer.entries.iter().chain(hidden).any(|entry| entry.vendor == *vendor);
+    // AMD comes first, since it clears a variable that NVIDIA may need.
+    for vendor in [Vendor::Amd, Vendor::Nvidia, Vendor::Intel].into_iter().filter(is_dealt) {
+        let entries: Vec<&Entry> = list(task).into_iter().filter(|entry| entry.vendor == vendor).collect();
+        if vendor == Vendor::Nvidia && !task.offer.entries.is_empty() && changes.current("CUDA_DEVICE_ORDER").is_none()
+        {
+            changes.narrow("CUDA_DEVICE_ORDER", "PCI_BUS_ID", "CUDA would otherwise count the fastest GPU first");
+        }
+        let reason = match task.visible {
+            Visible::Keep => continue,
+            _ if entries.is_empty() => "the rank has none of these GPUs",
+            Visible::Own => "the rank's own GPUs",
+            Visible::ByRank => "entry r is the GPU of rank r",
+        };
+        let name = visible::variable(vendor);
+        if vendor != Vendor::Intel {
+            changes.narrow(name, joined(entries.iter().map(|entry| &entry.word), ","), reason);
+        } else if !entries.is_empty() {
+            // An empty mask would show them all.
+            changes.narrow(name, intel_words(task.node, &entries).join(","), reason);
+        }
+        for filter in AMD_FILTERS.into_iter().filter(|_| vendor == Vendor::Amd) {
+            changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again");
+        }
+    }
+}

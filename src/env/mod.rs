@@ -1,0 +1,96 @@
+//! A rank's share and its inherited variables become variables to set and unset. Pure.
+//! docs/variables.md gives the reason for each.
+#![forbid(unsafe_code)]
+
+mod gpus;
+mod kokkos;
+mod network;
+mod openmp;
+mod record;
+mod supplied;
+#[cfg(test)]
+mod tests;
+mod xla;
+
+use std::ffi::{OsStr, OsString};
+
+pub(crate) use gpus::visibility;
+pub(crate) use openmp::{may_pin, users_threads};
+
+use crate::front::Task;
+use crate::job::Environ;
+
+/// A change to a task's environment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable {
+    /// The variable's name.
+    pub name: String,
+    /// Its new value, or `None` to unset it.
+    pub value: Option<OsString>,
+    /// Why, in a few words.
+    pub reason: String,
+}
+
+impl Variable {
+    pub(crate) fn new(name: &str, value: Option<&OsStr>, reason: &str) -> Self {
+        Self { name: name.to_owned(), value: value.map(OsStr::to_owned), reason: reason.to_owned() }
+    }
+}
+
+/// The changes so far.
+struct Changes<'a> {
+    users: &'a Environ,
+    /// Each with whether a nested launch must take it back and compute its own.
+    list: Vec<(Variable, bool)>,
+}
+
+impl Changes<'_> {
+    /// A variable's value with the changes so far, unless it is empty.
+    fn current(&self, name: &str) -> Option<&OsStr> {
+        let changed = self.list.iter().find(|(variable, _)| variable.name == name);
+        changed
+            .map_or(self.users.raw(name), |(variable, _)| variable.value.as_deref())
+            .filter(|value| !value.is_empty())
+    }
+
+    fn push(&mut self, variable: Variable, recomputed: bool) {
+        self.list.retain(|(earlier, _)| earlier.name != variable.name);
+        self.list.push((variable, recomputed));
+    }
+
+    /// Sets a variable whatever it held.
+    fn set(&mut self, name: &str, value: impl AsRef<OsStr>, reason: &str) {
+        self.push(Variable::new(name, Some(value.as_ref()), reason), true);
+    }
+
+    /// Sets a variable unless the user has, or regardless if the user's own option `insists`.
+    fn offer(&mut self, name: &str, value: impl AsRef<OsStr>, insists: bool, reason: &str) {
+        if insists || self.current(name).is_none() {
+            self.set(name, value, reason);
+        }
+    }
+
+    /// Sets a variable that a nested launch builds on, as it does on the affinity mask.
+    fn narrow(&mut self, name: &str, value: impl AsRef<OsStr>, reason: &str) {
+        self.push(Variable::new(name, Some(value.as_ref()), reason), false);
+    }
+
+    fn unset(&mut self, name: &str, reason: &str) {
+        if self.users.raw(name).is_some() {
+            self.push(Variable::new(name, None, reason), false);
+        }
+    }
+}
+
+pub(crate) fn variables(task: Task<'_>) -> Vec<Variable> {
+    let mut changes = Changes { users: &task.outer.users, list: Vec::new() };
+    supplied::set(task, &mut changes);
+    openmp::set(task, &mut changes);
+    gpus::set(task, &mut changes);
+    kokkos::set(task, &mut changes);
+    xla::set(task, &mut changes);
+    network::set(task, &mut changes);
+    record::set(task, &mut changes);
+    changes.list.into_iter().map(|(variable, _)| variable).collect()
+}

@@ -1,0 +1,41 @@
+//! MPI libraries: the adapter variables, which are opt-in because naming one adapter ends multi-rail, and MVAPICH's
+//! own binding.
+
+use super::Changes;
+use crate::front::Task;
+use crate::job::slurm;
+use crate::node::Nic;
+use crate::options::NicVariable;
+use crate::wording::joined;
+
+pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
+    // Under srun, MVAPICH cannot be told from any other MPI.
+    let reason = "MVAPICH would bind the rank again";
+    if task.identity.is_under("mvapich") || slurm::in_step(changes.users) {
+        changes.offer("MV2_ENABLE_AFFINITY", "0", false, reason);
+    }
+    if changes.users.has("MVP_COMM_WORLD_LOCAL_RANK") {
+        changes.offer("MVP_ENABLE_AFFINITY", "0", false, reason);
+    }
+
+    let nics: Vec<&Nic> = task.nics().collect();
+    let Some(first) = nics.first() else { return };
+    let names = |separator: &str| joined(nics.iter().map(|nic| &nic.name), separator);
+    let settings = match (task.options.nic, first.class) {
+        (NicVariable::None, _) => Vec::new(),
+        (NicVariable::Ucx, _) => {
+            vec![("UCX_NET_DEVICES", joined(nics.iter().map(|nic| format!("{}:{}", nic.name, nic.port)), ","))]
+        }
+        (NicVariable::Mvapich, _) => vec![("MV2_IBA_HCA", names(":")), ("MVP_IBA_HCA", names(":"))],
+        (NicVariable::Psm3, _) => vec![("PSM3_NIC", first.name.clone())],
+        (NicVariable::Libfabric, "slingshot") => vec![("FI_CXI_DEVICE_NAME", names(","))],
+        (NicVariable::Libfabric, "efa") => vec![("FI_EFA_IFACE", names(","))],
+        (NicVariable::Libfabric, "omni-path") => {
+            vec![("FI_OPX_HFI_SELECT", first.name.trim_start_matches("hfi1_").to_owned())]
+        }
+        (NicVariable::Libfabric, _) => vec![("FI_VERBS_DEVICE_NAME", first.name.clone())],
+    };
+    for (name, value) in settings {
+        changes.offer(name, value, task.options.is_users("nic"), "the nearest adapter, by nic=");
+    }
+}

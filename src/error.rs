@@ -1,0 +1,100 @@
+//! Everything that can go wrong, and whose fault it is.
+
+use std::fmt::Display;
+use std::io;
+use std::panic::{self, AssertUnwindSafe};
+use std::path::PathBuf;
+
+/// Why a task was not placed. Every message names the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An option is misspelt, has a bad value, or asks for what this job cannot have.
+    #[error("{problem}")]
+    Option {
+        /// The option's name, where one is to blame.
+        name: Option<&'static str>,
+        /// What is wrong, and what to write instead.
+        problem: String,
+    },
+    /// An inherited variable or a Kokkos argument makes no sense.
+    #[error("{name} {problem}")]
+    Variable {
+        /// The variable or argument.
+        name: String,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// A file could not be read.
+    #[error("cannot read {}: {source}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// The system's reason.
+        source: io::Error,
+    },
+    /// A file holds something other than it should.
+    #[error("{}: {problem}", path.display())]
+    File {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong, with the line where that is known.
+        problem: String,
+    },
+    /// The kernel refused a request.
+    #[error("cannot {action}: {source}")]
+    Refused {
+        /// What was asked for.
+        action: String,
+        /// The kernel's reason.
+        source: io::Error,
+    },
+    /// The site's configuration does not fit this job.
+    #[error("the site's configuration does not fit this job: {0}")]
+    Site(String),
+    /// A bug in cpu-config.
+    #[error("internal error ({0}); please report it with the output of `launch capture`")]
+    Panic(String),
+}
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// Whether the user asked for something wrong or impossible, as opposed to the node or the site letting us down.
+    pub fn is_users(&self) -> bool {
+        matches!(self, Self::Option { .. } | Self::Variable { .. })
+    }
+
+    /// Tells the user that tasks run as they are because of this.
+    pub fn log_unplaced(&self) {
+        log::warn!("running unplaced: {self}");
+    }
+
+    pub(crate) fn option(name: &'static str, problem: impl Display) -> Self {
+        Self::Option { name: Some(name), problem: problem.to_string() }
+    }
+
+    pub(crate) fn usage(problem: impl Display) -> Self {
+        Self::Option { name: None, problem: problem.to_string() }
+    }
+
+    pub(crate) fn variable(name: impl Display, problem: impl Display) -> Self {
+        Self::Variable { name: name.to_string(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn file(path: impl Into<PathBuf>, problem: impl Display) -> Self {
+        Self::File { path: path.into(), problem: problem.to_string() }
+    }
+
+    pub(crate) fn read(path: impl Into<PathBuf>, source: io::Error) -> Self {
+        Self::Read { path: path.into(), source }
+    }
+
+    /// Runs `work`, turning a panic into [`Error::Panic`].
+    pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+        panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+            let text = payload.downcast_ref::<String>().map(String::as_str);
+            Err(Self::Panic(text.or(payload.downcast_ref::<&str>().copied()).unwrap_or("panic").to_owned()))
+        })
+    }
+}

@@ -1,0 +1,80 @@
+//! The environment, read once into a value.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+
+use crate::error::{Error, Result};
+use crate::ids::LIMIT;
+use crate::wording::quoted;
+
+/// A process's variables, which need not be UTF-8.
+#[derive(Clone, Debug, Default)]
+pub struct Environ(BTreeMap<OsString, OsString>);
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environ {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        let mut environ = Self::default();
+        for (name, value) in pairs {
+            // Of two entries with one name, getenv finds the first.
+            environ.0.entry(name.into()).or_insert(value.into());
+        }
+        environ
+    }
+}
+
+impl Environ {
+    /// From `NAME=value` entries. Those longer than Linux lets a program start with are dropped unread.
+    pub fn from_entries<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        use std::os::unix::ffi::OsStrExt;
+
+        let split = |entry: &'a [u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+        };
+        entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split).collect()
+    }
+
+    /// Lets the tests see what a panic in a hook of the plugin does.
+    #[cfg(feature = "test-panics")]
+    pub fn panic_on_request(&self, hook: &str) {
+        assert!(self.get("CPU_CONFIG_TEST_PANIC").as_deref() != Some(hook), "on request, in {hook}");
+    }
+
+    pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+    }
+
+    /// The value, even if it is empty.
+    pub(crate) fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.raw(name).map(OsStr::to_string_lossy)
+    }
+
+    /// The value, unless it is empty.
+    pub(crate) fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.text(name).filter(|text| !text.trim().is_empty())
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// A rank, a count or an index.
+    pub(crate) fn number(&self, name: &str) -> Result<Option<usize>> {
+        self.get(name).map(|text| number(name, &text)).transpose()
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: Option<&OsStr>) {
+        match value {
+            Some(value) => self.0.insert(name.into(), value.into()),
+            None => self.0.remove(OsStr::new(name)),
+        };
+    }
+}
+
+pub(super) fn number(name: &str, text: &str) -> Result<usize> {
+    let number = text.trim().parse().ok().filter(|&number| number <= LIMIT as usize);
+    number.ok_or_else(|| {
+        Error::variable(name, format!("is {}; it must be a whole number from 0 to {LIMIT}", quoted(text)))
+    })
+}

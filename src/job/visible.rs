@@ -1,0 +1,126 @@
+//! The GPUs that each vendor's runtime would show a process, and the words that name them in its variable.
+
+use super::Environ;
+use crate::node::{Gpu, GpuIndex, Node, Vendor};
+use crate::options::MOST_GPUS;
+use crate::ordering::SortOn;
+
+/// One entry of a visible-device list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) vendor: Vendor,
+    /// As it is written in the vendor's variable.
+    pub(crate) word: String,
+    /// `None` if it matches no GPU that was discovered.
+    pub(crate) gpu: Option<GpuIndex>,
+}
+
+pub(crate) fn variable(vendor: Vendor) -> &'static str {
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"][vendor as usize]
+}
+
+/// What filters AMD's list a second time; the first that is set counts.
+pub(crate) const AMD_FILTERS: [&str; 3] = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+/// Whether anything says which of this vendor's GPUs to show.
+pub(crate) fn is_listed(vendor: Vendor, environ: &Environ) -> bool {
+    match vendor {
+        Vendor::Nvidia => environ.raw(variable(vendor)).is_some(),
+        Vendor::Amd => AMD_FILTERS.into_iter().chain([variable(vendor)]).any(|name| environ.raw(name).is_some()),
+        Vendor::Intel => environ.has(variable(vendor)),
+    }
+}
+
+/// Whether Level Zero counts cards, and names their tiles `card.tile`.
+fn is_composite(environ: &Environ) -> bool {
+    environ.get("ZE_FLAT_DEVICE_HIERARCHY").is_some_and(|mode| mode.eq_ignore_ascii_case("composite"))
+}
+
+/// What the runtime shows when no variable is set: the GPUs that can be opened, counted from 0.
+pub(crate) fn openable(node: &Node, vendor: Vendor, environ: &Environ) -> Vec<Entry> {
+    let all = node.gpus.iter().map(|gpu| (gpu, Some(gpu.index))).chain(node.integrated.iter().map(|gpu| (gpu, None)));
+    let mut found: Vec<(&Gpu, Option<GpuIndex>)> =
+        all.filter(|(gpu, _)| gpu.vendor == vendor && gpu.accessible).collect();
+    found.sort_on(|(gpu, _)| gpu.kfd_node);
+    let cards = found.chunk_by(|a, b| vendor == Vendor::Intel && is_composite(environ) && a.0.pci() == b.0.pci());
+    let entries = cards.enumerate().flat_map(|(number, tiles)| {
+        tiles.iter().map(move |&(tile, gpu)| {
+            let word = if tiles.len() == 1 { number.to_string() } else { format!("{number}.{}", tile.partition) };
+            Entry { vendor, word, gpu }
+        })
+    });
+    entries.collect()
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).take(MOST_GPUS)
+}
+
+/// What the runtime shows with the variables as they are.
+pub(crate) fn shown(node: &Node, vendor: Vendor, environ: &Environ) -> Vec<Entry> {
+    let all = openable(node, vendor, environ);
+    let first = environ.text(variable(vendor));
+    match (vendor, &first) {
+        (Vendor::Intel, Some(list)) if is_listed(vendor, environ) => masked(list, &all, is_composite(environ)),
+        (Vendor::Nvidia, Some(list)) => selected(node, vendor, list, &all),
+        (Vendor::Amd, _) => {
+            let outer = first.as_ref().map_or_else(|| all.clone(), |list| selected(node, vendor, list, &all));
+            // The same list in both is Slurm's way of saying it once.
+            let Some(second) =
+                AMD_FILTERS.iter().find_map(|name| environ.text(name)).filter(|list| Some(list) != first.as_ref())
+            else {
+                return outer;
+            };
+            let renumbered: Vec<Entry> = (0..)
+                .zip(&outer)
+                .map(|(number, entry): (usize, _)| Entry { word: number.to_string(), ..*entry })
+                .collect();
+            let inner = selected(node, vendor, &second, &renumbered).into_iter();
+            inner
+                .map(|entry| {
+                    entry.word.parse().ok().and_then(|number: usize| outer.get(number)).cloned().unwrap_or(entry)
+                })
+                .collect()
+        }
+        _ => all,
+    }
+}
+
+/// CUDA's and ROCm's lists: indexes and UUIDs, ended by a duplicate or by anything else, such as Slurm's `NoDevFiles`.
+fn selected(node: &Node, vendor: Vendor, list: &str, all: &[Entry]) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for word in words(list) {
+        let gpu = if let Ok(number) = word.parse::<usize>() {
+            all.get(number).and_then(|entry| entry.gpu)
+        } else if word.starts_with("GPU-") || word.starts_with("MIG-") {
+            // A UUID may be cut short. An old-style MIG slice, MIG-GPU-uuid/1/0, names its GPU; a new one does not.
+            let start = word.trim_start_matches("MIG-").split('/').next().unwrap_or_default().to_lowercase();
+            let has_uuid = |gpu: &GpuIndex| {
+                node.gpus[gpu.0].uuid.as_ref().is_some_and(|uuid| uuid.to_lowercase().starts_with(&start))
+            };
+            all.iter().filter_map(|entry| entry.gpu).find(has_uuid).filter(|_| start.len() > 4)
+        } else {
+            break;
+        };
+        if entries.iter().any(|entry| entry.word == word) {
+            break;
+        }
+        entries.push(Entry { vendor, word: word.to_owned(), gpu });
+    }
+    entries
+}
+
+/// Level Zero's mask picks devices but cannot reorder them. Unless it counts cards, it ignores `card.tile`.
+fn masked(list: &str, all: &[Entry], composite: bool) -> Vec<Entry> {
+    let mut wanted: Vec<&str> =
+        words(list).filter(|word| !word.is_empty() && (composite || !word.contains('.'))).collect();
+    let names = |entry: &Entry, word: &str| {
+        entry.word == word || entry.word.split('.').next() == Some(word) || word.strip_suffix(".0") == Some(&entry.word)
+    };
+    let mut entries: Vec<Entry> =
+        all.iter().filter(|entry| wanted.iter().any(|word| names(entry, word))).cloned().collect();
+    wanted.retain(|word| !all.iter().any(|entry| names(entry, word)));
+    wanted.dedup();
+    entries.extend(wanted.into_iter().map(|word| Entry { vendor: Vendor::Intel, word: word.to_owned(), gpu: None }));
+    entries
+}

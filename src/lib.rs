@@ -1,0 +1,40 @@
+//! Gives each local rank of an HPC job its cores, memory, GPUs, network adapter and environment.
+//!
+//! One decision is made for a node: a [`Request`] (from the wrapper) or a [`Step`] (from the Slurm plugin) becomes a
+//! [`Placement`], which binds a task and says which [`Variable`]s to change. Notes go to the [`log`] crate.
+//!
+//! ```
+//! use cpu_config::{Decision, Request};
+//!
+//! let mut request = Request::default();
+//! request.ranks = Some(2);
+//! if let Decision::Place(placement) = request.decide()? {
+//!     assert_eq!(placement.ranks().len(), 2);
+//! }
+//! # Ok::<(), cpu_config::Error>(())
+//! ```
+#![warn(missing_docs)]
+
+mod discover;
+mod env;
+mod error;
+mod front;
+mod ids;
+mod job;
+mod node;
+mod options;
+mod ordering;
+mod plan;
+mod sys;
+#[cfg(test)]
+mod testing;
+mod wording;
+
+pub use discover::Topology;
+pub use env::Variable;
+pub use error::Error;
+pub use front::{Decision, Observation, Placement, PreparedStep, Rank, Request, Step};
+pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
+pub use job::{Environ, Identity, SlurmConf};
+pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, Node, NumaNode, PciAddress, Processor, Vendor};
+pub use options::{OPTIONS, OptionInfo, Site};

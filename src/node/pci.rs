@@ -1,0 +1,64 @@
+//! PCI addresses, and where a device hangs.
+
+use std::fmt;
+
+use crate::ids::CpuSet;
+
+/// A PCI function, written `0000:c1:00.0`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PciAddress {
+    domain: u32,
+    bus: u8,
+    slot: u8,
+    function: u8,
+}
+
+impl PciAddress {
+    /// Takes the kernel's form, nvidia-smi's longer domain, and lspci's form without one.
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let (rest, function) = text.rsplit_once('.')?;
+        let (rest, slot) = rest.rsplit_once(':')?;
+        let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
+        let byte = |digits: &str| u8::from_str_radix(digits, 16).ok();
+        let domain = u32::from_str_radix(domain, 16).ok()?;
+        Some(Self { domain, bus: byte(bus)?, slot: byte(slot)?, function: byte(function)? })
+    }
+
+    /// The device that KFD's `domain` and `location_id` name. KFD numbers partitions in the function's bits.
+    pub(crate) fn is_at(self, domain: u64, location: u64) -> bool {
+        (u64::from(self.domain), u64::from(self.bus), u64::from(self.slot))
+            == (domain, location >> 8, location >> 3 & 31)
+    }
+
+    /// The domain and bus, as sysfs names a host bridge.
+    pub(crate) fn bus(self) -> (u32, u8) {
+        (self.domain, self.bus)
+    }
+}
+
+impl fmt::Display for PciAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:04x}:{:02x}:{:02x}.{:x}", self.domain, self.bus, self.slot, self.function)
+    }
+}
+
+/// What GPUs and adapters have in common.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PciDevice {
+    pub(crate) address: PciAddress,
+    /// The bridges above it, root port first.
+    pub(crate) bridges: Vec<PciAddress>,
+    pub(crate) vendor_id: u16,
+    pub(crate) device_id: u16,
+    /// The CPUs that the firmware calls local.
+    pub(crate) local: CpuSet,
+}
+
+impl PciDevice {
+    /// How many levels of the PCIe tree two devices share: 0 under different host bridges.
+    pub(crate) fn shared_levels(&self, other: &Self) -> usize {
+        let host = |device: &Self| device.bridges.first().unwrap_or(&device.address).bus();
+        let bridges = self.bridges.iter().zip(&other.bridges).take_while(|(a, b)| a == b).count();
+        usize::from(host(self) == host(other)) + bridges
+    }
+}

@@ -1,0 +1,140 @@
+//! What users and sites can ask for, and who wins when they disagree.
+#![forbid(unsafe_code)]
+
+mod rules;
+mod site;
+mod string;
+pub(crate) mod subset;
+mod table;
+#[cfg(test)]
+mod tests;
+mod toml_file;
+mod values;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub(crate) use rules::Enable;
+pub use site::Site;
+pub(crate) use string::{Head, OptionString};
+pub use table::{OPTIONS, OptionInfo};
+pub(crate) use table::{Reach, Setting};
+pub(crate) use values::*;
+
+use crate::discover::Detail;
+use crate::error::{Error, Result};
+use crate::ids::CpuSet;
+
+/// Who set an option.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The site, in the place that is named.
+    Site(String),
+    /// The user, in the place that is named.
+    User(String),
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Site(place) | Self::User(place)) = self;
+        f.write_str(place)
+    }
+}
+
+/// A variable that a site or a preset supplies.
+#[derive(Clone, Debug)]
+pub(crate) struct Supplied {
+    pub(crate) name: String,
+    /// May hold `{threads}` and the like.
+    pub(crate) value: String,
+    pub(crate) only_without_gpus: bool,
+    pub(crate) origin: Origin,
+}
+
+/// Options and variables from one place.
+#[derive(Clone, Debug)]
+pub(crate) struct Layer {
+    pub(crate) origin: Origin,
+    pub(crate) settings: Vec<Setting>,
+    pub(crate) variables: Vec<Supplied>,
+}
+
+impl Layer {
+    pub(crate) fn new(origin: Origin, settings: Vec<Setting>) -> Self {
+        Self { origin, settings, variables: Vec::new() }
+    }
+
+    /// What discovery must read if this layer is applied.
+    pub(crate) fn needs(&self) -> Detail {
+        let has = |name: &str, test: fn(&str) -> bool| {
+            self.settings.iter().any(|set| set.info.name == name && test(&set.value))
+        };
+        Detail {
+            structure: has("subset", |_| true),
+            fast_memory: has("mem", |value| value.eq_ignore_ascii_case("hbm")),
+            nics: has("nic", |value| !value.eq_ignore_ascii_case("none")),
+            processor: false,
+        }
+    }
+}
+
+/// Every option's value, once all layers are applied.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub(crate) cpus: Option<CpuSet>,
+    pub(crate) reserve: Option<Reserve>,
+    /// Kept apart, so that a user's `reserve` adds to it.
+    pub(crate) site_reserve: Option<Reserve>,
+    pub(crate) subset: Option<subset::Subset>,
+    pub(crate) cores: Option<usize>,
+    pub(crate) spare: Spare,
+    pub(crate) smt: Smt,
+    pub(crate) threads: Option<usize>,
+    pub(crate) pin: Pin,
+    pub(crate) mem: Mem,
+    pub(crate) gpus: GpuChoice,
+    pub(crate) near: Near,
+    pub(crate) order: Order,
+    /// The default depends on the launcher and the command.
+    pub(crate) visible: Option<Visible>,
+    pub(crate) nic: NicVariable,
+    pub(crate) xla: Xla,
+    pub(crate) container: Container,
+    pub(crate) strict: bool,
+    pub(crate) verbose: bool,
+    pub(crate) quiet: bool,
+    pub(crate) variables: Vec<Supplied>,
+    /// The setting in force for each option that is not at its default.
+    pub(crate) given: BTreeMap<&'static str, (Setting, Origin)>,
+}
+
+impl Options {
+    /// Later layers win. Options that reach further than `reach` are left out.
+    pub(crate) fn apply(&mut self, layer: &Layer, reach: Reach) -> Result<()> {
+        for setting in layer.settings.iter().filter(|setting| setting.info.reach <= reach) {
+            setting.apply(self)?;
+            if let ("reserve", Origin::Site(_)) = (setting.info.name, &layer.origin) {
+                self.site_reserve = self.reserve.take();
+            }
+            self.given.insert(setting.info.name, (setting.clone(), layer.origin.clone()));
+        }
+        self.variables.extend(layer.variables.iter().cloned());
+        Ok(())
+    }
+
+    /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
+    pub(crate) fn is_users(&self, name: &str) -> bool {
+        matches!(self.given.get(name), Some((_, Origin::User(_))))
+    }
+
+    /// Passes the blame for an impossible option to the site, if that is where it came from.
+    pub(crate) fn blame(&self, error: Error) -> Error {
+        match &error {
+            Error::Option { name: Some(name), problem } => match self.given.get(name) {
+                Some((_, Origin::Site(place))) => Error::Site(format!("{problem} (set in {place})")),
+                _ => error,
+            },
+            _ => error,
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The values that options take, and how they are written.
+
+use crate::ids::{CpuSet, LIMIT};
+use crate::node::{GpuIndex, PciAddress};
+use crate::wording::{quoted, suggestion};
+
+/// The position of a word among `names`, in either case. Where there is an `on` or an `off`, any way of saying yes or
+/// no will do for it.
+pub(crate) fn choose(text: &str, names: &[&str]) -> Result<usize, String> {
+    let word = match text.to_ascii_lowercase().as_str() {
+        "true" | "yes" | "1" => "on",
+        "false" | "no" | "0" => "off",
+        _ => text,
+    };
+    let found = names.iter().position(|name| name.eq_ignore_ascii_case(word));
+    found.ok_or_else(|| format!("{} is not a known value; {}", quoted(text), suggestion(text, names)))
+}
+
+pub(crate) fn switch(text: &str) -> Result<bool, String> {
+    choose(text, &["off", "on"]).map(|position| position == 1)
+}
+
+pub(crate) fn positive(text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|number| (1..=LIMIT as usize).contains(number));
+    number.ok_or_else(|| format!("{} is not a whole number from 1 to {LIMIT}", quoted(text)))
+}
+
+/// An enum of words, the first being the default.
+macro_rules! choice {
+    ($name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        pub(crate) enum $name {
+            #[default]
+            $first,
+            $($variant),*
+        }
+
+        impl $name {
+            pub(crate) const NAMES: &[&str] = &[$first_word, $($word),*];
+
+            pub(crate) fn parse(text: &str) -> Result<Self, String> {
+                $crate::options::choose(text, Self::NAMES).map(|position| [Self::$first, $(Self::$variant),*][position])
+            }
+        }
+    };
+}
+pub(super) use choice;
+
+choice!(Spare { Idle = "idle", Share = "share" });
+choice!(Smt { Auto = "auto", On = "on", Off = "off" });
+choice!(Pin { Auto = "auto", On = "on", Off = "off" });
+choice!(Mem { Local = "local", Preferred = "preferred", Bind = "bind", Interleave = "interleave", Hbm = "hbm" });
+choice!(Near { Socket = "socket", Strict = "strict", Node = "node" });
+choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });
+choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3" });
+choice!(Container { None = "none", Apptainer = "apptainer", Singularity = "singularity" });
+choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
+
+fn starts_with_digit(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+}
+
+pub(crate) fn cpu_list(text: &str) -> Result<CpuSet, String> {
+    Some(text.parse::<CpuSet>()?)
+        .filter(|cpus| !cpus.is_empty())
+        .ok_or_else(|| "names no CPU; write a list such as 0-7".into())
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Reserve {
+    Cpus(CpuSet),
+    /// The first cores of each domain of the node, whichever of them the job holds.
+    First(usize, Domain),
+}
+
+impl Reserve {
+    pub(crate) fn parse(text: &str) -> Result<Option<Self>, String> {
+        match text.split_once('@') {
+            Some((count, domain)) => Ok(Some(Self::First(positive(count)?, Domain::parse(domain.trim())?))),
+            None if text.eq_ignore_ascii_case("none") => Ok(None),
+            None => cpu_list(text)
+                .map(|cpus| Some(Self::Cpus(cpus)))
+                .map_err(|problem| format!("{problem}, or a count such as 1@l3")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GpuName {
+    Index(GpuIndex),
+    Pci(PciAddress),
+}
+
+/// No node has more GPUs, tiles and slices than this.
+pub(crate) const MOST_GPUS: usize = 1024;
+
+/// Indexes, ranges of them and PCI addresses, in the order given.
+fn gpu_list(text: &str) -> Result<Vec<GpuName>, String> {
+    let mut names = Vec::new();
+    for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        match PciAddress::parse(part) {
+            Some(address) => names.push(GpuName::Pci(address)),
+            None if part.contains(':') => {
+                return Err(format!("{} is not a PCI address such as 0000:c1:00.0", quoted(part)));
+            }
+            None => {
+                names.extend(part.parse::<CpuSet>()?.iter().map(|number| GpuName::Index(GpuIndex(number.0 as usize))))
+            }
+        }
+        if names.len() > MOST_GPUS {
+            return Err(format!("names more than the limit of {MOST_GPUS} GPUs"));
+        }
+    }
+    Ok(names)
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum GpuChoice {
+    #[default]
+    Allocated,
+    All,
+    None,
+    List(Vec<GpuName>),
+}
+
+impl GpuChoice {
+    pub(crate) const NAMES: &[&str] = &["allocated", "all", "none"];
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        if starts_with_digit(text) || text.contains(':') {
+            return gpu_list(text).map(Self::List);
+        }
+        Ok([Self::Allocated, Self::All, Self::None][choose(text, Self::NAMES)?].clone())
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Order {
+    #[default]
+    Gpu,
+    Cpu,
+    Random,
+    List(Vec<GpuName>),
+}
+
+impl Order {
+    pub(crate) const NAMES: &[&str] = &["gpu", "cpu", "random"];
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        if starts_with_digit(text) {
+            return gpu_list(text).map(Self::List);
+        }
+        Ok([Self::Gpu, Self::Cpu, Self::Random][choose(text, Self::NAMES)?].clone())
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Xla {
+    #[default]
+    Auto,
+    Off,
+    Devices(usize),
+}
+
+impl Xla {
+    pub(crate) const NAMES: &[&str] = &["auto", "off"];
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        if starts_with_digit(text) {
+            return positive(text).map(Self::Devices);
+        }
+        match switch(text) {
+            Ok(on) => Ok(if on { Self::Auto } else { Self::Off }),
+            Err(_) => Ok([Self::Auto, Self::Off][choose(text, Self::NAMES)?]),
+        }
+    }
+}

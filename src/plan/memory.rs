@@ -1,0 +1,46 @@
+//! Step 6: each rank's memory is that of its NUMA nodes, or of the nearest allowed node that has some.
+
+use super::{Plan, Problem};
+use crate::ids::{Labels, NumaSet};
+use crate::node::{Memory, NumaNode};
+use crate::options::Mem;
+
+pub(super) fn assign(Problem { node, job, options, .. }: Problem<'_>, plan: &mut Plan) {
+    let allowed =
+        || node.numa_nodes.iter().filter(|numa| job.memory.as_ref().is_none_or(|allowed| allowed.contains(numa.id)));
+    let nearest = |from: &NumaNode| {
+        let usable = allowed().filter(|numa| !matches!(numa.memory, Memory::None | Memory::Gpu));
+        usable
+            .min_by_key(|numa| (numa.memory != Memory::Host, numa.id != from.id, from.distance(numa.id)))
+            .map_or(from.id, |numa| numa.id)
+    };
+    let mut homes = vec![None; node.numa_nodes.len()];
+    let host: NumaSet = allowed().filter(|numa| numa.memory == Memory::Host).map(|numa| numa.id).collect();
+    let numa_of = Labels::new(node.numa_cpus());
+
+    for (rank, share) in plan.shares.iter_mut().enumerate() {
+        share.policy = options.mem;
+        share.memory = numa_of
+            .of_all(&share.cpus)
+            .into_iter()
+            .map(|numa| *homes[numa].get_or_insert_with(|| nearest(&node.numa_nodes[numa])))
+            .collect();
+        if let Some(bound) = &job.homes {
+            share.memory = bound[rank].clone();
+        } else if share.memory.is_empty() {
+            share.memory = host.clone();
+        }
+        if options.mem == Mem::Hbm {
+            let is_near = |numa: &&NumaNode| matches!(&numa.memory, Memory::Fast(cpus) if cpus.intersects(&share.cpus));
+            match allowed().filter(is_near).map(|numa| numa.id).collect::<NumaSet>() {
+                fast if fast.is_empty() => share.policy = Mem::Local,
+                fast => share.memory = fast,
+            }
+        }
+    }
+    if plan.shares.iter().any(|share| share.policy != options.mem) {
+        plan.notes.push(
+            "mem=hbm found no fast memory next to some ranks, which use ordinary memory; see `launch info`".into(),
+        );
+    }
+}

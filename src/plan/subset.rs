@@ -1,0 +1,115 @@
+//! Applying `subset=` to the allocation. Only domains that still hold an allowed CPU are counted.
+
+use std::collections::BTreeMap;
+
+use crate::error::{Error, Result};
+use crate::ids::{Cpu, CpuSet, Labels};
+use crate::job::slurm::logical_cores;
+use crate::node::Node;
+use crate::options::subset::{Attribute, Item, Level, Subset};
+use crate::ordering::SortOn;
+use crate::wording::quoted;
+
+fn refusal(item: &Item, problem: impl std::fmt::Display) -> Error {
+    Error::option("subset", format!("subset: {} {problem}", quoted(&item.text)))
+}
+
+/// The domains of a level. Tiles and modules are the cores around an L2 where the processor does not name them.
+fn domains(node: &Node, level: Level) -> Vec<CpuSet> {
+    let caches = |level: u8| node.caches_at(level).cloned().collect::<Vec<_>>();
+    match level {
+        Level::Socket => node.packages.clone(),
+        Level::Die => node.dies.clone(),
+        Level::Numa => node.numa_cpus().filter(|cpus| !cpus.is_empty()).cloned().collect(),
+        Level::LastCache => caches(node.caches.iter().map(|cache| cache.level).max().unwrap_or(0)),
+        Level::L3 => caches(3),
+        Level::Tile if !node.tiles.is_empty() => node.tiles.clone(),
+        Level::Module if !node.modules.is_empty() => node.modules.clone(),
+        Level::Tile | Level::Module | Level::L2 => caches(2),
+        Level::L1 => caches(1),
+        Level::Core => node.cores.clone(),
+        Level::Thread => node.cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect(),
+    }
+}
+
+fn with_attribute(node: &Node, item: &Item) -> Result<CpuSet> {
+    let kinds = &node.core_kinds;
+    let found = match item.attribute {
+        None => return Ok(node.cpus.clone()),
+        Some(Attribute::IntelCore) => kinds.get(..1),
+        Some(Attribute::IntelAtom) => kinds.get(1..),
+        Some(Attribute::Efficiency(level)) => kinds.len().checked_sub(level + 1).map(|kind| &kinds[kind..=kind]),
+    };
+    let found = found.filter(|kinds| !kinds.is_empty());
+    let problem = || {
+        refusal(
+            item,
+            format!("names a kind of core that this node lacks; it has {}", crate::wording::count(kinds.len(), "kind")),
+        )
+    };
+    Ok(found.ok_or_else(problem)?.iter().map(|kind| &kind.cpus).collect())
+}
+
+pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<CpuSet> {
+    let mut levels: Vec<(Level, Vec<CpuSet>)> = Vec::new();
+    for item in &subset.items {
+        if levels.iter().all(|(level, _)| *level != item.level) {
+            let found = Some(domains(node, item.level)).filter(|found| !found.is_empty());
+            levels.push((
+                item.level,
+                found.ok_or_else(|| refusal(item, "names a level that this node lacks; see `launch info`"))?,
+            ));
+        }
+    }
+    // Sockets and cores enclose the levels inside them even when they are not named.
+    for level in [Level::Socket, Level::Core] {
+        if !subset.absolute && levels.iter().all(|(named, _)| *named != level) {
+            levels.push((level, domains(node, level)));
+        }
+    }
+    levels.sort_on(|(level, domains)| (domains.len(), *level));
+
+    let in_order = logical_cores(node).into_iter().flat_map(CpuSet::iter).filter(|&cpu| allowed.contains(cpu));
+    let mut groups: Vec<Vec<Cpu>> = vec![in_order.collect()];
+    for (level, domains) in &levels {
+        let labels = Labels::new(domains);
+        let items: Vec<&Item> = subset.items.iter().filter(|item| item.level == *level).collect();
+        let split: Vec<Vec<Vec<Cpu>>> = groups.iter().map(|cpus| split_by(cpus, &labels)).collect();
+        groups = if items.is_empty() { split.concat() } else { select(node, &split, &items)? };
+        if subset.absolute {
+            groups = vec![groups.concat()];
+        }
+    }
+    Ok(groups.into_iter().flatten().collect())
+}
+
+/// The CPUs of each domain, in order of first appearance.
+fn split_by(cpus: &[Cpu], labels: &Labels) -> Vec<Vec<Cpu>> {
+    let (mut parts, mut places) = (Vec::<Vec<Cpu>>::new(), BTreeMap::new());
+    for &cpu in cpus {
+        let place = *places.entry(labels.of(cpu)).or_insert(parts.len());
+        if place == parts.len() {
+            parts.push(Vec::new());
+        }
+        parts[place].push(cpu);
+    }
+    parts
+}
+
+/// From each enclosing domain, the inner ones that the items ask for. One enclosing domain with enough is enough.
+fn select(node: &Node, enclosing: &[Vec<Vec<Cpu>>], items: &[&Item]) -> Result<Vec<Vec<Cpu>>> {
+    let mut chosen = Vec::new();
+    for item in items {
+        let kind = with_attribute(node, item)?;
+        let mut most = 0;
+        for inner in enclosing {
+            let candidates = || inner.iter().filter(|cpus| kind.contains(cpus[0]));
+            most = most.max(candidates().count());
+            chosen.extend(candidates().skip(item.offset).take(item.count.unwrap_or(usize::MAX)).cloned());
+        }
+        if item.count.unwrap_or(1).saturating_add(item.offset) > most {
+            return Err(refusal(item, format!("asks for more than the {most} that the allocation has at that level")));
+        }
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,56 @@
+//! Step 1: the CPUs that are there to share out.
+
+use super::{Problem, subset};
+use crate::error::{Error, Result};
+use crate::ids::{CpuSet, Labels};
+use crate::node::Node;
+use crate::options::{Domain, Reserve};
+
+pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<CpuSet> {
+    let mut cpus = job.cpus.clone();
+    if let Some(wanted) = &options.cpus {
+        // A site's list is for the whole node, so a job that holds part of it gets that part.
+        let outside = wanted.without(&cpus);
+        if !outside.is_empty() && (options.is_users("cpus") || outside == *wanted) {
+            return Err(Error::option(
+                "cpus",
+                format!("cpus: {outside} is outside this job's CPUs; choose from {cpus}"),
+            ));
+        }
+        cpus = cpus.intersection(wanted);
+    }
+    if let Some(threads) = job.threads_per_core {
+        cpus = node.cores.iter().flat_map(|core| core.iter().filter(|&cpu| cpus.contains(cpu)).take(threads)).collect();
+    }
+    for reserve in [&options.site_reserve, &options.reserve].into_iter().flatten() {
+        let left = cpus.without(&reserved(node, reserve));
+        if left.is_empty() {
+            return Err(Error::option(
+                "reserve",
+                format!("reserve: all of the CPUs {cpus} are reserved; ask for more cores"),
+            ));
+        }
+        cpus = left;
+    }
+    options.subset.as_ref().map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted))
+}
+
+fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {
+    match *reserve {
+        Reserve::Cpus(ref cpus) => node.cores_of(cpus).collect(),
+        Reserve::First(count, domain) => {
+            let labels = match domain {
+                Domain::L3 if node.caches_at(3).next().is_some() => Labels::new(node.caches_at(3)),
+                Domain::L3 | Domain::Numa => Labels::new(node.numa_cpus()),
+                Domain::Socket => Labels::new(&node.packages),
+            };
+            let mut seen = std::collections::BTreeMap::<usize, usize>::new();
+            let is_early = |core: &&CpuSet| {
+                labels
+                    .of_first(core)
+                    .is_some_and(|label| *seen.entry(label).and_modify(|n| *n += 1).or_insert(1) <= count)
+            };
+            node.cores.iter().filter(is_early).collect()
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! macOS describes its hardware through sysctl, and lets nobody bind to it.
+
+use std::ffi::{CStr, CString};
+use std::io::{self, ErrorKind};
+use std::ptr;
+
+use super::Policy;
+use crate::ids::{CpuSet, NumaSet};
+
+pub(crate) fn affinity(_: Option<i32>) -> io::Result<CpuSet> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn set_affinity(_: &CpuSet) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn set_memory_policy(_: Policy, _: &NumaSet) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+/// A key's value as the `sysctl` command prints it.
+pub(crate) fn sysctl(key: &str) -> Option<String> {
+    let (name, mut value) = (CString::new(key).ok()?, [0u8; 256]);
+    let mut length = value.len() - 1;
+    // SAFETY: `name` ends in a NUL, and at most `length` bytes are written to `value`.
+    let status =
+        unsafe { libc::sysctlbyname(name.as_ptr(), value.as_mut_ptr().cast(), &mut length, ptr::null_mut(), 0) };
+    if status != 0 {
+        None
+    } else if key.ends_with("brand_string") || key.ends_with("vendor") {
+        Some(CStr::from_bytes_until_nul(&value).ok()?.to_string_lossy().into_owned())
+    } else {
+        // Numbers have four bytes or eight, and every Mac is little-endian.
+        Some(u64::from_le_bytes(*value.first_chunk()?).to_string())
+    }
+}

@@ -1,0 +1,24 @@
+//! What the operating system and the processor are asked directly. The library's only `unsafe`.
+#![allow(unsafe_code)]
+
+mod claims;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "macos")]
+mod macos;
+mod processor;
+
+pub(crate) use claims::Claims;
+#[cfg(target_os = "linux")]
+pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
+#[cfg(target_os = "macos")]
+pub(crate) use macos::{affinity, set_affinity, set_memory_policy, sysctl};
+pub(crate) use processor::{arm_features, cpuid, enabled_state};
+
+/// The kernel's memory policies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Policy {
+    Preferred,
+    Bind,
+    Interleave,
+}

@@ -1,0 +1,30 @@
+//! The pieces that messages are made of.
+
+use std::fmt::Display;
+
+const LONGEST_QUOTE: usize = 60;
+
+/// A user's text in quotes, with control characters escaped and a long tail cut off.
+pub(crate) fn quoted(text: &str) -> String {
+    let head: String = text.chars().take(LONGEST_QUOTE).collect();
+    format!("{head:?}{}", if head.len() < text.len() { "..." } else { "" })
+}
+
+/// "1 core", "2 cores".
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+}
+
+/// What to write in place of a word that is none of `known`: the likely one, or else all of them.
+pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
+    let word: String = word.chars().take(LONGEST_QUOTE).flat_map(char::to_lowercase).collect();
+    let nearest = known.iter().map(|name| (strsim::osa_distance(&word, name), name)).min_by_key(|found| found.0);
+    match nearest {
+        Some((distance, name)) if distance <= name.len().div_ceil(3) => format!("did you mean {name:?}?"),
+        _ => format!("use one of {}", known.join(", ")),
+    }
+}

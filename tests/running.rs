@@ -1,0 +1,66 @@
+//! Running programs from the tests, and reading what they print.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use cpu_config::CpuSet;
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.status, 0, "{self:#?}");
+        self
+    }
+
+    #[track_caller]
+    pub fn json(self) -> serde_json::Value {
+        serde_json::from_str(&self.ok().stdout).unwrap()
+    }
+}
+
+/// A shell with none of the caller's launcher, OpenMP or GPU variables, and `programs` first on its path.
+pub fn shell(programs: &[PathBuf], folder: &Path, script: &str) -> Command {
+    let path =
+        programs.iter().cloned().chain(std::env::split_paths(&std::env::var_os("PATH").unwrap()).collect::<Vec<_>>());
+    let mut command = Command::new("bash");
+    command.args(["-c", script]).current_dir(folder).stdin(Stdio::null()).env_clear();
+    command.env("PATH", std::env::join_paths(path).unwrap()).env("HOME", folder).env("CPU_CONFIG_FILE", "/dev/null");
+    command
+}
+
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.output().unwrap();
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    Outcome { status: output.status.code().unwrap_or(-1), stdout, stderr }
+}
+
+#[track_caller]
+pub fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(60);
+    while !holds() {
+        assert!(Instant::now() < deadline, "it did not happen");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn cpus(list: &str) -> CpuSet {
+    list.parse().unwrap()
+}
+
+/// The blocks of one language in a page of the manual.
+pub fn examples(page: &str, language: &str) -> Vec<String> {
+    let text = std::fs::read_to_string(repository().join(page)).unwrap();
+    text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}

@@ -1,0 +1,13 @@
+//! The release builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
+
+mod cluster;
+mod doctor;
+mod failures;
+mod launchers;
+mod placement;
+mod report;
+mod rollout;
+#[path = "../running.rs"]
+mod running;
+mod runtimes;
+mod vnode;

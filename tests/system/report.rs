@@ -1,0 +1,57 @@
+//! Reading the lines of tests/programs/report.c.
+
+use std::collections::BTreeMap;
+
+use cpu_config::CpuSet;
+
+use crate::running::cpus;
+
+#[derive(Clone, Debug)]
+pub struct Report(BTreeMap<String, String>);
+
+impl Report {
+    /// "-" for what is not set.
+    pub fn get(&self, name: &str) -> &str {
+        self.0.get(name).map_or("-", |value| value.trim_end_matches([',', ';']))
+    }
+
+    /// The mask of each thread.
+    pub fn masks(&self) -> Vec<CpuSet> {
+        self.get("cpus").split(';').map(cpus).collect()
+    }
+
+    pub fn cpus(&self) -> CpuSet {
+        self.masks().iter().collect()
+    }
+
+    pub fn is_placed(&self) -> bool {
+        self.0.keys().any(|name| {
+            name.starts_with("CPU_CONFIG_") && !["CPU_CONFIG_FILE", "CPU_CONFIG_TEST_PANIC"].contains(&name.as_str())
+        })
+    }
+}
+
+/// The reports in some output, by rank.
+pub fn reports(output: &str) -> Vec<Report> {
+    let fields = |line: &str| {
+        line.split('\t')
+            .filter_map(|field| field.split_once('='))
+            .map(|(name, value)| (name.into(), value.into()))
+            .collect()
+    };
+    let mut reports: Vec<Report> =
+        output.lines().filter(|line| line.contains("\tpolicy=")).map(|line| Report(fields(line))).collect();
+    reports.sort_by_key(|report| {
+        ["SLURM_PROCID", "CPU_CONFIG_LOCAL_RANK"].map(|name| report.get(name).parse::<usize>().ok())
+    });
+    reports
+}
+
+pub fn column<'a>(reports: &'a [Report], name: &str) -> Vec<&'a str> {
+    reports.iter().map(|report| report.get(name)).collect()
+}
+
+/// Our own lines in some output.
+pub fn messages(output: &str) -> Vec<&str> {
+    output.lines().filter_map(|line| line.strip_prefix("cpu-config: ")).collect()
+}

@@ -1,0 +1,71 @@
+//! A site switching placement on, stage by stage.
+
+use crate::cluster::{Cluster, NODE, assert_placed, assert_unplaced};
+use crate::report::{column, messages};
+
+#[test]
+fn on_for_all_with_careful_defaults_and_a_way_out() {
+    let cluster = Cluster::new();
+    cluster.load("optional", "cpu_config.so", "enable=all");
+    let tasks = cluster.reports("srun $TWO --gpus-per-node=2 report");
+    assert_placed(&tasks, 2);
+    assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["0,1", "0,1"]);
+    assert_eq!(column(&cluster.reports("srun $TWO report"), "XLA_FLAGS"), ["-", "-"]);
+    assert_unplaced(&cluster.reports("srun $TWO --cpu-config=off report"), 2);
+    assert_unplaced(&cluster.reports("CPU_CONFIG=off srun $TWO report"), 2);
+    assert_placed(&cluster.reports("CPU_CONFIG=off srun $TWO --cpu-config=auto report"), 2);
+}
+
+#[test]
+fn a_user_who_did_not_ask_never_loses_a_job() {
+    let cluster = Cluster::new();
+    cluster.site("enable = 'all'");
+    let outcome = cluster.run("KOKKOS_MAP_DEVICE_ID_BY=nonsense srun $TWO true").ok();
+    assert!(messages(&outcome.stderr)[0].starts_with("running unplaced: KOKKOS_MAP_DEVICE_ID_BY"));
+}
+
+#[test]
+fn on_for_whole_nodes_in_one_partition() {
+    let cluster = Cluster::new();
+    cluster.site("[[rule]]\nmatch.partition = 'other'\nenable = 'whole-node'\nenv.SITE_THREADS = '{threads}'");
+    let tasks = cluster.reports("srun -p other --exclusive $TWO report");
+    assert_placed(&tasks, 2);
+    assert_eq!(column(&tasks, "SITE_THREADS"), ["1", "1"]);
+    assert_unplaced(&cluster.reports("srun -p other -n1 report"), 1);
+    assert_unplaced(&cluster.reports("srun -p main --exclusive $TWO report"), 2);
+}
+
+#[test]
+fn reserved_cores_stay_reserved_and_the_sites_presets_work() {
+    let cluster = Cluster::new();
+    cluster.site(&format!("reserve = '{}'\n[preset.ours]\nxla = 3", NODE.cores[0]));
+    let tasks = cluster
+        .reports("CPU_CONFIG_FILE=/dev/null salloc -N1 --exclusive srun -n1 --cpu-config=ours,reserve=none report");
+    assert_eq!(tasks[0].cpus(), NODE.cpus.without(&NODE.cores[0]));
+    assert_eq!(tasks[0].get("XLA_FLAGS"), "--xla_force_host_platform_device_count=3");
+}
+
+#[test]
+fn a_job_cannot_point_the_plugin_at_a_file() {
+    let cluster = Cluster::new();
+    assert_eq!(
+        column(
+            &cluster.reports("echo 'threads = 9' >own; CPU_CONFIG_FILE=$PWD/own srun $TWO --cpu-config=auto report"),
+            "OMP_NUM_THREADS"
+        ),
+        ["1", "1"]
+    );
+}
+
+#[test]
+fn the_released_plugin_is_small_and_exports_only_spanks_symbols() {
+    let cluster = Cluster::new();
+    let library = "$(dirname $(command -v report))/cpu_config.so";
+    let symbols = cluster.run(&format!("nm -D --defined-only --format=just-symbols {library} | xargs")).ok().stdout;
+    assert_eq!(
+        symbols,
+        "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_init slurm_spank_user_init\n"
+    );
+    assert_eq!(cluster.run(&format!("nm -D --undefined-only {library} | grep -wE 'pthread_create|fork|execvp|posix_spawnp?'; grep -c TEST_PANIC {library}")).stdout, "0\n");
+    assert!(cluster.run(&format!("stat -c %s {library}")).ok().stdout.trim().parse::<u32>().unwrap() < 1_000_000);
+}

@@ -1,0 +1,51 @@
+//! `launch -n N -- cmd`.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::running::eventually;
+use super::*;
+
+/// Starts a grandchild in a session of its own, notes both, and waits.
+const FAMILY: &str = r#"setsid sleep 600 & echo $! $$ >>pids; until [ $(wc -l <pids) = 2 ]; do sleep 0.05; done"#;
+
+fn survivors(scratch: &Scratch) -> usize {
+    let pids = scratch.read("pids");
+    assert_eq!(pids.split_whitespace().count(), 4);
+    pids.split_whitespace().filter(|pid| Path::new("/proc").join(pid).exists()).count()
+}
+
+#[test]
+fn each_copy_gets_its_share() {
+    assert_eq!(sorted(run(&format!("launch -n 2 -- {REPORT}"))), planned(2));
+    assert_eq!(run("echo once | launch -n 3 --quiet -- cat").ok().stdout, "once\n");
+}
+
+#[test]
+fn a_failing_rank_ends_all_others_and_gives_the_status() {
+    let scratch = Scratch::new();
+    let outcome =
+        scratch.run(&format!("launch -n 2 -- sh -c '{FAMILY}; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && exit 9; wait'"));
+    assert_eq!((outcome.status, survivors(&scratch)), (9, 0));
+    assert_eq!(run("launch -n 2 -- sh -c 'kill -SEGV $$'").status, 139);
+}
+
+#[test]
+fn a_signal_ends_even_ranks_that_ignore_it() {
+    let scratch = Scratch::new();
+    let mut launch =
+        scratch.command(&format!("exec launch -n 2 -- sh -c 'trap \"\" TERM; {FAMILY}; wait'")).spawn().unwrap();
+    eventually(|| scratch.read("pids").lines().count() == 2);
+    kill(Pid::from_raw(launch.id() as i32), Signal::SIGTERM).unwrap();
+    assert_eq!((launch.wait().unwrap().code(), survivors(&scratch)), (Some(143), 0));
+}
+
+#[test]
+fn user_signals_are_passed_on_and_stragglers_do_not_outlive_success() {
+    let scratch = Scratch::new();
+    let mut launch =
+        scratch.command(&format!("exec launch -n 2 -- sh -c 'trap \"exit 0\" USR1; {FAMILY}; wait'")).spawn().unwrap();
+    eventually(|| scratch.read("pids").lines().count() == 2);
+    kill(Pid::from_raw(launch.id() as i32), Signal::SIGUSR1).unwrap();
+    assert_eq!((launch.wait().unwrap().code(), survivors(&scratch)), (Some(0), 0));
+}

@@ -1,0 +1,114 @@
+//! `launch -- cmd`.
+
+use super::*;
+
+#[test]
+fn every_launcher_is_understood() {
+    for variables in [
+        "LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 OMP_NUM_THREADS=1",
+        "OMPI_COMM_WORLD_LOCAL_RANK=1 OMPI_COMM_WORLD_LOCAL_SIZE=2 LOCAL_RANK=0",
+        "MVP_COMM_WORLD_LOCAL_RANK=1 MPI_LOCALNRANKS=2",
+        "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2",
+        "PMI_LOCAL_RANK=1 PMI_LOCAL_SIZE=2",
+        "JSM_NAMESPACE_LOCAL_RANK=1 JSM_NAMESPACE_LOCAL_SIZE=2",
+        "SLURM_STEP_ID=0 SLURM_LOCALID=1 SLURM_NODEID=3 SLURM_STEP_TASKS_PER_NODE='4(x3),2'",
+    ] {
+        assert_eq!(sorted(run(&format!("{variables} launch -- {REPORT}"))), planned(2)[1..], "{variables}");
+    }
+    assert_eq!(sorted(run(&format!("FLUX_TASK_LOCAL_ID=1 launch --local-size 2 -- {REPORT}"))), planned(2)[1..]);
+    assert_eq!(sorted(run(&format!("SLURM_LOCALID=0 SLURM_TASKS_PER_NODE=32 launch -- {REPORT}"))), planned(1));
+}
+
+#[test]
+fn the_process_becomes_the_command() {
+    let outcome = run("echo $$; exec launch -- sh -c 'echo $$; exit 7'");
+    let pids: Vec<&str> = outcome.stdout.lines().collect();
+    assert_eq!((outcome.status, pids[0]), (7, pids[1]));
+}
+
+#[test]
+fn statuses_are_those_of_env() {
+    let statuses = [
+        "-- no-such-program",
+        "-- /etc/passwd",
+        "--smt sometimes -- true",
+        "--bogus -- true",
+        "true",
+        "-n 0 -- true",
+        "-n 65537 -- true",
+        "--help",
+    ];
+    assert_eq!(statuses.map(|words| run(&format!("launch {words}")).status), [127, 126, 125, 125, 125, 125, 125, 0]);
+}
+
+#[test]
+fn bytes_that_are_not_utf8_pass_unchanged() {
+    for launch in ["launch", "launch -n 1"] {
+        let script = format!(r#"V=$'\xff\xfe' {launch} -- sh -c 'printf %s "$V$0"' $'\xfd' | od -An -tx1"#);
+        assert_eq!(run(&script).ok().stdout.trim(), "ff fe fd");
+    }
+}
+
+#[test]
+fn signals_and_descriptors_are_left_as_they_were() {
+    for before in ["", "trap '' PIPE HUP CHLD;"] {
+        let of =
+            |launch: &str| run(&format!("{before} exec {launch} grep -E 'Sig(Ign|Blk)' /proc/self/status")).ok().stdout;
+        assert_eq!([of("launch --"), of("launch -n 1 --")], [of("env"), of("env")]);
+    }
+    run("launch -- sh -c 'test ! -e /proc/self/fd/0' <&-").ok();
+}
+
+#[test]
+fn off_changes_nothing() {
+    assert_eq!(
+        run("CPU_CONFIG=off launch -- env | grep -v ^_=").ok().stdout,
+        run("CPU_CONFIG=off env | grep -v ^_=").ok().stdout
+    );
+}
+
+#[test]
+fn a_broken_site_file_costs_one_message_unless_strict() {
+    let of = |flags: &str| {
+        run(&format!(
+            "echo 'smtt = 1' >site; CPU_CONFIG_FILE=site launch -n 2 {flags} -- sh -c 'echo ran$OMP_NUM_THREADS'"
+        ))
+    };
+    let outcome = of("").ok();
+    assert_eq!(outcome.stdout, "ran\nran\n");
+    assert_eq!(
+        outcome.stderr,
+        "cpu-config: running unplaced: site: line 1: \"smtt\" is not an option; did you mean \"smt\"?\n"
+    );
+    assert_eq!((of("--strict").status, of("--strict").stdout.as_str()), (125, ""));
+}
+
+#[test]
+fn a_placed_task_is_not_divided_again() {
+    let script = format!("MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- launch -- {REPORT}");
+    assert_eq!(sorted(run(&script)), planned(2)[1..]);
+    assert_eq!(
+        run("launch --threads 1 --xla off -- launch -- sh -c 'echo $OMP_NUM_THREADS$XLA_FLAGS'").ok().stdout,
+        "1\n"
+    );
+}
+
+#[test]
+fn a_nested_launch_recomputes_ours_and_keeps_the_users() {
+    assert_eq!(sorted(run(&format!("launch --threads 9 --quiet -- launch -n 2 -- {REPORT}"))), planned(2));
+    let script = r#"XLA_FLAGS=--a launch --pin on -- sh -c 'OMP_NUM_THREADS=5 XLA_FLAGS="$XLA_FLAGS --b" launch -n 1 --cores 1 -- env'"#;
+    let variables = sorted(run(script));
+    let ours: Vec<&String> =
+        variables.iter().filter(|line| line.starts_with("OMP_") || line.starts_with("XLA_")).collect();
+    assert_eq!(ours, ["OMP_NUM_THREADS=5", "XLA_FLAGS=--xla_force_host_platform_device_count=1 --a --b"]);
+}
+
+#[test]
+fn a_memory_policy_reaches_the_kernel() {
+    for (option, policy) in
+        [("local", "default"), ("bind", "bind:"), ("preferred", "prefer"), ("interleave", "interleave:")]
+    {
+        let maps = run(&format!("launch --mem {option} -- head -1 /proc/self/numa_maps")).ok().stdout;
+        assert!(maps.split(' ').nth(1).unwrap().starts_with(policy), "{maps}");
+    }
+}

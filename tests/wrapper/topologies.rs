@@ -1,0 +1,50 @@
+//! `--topology` and `launch capture`.
+
+use super::*;
+
+#[test]
+fn a_capture_of_this_machine_reads_back_packed_or_not() {
+    let scratch = Scratch::new();
+    scratch.run("launch capture node.tar && mkdir node && tar -xf node.tar -C node").ok();
+    let allowed = scratch.run("launch info --format json").json()["allowed_cpus"].clone();
+    let of = |topology: &str| {
+        let plan = scratch.run(&format!("launch plan -n 2 --cpus {allowed} {topology} --format json")).json();
+        [0, 1].map(|rank| ["cpus", "threads", "memory", "gpus", "nics"].map(|field| plan["ranks"][rank][field].clone()))
+    };
+    assert_eq!([of("--topology node.tar"), of("--topology node")], [of(""), of("")]);
+    assert!(scratch.run("launch capture node.tar").stderr.contains("exists"));
+}
+
+#[test]
+fn a_capture_of_format_1_still_opens() {
+    let plan = run("launch plan -n 4 --mem hbm --topology $MACHINES/capture-1.tar").ok().stdout;
+    assert_eq!(
+        plan.lines().nth(1).unwrap().split_whitespace().collect::<Vec<_>>(),
+        ["0", "0-3", "2", "hbm", "4", "0", "mlx5_0"]
+    );
+}
+
+#[test]
+fn a_capture_holds_nothing_that_identifies_the_machine() {
+    let scratch = Scratch::new();
+    let secrets = r"echo 'Serial : SECRET' >>proc/cpuinfo; sed -i 's/GPU-/GPU-SECRET/; $a Host: SECRET' proc/driver/nvidia/gpus/*/information";
+    let capture =
+        scratch.run(&format!("tar -xf $MACHINES/capture-1.tar; {secrets}; launch capture --topology .")).ok().stdout;
+    assert!(capture.contains("Device Minor") && !capture.contains("SECRET"));
+}
+
+#[test]
+fn files_that_are_no_topology_say_why() {
+    for (make, reason) in [
+        ("truncate -s 33M node", "limit of 32 MiB"),
+        ("head -c 20480 $MACHINES/capture-1.tar >node", "damaged"),
+        ("gzip -c $NODE >node", "unpacked"),
+        ("mkdir node", "neither sys/"),
+        ("true", "cannot read node"),
+        ("mkdir node; touch node/hwloc-cpuid-info; echo 1 2 >node/pu0", "line 1 is not a CPUID leaf"),
+    ] {
+        let outcome = run(&format!("{make}; launch info --topology node"));
+        assert!(outcome.status == 125 && outcome.stderr.contains(reason), "{outcome:?}");
+    }
+    assert!(run("truncate -s 2M site; CPU_CONFIG_FILE=site launch plan").stderr.contains("limit of 1 MiB"));
+}
