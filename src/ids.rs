@@ -62,6 +62,13 @@ impl<T> Default for Set<T> {
     }
 }
 
+fn extend(runs: &mut Vec<(u32, u32)>, number: u32) {
+    match runs.last_mut() {
+        Some(run) if run.1.checked_add(1) == Some(number) => run.1 = number,
+        _ => runs.push((number, number)),
+    }
+}
+
 impl<T: Id> Set<T> {
     fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
         runs.sort_up();
@@ -85,10 +92,7 @@ impl<T: Id> Set<T> {
                 let value = char::from(digit).to_digit(16)?;
                 let low = base.checked_add(u32::try_from(place * 4).ok()?).filter(|&low| low < LIMIT)?;
                 for number in (0..4).filter(|bit| value >> bit & 1 == 1).map(|bit| low + bit) {
-                    match runs.last_mut() {
-                        Some(run) if run.1 + 1 == number => run.1 = number,
-                        _ => runs.push((number, number)),
-                    }
+                    extend(&mut runs, number);
                 }
             }
             base = base.saturating_add(32);
@@ -137,6 +141,10 @@ impl<T: Id> Set<T> {
         self.runs.iter().all(|&(first, last)| other.runs_across(first, last).any(|run| run.0 <= first && last <= run.1))
     }
 
+    pub(crate) fn add(&mut self, other: &Self) {
+        *self = Self::from_runs([&self.runs[..], &other.runs].concat());
+    }
+
     /// The members of both.
     pub fn intersection(&self, other: &Self) -> Self {
         let common = |&(first, last): &(u32, u32)| {
@@ -166,14 +174,18 @@ impl<T: Id> Set<T> {
 
 impl<T: Id> FromIterator<T> for Set<T> {
     fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
-        Self::from_runs(ids.into_iter().map(|id| (id.number(), id.number())).collect())
+        let mut runs = Vec::new();
+        ids.into_iter().for_each(|id| extend(&mut runs, id.number()));
+        Self::from_runs(runs)
     }
 }
 
 /// The union of several sets.
 impl<'a, T: Id> FromIterator<&'a Set<T>> for Set<T> {
     fn from_iter<I: IntoIterator<Item = &'a Self>>(sets: I) -> Self {
-        Self::from_runs(sets.into_iter().flat_map(|set| set.runs.iter().copied()).collect())
+        let mut runs = Vec::new();
+        sets.into_iter().for_each(|set| runs.extend_from_slice(&set.runs));
+        Self::from_runs(runs)
     }
 }
 

@@ -1,4 +1,5 @@
-//! One sort for the whole library. The standard one is compiled anew for every key, which made a fifth of the plugin.
+//! One way to sort and to group for the whole library. The standard sorts and maps are compiled anew for every type of
+//! key, which would make a quarter of the plugin.
 
 use std::cmp::Ordering;
 
@@ -27,6 +28,20 @@ impl<T> SortOn<T> for [T] {
             self.swap(a, b);
         }
     }
+}
+
+/// The items that have each key, in ascending order of keys.
+pub(crate) fn grouped<T, K: Ord>(items: impl IntoIterator<Item = T>, key: impl Fn(&T) -> K) -> Vec<Vec<T>> {
+    let mut items: Vec<T> = items.into_iter().collect();
+    items.sort_on(&key);
+    let mut groups: Vec<Vec<T>> = Vec::new();
+    for item in items {
+        match groups.last_mut() {
+            Some(group) if key(&group[0]) == key(&item) => group.push(item),
+            _ => groups.push(vec![item]),
+        }
+    }
+    groups
 }
 
 /// The swaps that sort `count` items, given how those at two places compare.

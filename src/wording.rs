@@ -1,6 +1,6 @@
 //! The pieces that messages are made of.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 const LONGEST_QUOTE: usize = 60;
 
@@ -16,12 +16,17 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 }
 
 pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+    let mut text = String::new();
+    for (place, item) in items.into_iter().enumerate() {
+        // Writing to a string cannot fail.
+        let _ = write!(text, "{}{item}", if place == 0 { "" } else { separator });
+    }
+    text
 }
 
 /// What to write in place of a word that is none of `known`: the likely one, or else all of them.
 pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
-    let word: String = word.chars().take(LONGEST_QUOTE).flat_map(char::to_lowercase).collect();
+    let word: String = word.chars().take(LONGEST_QUOTE).map(|c| c.to_ascii_lowercase()).collect();
     let nearest = known.iter().map(|name| (strsim::osa_distance(&word, name), name)).min_by_key(|found| found.0);
     match nearest {
         Some((distance, name)) if distance <= name.len().div_ceil(3) => format!("did you mean {name:?}?"),

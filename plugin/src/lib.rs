@@ -21,6 +21,9 @@ compile_error!("an abort would kill slurmstepd; build the plugin with panic = \"
 #[cfg(all(feature = "test-panics", not(debug_assertions)))]
 compile_error!("test-panics is for the tests' debug build only");
 
+// slurm-spank exports a callback for its own wrapper, which we do not use.
+std::arch::global_asm!(".hidden spank_option_callback");
+
 #[unsafe(export_name = "plugin_name")]
 static NAME: [u8; 11] = *b"cpu_config\0";
 #[unsafe(export_name = "plugin_type")]

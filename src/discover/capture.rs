@@ -44,7 +44,10 @@ pub(super) fn pack(mut files: Files) -> Result<Vec<u8>> {
     if sysfs::read(&files, Detail::ALL)?.cpus.is_empty() {
         return Err(Error::file("sys/devices/system/cpu", "lists no CPUs, so there is nothing to capture; mount /sys"));
     }
-    let mut tree = files.log.take().unwrap_or_default().into_inner();
+    let mut log = files.log.take().unwrap_or_default().into_inner();
+    log.sort_by_key(|(_, entry)| *entry != Entry::Folder);
+    let mut tree = Tree::new();
+    tree.extend(log);
     tree.insert(MARKER.into(), Entry::Text(FORMAT.into()));
     write(&tree).map_err(|source| Error::Refused { action: "pack the capture".into(), source })
 }

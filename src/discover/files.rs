@@ -36,8 +36,8 @@ enum Store {
 /// Paths have no leading slash, and readers follow links only with [`Files::resolve`].
 pub(crate) struct Files {
     store: Store,
-    /// Everything that was read, when a capture is being made.
-    pub(super) log: Option<RefCell<Tree>>,
+    /// Everything that was read, when a capture is being made. A folder here may turn out to be a link or a file.
+    pub(super) log: Option<RefCell<Vec<(String, Entry)>>>,
 }
 
 impl Files {
@@ -63,11 +63,7 @@ impl Files {
 
     fn record(&self, path: impl Into<String>, entry: impl FnOnce() -> Entry) {
         if let Some(log) = &self.log {
-            let mut log = log.borrow_mut();
-            let kept = log.entry(path.into()).or_insert(Entry::Folder);
-            if *kept == Entry::Folder {
-                *kept = entry();
-            }
+            log.borrow_mut().push((path.into(), entry()));
         }
     }
 
@@ -132,7 +128,7 @@ impl Files {
         }
     }
 
-    fn set<T>(&self, path: &str, parse: impl Fn(&str) -> Result<Set<T>, String>) -> Result<Option<Set<T>>> {
+    fn set<T>(&self, path: &str, parse: fn(&str) -> Result<Set<T>, String>) -> Result<Option<Set<T>>> {
         match self.read_until(path, |bytes| bytes.ends_with(b"\n")) {
             Ok(text) => parse(&text).map(Some).map_err(|problem| Error::file(self.full(path), problem)),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
@@ -140,8 +136,8 @@ impl Files {
         }
     }
 
-    /// The names in a folder that `pick` makes something of, sorted by what it makes.
-    pub(crate) fn entries<T: Ord>(&self, folder: &str, pick: impl Fn(&str) -> Option<T>) -> Vec<T> {
+    /// The names in a folder that are `wanted`, in order.
+    pub(crate) fn names(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
         let mut names: Vec<String> = match &self.store {
             Store::Folder(root) => {
                 let found = fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
@@ -155,8 +151,15 @@ impl Files {
         };
         names.sort_up();
         names.dedup();
-        let keep = |name: &String| pick(name).inspect(|_| self.record(format!("{folder}/{name}"), || Entry::Folder));
-        let mut picked: Vec<T> = names.iter().filter_map(keep).collect();
+        names.retain(|name| wanted(name));
+        names.iter().for_each(|name| self.record(format!("{folder}/{name}"), || Entry::Folder));
+        names
+    }
+
+    /// What `pick` makes of the names in a folder, in order.
+    pub(crate) fn entries<T: Ord>(&self, folder: &str, pick: impl Fn(&str) -> Option<T>) -> Vec<T> {
+        let mut picked: Vec<T> =
+            self.names(folder, &|name| pick(name).is_some()).iter().filter_map(|name| pick(name)).collect();
         picked.sort_up();
         picked
     }
@@ -194,7 +197,7 @@ impl Files {
     fn exists(&self, path: &str) -> bool {
         match &self.store {
             Store::Folder(root) => access(&root.join(path), AccessFlags::R_OK).is_ok(),
-            Store::Memory(tree) => tree.contains_key(path) || !self.entries(path, |_| Some(())).is_empty(),
+            Store::Memory(tree) => tree.contains_key(path) || !self.names(path, &|_| true).is_empty(),
         }
     }
 

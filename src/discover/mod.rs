@@ -15,8 +15,7 @@ use std::ops::BitOr;
 #[cfg(feature = "saved-topologies")]
 use std::path::Path;
 
-use crate::error::Result;
-use crate::ids::Cpu;
+use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::sys;
 use files::Files;
@@ -86,17 +85,10 @@ impl Topology {
 
     pub(crate) fn read_some(&self, detail: Detail) -> Result<Node> {
         match &self.0 {
-            #[cfg(target_os = "macos")]
-            Source::Files(files) if files.is_live() => Ok(sysctl::read(sys::sysctl).tidy()),
             Source::Files(files) => read_files(files, detail),
             Source::Cpuid => cpuid::live::read().map(Node::tidy),
             Source::Read(node) => Ok(Node::clone(node)),
         }
-    }
-
-    /// Looks again at which GPUs can be opened, and says whether that changed.
-    pub(crate) fn probe_gpus(&self, node: &mut Node) -> bool {
-        matches!(&self.0, Source::Files(files) if sysfs::probe(files, node))
     }
 
     #[cfg(test)]
@@ -109,8 +101,6 @@ impl Topology {
 impl Topology {
     /// Another machine: an hwloc XML file, a capture, a folder holding `sys/`, or a folder of CPUID dumps.
     pub fn open(path: &Path) -> Result<Self> {
-        use crate::error::Error;
-
         if path.join("hwloc-cpuid-info").exists() {
             cpuid::dump::read(path).map(Self::from)
         } else if path.join("sys").is_dir() {
@@ -136,12 +126,26 @@ impl Topology {
     pub fn capture(self) -> Result<Vec<u8>> {
         match self.0 {
             Source::Files(files) => capture::pack(files),
-            _ => Err(crate::error::Error::usage("only sysfs can be captured; pass on the XML file or dump as it is")),
+            _ => Err(Error::usage("only sysfs can be captured; pass on the XML file or dump as it is")),
         }
     }
 }
 
+/// This machine, without the other sources that a [`Topology`] would link into the plugin.
+pub(crate) fn this_node(detail: Detail) -> Result<Node> {
+    read_files(&Files::under("/"), detail)
+}
+
+/// Looks again at which of this machine's GPUs can be opened, and says whether that changed.
+pub(crate) fn probe_gpus(node: &mut Node) -> bool {
+    sysfs::probe(&Files::under("/"), node)
+}
+
 fn read_files(files: &Files, detail: Detail) -> Result<Node> {
+    #[cfg(target_os = "macos")]
+    if files.is_live() {
+        return Ok(sysctl::read(sys::sysctl).tidy());
+    }
     let mut node = sysfs::read(files, detail)?;
     if files.is_live() {
         if node.cores.is_empty() {
@@ -152,7 +156,7 @@ fn read_files(files: &Files, detail: Detail) -> Result<Node> {
         }
     } else if node.cpus.is_empty() {
         let problem = "lists no CPUs; make the copy again with `launch capture`";
-        return Err(crate::error::Error::file("sys/devices/system/cpu", problem));
+        return Err(Error::file("sys/devices/system/cpu", problem));
     }
     Ok(node.tidy())
 }
@@ -164,8 +168,7 @@ fn read_without_sysfs(node: &mut Node) -> Result<()> {
         *node = Node { cpus, cores, modules, tiles, dies, packages, caches, core_kinds, ..std::mem::take(node) };
         "asking CPUID about the CPUs in the affinity mask"
     } else {
-        let all = || (0..std::thread::available_parallelism().map_or(1, |count| count.get() as u32)).map(Cpu).collect();
-        node.cpus = sys::affinity(None).unwrap_or_else(|_| all());
+        node.cpus = sys::own_affinity()?;
         "taking each CPU in the affinity mask for a core"
     };
     node.notes.push(format!("sysfs shows no CPU topology, so {source}; mount /sys to place by NUMA node"));

@@ -64,7 +64,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
             "Apple",
             &brand,
             "aarch64",
-            &brand.split(' ').nth(1).unwrap_or("aarch64").to_lowercase(),
+            &brand.split(' ').nth(1).unwrap_or("aarch64").to_ascii_lowercase(),
             features,
         )
     };

@@ -25,8 +25,8 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
         return;
     }
     let Task { options, share, .. } = task;
-    let reason = match (options.given.get("threads"), options.smt) {
-        (Some((_, origin)), _) => format!("the thread count from {origin}"),
+    let reason = match (options.origin("threads"), options.smt) {
+        (Some(origin), _) => format!("the thread count from {origin}"),
         (None, Smt::On) => "a thread for each hardware thread".into(),
         (None, _) => "a thread for each core".into(),
     };

@@ -7,11 +7,12 @@ use super::{Changes, Variable, xla};
 use crate::front::Task;
 use crate::job::outer::{self, word};
 use crate::options::{Container, Reach};
+use crate::wording::joined;
 
 pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
     let for_scripts = "the rank's placement, for scripts";
     for (name, value) in task.facts() {
-        let name = format!("CPU_CONFIG_{}", name.to_uppercase());
+        let name = format!("CPU_CONFIG_{}", name.to_ascii_uppercase());
         if value.is_empty() { changes.unset(&name, for_scripts) } else { changes.narrow(&name, value, for_scripts) }
     }
     copy_for_container(task.options.container, changes);
@@ -26,7 +27,7 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
             if is_shared { OsStr::from_bytes(value.as_bytes().split(|&byte| byte == b' ').next()?) } else { value };
         Some(word(&variable.name, ours))
     });
-    let records = records.collect::<Vec<_>>().join(" ");
+    let records = joined(records, " ");
     let for_nesting = "for a nested launch";
     changes.narrow(outer::SET, records, for_nesting);
     changes.narrow(outer::SEEN, outer::seen(changes.users), for_nesting);
@@ -48,7 +49,7 @@ fn lasting_options(task: Task<'_>) -> String {
     let settings = task
         .options
         .given
-        .values()
+        .iter()
         .map(|(setting, _)| setting)
         .filter(|setting| lasts(setting.info.name, setting.info.reach));
     settings.fold(task.preset.unwrap_or("auto").to_owned(), |text, setting| {

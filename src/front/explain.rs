@@ -19,7 +19,7 @@ impl Placement {
         lines.extend(
             self.options
                 .given
-                .values()
+                .iter()
                 .map(|(setting, origin)| format!("{}={} comes from {origin}.", setting.info.name, setting.value)),
         );
         if self.plan.usable != self.job.cpus {

@@ -9,7 +9,7 @@ use super::placement::Inputs;
 use super::step_task::Doubts;
 use super::wishes::{Sources, Wishes, partition};
 use super::{Placement, PreparedStep, Stakes};
-use crate::discover::Topology;
+use crate::discover;
 use crate::discover::files::Files;
 use crate::env::Variable;
 use crate::error::Result;
@@ -91,7 +91,7 @@ impl Step {
             return Ok(None);
         }
         let sources = Sources::new(&wishes, &site, &outer, &command)?;
-        let mut node = Topology::live().read_some(sources.needs())?;
+        let mut node = discover::this_node(sources.needs())?;
         let resolved = sources.resolve(&node, stakes)?;
         if !(stakes.asked
             || resolved.enable == Enable::All

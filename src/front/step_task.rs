@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use super::placement::Topic;
 use super::step::UNBOUND;
 use super::{Decision, Placement};
-use crate::discover::Topology;
+use crate::discover;
 use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
@@ -100,7 +100,7 @@ fn settle(
         placement.offer.dealt = dealt.iter().map(|words| words.iter().map(position).collect()).collect();
         stale = true;
     }
-    let access_changed = Topology::live().probe_gpus(&mut placement.node);
+    let access_changed = discover::probe_gpus(&mut placement.node);
     // A container that has no device files at all tells us nothing.
     if binding.is_none() && access_changed && placement.node.gpus.iter().any(|gpu| gpu.accessible) {
         stale |= placement.offer_gpus()?;
@@ -130,8 +130,7 @@ fn settle_cpus(placement: &mut Placement, doubts: &Doubts, rank: usize, environ:
         .map(|masks| masks.iter().map(|mask| mask.intersection(online)).collect::<Vec<_>>());
     let masks = masks.filter(|masks| masks.iter().all(|mask| !mask.is_empty()));
     if doubts.users_binding {
-        let own =
-            sys::affinity(None).map_err(|source| Error::Refused { action: "read the affinity mask".into(), source })?;
+        let own = sys::own_affinity()?;
         let (own, everyones) = (own.intersection(online), job.cpus.is_subset(&own));
         // Without Slurm's list, the others are as unbound as this task or else have masks of their own.
         let unlisted = || vec![Kept { cpus: own.clone(), sharers: if everyones { job.ranks } else { 1 } }; job.ranks];

@@ -43,7 +43,7 @@ impl Group {
             let advice = format!("add it to the test's RESOURCE_GROUPS or correct {TYPE}");
             return Err(Error::variable(&group, format!("is {}, without {}; {advice}", quoted(&kinds), quoted(kind))));
         }
-        let variable = format!("{group}_{}", kind.to_uppercase());
+        let variable = format!("{group}_{}", kind.to_ascii_uppercase());
         let resources = needed(&variable)?;
         let id = |resource: &str| {
             resource.split(',').next()?.strip_prefix("id:").filter(|id| !id.is_empty()).map(str::to_owned)
@@ -58,7 +58,7 @@ impl Group {
     /// A number indexes what the vendor's runtime shows, as in Kokkos. Another id must spell the start of a GPU's UUID
     /// or its PCI address in the characters that CTest allows, as `gpu_ab12` does.
     pub(super) fn positions(&self, node: &Node, shown: &[Entry]) -> Result<Vec<Position>> {
-        let spelt = |text: &str| text.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+        let spelt = |text: &str| text.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         let find = |id: &String| {
             if let Ok(index) = id.parse() {
                 return pick(shown, index, &self.variable).map(|_| Position(index));

@@ -1,7 +1,6 @@
 //! The environment, read once into a value.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 
 use crate::error::{Error, Result};
@@ -10,16 +9,11 @@ use crate::wording::quoted;
 
 /// A process's variables, which need not be UTF-8.
 #[derive(Clone, Debug, Default)]
-pub struct Environ(BTreeMap<OsString, OsString>);
+pub struct Environ(Vec<(OsString, OsString)>);
 
 impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environ {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        let mut environ = Self::default();
-        for (name, value) in pairs {
-            // Of two entries with one name, getenv finds the first.
-            environ.0.entry(name.into()).or_insert(value.into());
-        }
-        environ
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
     }
 }
 
@@ -42,7 +36,7 @@ impl Environ {
     }
 
     pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
-        self.0.get(OsStr::new(name)).map(OsString::as_os_str)
+        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
     }
 
     /// The value, even if it is empty.
@@ -65,10 +59,8 @@ impl Environ {
     }
 
     pub(crate) fn set(&mut self, name: &str, value: Option<&OsStr>) {
-        match value {
-            Some(value) => self.0.insert(name.into(), value.into()),
-            None => self.0.remove(OsStr::new(name)),
-        };
+        self.0.retain(|(known, _)| known != name);
+        self.0.extend(value.map(|value| (name.into(), value.into())));
     }
 }
 

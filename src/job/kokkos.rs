@@ -31,7 +31,7 @@ fn setting(name: &str, environ: &Environ, command: &Command) -> Option<(String, 
             "" => Some("true"),
             rest => rest.strip_prefix('='),
         });
-    let variable = format!("KOKKOS_{}", name.to_uppercase().replace('-', "_"));
+    let variable = format!("KOKKOS_{}", name.to_ascii_uppercase().replace('-', "_"));
     argument
         .map(|value| (flag.clone(), value.to_owned()))
         .or_else(|| Some((variable.clone(), environ.get(&variable)?.into_owned())))

@@ -21,6 +21,7 @@ pub use launcher::Identity;
 pub use slurm_conf::SlurmConf;
 
 use crate::ids::{CpuSet, NumaSet};
+use crate::ordering::grouped;
 
 /// What the planner must know about the job on this node.
 #[derive(Clone, Debug, Default)]
@@ -52,10 +53,10 @@ pub(crate) struct Kept {
 
 impl Kept {
     pub(crate) fn all(masks: &[CpuSet]) -> Vec<Self> {
-        let mut counts = std::collections::BTreeMap::<&CpuSet, usize>::new();
-        for mask in masks {
-            *counts.entry(mask).or_default() += 1;
+        let mut kept: Vec<Self> = masks.iter().map(|mask| Self { cpus: mask.clone(), sharers: 1 }).collect();
+        for ranks in grouped(0..masks.len(), |&rank| &masks[rank]) {
+            ranks.iter().for_each(|&rank| kept[rank].sharers = ranks.len());
         }
-        masks.iter().map(|mask| Self { cpus: mask.clone(), sharers: counts[mask] }).collect()
+        kept
     }
 }

@@ -1,11 +1,12 @@
 //! What an earlier placement left in the environment, and the records that let a later one tell.
 
 use std::ffi::{OsStr, OsString};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 
 use super::{Environ, Identity, launcher, slurm};
 use crate::ids::CpuSet;
 use crate::node::GpuIndex;
+use crate::wording::joined;
 
 /// The variables that a nested launch must compute afresh, each with the value that we gave it.
 pub(crate) const SET: &str = "CPU_CONFIG_SET";
@@ -31,7 +32,7 @@ fn step_word(environ: &Environ) -> String {
 /// The value of [`SEEN`] for a task that is placed with these variables.
 pub(crate) fn seen(environ: &Environ) -> String {
     let options = environ.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
-    [step_word(environ)].into_iter().chain(launcher::marks(environ)).chain(options).collect::<Vec<_>>().join(" ")
+    joined([step_word(environ)].into_iter().chain(launcher::marks(environ)).chain(options), " ")
 }
 
 /// The environment split into what the user set and what an outer placement did.
@@ -122,7 +123,11 @@ impl Outer {
 
 /// A list of flags without some of them, and otherwise byte for byte the same.
 pub(crate) fn without_words(flags: &OsStr, unwanted: impl Fn(&[u8]) -> bool) -> OsString {
-    let kept =
-        flags.as_bytes().split_inclusive(u8::is_ascii_whitespace).filter(|flag| !unwanted(flag.trim_ascii_end()));
-    OsString::from_vec(kept.flatten().copied().collect::<Vec<u8>>().trim_ascii().to_vec())
+    let mut kept = Vec::new();
+    for flag in flags.as_bytes().split_inclusive(u8::is_ascii_whitespace) {
+        if !unwanted(flag.trim_ascii_end()) {
+            kept.extend_from_slice(flag);
+        }
+    }
+    OsStr::from_bytes(kept.trim_ascii()).to_owned()
 }

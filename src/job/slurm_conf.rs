@@ -35,7 +35,7 @@ impl SlurmConf {
             let words: Vec<&str> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
             match words[..] {
                 [keyword, name] if keyword.eq_ignore_ascii_case("include") && depth < DEEPEST_INCLUDE => {
-                    let name = name.replace("%c", &self.get("ClusterName").unwrap_or_default().to_lowercase());
+                    let name = name.replace("%c", &self.get("ClusterName").unwrap_or_default().to_ascii_lowercase());
                     self.add_file(&self.path.with_file_name("").join(name), depth + 1)?;
                 }
                 _ => {

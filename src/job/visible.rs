@@ -94,9 +94,9 @@ fn selected(node: &Node, vendor: Vendor, list: &str, all: &[Entry]) -> Vec<Entry
             all.get(number).and_then(|entry| entry.gpu)
         } else if word.starts_with("GPU-") || word.starts_with("MIG-") {
             // A UUID may be cut short. An old-style MIG slice, MIG-GPU-uuid/1/0, names its GPU; a new one does not.
-            let start = word.trim_start_matches("MIG-").split('/').next().unwrap_or_default().to_lowercase();
+            let start = word.trim_start_matches("MIG-").split('/').next().unwrap_or_default().to_ascii_lowercase();
             let has_uuid = |gpu: &GpuIndex| {
-                node.gpus[gpu.0].uuid.as_ref().is_some_and(|uuid| uuid.to_lowercase().starts_with(&start))
+                node.gpus[gpu.0].uuid.as_ref().is_some_and(|uuid| uuid.to_ascii_lowercase().starts_with(&start))
             };
             all.iter().filter_map(|entry| entry.gpu).find(has_uuid).filter(|_| start.len() > 4)
         } else {

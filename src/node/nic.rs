@@ -98,7 +98,7 @@ fn model_of(name: &str, device: &PciDevice, port: &Port) -> &'static str {
         return model;
     }
     // A port that is down reports SDR whatever it can do, and old kernels write SDR as a bare "(4X)".
-    let rate = port.rate.to_lowercase().replace("x)", "x sdr)");
+    let rate = port.rate.to_ascii_lowercase().replace("x)", "x sdr)");
     let running = rate.split_once("x ").filter(|_| port.active).and_then(|(_, speed)| speed.get(..3));
     let built = MELLANOX_GENERATIONS.iter().find(|row| row.0 == device.device_id).map(|row| row.1);
     let generation = running.or(built);

@@ -72,7 +72,7 @@ impl Processor {
         } else if let Some(implementer) = number("CPU implementer") {
             let (vendor, core) = microarchitecture::arm(implementer, number("CPU part").unwrap_or(0));
             Self::new(vendor, if model_name.is_empty() { core } else { model_name }, "aarch64", core, features)
-        } else if let Some(rest) = model_name.to_uppercase().strip_prefix("POWER") {
+        } else if let Some(rest) = model_name.to_ascii_uppercase().strip_prefix("POWER") {
             let generation: String = rest.chars().take_while(char::is_ascii_digit).collect();
             // Linux on POWER8 and later is little-endian.
             let order = if generation.parse().is_ok_and(|number: u32| number >= 8) { "le" } else { "" };

@@ -11,7 +11,6 @@ mod tests;
 mod toml_file;
 mod values;
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use rules::Enable;
@@ -105,7 +104,7 @@ pub(crate) struct Options {
     pub(crate) quiet: bool,
     pub(crate) variables: Vec<Supplied>,
     /// The setting in force for each option that is not at its default.
-    pub(crate) given: BTreeMap<&'static str, (Setting, Origin)>,
+    pub(crate) given: Vec<(Setting, Origin)>,
 }
 
 impl Options {
@@ -116,22 +115,27 @@ impl Options {
             if let ("reserve", Origin::Site(_)) = (setting.info.name, &layer.origin) {
                 self.site_reserve = self.reserve.take();
             }
-            self.given.insert(setting.info.name, (setting.clone(), layer.origin.clone()));
+            self.given.retain(|(earlier, _)| earlier.info.name != setting.info.name);
+            self.given.push((setting.clone(), layer.origin.clone()));
         }
         self.variables.extend(layer.variables.iter().cloned());
         Ok(())
     }
 
+    pub(crate) fn origin(&self, name: &str) -> Option<&Origin> {
+        self.given.iter().find(|(setting, _)| setting.info.name == name).map(|(_, origin)| origin)
+    }
+
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
     pub(crate) fn is_users(&self, name: &str) -> bool {
-        matches!(self.given.get(name), Some((_, Origin::User(_))))
+        matches!(self.origin(name), Some(Origin::User(_)))
     }
 
     /// Passes the blame for an impossible option to the site, if that is where it came from.
     pub(crate) fn blame(&self, error: Error) -> Error {
         match &error {
-            Error::Option { name: Some(name), problem } => match self.given.get(name) {
-                Some((_, Origin::Site(place))) => Error::Site(format!("{problem} (set in {place})")),
+            Error::Option { name: Some(name), problem } => match self.origin(name) {
+                Some(Origin::Site(place)) => Error::Site(format!("{problem} (set in {place})")),
                 _ => error,
             },
             _ => error,

@@ -35,7 +35,7 @@ impl Condition {
             words.iter().map(|word| choose(word, &names).map(|position| names[position])).collect()
         };
         let types = NIC_TYPES.iter().map(|row| row.0).chain(NIC_CLASSES.iter().copied());
-        match key.to_lowercase().as_str() {
+        match key.to_ascii_lowercase().as_str() {
             _ if words.is_empty() => Err("is empty; leave the key out to match anything".into()),
             "microarchitecture" => Ok(Self::Microarchitecture(words)),
             "vendor" => Ok(Self::Vendor(words)),

@@ -25,7 +25,7 @@ impl OptionString {
         }
         let mut parts = text.split(',').map(str::trim).filter(|part| !part.is_empty());
         let first = parts.next().ok_or("the option string is empty; write auto, off or a preset")?;
-        let head = match first.to_lowercase().as_str() {
+        let head = match first.to_ascii_lowercase().as_str() {
             "auto" => Head::Auto,
             "off" => Head::Off,
             word if word.contains('=') || OPTIONS.iter().any(|info| info.name == word) => {

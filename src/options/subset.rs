@@ -88,7 +88,7 @@ impl Subset {
 
 impl Item {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let word = text.to_lowercase().replace([' ', '_'], "");
+        let word = text.to_ascii_lowercase().replace([' ', '_'], "");
         let rest = word.strip_prefix('*').unwrap_or(word.trim_start_matches(|c: char| c.is_ascii_digit()));
         let count = match &word[..word.len() - rest.len()] {
             "" | "*" => None,

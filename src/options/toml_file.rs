@@ -67,7 +67,7 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
     let mut defaults = new_rule(None, Origin::Site(place.to_owned()));
     let mut found = Contents::default();
     for (key, value) in entries(root) {
-        match key.to_lowercase().as_str() {
+        match key.to_ascii_lowercase().as_str() {
             "version" if text_of(key, value)? == VERSION => {}
             "version" => {
                 return Err(at(value)(format!(
@@ -108,7 +108,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
     let origin = Origin::Site(format!("rule {} of {place}", quoted(&name)));
     let mut rule = new_rule(Some(name), origin);
     for (key, value) in entries(source) {
-        match key.to_lowercase().as_str() {
+        match key.to_ascii_lowercase().as_str() {
             "name" => {}
             "enable" => rule.enable = Some(read_enable(value)?),
             "match" => {
@@ -126,9 +126,9 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
 }
 
 fn read_preset(name: &str, source: &Value<'_>) -> Result<(String, Layer), Problem> {
-    let name = name.to_lowercase();
+    let name = name.to_ascii_lowercase();
     let taken = matches!(name.as_str(), "" | "auto" | "off") || OPTIONS.iter().any(|info| info.name == name);
-    if taken || !name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c)) {
+    if taken || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         let advice = "use letters, digits and dashes, and not auto, off or an option's name";
         return Err(at(source)(format!("{} cannot name a preset; {advice}", quoted(&name))));
     }

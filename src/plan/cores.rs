@@ -2,7 +2,7 @@
 //! fit inside no domain gather what is left.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, VecDeque};
+use std::collections::{BinaryHeap, VecDeque};
 
 use super::anchors::{AnchorId, Anchors};
 use super::kinds::{self, Sizes};
@@ -10,7 +10,7 @@ use super::layout::{LEVELS, Layout, UnitId};
 use super::shares::Allotment;
 use crate::ids::CpuSet;
 use crate::node::Node;
-use crate::ordering::SortOn;
+use crate::ordering::{SortOn, grouped};
 
 /// Cores that a rank is owed near one anchor.
 #[derive(Clone, Copy, Debug)]
@@ -137,14 +137,12 @@ impl Picker<'_> {
             |units| Table { units, seats: layout.seats(units, fence.unwrap_or(level), size), seated: Vec::new() };
         let mut tables: Vec<Table<'_>> = layout.domains(units, level).map(table).collect();
 
-        let mut waiting: BTreeMap<Option<AnchorId>, VecDeque<Claim>> = BTreeMap::new();
-        for claim in claims {
-            waiting.entry(claim.anchor).or_default().push_back(claim);
-        }
+        let mut waiting: Vec<(Option<AnchorId>, VecDeque<Claim>)> =
+            grouped(claims, |claim| claim.anchor).into_iter().map(|alike| (alike[0].anchor, alike.into())).collect();
         let touches = |table: &Table<'_>, cpus: &CpuSet| table.units.iter().any(|&unit| layout.is_in(unit, cpus));
         // First the seats right next to each GPU, so that no GPU's overflow takes those of its neighbour in a domain.
         for (tier, right_next) in [(0, true), (0, false), (1, false)] {
-            for (&anchor, queue) in &mut waiting {
+            for (anchor, queue) in &mut waiting {
                 let Some(near) = anchor.map(|anchor| &self.anchors.list[anchor].tiers[tier]) else { continue };
                 self.spread(&mut tables, queue, |table| {
                     let units: Vec<UnitId> =
@@ -161,23 +159,23 @@ impl Picker<'_> {
         // or there are too few ranks to give each domain one.
         let may_span = fence.is_none() || self.held.len() < self.domain_counts[level];
         let mut spanning = Vec::new();
-        for (&anchor, queue) in waiting.iter_mut().filter(|_| may_span) {
+        for (anchor, queue) in waiting.iter_mut().filter(|_| may_span) {
             let Some(near) = anchor.map(|anchor| &self.anchors.list[anchor].tiers[1]) else { continue };
             let has_leftovers = |table: &Table<'_>| table.units.len() > table.seats * size && touches(table, near);
             if tables.iter().any(has_leftovers)
-                && !tables.iter().flat_map(|table| &table.seated).any(|claim| claim.anchor == anchor)
+                && !tables.iter().flat_map(|table| &table.seated).any(|claim| claim.anchor == *anchor)
             {
                 spanning.extend(queue.pop_front());
             }
         }
-        for queue in waiting.values_mut().rev() {
+        for (_, queue) in waiting.iter_mut().rev() {
             self.spread(&mut tables, queue, |table| table.seats);
         }
 
         for table in tables {
             self.seat(table.units, table.seated, level + 1);
         }
-        spanning.extend(waiting.into_values().flatten());
+        spanning.extend(waiting.into_iter().flat_map(|(_, queue)| queue));
         self.gather(&self.free(units), spanning, level);
     }
 
@@ -211,13 +209,9 @@ impl Picker<'_> {
     fn gather(&mut self, units: &[UnitId], mut claims: Vec<Claim>, level: usize) {
         let (layout, anchors) = (self.layout, self.anchors);
         for tier in 0..2 {
-            let mut rivals: BTreeMap<&CpuSet, Vec<&mut Claim>> = BTreeMap::new();
-            for claim in claims.iter_mut().filter(|claim| claim.size > 0) {
-                if let Some(anchor) = claim.anchor {
-                    rivals.entry(&anchors.list[anchor].tiers[tier]).or_default().push(claim);
-                }
-            }
-            for (cpus, rivals) in rivals {
+            let nearest = |claim: &&mut Claim| claim.anchor.map(|anchor| &anchors.list[anchor].tiers[tier]);
+            for rivals in grouped(claims.iter_mut().filter(|claim| claim.size > 0), nearest) {
+                let Some(cpus) = nearest(&rivals[0]) else { continue };
                 let mut near: VecDeque<UnitId> =
                     self.free(units).into_iter().filter(|&unit| layout.is_in(unit, cpus)).collect();
                 let parts = fair_parts(near.len(), &rivals.iter().map(|claim| claim.size).collect::<Vec<_>>());

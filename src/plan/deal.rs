@@ -1,14 +1,14 @@
 //! Step 2: every rank gets a GPU and every GPU a rank, as evenly as the counts allow.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 
 use super::anchors::{AnchorId, Anchors};
 use super::layout::{LEVELS, Layout, UnitId};
 use super::shares::inside_numa;
 use super::{Problem, Share};
 use crate::job::Position;
-use crate::ordering::SortOn;
+use crate::ordering::{SortOn, grouped};
 
 /// Each rank's GPUs.
 pub(super) fn deal(problem: Problem<'_>, layout: &Layout, anchors: &Anchors) -> Vec<Vec<Position>> {
@@ -120,10 +120,11 @@ fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) 
 
 /// Where the cores came first, passes the hands of GPUs round so that each rank holds the nearest that it can.
 pub(super) fn match_to_cpus(anchors: &Anchors, shares: &mut [Share]) {
-    let mut hands: BTreeMap<Option<AnchorId>, VecDeque<(usize, Vec<Position>)>> = BTreeMap::new();
-    for (rank, share) in shares.iter_mut().enumerate().filter(|(_, share)| !share.gpus.is_empty()) {
-        hands.entry(anchors.of(share.gpus[0])).or_default().push_back((rank, std::mem::take(&mut share.gpus)));
-    }
+    let dealt: Vec<Vec<Position>> = shares.iter_mut().map(|share| std::mem::take(&mut share.gpus)).collect();
+    let anchor_of = |&hand: &usize| anchors.of(dealt[hand][0]);
+    let alike = grouped((0..dealt.len()).filter(|&hand| !dealt[hand].is_empty()), anchor_of);
+    let mut hands: Vec<(Option<AnchorId>, VecDeque<usize>)> =
+        alike.into_iter().map(|hands| (anchor_of(&hands[0]), hands.into())).collect();
     for tier in 0..4 {
         for share in shares.iter_mut().filter(|share| share.gpus.is_empty()) {
             let is_near = |anchor: &Option<AnchorId>| {
@@ -133,8 +134,8 @@ pub(super) fn match_to_cpus(anchors: &Anchors, shares: &mut [Share]) {
                 tier == 3 || around.is_some_and(|around| around[tier].intersects(&share.cpus))
             };
             let near = hands.iter_mut().filter(|(anchor, queue)| !queue.is_empty() && is_near(anchor));
-            if let Some((_, hand)) = near.min_by_key(|(_, queue)| queue[0].0).and_then(|(_, queue)| queue.pop_front()) {
-                share.gpus = hand;
+            if let Some(hand) = near.min_by_key(|(_, queue)| queue[0]).and_then(|(_, queue)| queue.pop_front()) {
+                share.gpus = dealt[hand].clone();
             }
         }
     }

@@ -1,7 +1,5 @@
 //! The usable cores in the order of the topology, each with the domains that hold it.
 
-use std::collections::BTreeMap;
-
 use crate::ids::{Cpu, CpuSet, Labels};
 use crate::node::Node;
 use crate::ordering::SortOn;
@@ -50,9 +48,10 @@ impl Layout {
 
         // A level goes outside NUMA only if it really encloses the NUMA nodes: an L3 does with sub-NUMA clustering, and
         // a socket may not in a virtual machine.
+        let mut by_numa: Vec<usize> = (0..cores.len()).collect();
+        by_numa.sort_on(|&core| numa[core]);
         let encloses = |level: &Vec<u32>| {
-            let mut around = BTreeMap::new();
-            numa.iter().zip(level).all(|(numa, domain)| *around.entry(numa).or_insert(domain) == domain)
+            by_numa.windows(2).all(|pair| numa[pair[0]] != numa[pair[1]] || level[pair[0]] == level[pair[1]])
         };
         let others = [names(node.packages.iter().collect()), names(node.caches_at(3).collect())];
         let (outer, inner): (Vec<&Vec<u32>>, Vec<&Vec<u32>>) = others.iter().partition(|level| encloses(level));

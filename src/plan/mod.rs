@@ -19,14 +19,12 @@ mod subset;
 mod tests;
 mod usable;
 
-use std::collections::BTreeMap;
-
 use crate::error::Result;
 use crate::ids::{CpuSet, Labels, NumaSet};
 use crate::job::{Job, Kept, Offer, Position};
 use crate::node::Node;
 use crate::options::{Mem, Options, Order, Smt, Spare};
-use crate::ordering::SortOn;
+use crate::ordering::{SortOn, grouped};
 use anchors::{AnchorId, Anchors};
 use layout::{Layout, UnitId};
 
@@ -147,11 +145,7 @@ fn keep_cpus(problem: Problem<'_>, masks: &[Kept], plan: &mut Plan) {
 
 /// Ranks that are tied to the same places can swap cores, so they ascend in rank order, faster kinds first.
 fn ascend(layout: &Layout, tied: &[Vec<AnchorId>], held: &mut [Vec<UnitId>]) {
-    let mut alike: BTreeMap<&[AnchorId], Vec<usize>> = BTreeMap::new();
-    for (rank, anchors) in tied.iter().enumerate() {
-        alike.entry(anchors).or_default().push(rank);
-    }
-    for ranks in alike.values() {
+    for ranks in grouped(0..tied.len(), |&rank| &tied[rank]) {
         let mut shares: Vec<Vec<UnitId>> = ranks.iter().map(|&rank| std::mem::take(&mut held[rank])).collect();
         shares.sort_on(|units| units.iter().map(|&unit| (layout.units[unit].kind, unit)).min());
         for (&rank, units) in ranks.iter().zip(shares) {

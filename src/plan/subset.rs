@@ -1,13 +1,11 @@
 //! Applying `subset=` to the allocation. Only domains that still hold an allowed CPU are counted.
 
-use std::collections::BTreeMap;
-
 use crate::error::{Error, Result};
 use crate::ids::{Cpu, CpuSet, Labels};
 use crate::job::slurm::logical_cores;
 use crate::node::Node;
 use crate::options::subset::{Attribute, Item, Level, Subset};
-use crate::ordering::SortOn;
+use crate::ordering::{SortOn, grouped};
 use crate::wording::quoted;
 
 fn refusal(item: &Item, problem: impl std::fmt::Display) -> Error {
@@ -85,15 +83,9 @@ pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<Cp
 
 /// The CPUs of each domain, in order of first appearance.
 fn split_by(cpus: &[Cpu], labels: &Labels) -> Vec<Vec<Cpu>> {
-    let (mut parts, mut places) = (Vec::<Vec<Cpu>>::new(), BTreeMap::new());
-    for &cpu in cpus {
-        let place = *places.entry(labels.of(cpu)).or_insert(parts.len());
-        if place == parts.len() {
-            parts.push(Vec::new());
-        }
-        parts[place].push(cpu);
-    }
-    parts
+    let mut parts = grouped(0..cpus.len(), |&place| labels.of(cpus[place]));
+    parts.sort_on(|places| places[0]);
+    parts.iter().map(|places| places.iter().map(|&place| cpus[place]).collect()).collect()
 }
 
 /// From each enclosing domain, the inner ones that the items ask for. One enclosing domain with enough is enough.

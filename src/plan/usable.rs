@@ -5,6 +5,7 @@ use crate::error::{Error, Result};
 use crate::ids::{CpuSet, Labels};
 use crate::node::Node;
 use crate::options::{Domain, Reserve};
+use crate::ordering::grouped;
 
 pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<CpuSet> {
     let mut cpus = job.cpus.clone();
@@ -44,13 +45,9 @@ fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {
                 Domain::L3 | Domain::Numa => Labels::new(node.numa_cpus()),
                 Domain::Socket => Labels::new(&node.packages),
             };
-            let mut seen = std::collections::BTreeMap::<usize, usize>::new();
-            let is_early = |core: &&CpuSet| {
-                labels
-                    .of_first(core)
-                    .is_some_and(|label| *seen.entry(label).and_modify(|n| *n += 1).or_insert(1) <= count)
-            };
-            node.cores.iter().filter(is_early).collect()
+            let domains = grouped(&node.cores, |core| labels.of_first(core));
+            let known = domains.iter().filter(|cores| labels.of_first(cores[0]).is_some());
+            known.flat_map(|cores| cores.iter().take(count).copied()).collect()
         }
     }
 }

@@ -8,6 +8,8 @@ mod linux;
 mod macos;
 mod processor;
 
+use crate::error::{Error, Result};
+use crate::ids::CpuSet;
 pub(crate) use claims::Claims;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
@@ -21,4 +23,8 @@ pub(crate) enum Policy {
     Preferred,
     Bind,
     Interleave,
+}
+
+pub(crate) fn own_affinity() -> Result<CpuSet> {
+    affinity(None).map_err(|source| Error::Refused { action: "read the affinity mask".into(), source })
 }

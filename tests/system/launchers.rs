@@ -28,7 +28,8 @@ fn mpiruns_daemons_are_left_the_whole_allocation() {
 
 #[test]
 fn torchrun_inside_a_placed_step() {
-    let torchrun = "/usr/bin/python3 -m torch.distributed.run --master_addr 127.0.0.1 --master_port $((30000 + RANDOM % 999)) --nproc_per_node 2 --no_python";
+    // On Python 3.11, Debian's torch cannot parse its own defaults for --redirects and --tee.
+    let torchrun = "/usr/bin/python3 -m torch.distributed.run --master_addr 127.0.0.1 --master_port $((30000 + RANDOM % 999)) --nproc_per_node 2 --redirects 2 --tee 2 --log_dir logs --no_python";
     let ranks = Cluster::new().reports(&format!(
         "salloc -N1 --exclusive --gpus-per-node=2 srun -n1 --cpu-config=auto {torchrun} launch -- report"
     ));
@@ -46,7 +47,7 @@ fn the_recipes_of_the_guide_run() {
     assert!(recipes.len() >= 8);
     for recipe in recipes {
         std::fs::write(cluster.scratch.path().join("recipe"), &recipe).unwrap();
-        let output = cluster.run("salloc -N1 -n2 --exclusive --gpus-per-node=2 bash -e recipe").ok().stdout;
+        let output = cluster.batch("-N1 -n2 --exclusive --gpus-per-node=2", "bash -e recipe").ok().stdout;
         assert!(
             ["CPU_CONFIG_LOCAL_RANK=", "No faults.", "100% tests passed"].iter().any(|sign| output.contains(sign)),
             "{recipe}\n{output}"

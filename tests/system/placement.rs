@@ -72,7 +72,10 @@ fn the_option_is_listed_and_a_bad_value_gets_no_allocation() {
         cluster.load(keyword, "cpu_config.so", "");
         for client in ["srun", "salloc", "sbatch"] {
             assert!(cluster.run(&format!("{client} --help")).ok().stdout.contains("--cpu-config=MODE"));
-            let outcome = cluster.run(&format!("{client} --cpu-config=auto,smtt=off true"));
+            let outcome = cluster.run(&format!(
+                "{client} --cpu-config=auto,smtt=off {}true",
+                if client == "sbatch" { "--wrap=" } else { "" }
+            ));
             assert!(outcome.status != 0 && outcome.stderr.contains("did you mean \"smt\"?"), "{outcome:?}");
         }
     }

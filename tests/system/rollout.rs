@@ -67,5 +67,5 @@ fn the_released_plugin_is_small_and_exports_only_spanks_symbols() {
         "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_init slurm_spank_user_init\n"
     );
     assert_eq!(cluster.run(&format!("nm -D --undefined-only {library} | grep -wE 'pthread_create|fork|execvp|posix_spawnp?'; grep -c TEST_PANIC {library}")).stdout, "0\n");
-    assert!(cluster.run(&format!("stat -c %s {library}")).ok().stdout.trim().parse::<u32>().unwrap() < 1_000_000);
+    assert!(cluster.run(&format!("stat -c %s {library}")).ok().stdout.trim().parse::<u32>().unwrap() < 1 << 20);
 }

@@ -1,7 +1,5 @@
 //! The instruction set extensions that both the processor and the operating system support.
 
-use std::collections::BTreeMap;
-
 use raw_cpuid::CpuIdReader;
 
 use super::Leaves;
@@ -52,12 +50,11 @@ const FEATURES: &[(&str, Place, u32, u64)] = &[
 
 pub(super) fn usable<R: CpuIdReader>(leaves: &Leaves<R>, enabled_state: u64) -> Vec<&'static str> {
     // A virtual machine traps every CPUID, so no leaf is asked for twice.
-    let mut seen: BTreeMap<(u32, u32), [u32; 4]> = BTreeMap::new();
-    let mut register = |(leaf, subleaf, register): Place| {
-        seen.entry((leaf, subleaf)).or_insert_with(|| {
-            let found = leaves.get(leaf, subleaf);
-            [found.eax, found.ebx, found.ecx, found.edx]
-        })[register]
+    let answers =
+        [(1, 0), (7, 0), (7, 1), (0x8000_0001, 0)].map(|(leaf, subleaf)| (leaf, subleaf, leaves.get(leaf, subleaf)));
+    let register = |(leaf, subleaf, register): Place| {
+        let found = answers.iter().find(|answer| (answer.0, answer.1) == (leaf, subleaf));
+        found.map_or(0, |(.., found)| [found.eax, found.ebx, found.ecx, found.edx][register])
     };
     let last_subleaf = register((7, 0, 0));
     let state = if register(BASIC_ECX) >> 27 & 1 == 1 { enabled_state } else { 0 };

@@ -12,7 +12,7 @@ use crate::sys;
 pub(in crate::discover) fn read() -> Result<Node> {
     let refused = |source| Error::Refused { action: "ask each CPU for its CPUID".into(), source };
     let cpuid = sys::cpuid().ok_or_else(|| refused(ErrorKind::Unsupported.into()))?;
-    let allowed = sys::affinity(None).map_err(refused)?;
+    let allowed = sys::own_affinity()?;
     let visit = |cpu| sys::set_affinity(&CpuSet::from_iter([cpu])).map(|()| (cpu, Thread::read(&Leaves::new(cpuid))));
     let threads: Result<Vec<_>, _> = allowed.iter().map(visit).collect();
     sys::set_affinity(&allowed).map_err(refused)?;

@@ -8,12 +8,11 @@ pub(super) mod live;
 mod tests;
 mod thread;
 
-use std::collections::BTreeMap;
-
 use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 
 use crate::ids::{Cpu, CpuSet};
 use crate::node::{Cache, Node, Processor, name_kinds};
+use crate::ordering::grouped;
 use thread::{Level, Thread};
 
 const NOTHING: CpuIdResult = CpuIdResult { eax: 0, ebx: 0, ecx: 0, edx: 0 };
@@ -59,18 +58,16 @@ impl<R: CpuIdReader> Leaves<R> {
     }
 }
 
-fn grouped<K: Ord>(members: impl Iterator<Item = (K, Cpu)>) -> impl Iterator<Item = (K, CpuSet)> {
-    let mut groups: BTreeMap<K, Vec<Cpu>> = BTreeMap::new();
-    for (key, cpu) in members {
-        groups.entry(key).or_default().push(cpu);
-    }
-    groups.into_iter().map(|(key, cpus)| (key, cpus.into_iter().collect()))
+/// The CPUs that have each key, in ascending order of keys.
+fn by_key<K: Ord + Copy>(members: impl Iterator<Item = (K, Cpu)>) -> impl Iterator<Item = (K, CpuSet)> {
+    let groups = grouped(members, |member| member.0).into_iter();
+    groups.map(|members| (members[0].0, members.iter().map(|member| member.1).collect()))
 }
 
 /// Groups hardware threads by what each said about itself. One that lacks a level is in none of its domains.
 fn assemble(threads: &[(Cpu, Thread)], processor: Processor) -> Node {
     let domains = |level: Level| -> Vec<CpuSet> {
-        grouped(threads.iter().filter_map(|(cpu, thread)| Some((thread.id(level)?, *cpu))))
+        by_key(threads.iter().filter_map(|(cpu, thread)| Some((thread.id(level)?, *cpu))))
             .map(|(_, cpus)| cpus)
             .collect()
     };
@@ -82,8 +79,8 @@ fn assemble(threads: &[(Cpu, Thread)], processor: Processor) -> Node {
         tiles: domains(Level::Tile),
         dies: domains(Level::Die),
         packages: domains(Level::Package),
-        caches: grouped(caches).map(|(id, cpus)| Cache { level: id.level, bytes: id.bytes, cpus }).collect(),
-        core_kinds: name_kinds(grouped(threads.iter().map(|(cpu, thread)| (thread.kind, *cpu))).map(|(_, cpus)| cpus)),
+        caches: by_key(caches).map(|(id, cpus)| Cache { level: id.level, bytes: id.bytes, cpus }).collect(),
+        core_kinds: name_kinds(by_key(threads.iter().map(|(cpu, thread)| (thread.kind, *cpu))).map(|(_, cpus)| cpus)),
         processor,
         ..Node::default()
     }

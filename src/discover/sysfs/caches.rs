@@ -1,11 +1,12 @@
 //! Data and unified caches.
 
-use std::collections::BTreeSet;
-
 use super::{CPUS, Files};
 use crate::error::Result;
 use crate::ids::{Cpu, CpuSet};
 use crate::node::Cache;
+
+/// A CPU has a folder for each of its caches, and none has this many.
+const MOST_INDEXES: usize = 16;
 
 fn indexes(files: &Files, cpu: Cpu) -> Vec<u32> {
     files.numbered(&format!("{CPUS}/cpu{cpu}/cache"), "index")
@@ -31,19 +32,17 @@ fn bytes(files: &Files, folder: &str) -> Option<u64> {
 
 /// Every cache, with its size.
 pub(super) fn all(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
-    let (mut caches, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut caches, mut seen) = (Vec::new(), <[CpuSet; MOST_INDEXES]>::default());
     for (core, cpu) in cores.iter().filter_map(|core| Some((core, core.first()?))) {
         for index in indexes(files, cpu) {
-            if seen.contains(&(index, cpu)) {
-                continue;
-            }
+            let Some(seen) = seen.get_mut(index as usize).filter(|seen| !seen.contains(cpu)) else { continue };
             let folder = folder(cpu, index);
             let Some(level) = level(files, &folder) else { continue };
             if files.line(&format!("{folder}/type")).as_deref() == Some("Instruction") {
                 continue;
             }
             let (cpus, bytes) = (sharers(files, &folder, core)?, bytes(files, &folder));
-            seen.extend(cpus.iter().map(|cpu| (index, cpu)));
+            seen.add(&cpus);
             // Knights Landing reports an L3 of size zero.
             if (level, bytes) != (3, Some(0)) {
                 caches.push(Cache { level, bytes: bytes.unwrap_or(0), cpus });
@@ -61,14 +60,14 @@ pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
         let usual = Some(folder(cpu, 3)).filter(is_l3);
         usual.or_else(|| indexes(files, cpu).into_iter().rev().map(|index| folder(cpu, index)).find(is_l3))
     };
-    let (mut caches, mut seen) = (Vec::new(), BTreeSet::new());
+    let (mut caches, mut seen) = (Vec::new(), CpuSet::default());
     for (position, core) in cores.iter().enumerate() {
-        if core.iter().any(|cpu| seen.contains(&cpu)) {
+        if core.intersects(&seen) {
             continue;
         }
         if let Some(folder) = find(core) {
             let cpus = sharers(files, &folder, core)?;
-            seen.extend(cpus.iter());
+            seen.add(&cpus);
             caches.push(Cache { level: 3, bytes: 0, cpus });
         } else if position == 0 && cores.last().and_then(find).is_none() {
             // Cores without an L3 come first or last, so this processor has none.

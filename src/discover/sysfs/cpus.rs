@@ -1,7 +1,5 @@
 //! Online CPUs, cores, modules, dies and packages.
 
-use std::collections::BTreeSet;
-
 use super::{CPUS, Detail, Files};
 use crate::error::Result;
 use crate::ids::{Cpu, CpuSet};
@@ -32,15 +30,15 @@ pub(super) fn read(files: &Files, detail: Detail, node: &mut Node) -> Result<()>
 
 /// Reads `topology/NAME` for the first CPU of each domain. A kernel that lacks the file lacks it for all of them.
 fn domains(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
-    let (mut found, mut seen, list) = (Vec::new(), BTreeSet::new(), format!("{name}_list"));
+    let (mut found, mut seen, list) = (Vec::new(), CpuSet::default(), format!("{name}_list"));
     for (position, cpu) in online.iter().enumerate() {
-        if seen.contains(&cpu) {
+        if seen.contains(cpu) {
             continue;
         }
         match files.list_or_mask::<Cpu>(&format!("{CPUS}/cpu{cpu}/topology"), &list, name)? {
             Some(domain) => {
                 let domain = domain.intersection(online);
-                seen.extend(domain.iter());
+                seen.add(&domain);
                 found.push(domain);
             }
             None if found.is_empty() && position > 0 => break,

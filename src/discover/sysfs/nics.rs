@@ -6,7 +6,7 @@ use crate::node::{Nic, Port};
 pub(super) fn read(files: &Files) -> Vec<Nic> {
     let mut nics = Vec::new();
     for class in ["infiniband", "cxi"] {
-        for name in files.entries(&format!("sys/class/{class}"), |name| Some(name.to_owned())) {
+        for name in files.names(&format!("sys/class/{class}"), &|_| true) {
             let folder = files.resolve(&format!("sys/class/{class}/{name}"));
             // Soft RoCE and its like hang below no PCI device.
             let Some(device) = pci::above(&folder) else { continue };
@@ -38,7 +38,7 @@ fn rdma_port(files: &Files, folder: &str) -> Port {
 
 /// The link's state is that of its Ethernet interface, which a container's network namespace may hide.
 fn slingshot_port(files: &Files, device: &str) -> Port {
-    let interfaces = files.entries(&format!("{device}/net"), |name| Some(name.to_owned()));
+    let interfaces = files.names(&format!("{device}/net"), &|_| true);
     let read = |name: &str| files.line(&format!("{device}/net/{}/{name}", interfaces.first()?));
     let megabits = read("speed").and_then(|speed| speed.parse::<u32>().ok());
     Port {

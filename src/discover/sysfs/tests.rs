@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 
-use super::super::files::{Entry, Files};
+use super::super::files::{Entry, Files, Tree};
 use super::*;
 use crate::testing::{HDR, Machine, NODES, cpus, lists, placed, seeded};
 
@@ -82,7 +82,7 @@ fn a_run_reads_a_file_for_each_domain_and_nothing_for_adapters() {
     let mut files = Files::in_memory(machine.files);
     files.log = Some(Default::default());
     read(&files, Detail::default()).unwrap();
-    let log = files.log.unwrap().into_inner();
+    let log: Tree = files.log.unwrap().into_inner().into_iter().collect();
     assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 128);
     assert!(log.len() < 300 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
 }
