@@ -30,7 +30,8 @@ def wall_time(*commands: list[str]) -> float:
         os.posix_spawn(path, words, environment, file_actions=quiet)
         for path, words in zip(paths, commands, strict=True)
     ]
-    if any([os.waitpid(pid, 0)[1] for pid in pids]):
+    statuses = [os.waitpid(pid, 0)[1] for pid in pids]
+    if any(statuses):
         sys.exit(f"{commands} failed")
     return time.perf_counter() - start
 

@@ -84,18 +84,22 @@ impl<T: Id> Set<T> {
 
     /// Reads a hexadecimal mask: one long number (Slurm), or 32-bit words between commas (Linux and hwloc).
     pub(crate) fn from_mask(text: &str) -> Option<Self> {
-        let mut runs: Vec<(u32, u32)> = Vec::new();
-        let mut base: u32 = 0;
-        for word in text.trim().as_bytes().rsplit(|&byte| byte == b',') {
-            let digits = word.strip_prefix(b"0x").unwrap_or(word);
-            for (place, &digit) in digits.iter().rev().enumerate().filter(|&(_, &digit)| digit != b'0') {
-                let value = char::from(digit).to_digit(16)?;
-                let low = base.checked_add(u32::try_from(place * 4).ok()?).filter(|&low| low < LIMIT)?;
-                for number in (0..4).filter(|bit| value >> bit & 1 == 1).map(|bit| low + bit) {
-                    extend(&mut runs, number);
+        // A large machine's XML is megabytes of commas, so this is a plain loop from the lowest digit up.
+        let bytes = text.trim_ascii().as_bytes();
+        let (mut runs, mut word, mut place, mut at) = (Vec::new(), 0usize, 0usize, bytes.len());
+        while at > 0 {
+            at -= 1;
+            match bytes[at] {
+                b',' => (word, place) = (word + 1, 0),
+                b'0' => place += 4,
+                b'x' if at > 0 && bytes[at - 1] == b'0' && (at == 1 || bytes[at - 2] == b',') => {}
+                digit => {
+                    let value = char::from(digit).to_digit(16)?;
+                    let low = u32::try_from(word * 32 + place).ok().filter(|&low| low < LIMIT)?;
+                    (0..4).filter(|bit| value >> bit & 1 == 1).for_each(|bit| extend(&mut runs, low + bit));
+                    place += 4;
                 }
             }
-            base = base.saturating_add(32);
         }
         Some(Self::from_runs(runs))
     }

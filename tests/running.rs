@@ -4,8 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use cpu_config::CpuSet;
-
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
 }
@@ -53,10 +51,6 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "it did not happen");
         std::thread::sleep(Duration::from_millis(20));
     }
-}
-
-pub fn cpus(list: &str) -> CpuSet {
-    list.parse().unwrap()
 }
 
 /// The blocks of one language in a page of the manual.

@@ -29,9 +29,10 @@ type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 extern "C" fn c_main(count: libc::c_int, arguments: *const *const libc::c_char) -> libc::c_int {
     use std::os::unix::ffi::OsStringExt;
 
-    // SAFETY: the C runtime passes `count` C strings.
     let word = |index: usize| {
-        OsString::from_vec(unsafe { std::ffi::CStr::from_ptr(*arguments.add(index)) }.to_bytes().to_vec())
+        // SAFETY: the C runtime passes `count` C strings.
+        let word = unsafe { std::ffi::CStr::from_ptr(*arguments.add(index)) };
+        OsString::from_vec(word.to_bytes().to_vec())
     };
     let words = (0..count as usize).map(word).collect();
     output::install_logger();

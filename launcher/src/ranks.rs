@@ -42,8 +42,8 @@ pub fn start(request: &Request) -> Result<i32> {
     let awaited: SigSet = outside.chain([Signal::SIGCHLD, Signal::SIGALRM]).collect();
     let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: the handler does nothing. Without one, an ignored SIGCHLD would take the ranks' statuses with it.
-    let inherited =
-        Inherited { mask, on_child: unsafe { signal::signal(Signal::SIGCHLD, SigHandler::Handler(do_nothing)) }? };
+    let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::Handler(do_nothing)) }?;
+    let inherited = Inherited { mask, on_child };
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
 

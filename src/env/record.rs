@@ -32,7 +32,6 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
     changes.narrow(outer::SET, records, for_nesting);
     changes.narrow(outer::SEEN, outer::seen(changes.users), for_nesting);
     changes.narrow(outer::OPTIONS, lasting_options(task), for_nesting);
-    changes.narrow(outer::GROUP, &task.identity.group, for_nesting);
     changes.narrow(outer::ALLOCATION, task.allocation.to_string(), for_nesting);
 
     for name in &task.outer.taken_back {

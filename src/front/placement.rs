@@ -9,7 +9,7 @@ use super::{Stakes, Task};
 use crate::env::{self, Variable};
 use crate::error::{Error, Result};
 use crate::ids::{CpuSet, NumaSet};
-use crate::job::outer::Outer;
+use crate::job::outer::{self, Outer};
 use crate::job::slurm::{self, MemBind};
 use crate::job::{Command, Identity, Job, Kokkos, Offer};
 use crate::node::{GpuIndex, Node};
@@ -294,7 +294,7 @@ impl Placement {
             }
         };
         let attempt = || {
-            let (task, variables) =
+            let (task, mut variables) =
                 (self.task(rank).ok_or_else(|| Error::Panic(format!("no rank {rank}")))?, self.variables(rank));
             // A task that was placed before has heard all this.
             if !self.identity.placed {
@@ -318,6 +318,8 @@ impl Placement {
             if let Some(line) = self.rank(rank).filter(|_| self.options.verbose) {
                 log::info!("{} {line}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy());
             }
+            // This differs from run to run, so it is no part of the plan.
+            variables.push(Variable::new(outer::GROUP, Some(self.identity.group.as_ref()), "for `launch check`"));
             Ok(variables)
         };
         Error::catch(attempt).or_else(|error| {

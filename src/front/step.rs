@@ -86,10 +86,11 @@ impl Step {
         if wishes.is_off() {
             return Ok(None);
         }
-        wishes.check(&mut site, stakes)?;
         if !stakes.asked && !site.may_enable(&partition(&outer)) {
-            return Ok(None);
+            // A broken file might have switched placement on, which is worth a message but never a job.
+            return site.check().map(|()| None);
         }
+        wishes.check(&mut site, stakes)?;
         let sources = Sources::new(&wishes, &site, &outer, &command)?;
         let mut node = discover::this_node(sources.needs())?;
         let resolved = sources.resolve(&node, stakes)?;
@@ -178,15 +179,16 @@ impl Step {
         let mut cards: Vec<PciAddress> = node.gpus.iter().map(Gpu::pci).collect();
         cards.dedup();
         // Slurm counts in PCI order when it detects the GPUs, and otherwise as gres.conf lists them, usually by minor.
-        let in_pci_order = |gpu: &Gpu, number: usize| cards.get(number) == Some(&gpu.pci());
-        let by_minor = |gpu: &Gpu, number: usize| gpu.device_file == Some(format!("dev/nvidia{number}"));
-        let readings: [&dyn Fn(&Gpu, usize) -> bool; 2] = [&in_pci_order, &by_minor];
-        let fits = |names: &&dyn Fn(&Gpu, usize) -> bool| {
-            numbers.iter().all(|&number| node.gpus.iter().any(|gpu| gpu.accessible && names(gpu, number)))
+        let names = |by_minor: bool, gpu: &Gpu, number: usize| match by_minor {
+            true => gpu.device_file == Some(format!("dev/nvidia{number}")),
+            false => cards.get(number) == Some(&gpu.pci()),
         };
-        if let Some(names) = readings.into_iter().find(fits).filter(|_| node.gpus.iter().any(is_renumbered)) {
+        let fits = |&by_minor: &bool| {
+            numbers.iter().all(|&number| node.gpus.iter().any(|gpu| gpu.accessible && names(by_minor, gpu, number)))
+        };
+        if let Some(by_minor) = [false, true].into_iter().find(fits).filter(|_| node.gpus.iter().any(is_renumbered)) {
             for gpu in &mut node.gpus {
-                gpu.accessible &= numbers.iter().any(|&number| names(gpu, number));
+                gpu.accessible &= numbers.iter().any(|&number| names(by_minor, gpu, number));
             }
         }
     }

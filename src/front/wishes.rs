@@ -31,6 +31,10 @@ impl Wishes {
     pub(super) fn read(outer: &Outer, placed: bool, string: Option<&str>, flags: &[(String, String)]) -> Result<Self> {
         let site_reach = if outer.is_inside_placement() { Reach::Rank } else { Reach::Node };
         let mut wishes = Self { head: None, layers: Vec::new(), site_reach };
+        // Switching off must work whatever else is wrong.
+        if string.is_some_and(|text| OptionString::parse(text).is_ok_and(|string| string.head == Head::Off)) {
+            return Ok(Self { head: Some(Head::Off), ..wishes });
+        }
         if let Some(lasting) = outer.options().filter(|_| placed) {
             wishes.add_string(&lasting, "the outer placement", Reach::Rank)?;
         }

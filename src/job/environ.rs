@@ -35,6 +35,11 @@ impl Environ {
         assert!(self.get("CPU_CONFIG_TEST_PANIC").as_deref() != Some(hook), "on request, in {hook}");
     }
 
+    /// Whether a shell would take this for a variable's name.
+    pub(crate) fn is_name(name: &str) -> bool {
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    }
+
     pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
         self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
     }

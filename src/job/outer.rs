@@ -20,6 +20,9 @@ pub(crate) const GROUP: &str = "CPU_CONFIG_GROUP";
 const GPUS: &str = "CPU_CONFIG_GPUS";
 pub(crate) const ALLOCATION: &str = "CPU_CONFIG_ALLOCATION";
 
+/// Far more variables than any placement sets.
+const MOST_RECORDS: usize = 512;
+
 /// A record is words between spaces, and is only ever compared, so it need not keep spaces or odd bytes.
 pub(crate) fn word(name: &str, value: &OsStr) -> String {
     format!("{name}={}", value.to_string_lossy().replace(char::is_whitespace, "_"))
@@ -50,8 +53,10 @@ pub(crate) struct Outer {
 impl Outer {
     pub(crate) fn read(environ: &Environ) -> Self {
         let (mut users, mut taken_back) = (environ.clone(), Vec::new());
-        for record in environ.get(SET).unwrap_or_default().split(' ') {
-            let Some((name, ours)) = record.split_once('=') else { continue };
+        for record in environ.get(SET).unwrap_or_default().split(' ').take(MOST_RECORDS) {
+            let Some((name, ours)) = record.split_once('=').filter(|(name, _)| Environ::is_name(name)) else {
+                continue;
+            };
             let Some(value) = environ.raw(name) else { continue };
             if word(name, value) == record {
                 users.set(name, None);

@@ -136,10 +136,8 @@ pub(crate) fn logical_cores(node: &Node) -> Vec<&CpuSet> {
         levels.into_iter().map(|domains| (Labels::new(domains.iter().copied()), domains)).collect();
     let mut cores: Vec<&CpuSet> = node.cores.iter().collect();
     cores.sort_on(|&core| {
-        levels
-            .iter()
-            .map(|(labels, domains)| labels.of_first(core).map_or(core, |label| domains[label]).first())
-            .collect::<Vec<_>>()
+        let first = |(labels, domains): &(Labels, Vec<&CpuSet>)| domains[labels.of_first(core)?].first();
+        levels.iter().map(|level| first(level).unwrap_or(Cpu(LIMIT))).collect::<Vec<_>>()
     });
     cores
 }

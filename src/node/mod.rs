@@ -169,11 +169,11 @@ impl Node {
         if self.modules == self.cores || self.modules == self.packages {
             self.modules.clear();
         }
-        for cache in &mut self.caches {
+        for cache in self.caches.iter_mut().filter(|cache| !cache.cpus.is_subset(online)) {
             cache.cpus = cache.cpus.intersection(online);
         }
         self.caches.retain(|cache| !cache.cpus.is_empty());
-        self.caches.sort_on(|cache| (cache.level, cache.cpus.clone()));
+        self.caches.sort_on(|cache| (cache.level, cache.cpus.first(), cache.cpus.len()));
         self.caches.dedup_by(|a, b| a.level == b.level && a.cpus == b.cpus);
         self.core_kinds = kinds::complete(&self);
         self.tidy_numa();

@@ -13,7 +13,7 @@ pub struct Nic {
     pub model: &'static str,
     /// Its fabric, such as `infiniband` or `roce`.
     pub class: &'static str,
-    /// Whether a port is up.
+    /// Whether a port is up and this process can open the adapter.
     pub active: bool,
     /// That port's rate, where it can be read.
     pub megabits: Option<u32>,

@@ -28,6 +28,7 @@ fn mistakes_in_an_option_string_come_with_the_fix() {
         ("atuo", "did you mean \"auto\"?"),
         ("smt=off", "write \"auto,smt=off\""),
         ("auto,cpus=0-3,8", "write + for a comma"),
+        ("auto,smt=1", "use one of auto, on, off"),
         ("auto,cores", "cores=N"),
         ("auto,cores=0", "from 1 to 65536"),
         ("auto,cpus=0-4294967295", "up to 65535"),

@@ -5,6 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::rules::{Condition, Enable, Rule};
 use super::{Layer, OPTIONS, Origin, Setting, Supplied};
+use crate::job::Environ;
 use crate::ordering::SortOn;
 use crate::wording::quoted;
 
@@ -151,9 +152,7 @@ fn read_entry(layer: &mut Layer, key: &str, value: &Value<'_>, others: &[&str]) 
     };
     for (name, value) in entries(table(value, "env = { NAME = \"value\" }")?) {
         let text = text_of(name, value)?;
-        let is_name = name.starts_with(|c: char| !c.is_ascii_digit())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if !is_name || text.contains('\0') {
+        if !Environ::is_name(name) || text.contains('\0') {
             return Err(at(value)(format!(
                 "{} cannot be set; a name has letters, digits and _, and a value has no NUL",
                 quoted(name)

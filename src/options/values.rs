@@ -8,16 +8,17 @@ use crate::wording::{quoted, suggestion};
 /// no will do for it.
 pub(crate) fn choose(text: &str, names: &[&str]) -> Result<usize, String> {
     let word = match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "1" => "on",
-        "false" | "no" | "0" => "off",
+        "true" | "yes" => "on",
+        "false" | "no" => "off",
         _ => text,
     };
     let found = names.iter().position(|name| name.eq_ignore_ascii_case(word));
     found.ok_or_else(|| format!("{} is not a known value; {}", quoted(text), suggestion(text, names)))
 }
 
+/// Only a plain switch takes 0 and 1: `smt=1` could as well mean one thread for each core.
 pub(crate) fn switch(text: &str) -> Result<bool, String> {
-    choose(text, &["off", "on"]).map(|position| position == 1)
+    choose(text, &["off", "on", "0", "1"]).map(|position| position % 2 == 1)
 }
 
 pub(crate) fn positive(text: &str) -> Result<usize, String> {

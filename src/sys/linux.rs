@@ -39,8 +39,8 @@ pub(crate) fn set_affinity(cpus: &CpuSet) -> io::Result<()> {
 
 pub(crate) fn set_memory_policy(policy: Policy, nodes: &NumaSet) -> io::Result<()> {
     let mask = words(nodes);
-    // SAFETY: the kernel reads one bit fewer than it is told to, which is all of `mask`.
     let set = |mode: c_int| {
+        // SAFETY: the kernel reads one bit fewer than it is told to, which is all of `mask`.
         checked(unsafe { libc::syscall(libc::SYS_set_mempolicy, mode, mask.as_ptr(), mask.len() * WORD + 1) })
     };
     match policy {

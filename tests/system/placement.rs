@@ -131,6 +131,7 @@ fn heterogeneous_jobs_multi_prog_export_none_and_overcommit() {
     let cluster = Cluster::new();
     let report = programs().join("report").display().to_string();
     assert_placed(&cluster.reports(&format!("srun {AUTO} -w n1 $TWO report : -w n2 -n1 $CORE report")), 3);
+    assert_placed(&cluster.reports("srun -w n1 -n1 $CORE launch -- report : -w n2 $TWO launch -- report"), 3);
     assert_placed(
         &cluster.reports(&format!("echo '0-1 {report}' >programs; srun $TWO {AUTO} --multi-prog programs")),
         2,

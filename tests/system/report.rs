@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 
 use cpu_config::CpuSet;
 
-use crate::running::cpus;
-
 #[derive(Clone, Debug)]
 pub struct Report(BTreeMap<String, String>);
 
@@ -17,7 +15,7 @@ impl Report {
 
     /// The mask of each thread.
     pub fn masks(&self) -> Vec<CpuSet> {
-        self.get("cpus").split(';').map(cpus).collect()
+        self.get("cpus").split(';').map(|list| list.parse().unwrap()).collect()
     }
 
     pub fn cpus(&self) -> CpuSet {

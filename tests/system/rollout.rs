@@ -22,6 +22,10 @@ fn a_user_who_did_not_ask_never_loses_a_job() {
     cluster.site("enable = 'all'");
     let outcome = cluster.run("KOKKOS_MAP_DEVICE_ID_BY=nonsense srun $TWO true").ok();
     assert!(messages(&outcome.stderr)[0].starts_with("running unplaced: KOKKOS_MAP_DEVICE_ID_BY"));
+    cluster.run("CPU_CONFIG=nonsense, srun $TWO --cpu-config=off true").ok();
+    cluster.site("not TOML");
+    cluster.load("required", "cpu_config.so", "strict");
+    assert_eq!(messages(&cluster.run("srun $TWO true").ok().stderr).len(), 1);
 }
 
 #[test]

@@ -61,10 +61,7 @@ fn signals_and_descriptors_are_left_as_they_were() {
 
 #[test]
 fn off_changes_nothing() {
-    assert_eq!(
-        run("CPU_CONFIG=off launch -- env | grep -v ^_=").ok().stdout,
-        run("CPU_CONFIG=off env | grep -v ^_=").ok().stdout
-    );
+    run("export CPU_CONFIG=off; diff <(launch -- env | grep -v ^_=) <(env | grep -v ^_=)").ok();
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct Device {
     pub rank: Option<usize>,
 }
 
+type ByL3 = BTreeMap<Option<usize>, Vec<Core>>;
+
 /// The positions of the sets that hold each CPU.
 fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Vec<usize>> {
     let mut holders = vec![Vec::new(); node.cpus.iter().next_back().map_or(0, |last| last.0 as usize + 1)];
@@ -79,7 +81,7 @@ impl Map {
             holders(node.numa_nodes.iter().map(|numa| &numa.cpus), node),
             holders(node.caches_at(3), node),
         ];
-        let mut tree: BTreeMap<[Option<usize>; 2], BTreeMap<Option<usize>, Vec<Core>>> = BTreeMap::new();
+        let mut tree: BTreeMap<[Option<usize>; 2], ByL3> = BTreeMap::new();
         for (cpus, first) in node.cores.iter().filter_map(|core| Some((core, core.first()?))) {
             let owners = || cpus.iter().flat_map(|cpu| &held[cpu.0 as usize]).map(|&place| all[place].local_rank);
             let (rank, usable) = (owners().min(), cpus.intersects(usable));
@@ -110,8 +112,9 @@ impl Map {
             }
             let title = numa.map_or("no NUMA node".into(), |numa| format!("NUMA {}", numa.id));
             let devices = numa.map_or(Vec::new(), |numa| take(&numa.cpus.intersection(&node.packages[number])));
-            let domain = Domain { title, devices, groups: groups.into_values().collect() };
-            sockets.last_mut().into_iter().zip([domain]).for_each(|(socket, domain)| socket.domains.push(domain));
+            if let Some(socket) = sockets.last_mut() {
+                socket.domains.push(Domain { title, devices, groups: groups.into_values().collect() });
+            }
         }
         for socket in &mut sockets {
             socket.devices = take(&node.packages[socket.number]);

@@ -149,7 +149,8 @@ impl Thread {
                     cache.sets(),
                 ];
                 let bytes = factors.iter().fold(1u64, |bytes, &factor| bytes.saturating_mul(factor as u64));
-                let domain = self.above(bits_for(cache.max_cores_for_cache() as u32));
+                let package = self.widths[Level::Package as usize].unwrap_or(u32::MAX);
+                let domain = self.above(bits_for(cache.max_cores_for_cache() as u32).min(package));
                 self.caches.push(CacheId { level: cache.level(), bytes, domain });
             }
         }

@@ -6,14 +6,16 @@ use crate::ids::{Cpu, CpuSet};
 use crate::node::Node;
 
 pub(super) fn read(files: &Files, detail: Detail, node: &mut Node) -> Result<()> {
-    node.cpus = match files.list(&format!("{CPUS}/online"))? {
-        Some(online) => online,
-        None => {
-            let is_online = |cpu: &u32| files.line(&format!("{CPUS}/cpu{cpu}/online")).as_deref() != Some("0");
-            files.numbered(CPUS, "cpu").into_iter().filter(is_online).map(Cpu).collect()
-        }
-    };
+    let online = files.list(&format!("{CPUS}/online"))?;
+    node.cpus = online.clone().unwrap_or_else(|| {
+        let is_online = |cpu: &u32| files.line(&format!("{CPUS}/cpu{cpu}/online")).as_deref() != Some("0");
+        files.numbered(CPUS, "cpu").into_iter().filter(is_online).map(Cpu).collect()
+    });
     node.cores = domains(files, &node.cpus, "thread_siblings")?;
+    // The oldest kernels show that a CPU is offline only by taking its topology away.
+    if online.is_none() && !node.cores.is_empty() {
+        node.cpus = node.cores.iter().collect();
+    }
     if is_compute_unit(files, &node.cores) {
         node.modules = node.cores.clone();
         node.cores = node.cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
@@ -28,7 +30,7 @@ pub(super) fn read(files: &Files, detail: Detail, node: &mut Node) -> Result<()>
     Ok(())
 }
 
-/// Reads `topology/NAME` for the first CPU of each domain. A kernel that lacks the file lacks it for all of them.
+/// Reads `topology/NAME` for the first CPU of each domain. A kernel that lacks a level lacks it for all of them.
 fn domains(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
     let (mut found, mut seen, list) = (Vec::new(), CpuSet::default(), format!("{name}_list"));
     for (position, cpu) in online.iter().enumerate() {
@@ -41,7 +43,7 @@ fn domains(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
                 seen.add(&domain);
                 found.push(domain);
             }
-            None if found.is_empty() && position > 0 => break,
+            None if found.is_empty() && position > 0 && name != "thread_siblings" => break,
             None => {}
         }
     }

@@ -16,6 +16,10 @@ pub(super) fn read(files: &Files) -> Vec<Nic> {
                 let kind = files.line(&format!("{folder}/node_type")).unwrap_or_default();
                 (rdma_port(files, &folder), kind.ends_with("RNIC"))
             };
+            // A device cgroup or a container can hide an adapter as it does a GPU.
+            let verbs = files.numbered(&format!("{device}/infiniband_verbs"), "uverbs");
+            let can_open = |number: &u32| files.can_open(&format!("dev/infiniband/uverbs{number}"));
+            let port = Port { active: port.active && verbs.first().is_none_or(can_open), ..port };
             nics.push(Nic::new(name, pci::read(files, device), &port, iwarp));
         }
     }

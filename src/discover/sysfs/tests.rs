@@ -71,6 +71,14 @@ fn a_gpus_memory_is_not_the_hosts() {
 }
 
 #[test]
+fn an_adapter_that_cannot_be_opened_is_no_rail() {
+    let machine = Machine::new(1, 1, 1, 2).nic("mlx5_0", 0, 0, HDR).with("dev/null", "");
+    let machine = machine.with("sys/devices/pci0000:00/0000:00:01.0/0000:80:00.0/infiniband_verbs/uverbs3/dev", "");
+    assert_eq!(machine.node().rails().len(), 0);
+    assert_eq!(machine.with("dev/infiniband/uverbs3", "").node().rails().len(), 1);
+}
+
+#[test]
 fn garbage_is_an_error_that_names_the_file() {
     let error = Machine::new(1, 1, 1, 2).with(format!("{CPUS}/online"), "all").topology().read().unwrap_err();
     assert!(!error.is_users() && error.to_string().starts_with("sys/devices/system/cpu/online: "));

@@ -1,6 +1,6 @@
 //! GPUs and network adapters in hwloc's XML.
 
-use super::document::{Document, Element};
+use super::document::Element;
 use super::memory::enclosing_cpus;
 use crate::node::{Gpu, GpuRole, Nic, Node, PciAddress, PciDevice, Port, Vendor, role_of};
 
@@ -10,8 +10,8 @@ const GPU_VENDORS: [(u16, Vendor); 3] = [(0x10de, Vendor::Nvidia), (0x1002, Vend
 const ETHERNET: u16 = 0x0200;
 const CRAY: u16 = 0x17db;
 
-pub(super) fn read(document: &Document<'_>, node: &mut Node) -> Result<(), String> {
-    for element in document.objects("PCIDev") {
+pub(super) fn read(elements: &[Element<'_>], node: &mut Node) -> Result<(), String> {
+    for &element in elements {
         let (class, device) = pci_device(element)?;
         let children: Vec<(Element<'_>, &str)> =
             element.children("object").filter_map(|child| Some((child, child.get("name")?))).collect();

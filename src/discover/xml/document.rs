@@ -3,13 +3,11 @@
 //! A large node's file is megabytes of CPU masks. Streaming it keeps the limit on nesting ahead of any recursion, and
 //! no entity is ever expanded.
 
-use std::borrow::Cow;
 use std::ops::Range;
 use std::str::FromStr;
 
 use quick_xml::Reader;
 use quick_xml::events::Event;
-use quick_xml::events::attributes::Attributes;
 
 use crate::ids::{CpuSet, Id, Set};
 
@@ -17,8 +15,7 @@ const DEEPEST: usize = 128;
 
 struct Record<'a> {
     name: &'a str,
-    /// The start tag, from its name on.
-    tag: &'a str,
+    attributes: Range<usize>,
     offset: usize,
     parent: Option<usize>,
     /// One past its last descendant.
@@ -29,6 +26,10 @@ struct Record<'a> {
 pub(super) struct Document<'a> {
     text: &'a str,
     records: Vec<Record<'a>>,
+    /// The names and values of all elements' attributes, as they are written.
+    attributes: Vec<(&'a str, &'a str)>,
+    /// The places of the elements that are not objects, which are few.
+    others: Vec<usize>,
 }
 
 #[derive(Clone, Copy)]
@@ -41,11 +42,24 @@ fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
+/// Splits the attributes of a start tag. quick-xml walks each value byte by byte, which took half of the time here.
+fn split<'a>(mut rest: &'a str, attributes: &mut Vec<(&'a str, &'a str)>) -> Option<()> {
+    while let Some(equals) = rest.bytes().position(|byte| byte == b'=') {
+        let quoted = rest[equals + 1..].trim_ascii_start();
+        let quote = quoted.bytes().next().filter(|quote| matches!(quote, b'"' | b'\''))?;
+        let end = 1 + memchr::memchr(quote, &quoted.as_bytes()[1..])?;
+        attributes.push((rest[..equals].trim_ascii(), &quoted[1..end]));
+        rest = &quoted[end + 1..];
+    }
+    rest.trim_ascii().is_empty().then_some(())
+}
+
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         let mut reader = Reader::from_str(text);
         let (mut records, mut open) = (Vec::<Record<'a>>::new(), Vec::<usize>::new());
+        let (mut attributes, mut others) = (Vec::new(), Vec::new());
         loop {
             let offset = reader.buffer_position() as usize;
             let event = reader.read_event().map_err(|error| format!("line {}: {error}", line_at(text, offset)))?;
@@ -59,9 +73,13 @@ impl<'a> Document<'a> {
                     }
                     let tag = text.get(offset + 1..offset + 1 + start.len()).ok_or("is not XML")?;
                     let (name, inside) = (&tag[..start.name().0.len()], reader.buffer_position() as usize);
+                    let first = attributes.len();
+                    split(&tag[name.len()..], &mut attributes)
+                        .ok_or_else(|| format!("line {}: an attribute is malformed", line_at(text, offset)))?;
+                    others.extend((name != "object").then_some(records.len()));
                     records.push(Record {
                         name,
-                        tag,
+                        attributes: first..attributes.len(),
                         offset,
                         parent: open.last().copied(),
                         end: records.len() + 1,
@@ -78,7 +96,7 @@ impl<'a> Document<'a> {
                 }
                 Event::Eof if !open.is_empty() => return Err("ends before its elements are closed".into()),
                 Event::Eof if records.first().is_some_and(|root| root.name == "topology") => {
-                    return Ok(Self { text, records });
+                    return Ok(Self { text, records, attributes, others });
                 }
                 Event::Eof => return Err("is not hwloc's XML".into()),
                 _ => {}
@@ -86,19 +104,19 @@ impl<'a> Document<'a> {
         }
     }
 
-    /// The elements with this name, in the order of the file.
+    /// The elements other than objects that have this name, in the order of the file.
     pub(super) fn named(&'a self, name: &'a str) -> impl Iterator<Item = Element<'a>> {
-        self.among(0..self.records.len(), name)
+        self.among(self.others.iter().copied(), name)
     }
 
-    fn among(&'a self, positions: Range<usize>, name: &'a str) -> impl Iterator<Item = Element<'a>> {
+    /// The `object` elements with their types, in the order of the file.
+    pub(super) fn objects(&'a self) -> impl Iterator<Item = (&'a str, Element<'a>)> {
+        self.among(0..self.records.len(), "object").map(|object| (object.get("type").unwrap_or_default(), object))
+    }
+
+    fn among(&'a self, positions: impl Iterator<Item = usize>, name: &'a str) -> impl Iterator<Item = Element<'a>> {
         let found = positions.filter(move |&position| self.records[position].name == name);
         found.map(|position| Element { document: self, position })
-    }
-
-    /// The `object` elements of one type.
-    pub(super) fn objects(&'a self, kind: &'a str) -> impl Iterator<Item = Element<'a>> {
-        self.named("object").filter(move |object| object.get("type") == Some(kind))
     }
 }
 
@@ -109,11 +127,8 @@ impl<'a> Element<'a> {
 
     /// An attribute, as it is written.
     pub(super) fn get(self, name: &str) -> Option<&'a str> {
-        let mut attributes = Attributes::new(self.record().tag, self.record().name.len());
-        match attributes.with_checks(false).map_while(Result::ok).find(|attribute| attribute.key.0 == name)?.value {
-            Cow::Borrowed(value) => Some(value),
-            Cow::Owned(_) => None,
-        }
+        let attributes = &self.document.attributes[self.record().attributes.clone()];
+        attributes.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
     }
 
     pub(super) fn number<T: FromStr>(self, name: &str) -> Option<T> {

@@ -5,9 +5,9 @@ use crate::ids::{CpuSet, LIMIT, NumaId};
 use crate::node::{Memory, NumaNode};
 use crate::ordering::SortOn;
 
-pub(super) fn read(document: &Document<'_>) -> Result<Vec<NumaNode>, String> {
+pub(super) fn read(document: &Document<'_>, elements: &[Element<'_>]) -> Result<Vec<NumaNode>, String> {
     let mut found: Vec<(Element<'_>, NumaNode)> = Vec::new();
-    for element in document.objects("NUMANode") {
+    for &element in elements {
         let id = element
             .number("os_index")
             .filter(|&id| id < LIMIT)

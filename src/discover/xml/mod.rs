@@ -38,10 +38,13 @@ pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Node> {
 
 fn node_of(document: &Document<'_>) -> Result<Node, String> {
     let mut node = Node::default();
-    let mut threads = Vec::new();
-    for object in document.named("object") {
-        let kind = object.get("type").unwrap_or_default();
+    let (mut threads, mut numa_nodes, mut pci_devices) = (Vec::new(), Vec::new(), Vec::new());
+    for (kind, object) in document.objects() {
         let domains = match kind {
+            "NUMANode" | "PCIDev" => {
+                if kind == "PCIDev" { &mut pci_devices } else { &mut numa_nodes }.push(object);
+                continue;
+            }
             "PU" => &mut threads,
             "Core" => &mut node.cores,
             "Die" => &mut node.dies,
@@ -65,11 +68,11 @@ fn node_of(document: &Document<'_>) -> Result<Node, String> {
         domains.push(object.cpus()?);
     }
     node.cpus = threads.iter().collect();
-    let machine = document.named("object").next().filter(|_| !node.cpus.is_empty()).ok_or("describes no CPUs")?;
+    let (_, machine) = document.objects().next().filter(|_| !node.cpus.is_empty()).ok_or("describes no CPUs")?;
     node.allowed = machine.mask("allowed_cpuset")?;
-    node.numa_nodes = memory::read(document)?;
+    node.numa_nodes = memory::read(document, &numa_nodes)?;
     node.core_kinds = core_kinds(document)?;
-    devices::read(document, &mut node)?;
+    devices::read(&pci_devices, &mut node)?;
 
     let info = |name: &str| document.named("info").find(|info| info.get("name") == Some(name))?.get("value");
     node.board = info("DMIBoardName").unwrap_or_default().trim().to_owned();
