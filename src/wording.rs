@@ -10,6 +10,11 @@ pub(crate) fn quoted(text: &str) -> String {
     format!("{head:?}{}", if head.len() < text.len() { "..." } else { "" })
 }
 
+/// The number of the line that holds a byte.
+pub(crate) fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+    text.as_ref().iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
+}
+
 /// "1 core", "2 cores".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })

@@ -40,10 +40,10 @@ pub fn init(spank: Spank, arguments: &[String]) {
 /// # Safety
 /// Slurm passes the option's value, or null.
 unsafe extern "C" fn remember(_: c_int, value: *const c_char, _: c_int) -> c_int {
-    // SAFETY: as promised by the caller.
     guarded(|| {
-        state().option_string =
-            unsafe { value.as_ref().map(|start| CStr::from_ptr(start).to_string_lossy().into_owned()) }
+        // SAFETY: as promised by the caller.
+        let text = unsafe { value.as_ref().map(|start| CStr::from_ptr(start)) };
+        state().option_string = text.map(|text| text.to_string_lossy().into_owned());
     })
 }
 

@@ -12,6 +12,7 @@ use nix::unistd::{AccessFlags, access};
 use crate::error::{Error, Result};
 use crate::ids::{Id, Set};
 use crate::ordering::SortOn;
+use crate::wording::line_at;
 
 /// More than any sysfs attribute holds, and enough of /proc/cpuinfo for its first processor.
 const LONGEST_FILE: usize = 256 << 10;
@@ -239,7 +240,7 @@ pub(crate) fn read_limited(file: File, path: &Path, mebibytes: u64) -> Result<Ve
 /// The text of a file that people edit.
 pub(crate) fn as_text<'a>(bytes: &'a [u8], path: &Path) -> Result<&'a str> {
     str::from_utf8(bytes).map_err(|error| {
-        let line = bytes[..error.valid_up_to()].split(|&byte| byte == b'\n').count();
+        let line = line_at(bytes, error.valid_up_to());
         Error::file(path, format!("line {line} is not UTF-8; save the file as UTF-8"))
     })
 }

@@ -55,6 +55,7 @@ fn mistakes_in_a_site_file_name_the_line() {
     for (text, expected) in [
         ("\nsmtt = \"off\"", "line 2: \"smtt\" is not an option; did you mean \"smt\"?"),
         ("smt = off", "line 1: "),
+        ("smt = \u{201c}off\u{201d}", "line 1: string values must be quoted, expected literal string; retype"),
         ("[[rules]]\nsmt = 'off'", "line 1: \"rules\" is not an option; did you mean \"rule\"?"),
         ("[rule]\nsmt = 'off'", "line 1: write [[rule]]"),
         ("[[rule]]\npartition = 'gpu'", "line 2: a condition goes under match"),

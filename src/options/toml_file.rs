@@ -7,7 +7,7 @@ use super::rules::{Condition, Enable, Rule};
 use super::{Layer, OPTIONS, Origin, Setting, Supplied};
 use crate::job::Environ;
 use crate::ordering::SortOn;
-use crate::wording::quoted;
+use crate::wording::{line_at, quoted};
 
 const VERSION: &str = "1";
 
@@ -25,12 +25,19 @@ pub(super) struct Contents {
 /// `place` stands for the file in explanations.
 pub(super) fn parse(text: &str, place: &str) -> Result<Contents, String> {
     let table = DeTable::parse(text).map_err(|error| {
-        let advice = if error.message().contains("quot") { "" } else { "; the file must be TOML, as in smt = \"off\"" };
-        (error.span().map_or(0, |span| span.start), format!("{}{advice}", error.message().trim_end()))
+        let offset = error.span().map_or(0, |span| span.start);
+        // Text that was copied from a web page looks right and is not.
+        let line = text.split('\n').nth(line_at(text, offset) - 1).unwrap_or_default();
+        let advice = if line.contains(['\u{a0}', '\u{2018}', '\u{2019}', '\u{201c}', '\u{201d}']) {
+            "retype the line's no-break spaces and curly quotes"
+        } else {
+            "the file must be TOML, as in smt = \"off\""
+        };
+        (offset, format!("{}; {advice}", error.message().trim_end()))
     });
-    table.and_then(|table| contents(table.get_ref(), place)).map_err(|(offset, problem)| {
-        format!("line {}: {problem}", text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1)
-    })
+    table
+        .and_then(|table| contents(table.get_ref(), place))
+        .map_err(|(offset, problem)| format!("line {}: {problem}", line_at(text, offset)))
 }
 
 fn at(value: &Value<'_>) -> impl Fn(String) -> Problem {

@@ -10,6 +10,7 @@ use quick_xml::Reader;
 use quick_xml::events::Event;
 
 use crate::ids::{CpuSet, Id, Set};
+use crate::wording::line_at;
 
 const DEEPEST: usize = 128;
 
@@ -36,10 +37,6 @@ pub(super) struct Document<'a> {
 pub(super) struct Element<'a> {
     document: &'a Document<'a>,
     position: usize,
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
 /// Splits the attributes of a start tag. quick-xml walks each value byte by byte, which took half of the time here.
