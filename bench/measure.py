@@ -64,6 +64,10 @@ def files(scratch: Path) -> None:
 
     ours, peer = opened("launch", "--", "true"), opened("hwloc-bind", "core:0", "--", "true")
     print(f"files opened on this machine, libraries included: {ours}, {ours / peer:.3f} of hwloc-bind ({peer})")
+    if tree := os.environ.get("TREE"):
+        ours = opened("launch", "plan", "-n", "8", "--topology", tree)
+        peer = opened("hwloc-distrib", "--input", tree, "--input-format", "fsroot", "8")
+        print(f"files opened to plan for TREE: {ours}, {ours / peer:.3f} of hwloc-distrib ({peer})")
 
 
 def memory(scratch: Path) -> None:
@@ -115,9 +119,8 @@ def plugin(scratch: Path) -> None:
     ours = '"$CLUSTER/cpu_config.so config=$CLUSTER/config.toml"'
     without = cpu_time("", "")
     for what, option in (("places", "--cpu-config=auto,quiet"), ("leaves alone", "")):
-        print(
-            f"CPU time that the plugin adds to a step that it {what}: {(cpu_time(ours, option) - without) * 1000:.2f} ms"
-        )
+        added = cpu_time(ours, option) - without
+        print(f"CPU time that the plugin adds to a step that it {what}: {added * 1000:.2f} ms")
     print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
 
 

@@ -3,7 +3,7 @@
 use super::map::{Core, Device, Domain, Map};
 use crate::output::plain;
 
-const WIDTH: usize = 880;
+const WIDTH: usize = 940;
 const CELL: usize = 24;
 const PAD: usize = 8;
 const LINE: usize = 22;
