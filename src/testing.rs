@@ -144,7 +144,7 @@ impl Machine {
         let (number, _, folder) = self.gpu(numa, [0x1002, device_id], "amdgpu");
         self.put(format!("{folder}/drm/renderD{}/dev", 128 + kfd_nodes[0]), "");
         for (partition, node) in (0..).zip(kfd_nodes) {
-            let location = (0x40 + number) << 8 | partition;
+            let location = partition << 28 | (0x40 + number) << 8 | partition;
             let text = format!(
                 "simd_count 440\nlocation_id {location}\ndomain 0\ndrm_render_minor {}\nunique_id {}",
                 128 + node,

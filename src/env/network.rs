@@ -31,7 +31,7 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
         (NicVariable::Libfabric, "slingshot") => vec![("FI_CXI_DEVICE_NAME", names(","))],
         (NicVariable::Libfabric, "efa") => vec![("FI_EFA_IFACE", names(","))],
         (NicVariable::Libfabric, "omni-path") => {
-            vec![("FI_OPX_HFI_SELECT", first.name.trim_start_matches("hfi1_").to_owned())]
+            first.name.strip_prefix("hfi1_").map(|unit| ("FI_OPX_HFI_SELECT", unit.to_owned())).into_iter().collect()
         }
         (NicVariable::Libfabric, _) => vec![("FI_VERBS_DEVICE_NAME", first.name.clone())],
     };

@@ -30,7 +30,11 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
     let records = joined(records, " ");
     let for_nesting = "for a nested launch";
     changes.narrow(outer::SET, records, for_nesting);
-    changes.narrow(outer::SEEN, outer::seen(changes.users), for_nesting);
+    changes.narrow(
+        outer::SEEN,
+        outer::seen(changes.users, &joined(task.gpus().map(|entry| &entry.word), ",")),
+        for_nesting,
+    );
     changes.narrow(outer::OPTIONS, lasting_options(task), for_nesting);
     changes.narrow(outer::ALLOCATION, task.allocation.to_string(), for_nesting);
 
@@ -63,7 +67,8 @@ fn copy_for_container(container: Container, changes: &mut Changes<'_>) {
         Container::Singularity => "SINGULARITYENV_",
     };
     for (Variable { name, value, .. }, _) in changes.list.clone() {
-        if let Some(value) = value {
+        // These runtimes hand such values to a shell, which must not find anything to run or expand.
+        if let Some(value) = value.filter(|value| !value.as_bytes().iter().any(|byte| b"$`\\".contains(byte))) {
             changes.offer(&format!("{prefix}{name}"), value, false, "a copy that survives --cleanenv");
         }
     }

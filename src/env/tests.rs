@@ -196,6 +196,8 @@ fn a_wrong_kokkos_variable_is_named() {
 
 #[test]
 fn a_container_gets_prefixed_copies_on_request() {
+    let evaluated = with(two_sockets(), 1, "auto,container=apptainer", &[("XLA_FLAGS", "--dump=$(reboot)")]);
+    assert_eq!(evaluated.values("APPTAINERENV_XLA_FLAGS"), ["-"]);
     assert_eq!(
         four_gpus().plan(4, "auto,container=apptainer").values("APPTAINERENV_CUDA_VISIBLE_DEVICES"),
         ["0", "1", "2", "3"]

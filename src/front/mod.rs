@@ -1,9 +1,11 @@
 //! The whole decision, from what a front end knows to a placed task.
 #![forbid(unsafe_code)]
 
+mod enter;
 mod explain;
 mod observe;
 mod placement;
+mod rank;
 mod request;
 mod step;
 mod step_task;
@@ -11,7 +13,8 @@ mod task;
 mod wishes;
 
 pub use observe::Observation;
-pub use placement::{Placement, Rank};
+pub use placement::Placement;
+pub use rank::Rank;
 pub use request::Request;
 pub use step::Step;
 pub use step_task::PreparedStep;

@@ -1,22 +1,19 @@
-//! A node's plan together with what it was made from: showing it, and carrying it out.
+//! A node's plan together with what it was made from.
 
 use std::cell::OnceCell;
-use std::fmt;
-use std::io::ErrorKind;
 
 use super::wishes::Resolved;
-use super::{Stakes, Task};
+use super::{Rank, Stakes, Task};
 use crate::env::{self, Variable};
-use crate::error::{Error, Result};
-use crate::ids::{CpuSet, NumaSet};
-use crate::job::outer::{self, Outer};
+use crate::error::Result;
+use crate::ids::CpuSet;
+use crate::job::outer::Outer;
 use crate::job::slurm::{self, MemBind};
 use crate::job::{Command, Identity, Job, Kokkos, Offer};
-use crate::node::{GpuIndex, Node};
+use crate::node::Node;
 use crate::options::{Mem, Options, Pin, Visible};
 use crate::plan::{self, Plan};
-use crate::sys::{self, Policy};
-use crate::wording::{count, joined};
+use crate::wording::count;
 
 /// What every rank on a node gets.
 #[derive(Debug)]
@@ -40,61 +37,8 @@ pub struct Placement {
     pub(super) visible: Visible,
     preset: Option<String>,
     rules: Vec<String>,
-    mem_bind: Option<MemBind>,
+    pub(super) mem_bind: Option<MemBind>,
     is_plain_openmp: OnceCell<bool>,
-}
-
-/// What one rank gets. It prints as the line that `verbose` shows.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rank {
-    /// Its number on this node.
-    pub local_rank: usize,
-    /// Its affinity mask.
-    pub cpus: CpuSet,
-    /// How many threads it is told to run.
-    pub threads: usize,
-    /// A value of the option `mem`.
-    pub memory_policy: &'static str,
-    /// The nodes that the policy is over.
-    pub memory_nodes: NumaSet,
-    /// Its GPUs.
-    pub gpus: Vec<GpuIndex>,
-    /// Its entries of the visible-device list that match no discovered GPU.
-    pub unmatched_gpus: Vec<String>,
-    /// The names of its network adapters.
-    pub nics: Vec<String>,
-}
-
-impl Rank {
-    /// Its GPUs, matched or not, with commas between them.
-    pub fn gpu_list(&self) -> String {
-        joined(self.gpus.iter().map(GpuIndex::to_string).chain(self.unmatched_gpus.iter().cloned()), ",")
-    }
-}
-
-impl fmt::Display for Rank {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "rank {}: cpus {}, threads {}, memory {} {}",
-            self.local_rank, self.cpus, self.threads, self.memory_policy, self.memory_nodes
-        )?;
-        for (label, list) in [("gpus", self.gpu_list()), ("nics", self.nics.join(","))] {
-            if !list.is_empty() {
-                write!(f, ", {label} {list}")?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// What only one of a node's tasks should say.
-#[derive(Clone, Copy)]
-pub(super) enum Topic {
-    Notes,
-    Failure,
-    Memory,
 }
 
 /// What a front end gathers before anything is planned.
@@ -236,21 +180,7 @@ impl Placement {
 
     /// Every rank in order, or only this process's where the others are out of our hands.
     pub fn ranks(&self) -> Vec<Rank> {
-        (0..self.identity.size).filter_map(|rank| self.rank(rank)).collect()
-    }
-
-    fn rank(&self, rank: usize) -> Option<Rank> {
-        let task = self.task(rank)?;
-        Some(Rank {
-            local_rank: rank,
-            cpus: task.share.cpus.clone(),
-            threads: task.share.threads,
-            memory_policy: task.policy(),
-            memory_nodes: task.share.memory.clone(),
-            gpus: task.gpus().filter_map(|entry| entry.gpu).collect(),
-            unmatched_gpus: task.gpus().filter(|entry| entry.gpu.is_none()).map(|entry| entry.word.clone()).collect(),
-            nics: task.nics().map(|nic| nic.name.clone()).collect(),
-        })
+        (0..self.identity.size).filter_map(|rank| self.task(rank)).map(Rank::of).collect()
     }
 
     /// A rank's GPUs as the inherited visible-device list names them.
@@ -278,68 +208,5 @@ impl Placement {
         let look = || self.options.pin == Pin::Auto && env::may_pin(environ) && self.command.is_plain_openmp(environ);
         let is_plain_openmp = *self.is_plain_openmp.get_or_init(look);
         self.task(rank).map(|task| env::variables(Task { is_plain_openmp, ..task })).unwrap_or_default()
-    }
-
-    /// Binds the calling process as `rank`, and returns the variables to change before it runs the command. Rank 0 logs
-    /// what concerns the whole node. If the kernel refuses, there are none, unless `strict` makes that an error.
-    pub fn enter(&self, rank: usize) -> Result<Vec<Variable>> {
-        self.carry_out(rank, |_| rank == 0)
-    }
-
-    /// `speaks` says whether this task is the one to mention a topic.
-    pub(super) fn carry_out(&self, rank: usize, speaks: impl Fn(Topic) -> bool) -> Result<Vec<Variable>> {
-        let note = |topic: Topic, notes: &[&str]| {
-            if !notes.is_empty() && !self.options.quiet && speaks(topic) {
-                notes.iter().for_each(|note| log::warn!("{note}"));
-            }
-        };
-        let attempt = || {
-            let (task, mut variables) =
-                (self.task(rank).ok_or_else(|| Error::Panic(format!("no rank {rank}")))?, self.variables(rank));
-            // A task that was placed before has heard all this.
-            if !self.identity.placed {
-                note(Topic::Notes, &self.notes());
-            }
-            match if self.job.kept.is_some() { Ok(()) } else { sys::set_affinity(&task.share.cpus) } {
-                Err(error)
-                    if error.kind() == ErrorKind::Unsupported && !cfg!(target_os = "linux") && !self.stakes.strict =>
-                {
-                    note(Topic::Failure, &["this system cannot bind a process to CPUs, so only the variables are set"]);
-                }
-                result => result
-                    .map_err(|source| Error::Refused { action: format!("bind to CPUs {}", task.share.cpus), source })?,
-            }
-            match self.set_memory_policy(task) {
-                Err(error) if !self.stakes.strict => {
-                    note(Topic::Memory, &[&format!("{error}; memory goes where it is first touched")])
-                }
-                result => result?,
-            }
-            if let Some(line) = self.rank(rank).filter(|_| self.options.verbose) {
-                log::info!("{} {line}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy());
-            }
-            // This differs from run to run, so it is no part of the plan.
-            variables.push(Variable::new(outer::GROUP, Some(self.identity.group.as_ref()), "for `launch check`"));
-            Ok(variables)
-        };
-        Error::catch(attempt).or_else(|error| {
-            let error = self.stakes.weigh(error)?;
-            if speaks(Topic::Failure) {
-                error.log_unplaced();
-            }
-            Ok(Vec::new())
-        })
-    }
-
-    fn set_memory_policy(&self, task: Task<'_>) -> Result<()> {
-        let policy = match task.share.policy {
-            _ if self.mem_bind.as_ref().is_some_and(|bind| !bind.local) => return Ok(()),
-            Mem::Local => return Ok(()),
-            Mem::Preferred | Mem::Hbm => Policy::Preferred,
-            Mem::Bind => Policy::Bind,
-            Mem::Interleave => Policy::Interleave,
-        };
-        let action = || format!("apply mem={} to NUMA nodes {}", task.policy(), task.share.memory);
-        sys::set_memory_policy(policy, &task.share.memory).map_err(|source| Error::Refused { action: action(), source })
     }
 }

@@ -109,6 +109,11 @@ impl Request {
         let mut placement = Placement::new(inputs);
         placement.keeps_gpus = keeps_gpus;
         placement.job_notes.extend(note.map(str::to_owned));
+        if placement.identity.guessed {
+            placement
+                .job_notes
+                .push("no launcher says which rank this is, so it is taken for 0; pass --local-rank R".into());
+        }
         placement.offer_gpus()?;
         placement.make_plan()?;
         if let Some(whole) = placement.outer.allocation().filter(|_| placed) {

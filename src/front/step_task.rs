@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::placement::Topic;
+use super::enter::Topic;
 use super::step::UNBOUND;
 use super::{Decision, Placement};
 use crate::discover;

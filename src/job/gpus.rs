@@ -41,10 +41,9 @@ impl Offer {
                 keep_slurms(node, environ, &mut offer.entries);
             }
         }
-        if let Some(own) =
-            outer.gpus().filter(|own| offer.entries.iter().any(|entry| entry.gpu.is_some_and(|gpu| own.contains(&gpu))))
-        {
-            offer.entries.retain(|entry| entry.gpu.is_some_and(|gpu| own.contains(&gpu)));
+        // Inside a placed task the list may still show other ranks' GPUs.
+        if offer.entries.iter().any(|entry| outer.was_dealt(entry)) {
+            offer.entries.retain(|entry| outer.was_dealt(entry));
         }
         offer
     }

@@ -24,9 +24,11 @@ const fn launcher(
     Launcher { name, ranks, sizes, binds }
 }
 
+const TORCH_RANK: &str = "LOCAL_RANK";
+
 /// Innermost first: `SLURM_LOCALID=0` passes unchanged through mpirun, and mpirun's variables through torchrun.
 const LAUNCHERS: &[Launcher] = &[
-    launcher("torchrun", &["LOCAL_RANK"], &["LOCAL_WORLD_SIZE"], false),
+    launcher("torchrun", &[TORCH_RANK], &["LOCAL_WORLD_SIZE"], false),
     launcher("openmpi", &["OMPI_COMM_WORLD_LOCAL_RANK"], &["OMPI_COMM_WORLD_LOCAL_SIZE"], true),
     launcher(
         "mvapich",
@@ -87,11 +89,13 @@ pub struct Identity {
     pub(crate) launcher_pid: Option<i32>,
     /// Whether cpu-config has already placed this very rank.
     pub(crate) placed: bool,
+    /// Whether it is rank 0 of several only because nothing says otherwise.
+    pub(crate) guessed: bool,
 }
 
 impl Identity {
     pub(crate) fn new(rank: usize, size: usize, group: String) -> Self {
-        Self { rank, size, group, launcher: None, launcher_pid: None, placed: false }
+        Self { rank, size, group, launcher: None, launcher_pid: None, placed: false, guessed: false }
     }
 
     /// Rank 0 of a step, for the plugin, which hears from Slurm itself.
@@ -103,37 +107,41 @@ impl Identity {
     pub(crate) fn find(environ: &Environ, outer: &Outer, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !outer.has_seen(&mark));
         let launcher = LAUNCHERS.iter().find(is_new);
-        let Some((launcher, variable)) =
-            launcher.and_then(|launcher| Some((launcher, launcher.rank_variable(environ)?)))
-        else {
-            let placed = outer
-                .identity()
-                .filter(|own| rank.is_none_or(|rank| rank == own.rank) && size.is_none_or(|size| size == own.size));
-            if let Some(own) = placed {
-                return Ok(Self { placed: true, ..own });
-            }
-            let size = size.or(rank.is_none_or(|rank| rank == 0).then_some(1));
-            let size = size
-                .ok_or_else(|| Error::usage("--local-rank needs --local-size N, the number of ranks on this node"))?;
-            return Self::new(rank.unwrap_or(0), size, format!("pid-{}", nix::unistd::getppid()))
-                .checked("--local-rank");
+        let agrees = |own: &Self| rank.is_none_or(|rank| rank == own.rank) && size.is_none_or(|size| size == own.size);
+        if let Some(own) = outer.identity().filter(|own| launcher.is_none() && agrees(own)) {
+            return Ok(Self { placed: true, ..own });
+        }
+        // A bare LOCAL_RANK counts only when nothing else speaks.
+        let variable =
+            launcher.map_or(environ.has(TORCH_RANK).then_some(TORCH_RANK), |known| known.rank_variable(environ));
+        let (source, rank) = match (rank, variable) {
+            (None, Some(variable)) => (variable, environ.number(variable)?),
+            _ => ("--local-rank", rank),
         };
-        let (source, rank) = match rank {
-            Some(rank) => ("--local-rank", rank),
-            None => (variable, environ.number(variable)?.unwrap_or(0)),
+        let size = match (size, launcher) {
+            (None, Some(launcher)) => launcher.size(environ)?,
+            (None, None) if rank.is_none_or(|rank| rank == 0) && variable.is_none() => Some(1),
+            _ => size,
         };
-        let size = size.map_or_else(|| launcher.size(environ), |size| Ok(Some(size)))?.ok_or_else(|| {
+        let size = size.ok_or_else(|| {
             Error::variable(
-                variable,
+                source,
                 "gives the local rank, but nothing says how many ranks this node has; pass --local-size N",
             )
         })?;
-        let launcher_pid = (launcher.name != "slurm").then(|| allocation::ancestor_without(variable)).flatten();
-        let group = match launcher.name {
-            "slurm" => slurm::step_name(environ),
-            _ => format!("pid-{}", launcher_pid.unwrap_or(nix::unistd::getppid().as_raw())),
+        let is_slurm = launcher.is_some_and(|launcher| launcher.name == "slurm");
+        let launcher_pid = variable.filter(|_| !is_slurm).and_then(allocation::ancestor_without);
+        let group = match launcher_pid {
+            _ if is_slurm => slurm::step_name(environ),
+            pid => format!("pid-{}", pid.unwrap_or(nix::unistd::getppid().as_raw())),
         };
-        Self { launcher: Some(launcher), launcher_pid, ..Self::new(rank, size, group) }.checked(source)
+        Self {
+            launcher,
+            launcher_pid,
+            guessed: rank.is_none() && size > 1,
+            ..Self::new(rank.unwrap_or(0), size, group)
+        }
+        .checked(source)
     }
 
     pub(crate) fn checked(self, source: &str) -> Result<Self> {

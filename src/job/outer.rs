@@ -3,6 +3,7 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use super::visible::Entry;
 use super::{Environ, Identity, launcher, slurm};
 use crate::ids::CpuSet;
 use crate::node::GpuIndex;
@@ -10,7 +11,7 @@ use crate::wording::joined;
 
 /// The variables that a nested launch must compute afresh, each with the value that we gave it.
 pub(crate) const SET: &str = "CPU_CONFIG_SET";
-/// The step, the launchers and the `CPU_CONFIG` that a placement has accounted for.
+/// The step, the launchers and the `CPU_CONFIG` that a placement has accounted for, and the GPU entries that it dealt.
 pub(crate) const SEEN: &str = "CPU_CONFIG_SEEN";
 /// The user's options that still hold inside the placed task.
 pub(crate) const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
@@ -32,10 +33,11 @@ fn step_word(environ: &Environ) -> String {
     word("step", slurm::step_name(environ).as_ref())
 }
 
-/// The value of [`SEEN`] for a task that is placed with these variables.
-pub(crate) fn seen(environ: &Environ) -> String {
+/// The value of [`SEEN`] for a task that is placed with these variables and these entries of the visible-device list.
+pub(crate) fn seen(environ: &Environ, entries: &str) -> String {
     let options = environ.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
-    joined([step_word(environ)].into_iter().chain(launcher::marks(environ)).chain(options), " ")
+    let own = [step_word(environ), word("entries", entries.as_ref())];
+    joined(own.into_iter().chain(launcher::marks(environ)).chain(options), " ")
 }
 
 /// The environment split into what the user set and what an outer placement did.
@@ -111,6 +113,15 @@ impl Outer {
     /// The GPUs that the outer rank was given.
     pub(crate) fn gpus(&self) -> Option<Vec<GpuIndex>> {
         self.own(GPUS)?.split(',').map(|index| index.parse().ok().map(GpuIndex)).collect()
+    }
+
+    /// Whether the outer rank was given this entry of the visible-device list.
+    pub(crate) fn was_dealt(&self, entry: &Entry) -> bool {
+        let words = self.seen.iter().find_map(|word| word.strip_prefix("entries=")).unwrap_or_default();
+        match entry.gpu {
+            Some(gpu) => self.gpus().is_some_and(|own| own.contains(&gpu)),
+            None => words.split(',').any(|word| word == entry.word),
+        }
     }
 
     pub(crate) fn cores(&self) -> Option<usize> {

@@ -24,10 +24,11 @@ impl PciAddress {
         Some(Self { domain, bus: byte(bus)?, slot: byte(slot)?, function: byte(function)? })
     }
 
-    /// The device that KFD's `domain` and `location_id` name. KFD numbers partitions in the function's bits.
+    /// The device that KFD's `domain` and `location_id` name. KFD numbers partitions in the function's bits or
+    /// above the bus, depending on the kernel.
     pub(crate) fn is_at(self, domain: u64, location: u64) -> bool {
         (u64::from(self.domain), u64::from(self.bus), u64::from(self.slot))
-            == (domain, location >> 8, location >> 3 & 31)
+            == (domain, location >> 8 & 0xff, location >> 3 & 31)
     }
 
     /// The domain and bus, as sysfs names a host bridge.

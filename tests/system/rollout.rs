@@ -10,6 +10,8 @@ fn on_for_all_with_careful_defaults_and_a_way_out() {
     let tasks = cluster.reports("srun $TWO --gpus-per-node=2 report");
     assert_placed(&tasks, 2);
     assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["0,1", "0,1"]);
+    let asking = cluster.reports("srun $TWO --gpus-per-node=2 launch -- report");
+    assert_eq!(column(&asking, "CUDA_VISIBLE_DEVICES"), ["0", "1"]);
     assert_eq!(column(&cluster.reports("srun $TWO report"), "XLA_FLAGS"), ["-", "-"]);
     assert_unplaced(&cluster.reports("srun $TWO --cpu-config=off report"), 2);
     assert_unplaced(&cluster.reports("CPU_CONFIG=off srun $TWO report"), 2);

@@ -20,6 +20,13 @@ fn every_launcher_is_understood() {
 }
 
 #[test]
+fn half_an_identity_says_what_to_pass() {
+    assert!(run("LOCAL_RANK=1 launch -- true").stderr.contains("pass --local-size"));
+    assert!(run("launch --local-rank 1 -- true").stderr.contains("pass --local-size"));
+    assert!(run("launch --local-size 2 -- true").ok().stderr.contains("pass --local-rank"));
+}
+
+#[test]
 fn the_process_becomes_the_command() {
     let outcome = run("echo $$; exec launch -- sh -c 'echo $$; exit 7'");
     let pids: Vec<&str> = outcome.stdout.lines().collect();
