@@ -202,6 +202,12 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     if words.len() > 2 && words[1] == "--" {
         return Ok(Action::Run(request_for(words.split_off(2))));
     }
+    // torchrun's argument parser swallows a `--` that comes right after our name.
+    let is_program =
+        |word: &OsString| !word.as_encoded_bytes().starts_with(b"-") && command().find_subcommand(word).is_none();
+    if std::env::var_os("TORCHELASTIC_RUN_ID").is_some() && words.get(1).is_some_and(is_program) {
+        return Ok(Action::Run(request_for(words.split_off(1))));
+    }
     let matches = match command().try_get_matches_from(&words) {
         Ok(matches) => matches,
         Err(help) if !help.use_stderr() => return Ok(Action::Help(help.to_string())),

@@ -2,7 +2,7 @@
 
 use super::{Plan, Problem};
 use crate::ids::{Cpu, CpuSet};
-use crate::options::Near;
+use crate::options::{Near, Options, Spare};
 use crate::wording::count;
 
 pub(super) fn crowded(ranks: usize, cores: usize, threads: usize) -> String {
@@ -14,6 +14,18 @@ pub(super) fn crowded(ranks: usize, cores: usize, threads: usize) -> String {
     } else {
         format!("{ranks} ranks share {}; ask for more CPUs or start fewer ranks", count(threads, "CPU"))
     }
+}
+
+/// Where a third of the cores or more would go unused. `even` is the equal share, and `share` what the GPUs leave of it.
+pub(super) fn idle(options: &Options, cores: usize, ranks: usize, [even, share]: [usize; 2]) -> Option<String> {
+    let idle = cores - share * ranks;
+    let why = match options.near {
+        _ if idle * 3 < cores || options.spare == Spare::Share => return None,
+        Near::Socket if share < even => "ranks are on their GPU's socket; add near=node",
+        Near::Strict if share < even => return None,
+        _ => "the shares are equal; add spare=share",
+    };
+    Some(format!("{idle} of {cores} cores stay idle so that {why} to use them"))
 }
 
 pub(super) fn far_gpus(Problem { node, job, offer, options }: Problem<'_>, plan: &mut Plan) {

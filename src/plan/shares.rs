@@ -2,9 +2,8 @@
 
 use super::anchors::{AnchorId, Anchors, PoolId};
 use super::layout::{Layout, UnitId};
-use super::{Plan, Problem};
+use super::{Plan, Problem, notes};
 use crate::error::{Error, Result};
-use crate::options::{Near, Spare};
 use crate::wording::count;
 
 pub(super) struct Allotment {
@@ -78,7 +77,8 @@ pub(super) fn allot(
     let most_footholds = at(1).footholds();
     let sizes: Vec<usize> = (2..=even).collect();
     let largest = 1 + sizes.partition_point(|&size| {
-        Some(at(size)).is_some_and(|tried| tried.footholds() >= most_footholds && tried.is_whole())
+        let tried = at(size);
+        tried.footholds() >= most_footholds && tried.is_whole()
     });
     if !layout.crowded {
         plan.reasons.push(format!(
@@ -89,20 +89,15 @@ pub(super) fn allot(
     }
     if largest < even {
         plan.reasons.push(format!("Keeping each rank's cores next to its GPU or memory leaves {largest}."));
-        let options = problem.options;
-        if (available - largest * ranks) * 3 >= available
-            && options.near == Near::Socket
-            && options.spare == Spare::Idle
-            && problem.job.homes.is_none()
-        {
-            let idle = available - largest * ranks;
-            plan.notes.push(format!("{idle} of {available} cores stay idle so that ranks are on their GPU's socket; add near=node to use them"));
-        }
+    }
+    let is_hybrid = layout.units.iter().any(|unit| unit.kind != layout.units[0].kind);
+    if problem.job.homes.is_none() && !is_hybrid {
+        plan.notes.extend(notes::idle(problem.options, available, ranks, [even, largest]));
     }
 
     // A rank that is tied to several places spans them anyway, and kinds of core are sized apart.
     let allotment = at(largest);
-    if tied.iter().any(|own| own.len() > 1) || layout.units.iter().any(|unit| unit.kind != layout.units[0].kind) {
+    if tied.iter().any(|own| own.len() > 1) || is_hybrid {
         return allotment;
     }
     let all = layout.all();

@@ -106,6 +106,11 @@ fn a_random_order_is_a_permutation_that_ranks_agree_on() {
 
 #[test]
 fn spare_cores_can_be_shared_out() {
+    assert!(
+        Machine::new(2, 1, 1, 5)
+            .plan(6, "")
+            .has_note("4 of 10 cores stay idle so that the shares are equal; add spare=share")
+    );
     assert_eq!(Machine::new(2, 1, 1, 5).plan(4, "auto,spare=share").cpu_lists(), ["0-1,4", "2-3", "5-6,9", "7-8"]);
 }
 
