@@ -33,12 +33,15 @@ fn bytes(files: &Files, folder: &str) -> Option<u64> {
 /// Every cache, with its size.
 pub(super) fn all(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
     let (mut caches, mut seen) = (Vec::new(), <[CpuSet; MOST_INDEXES]>::default());
-    for (core, cpu) in cores.iter().filter_map(|core| Some((core, core.first()?))) {
-        for index in indexes(files, cpu) {
+    for (core, first) in cores.iter().filter_map(|core| Some((core, core.first()?))) {
+        // In a virtual machine even the threads of a core may have caches of their own.
+        for (index, cpu) in indexes(files, first).into_iter().flat_map(|index| core.iter().map(move |cpu| (index, cpu)))
+        {
             let Some(seen) = seen.get_mut(index as usize).filter(|seen| !seen.contains(cpu)) else { continue };
             let folder = folder(cpu, index);
             let Some(level) = level(files, &folder) else { continue };
             if files.line(&format!("{folder}/type")).as_deref() == Some("Instruction") {
+                seen.add(core);
                 continue;
             }
             let (cpus, bytes) = (sharers(files, &folder, core)?, bytes(files, &folder));

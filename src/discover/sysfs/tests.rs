@@ -23,6 +23,12 @@ fn offline_cpus_are_in_no_domain() {
 }
 
 #[test]
+fn threads_of_one_core_can_have_caches_of_their_own() {
+    let own = |machine: Machine, cpu| machine.with(format!("{CPUS}/cpu{cpu}/cache/index0/shared_cpu_list"), cpu);
+    assert_eq!(lists((0..2).fold(Machine::new(1, 1, 1, 1).smt(2), own).node().caches_at(1)), ["0", "1"]);
+}
+
+#[test]
 fn an_old_kernel_has_only_masks_and_leaves_a_nul() {
     let mut machine =
         Machine::new(1, 1, 1, 2).smt(2).without("_list").without("cpu/online").with(format!("{CPUS}/cpu3/online"), 0);
