@@ -63,6 +63,10 @@ impl<T> Default for Set<T> {
 }
 
 fn extend(runs: &mut Vec<(u32, u32)>, number: u32) {
+    // Most sets are one run, and a large node has tens of thousands of them.
+    if runs.is_empty() {
+        runs.reserve_exact(1);
+    }
     match runs.last_mut() {
         Some(run) if run.1.checked_add(1) == Some(number) => run.1 = number,
         _ => runs.push((number, number)),
@@ -71,7 +75,9 @@ fn extend(runs: &mut Vec<(u32, u32)>, number: u32) {
 
 impl<T: Id> Set<T> {
     fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
-        runs.sort_up();
+        if runs.len() > 1 {
+            runs.sort_up();
+        }
         runs.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
             if touches {
@@ -88,6 +94,10 @@ impl<T: Id> Set<T> {
         let bytes = text.trim_ascii().as_bytes();
         let (mut runs, mut word, mut place, mut at) = (Vec::new(), 0usize, 0usize, bytes.len());
         while at > 0 {
+            if at >= 8 && bytes[at - 1] == b',' && bytes[at - 8..at] == *b",,,,,,,," {
+                (at, word, place) = (at - 8, word + 8, 0);
+                continue;
+            }
             at -= 1;
             match bytes[at] {
                 b',' => (word, place) = (word + 1, 0),

@@ -59,9 +59,11 @@ impl PreparedStep {
         let variables = decision.and_then(|decision| match decision {
             Decision::Off => Ok(Vec::new()),
             Decision::Unplaced(error) => Ok(unplaced(error)),
-            Decision::Place(mut placement) => {
+            Decision::Place(placement) => {
+                // The exec that follows frees it, without first copying every page that it is on.
+                let placement = Box::leak(placement);
                 match Error::catch(|| {
-                    settle(&mut placement, &doubts, rank, environ, |seat| claim(TOPICS + seat, seat == rank))
+                    settle(placement, &doubts, rank, environ, |seat| claim(TOPICS + seat, seat == rank))
                 }) {
                     Ok(()) => placement.carry_out(rank, speaks),
                     Err(error) => placement.stakes.weigh(error).map(unplaced),

@@ -131,6 +131,9 @@ impl Picker<'_> {
         let Some(size) = claims.first().map(|claim| claim.size).filter(|_| level < LEVELS) else {
             return self.gather(units, claims, LEVELS - 1);
         };
+        if layout.domains(units, level).nth(1).is_none() {
+            return self.seat(units, claims, level + 1);
+        }
         // Seats are counted at the innermost level at which all fit, so that no choice here spoils that.
         let fence = (level..LEVELS).rev().find(|&inner| layout.seats(units, inner, size) >= claims.len());
         let table =
@@ -208,7 +211,7 @@ impl Picker<'_> {
     /// nearest of the rest.
     fn gather(&mut self, units: &[UnitId], mut claims: Vec<Claim>, level: usize) {
         let (layout, anchors) = (self.layout, self.anchors);
-        for tier in 0..2 {
+        for tier in (0..2).filter(|_| !anchors.list.is_empty()) {
             let nearest = |claim: &&mut Claim| claim.anchor.map(|anchor| &anchors.list[anchor].tiers[tier]);
             for rivals in grouped(claims.iter_mut().filter(|claim| claim.size > 0), nearest) {
                 let Some(cpus) = nearest(&rivals[0]) else { continue };

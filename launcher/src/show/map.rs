@@ -43,11 +43,13 @@ pub struct Device {
 
 type ByL3 = BTreeMap<Option<usize>, Vec<Core>>;
 
-/// The positions of the sets that hold each CPU.
-fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Vec<usize>> {
-    let mut holders = vec![Vec::new(); node.cpus.iter().next_back().map_or(0, |last| last.0 as usize + 1)];
+/// For each CPU, the positions of the first and the last of the sets that hold it.
+fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Option<[usize; 2]>> {
+    let mut holders = vec![None; node.cpus.iter().next_back().map_or(0, |last| last.0 as usize + 1)];
     for (position, set) in sets.enumerate() {
-        set.intersection(&node.cpus).iter().for_each(|cpu| holders[cpu.0 as usize].push(position));
+        for cpu in set.intersection(&node.cpus).iter() {
+            holders[cpu.0 as usize].get_or_insert([position; 2])[1] = position;
+        }
     }
     holders
 }
@@ -83,7 +85,8 @@ impl Map {
         ];
         let mut tree: BTreeMap<[Option<usize>; 2], ByL3> = BTreeMap::new();
         for (cpus, first) in node.cores.iter().filter_map(|core| Some((core, core.first()?))) {
-            let owners = || cpus.iter().flat_map(|cpu| &held[cpu.0 as usize]).map(|&place| all[place].local_rank);
+            let owners =
+                || cpus.iter().filter_map(|cpu| held[cpu.0 as usize]).flatten().map(|place| all[place].local_rank);
             let (rank, usable) = (owners().min(), cpus.intersects(usable));
             let kind = node.core_kinds.iter().find(|kind| node.core_kinds.len() > 1 && kind.cpus.contains(first));
             let label = match rank {
@@ -92,7 +95,7 @@ impl Map {
                 None if ranks.is_some() => ".".into(),
                 None => kind.map_or("o".into(), |kind| kind.name[..1].to_uppercase()),
             };
-            let [socket, numa, l3] = levels.each_ref().map(|level| level[first.0 as usize].first().copied());
+            let [socket, numa, l3] = levels.each_ref().map(|level| level[first.0 as usize].map(|holders| holders[0]));
             tree.entry([socket, numa]).or_default().entry(l3).or_default().push(Core {
                 first_cpu: first.0,
                 label,

@@ -16,7 +16,8 @@ const DEEPEST: usize = 128;
 
 struct Record<'a> {
     name: &'a str,
-    attributes: Range<usize>,
+    /// The rest of the start tag.
+    attributes: &'a str,
     offset: usize,
     parent: Option<usize>,
     /// One past its last descendant.
@@ -27,8 +28,6 @@ struct Record<'a> {
 pub(super) struct Document<'a> {
     text: &'a str,
     records: Vec<Record<'a>>,
-    /// The names and values of all elements' attributes, as they are written.
-    attributes: Vec<(&'a str, &'a str)>,
     /// The places of the elements that are not objects, which are few.
     others: Vec<usize>,
 }
@@ -39,24 +38,12 @@ pub(super) struct Element<'a> {
     position: usize,
 }
 
-/// Splits the attributes of a start tag. quick-xml walks each value byte by byte, which took half of the time here.
-fn split<'a>(mut rest: &'a str, attributes: &mut Vec<(&'a str, &'a str)>) -> Option<()> {
-    while let Some(equals) = rest.bytes().position(|byte| byte == b'=') {
-        let quoted = rest[equals + 1..].trim_ascii_start();
-        let quote = quoted.bytes().next().filter(|quote| matches!(quote, b'"' | b'\''))?;
-        let end = 1 + memchr::memchr(quote, &quoted.as_bytes()[1..])?;
-        attributes.push((rest[..equals].trim_ascii(), &quoted[1..end]));
-        rest = &quoted[end + 1..];
-    }
-    rest.trim_ascii().is_empty().then_some(())
-}
-
 impl<'a> Document<'a> {
     pub(super) fn parse(text: &'a str) -> Result<Self, String> {
         let text = text.trim_start_matches('\u{feff}');
         let mut reader = Reader::from_str(text);
         let (mut records, mut open) = (Vec::<Record<'a>>::new(), Vec::<usize>::new());
-        let (mut attributes, mut others) = (Vec::new(), Vec::new());
+        let mut others = Vec::new();
         loop {
             let offset = reader.buffer_position() as usize;
             let event = reader.read_event().map_err(|error| format!("line {}: {error}", line_at(text, offset)))?;
@@ -70,13 +57,10 @@ impl<'a> Document<'a> {
                     }
                     let tag = text.get(offset + 1..offset + 1 + start.len()).ok_or("is not XML")?;
                     let (name, inside) = (&tag[..start.name().0.len()], reader.buffer_position() as usize);
-                    let first = attributes.len();
-                    split(&tag[name.len()..], &mut attributes)
-                        .ok_or_else(|| format!("line {}: an attribute is malformed", line_at(text, offset)))?;
                     others.extend((name != "object").then_some(records.len()));
                     records.push(Record {
                         name,
-                        attributes: first..attributes.len(),
+                        attributes: &tag[name.len()..],
                         offset,
                         parent: open.last().copied(),
                         end: records.len() + 1,
@@ -93,7 +77,7 @@ impl<'a> Document<'a> {
                 }
                 Event::Eof if !open.is_empty() => return Err("ends before its elements are closed".into()),
                 Event::Eof if records.first().is_some_and(|root| root.name == "topology") => {
-                    return Ok(Self { text, records, attributes, others });
+                    return Ok(Self { text, records, others });
                 }
                 Event::Eof => return Err("is not hwloc's XML".into()),
                 _ => {}
@@ -122,10 +106,27 @@ impl<'a> Element<'a> {
         &self.document.records[self.position]
     }
 
-    /// An attribute, as it is written.
+    /// Several attributes as they are written, from one pass that stops at the last of them. quick-xml's own walk goes
+    /// through each mask byte by byte, which took half of the time.
+    pub(super) fn get_all<const N: usize>(self, names: [&str; N]) -> [Option<&'a str>; N] {
+        let (text, mut found) = (self.record().attributes, [None; N]);
+        let mut quotes = memchr::memchr2_iter(b'"', b'\'', text.as_bytes());
+        let mut start = 0;
+        while found.contains(&None)
+            && let Some(open) = quotes.next()
+            && let Some(close) = quotes.find(|&at| text.as_bytes()[at] == text.as_bytes()[open])
+        {
+            let key = text.as_bytes()[start..open].trim_ascii().strip_suffix(b"=").unwrap_or_default().trim_ascii_end();
+            if let Some(place) = names.iter().position(|name| name.as_bytes() == key) {
+                found[place] = Some(&text[open + 1..close]);
+            }
+            start = close + 1;
+        }
+        found
+    }
+
     pub(super) fn get(self, name: &str) -> Option<&'a str> {
-        let attributes = &self.document.attributes[self.record().attributes.clone()];
-        attributes.iter().find(|(known, _)| *known == name).map(|(_, value)| *value)
+        self.get_all([name])[0]
     }
 
     pub(super) fn number<T: FromStr>(self, name: &str) -> Option<T> {

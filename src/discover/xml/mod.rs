@@ -17,6 +17,8 @@ use crate::node::{Cache, CoreKind, Node, Processor, group_by_speed, name_kinds};
 use crate::ordering::SortOn;
 use document::{Document, Element};
 
+const INSTRUCTION_CACHE: &str = "2";
+
 /// hwloc's names for the fields of /proc/cpuinfo.
 const PROCESSOR_FIELDS: &[(&str, &str)] = &[
     ("vendor_id", "CPUVendor"),
@@ -54,13 +56,13 @@ fn node_of(document: &Document<'_>) -> Result<Node, String> {
                 Some("Tile") => &mut node.tiles,
                 _ => continue,
             },
-            "Cache" | "L1Cache" | "L2Cache" | "L3Cache" if object.get("cache_type") != Some("2") => {
-                let level = object.number("depth").ok_or_else(|| object.problem("has no depth"))?;
-                node.caches.push(Cache {
-                    level,
-                    bytes: object.number("cache_size").unwrap_or(0),
-                    cpus: object.cpus()?,
-                });
+            "Cache" | "L1Cache" | "L2Cache" | "L3Cache" => {
+                let [level, bytes, kind] = object.get_all(["depth", "cache_size", "cache_type"]);
+                let level = level.and_then(|level| level.parse().ok()).ok_or_else(|| object.problem("has no depth"))?;
+                if kind != Some(INSTRUCTION_CACHE) {
+                    let bytes = bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
+                    node.caches.push(Cache { level, bytes, cpus: object.cpus()? });
+                }
                 continue;
             }
             _ => continue,
