@@ -11,7 +11,8 @@ int main(void)
 #pragma omp for
         for (int row = 1; row < SIDE - 1; row++)
             for (int column = 1; column < SIDE - 1; column++)
-                to[row][column] = (from[row - 1][column] + from[row + 1][column] + from[row][column - 1] + from[row][column + 1]) / 4;
+                to[row][column] = (from[row - 1][column] + from[row + 1][column]
+                                   + from[row][column - 1] + from[row][column + 1]) / 4;
     }
     return grids[0][SIDE / 2][SIDE / 2] < 0;
 }

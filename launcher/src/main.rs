@@ -1,7 +1,7 @@
 //! `launch`: places a command as its launcher's local rank, and shows what placement would do.
 //!
-//! The entry point is C's rather than Rust's, whose start-up ignores SIGPIPE and reopens closed descriptors. The command
-//! would inherit both.
+//! The entry point is C's rather than Rust's, whose start-up ignores SIGPIPE and reopens closed descriptors. The
+//! command would inherit both.
 #![cfg_attr(not(test), no_main)]
 
 mod batch_size;

@@ -9,12 +9,14 @@ use cpu_config::OPTIONS;
 
 use crate::{Result, cli};
 
-const DESCRIPTION: &str = "cpu-config gives each local rank of a job its cores, memory, GPUs and network adapter, and sets \
-    OMP_NUM_THREADS, XLA_FLAGS and the visible-device variables to match. MODE is auto, off, or a preset: openmp, kokkos, jax, \
-    pytorch, or one of the site's. Inside the string, + stands for a comma in a value.";
-const PRECEDENCE: &str = "A flag beats CPU_CONFIG, which beats the site's matching rules, which beat the site's defaults in \
-    /etc/cpu-config/config.toml. There an option is written as in smt = \"off\". A variable that the user has set stays, unless \
-    an option asks for that very thing.";
+const DESCRIPTION: &str = "\
+    cpu-config gives each local rank of a job its cores, memory, GPUs and network adapter, and sets \
+    OMP_NUM_THREADS, XLA_FLAGS and the visible-device variables to match. MODE is auto, off, or a preset: openmp, \
+    kokkos, jax, pytorch, or one of the site's. Inside the string, + stands for a comma in a value.";
+const PRECEDENCE: &str = "\
+    A flag beats CPU_CONFIG, which beats the site's matching rules, which beat the site's defaults in \
+    /etc/cpu-config/config.toml. There an option is written as in smt = \"off\". A variable that the user has set \
+    stays, unless an option asks for that very thing.";
 
 fn options_page() -> String {
     let mut page = Roff::new();

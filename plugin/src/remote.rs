@@ -1,5 +1,5 @@
-//! In slurmstepd: read the site's file as root, plan once in `user_init`, and apply in each task's `task_init`, the only
-//! hook after which affinity, memory policy and variables all survive.
+//! In slurmstepd: read the site's file as root, plan once in `user_init`, and apply in each task's `task_init`, the
+//! only hook after which affinity, memory policy and variables all survive.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};

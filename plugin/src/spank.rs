@@ -1,5 +1,5 @@
-//! Safe calls into Slurm, over slurm-spank's raw bindings. Its own wrapper exports every hook, cannot refuse an option's
-//! value, and fails on a variable that is not UTF-8.
+//! Safe calls into Slurm, over slurm-spank's raw bindings. Its own wrapper exports every hook, cannot refuse an
+//! option's value, and fails on a variable that is not UTF-8.
 
 use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;

@@ -162,7 +162,8 @@ impl Request {
             let cpus = Some(shared.intersection(&node.cpus)).filter(|cpus| !cpus.is_empty());
             Ok((Job { cpus: cpus.unwrap_or(own), ..job }, None))
         } else {
-            let note = "the launcher has shut each rank into a cpuset, so its CPUs are kept; give the node's ranks one resource set";
+            let note = "the launcher has shut each rank into a cpuset, so its CPUs are kept; \
+                give the node's ranks one resource set";
             Ok((alone(job, Kept { cpus: own, sharers: 1 }), Some(note)))
         }
     }

@@ -65,8 +65,8 @@ impl Step {
         Variable::new(UNBOUND, (!is_exported && !arguments.iter().any(is_flag)).then_some("1".as_ref()), "")
     }
 
-    /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would drain
-    /// the node.
+    /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
+    /// drain the node.
     pub fn prepare(self, site: Site) -> PreparedStep {
         let mut doubts = Doubts::default();
         let decision = Stakes::decide(|stakes| self.place(site, stakes, &mut doubts));

@@ -44,8 +44,8 @@ impl PreparedStep {
         Self { decision, doubts, claims }
     }
 
-    /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must fail.
-    /// What concerns the whole node is logged by one task only.
+    /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
+    /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
         let Self { decision, doubts, claims } = self;
         let claim = |flag: usize, otherwise: bool| claims.as_ref().map_or(otherwise, |claims| claims.claim(flag));

@@ -78,7 +78,8 @@ impl Offer {
         if let Some(first) = offer.entries.iter().find(|entry| entry.gpu.is_none()) {
             let words = joined(offer.entries.iter().filter(|entry| entry.gpu.is_none()).map(|entry| &entry.word), ",");
             offer.notes.push(format!(
-                "{} in {} matches no GPU found here, so it is dealt unchanged, without regard to locality; compare with `launch info`",
+                "{} in {} matches no GPU found here, so it is dealt unchanged, without regard to locality; \
+                compare with `launch info`",
                 quoted(&words),
                 visible::variable(first.vendor)
             ));
@@ -193,7 +194,8 @@ fn main_vendor(node: &Node, environ: &Environ) -> Option<Vendor> {
         .or_else(|| Vendor::ALL.into_iter().find(|&vendor| environ.has(visible::variable(vendor))))
 }
 
-/// In a Slurm job, no list means no GPUs, unless Slurm counts some: gres.conf or `--gpu-bind=none` can switch the list off.
+/// In a Slurm job, no list means no GPUs, unless Slurm counts some: gres.conf or `--gpu-bind=none` can switch the list
+/// off.
 fn keep_slurms(node: &Node, environ: &Environ, entries: &mut Vec<Entry>) {
     let list =
         environ.get(if slurm::in_step(environ) { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" }).unwrap_or_default();

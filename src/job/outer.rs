@@ -43,7 +43,8 @@ pub(crate) fn seen(environ: &Environ, entries: &str) -> String {
 /// The environment split into what the user set and what an outer placement did.
 #[derive(Clone, Debug)]
 pub(crate) struct Outer {
-    /// As it would be had we never set a thread count or the like. Visible-device lists stay narrowed, as the mask does.
+    /// As it would be had we never set a thread count or the like. Visible-device lists stay narrowed, as the mask
+    /// does.
     pub(crate) users: Environ,
     /// The variables that were taken back to get there.
     pub(crate) taken_back: Vec<String>,

@@ -1,5 +1,5 @@
-//! Step 5: which cores. Ranks are seated in sockets, then NUMA nodes, then L3 groups, nearest their GPU first; those that
-//! fit inside no domain gather what is left.
+//! Step 5: which cores. Ranks are seated in sockets, then NUMA nodes, then L3 groups, nearest their GPU first; those
+//! that fit inside no domain gather what is left.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -158,8 +158,8 @@ impl Picker<'_> {
                 });
             }
         }
-        // A rank that would have no core next to its GPU reaches across to them, if some rank has to span domains anyway
-        // or there are too few ranks to give each domain one.
+        // A rank that would have no core next to its GPU reaches across to them, if some rank has to span domains
+        // anyway or there are too few ranks to give each domain one.
         let may_span = fence.is_none() || self.held.len() < self.domain_counts[level];
         let mut spanning = Vec::new();
         for (anchor, queue) in waiting.iter_mut().filter(|_| may_span) {

@@ -154,7 +154,8 @@ fn ascend(layout: &Layout, tied: &[Vec<AnchorId>], held: &mut [Vec<UnitId>]) {
     }
 }
 
-/// Fisher-Yates over SplitMix64. Ranks plan apart and must agree, which no library's generator promises across versions.
+/// Fisher-Yates over SplitMix64. Ranks plan apart and must agree, which no library's generator promises across
+/// versions.
 pub(crate) fn shuffle<T>(items: &mut [T], mut seed: u64) {
     for last in (1..items.len()).rev() {
         seed = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);

@@ -16,7 +16,8 @@ pub(super) fn crowded(ranks: usize, cores: usize, threads: usize) -> String {
     }
 }
 
-/// Where a third of the cores or more would go unused. `even` is the equal share, and `share` what the GPUs leave of it.
+/// Where a third of the cores or more would go unused. `even` is the equal share, and `share` what the GPUs leave of
+/// it.
 pub(super) fn idle(options: &Options, cores: usize, ranks: usize, [even, share]: [usize; 2]) -> Option<String> {
     let idle = cores - share * ranks;
     let why = match options.near {

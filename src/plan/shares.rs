@@ -145,8 +145,8 @@ enum Fill {
     InOrder,
 }
 
-/// Ranks with one pool take their whole share from it while it lasts. Those with GPUs on several sockets then get a core
-/// on each, beyond `size` if `may_exceed` and there are cores to spare, and fill up.
+/// Ranks with one pool take their whole share from it while it lasts. Those with GPUs on several sockets then get a
+/// core on each, beyond `size` if `may_exceed` and there are cores to spare, and fill up.
 fn quotas(
     anchors: &Anchors,
     wants: &[Vec<PoolId>],

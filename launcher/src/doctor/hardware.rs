@@ -82,7 +82,8 @@ pub(super) fn against_cpuid(node: &Node, findings: &mut Findings) {
     if differing.is_empty() {
         findings.fine("sysfs and CPUID agree on the cores, sockets and L3 groups");
     } else {
-        let fix = "compare `launch info` with `launch info --source cpuid`, and update the firmware or the virtual machine's topology";
+        let fix = "compare `launch info` with `launch info --source cpuid`, \
+            and update the firmware or the virtual machine's topology";
         findings.problem(
             format!("sysfs and CPUID disagree on the {}; placement follows sysfs", differing.join(" and ")),
             fix,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::{CpuSet, Gpu, Node, Placement, Rank};
+use cpu_config::{Cache, CpuSet, Gpu, Nic, Node, NumaNode, Placement, Processor, Rank};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -81,13 +81,7 @@ fn each<T>(items: &[T], value: impl Fn(&T) -> Value) -> Value {
 
 pub fn info(node: &Node, allowed: &CpuSet) -> Value {
     let lists = |domains: &[CpuSet]| each(domains, |cpus| cpus.to_string().into());
-    let gpu = |gpu: &Gpu| {
-        json!({
-            "index": gpu.index.0, "vendor": gpu.vendor.name(), "pci": gpu.pci().to_string(), "partition": gpu.partition,
-            "local_cpus": gpu.local_cpus().to_string(), "accessible": gpu.accessible, "kokkos_arch": gpu.kokkos_arch(),
-        })
-    };
-    let processor = &node.processor;
+    let cache = |cache: &Cache| json!({"level": cache.level, "bytes": cache.bytes, "cpus": cache.cpus.to_string()});
     json!({
         "schema": SCHEMA,
         "cpus": node.cpus.to_string(),
@@ -96,22 +90,59 @@ pub fn info(node: &Node, allowed: &CpuSet) -> Value {
         "modules": lists(&node.modules),
         "dies": lists(&node.dies),
         "packages": lists(&node.packages),
-        "numa_nodes": each(&node.numa_nodes, |numa| json!({
-            "id": numa.id.0, "cpus": numa.cpus.to_string(), "memory_bytes": numa.bytes, "memory_kind": numa.memory_kind(),
-            "distances": numa.distances.iter().map(|(to, distance)| (to.to_string(), Value::from(*distance))).collect::<Value>(),
-        })),
-        "caches": each(&node.caches, |cache| json!({"level": cache.level, "bytes": cache.bytes, "cpus": cache.cpus.to_string()})),
+        "numa_nodes": each(&node.numa_nodes, numa_node),
+        "caches": each(&node.caches, cache),
         "core_kinds": each(&node.core_kinds, |kind| json!({"name": kind.name, "cpus": kind.cpus.to_string()})),
-        "cpu": {
-            "vendor": processor.vendor, "model_name": processor.model_name, "architecture": processor.architecture,
-            "microarchitecture": processor.microarchitecture, "features": processor.features, "kokkos_arch": processor.kokkos_arch(),
-        },
+        "cpu": processor(&node.processor),
         "gpus": each(&node.gpus, gpu),
-        "nics": each(&node.nics, |nic| json!({
-            "name": nic.name, "pci": nic.pci().to_string(), "type": nic.model, "class": nic.class, "active": nic.active,
-            "megabits": nic.megabits, "local_cpus": nic.local_cpus().to_string(),
-        })),
+        "nics": each(&node.nics, nic),
         "rails": node.rails().len(),
         "notes": node.notes,
+    })
+}
+
+fn numa_node(numa: &NumaNode) -> Value {
+    let distances: Value = numa.distances.iter().map(|&(to, distance)| (to.to_string(), distance)).collect();
+    json!({
+        "id": numa.id.0,
+        "cpus": numa.cpus.to_string(),
+        "memory_bytes": numa.bytes,
+        "memory_kind": numa.memory_kind(),
+        "distances": distances,
+    })
+}
+
+fn processor(processor: &Processor) -> Value {
+    json!({
+        "vendor": processor.vendor,
+        "model_name": processor.model_name,
+        "architecture": processor.architecture,
+        "microarchitecture": processor.microarchitecture,
+        "features": processor.features,
+        "kokkos_arch": processor.kokkos_arch(),
+    })
+}
+
+fn gpu(gpu: &Gpu) -> Value {
+    json!({
+        "index": gpu.index.0,
+        "vendor": gpu.vendor.name(),
+        "pci": gpu.pci().to_string(),
+        "partition": gpu.partition,
+        "local_cpus": gpu.local_cpus().to_string(),
+        "accessible": gpu.accessible,
+        "kokkos_arch": gpu.kokkos_arch(),
+    })
+}
+
+fn nic(nic: &Nic) -> Value {
+    json!({
+        "name": nic.name,
+        "pci": nic.pci().to_string(),
+        "type": nic.model,
+        "class": nic.class,
+        "active": nic.active,
+        "megabits": nic.megabits,
+        "local_cpus": nic.local_cpus().to_string(),
     })
 }
