@@ -83,7 +83,7 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
 
     let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');
     let library = folders.map(|folder| Path::new(folder).join(&line.library)).find(|path| path.exists());
-    match (library.as_deref().and_then(built_for), installed()) {
+    match (library.as_deref().and_then(built_for), installed(conf)) {
         (None, _) => findings.problem(
             format!("{} is missing, or is no SPANK plugin", line.library),
             "install it in Slurm's PluginDir, or give its full path",
@@ -115,9 +115,9 @@ fn built_for(library: &Path) -> Option<String> {
     Some(format!("{major}.{minor:02}"))
 }
 
-/// sinfo loads no SPANK plugin, so it answers even when srun cannot.
-fn installed() -> Option<String> {
-    let output = Command::new("sinfo").arg("--version").output().ok()?;
+/// sinfo loads no SPANK plugin, so it answers even when srun cannot. It does insist on a slurm.conf.
+fn installed(conf: &SlurmConf) -> Option<String> {
+    let output = Command::new("sinfo").arg("--version").env("SLURM_CONF", conf.path()).output().ok()?;
     let (release, _) = str::from_utf8(&output.stdout).ok()?.split_whitespace().nth(1)?.rsplit_once('.')?;
     Some(release.to_owned())
 }
