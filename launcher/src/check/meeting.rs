@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use cpu_config::Identity;
+#[cfg(target_os = "linux")]
 use nix::unistd::geteuid;
 
 use super::Report;
