@@ -77,8 +77,11 @@ impl Observation {
 /// say more.
 fn gpus(files: &Files, folder: &str, node: &Node, outer: &Outer) -> Vec<GpuIndex> {
     if files.text(&format!("{folder}/cgroup")) != files.text("proc/self/cgroup") {
-        let open: Vec<String> =
-            files.entries(&format!("{folder}/fd"), |name| Some(files.resolve(&format!("{folder}/fd/{name}"))));
+        let open: Vec<String> = files
+            .names(&format!("{folder}/fd"), &|_| true)
+            .iter()
+            .map(|name| files.resolve(&format!("{folder}/fd/{name}")))
+            .collect();
         let held = node.gpus.iter().filter(|gpu| gpu.device_file.as_ref().is_some_and(|file| open.contains(file)));
         let held = outer.gpus().unwrap_or_else(|| held.map(|gpu| gpu.index).collect());
         if !held.is_empty() {

@@ -42,8 +42,9 @@ impl Offer {
             }
         }
         // Inside a placed task the list may still show other ranks' GPUs.
-        if offer.entries.iter().any(|entry| outer.was_dealt(entry)) {
-            offer.entries.retain(|entry| outer.was_dealt(entry));
+        let own = outer.dealt(&offer.entries);
+        if !own.is_empty() {
+            offer.entries = own;
         }
         offer
     }

@@ -116,13 +116,15 @@ impl Outer {
         self.own(GPUS)?.split(',').map(|index| index.parse().ok().map(GpuIndex)).collect()
     }
 
-    /// Whether the outer rank was given this entry of the visible-device list.
-    pub(crate) fn was_dealt(&self, entry: &Entry) -> bool {
+    /// The entries of a visible-device list that the outer rank was given.
+    pub(crate) fn dealt(&self, entries: &[Entry]) -> Vec<Entry> {
+        let gpus = self.gpus().unwrap_or_default();
         let words = self.seen.iter().find_map(|word| word.strip_prefix("entries=")).unwrap_or_default();
-        match entry.gpu {
-            Some(gpu) => self.gpus().is_some_and(|own| own.contains(&gpu)),
+        let was_dealt = |entry: &&Entry| match entry.gpu {
+            Some(gpu) => gpus.contains(&gpu),
             None => words.split(',').any(|word| word == entry.word),
-        }
+        };
+        entries.iter().filter(was_dealt).cloned().collect()
     }
 
     pub(crate) fn cores(&self) -> Option<usize> {
