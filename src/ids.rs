@@ -4,7 +4,6 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
-use crate::ordering::SortOn;
 use crate::wording::quoted;
 
 /// Ranks, CPUs and NUMA nodes are all numbered below this.
@@ -76,7 +75,7 @@ fn extend(runs: &mut Vec<(u32, u32)>, number: u32) {
 impl<T: Id> Set<T> {
     fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
         if runs.len() > 1 {
-            runs.sort_up();
+            runs.sort();
         }
         runs.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
@@ -248,7 +247,7 @@ pub(crate) struct Labels(Vec<Option<usize>>);
 impl Labels {
     pub(crate) fn new<'a>(domains: impl IntoIterator<Item = &'a CpuSet>) -> Self {
         let mut domains: Vec<(usize, &CpuSet)> = domains.into_iter().enumerate().collect();
-        domains.sort_on(|(_, cpus)| cpus.len());
+        domains.sort_by_key(|(_, cpus)| cpus.len());
         let mut labels = Vec::new();
         for (label, cpus) in domains {
             for cpu in cpus.iter().rev().map(|cpu| cpu.0 as usize) {
@@ -269,7 +268,7 @@ impl Labels {
     /// The positions of the domains that hold any of `cpus`.
     pub(crate) fn of_all(&self, cpus: &CpuSet) -> Vec<usize> {
         let mut labels: Vec<usize> = cpus.iter().filter_map(|cpu| self.of(cpu)).collect();
-        labels.sort_up();
+        labels.sort();
         labels.dedup();
         labels
     }

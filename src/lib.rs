@@ -23,7 +23,6 @@ mod ids;
 mod job;
 mod node;
 mod options;
-mod ordering;
 mod plan;
 mod sys;
 #[cfg(test)]

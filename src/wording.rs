@@ -1,6 +1,8 @@
 //! The pieces that messages are made of.
 
-use std::fmt::{Display, Write};
+use std::fmt::Display;
+
+use itertools::Itertools;
 
 const LONGEST_QUOTE: usize = 60;
 
@@ -21,12 +23,7 @@ pub(crate) fn count(number: usize, noun: &str) -> String {
 }
 
 pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
-    let mut text = String::new();
-    for (place, item) in items.into_iter().enumerate() {
-        // Writing to a string cannot fail.
-        let _ = write!(text, "{}{item}", if place == 0 { "" } else { separator });
-    }
-    text
+    items.into_iter().join(separator)
 }
 
 /// What to write in place of a word that is none of `known`: the likely one, or else all of them.

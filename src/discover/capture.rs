@@ -8,7 +8,6 @@ use tar::{Archive, Builder, EntryType, Header};
 use super::files::{Entry, Files, Tree};
 use super::{Detail, sysfs};
 use crate::error::{Error, Result};
-use crate::ordering::SortOn;
 
 const MARKER: &str = "cpu-config-capture";
 const FORMAT: &str = "1";
@@ -46,7 +45,7 @@ pub(super) fn pack(mut files: Files) -> Result<Vec<u8>> {
         return Err(Error::file("sys/devices/system/cpu", "lists no CPUs, so there is nothing to capture; mount /sys"));
     }
     let mut log = files.log.take().unwrap_or_default().into_inner();
-    log.sort_on(|(_, entry)| *entry != Entry::Folder);
+    log.sort_by_key(|(_, entry)| *entry != Entry::Folder);
     let mut tree = Tree::new();
     tree.extend(log);
     tree.insert(MARKER.into(), Entry::Text(FORMAT.into()));

@@ -11,7 +11,6 @@ use nix::unistd::{AccessFlags, access};
 
 use crate::error::{Error, Result};
 use crate::ids::{Id, Set};
-use crate::ordering::SortOn;
 use crate::wording::line_at;
 
 /// More than any sysfs attribute holds, and enough of /proc/cpuinfo for its first processor.
@@ -150,7 +149,7 @@ impl Files {
                 below.filter_map(|rest| rest.split('/').next()).map(str::to_owned).collect()
             }
         };
-        names.sort_up();
+        names.sort();
         names.dedup();
         names.retain(|name| wanted(name));
         names.iter().for_each(|name| self.record(format!("{folder}/{name}"), || Entry::Folder));
@@ -161,7 +160,7 @@ impl Files {
     pub(crate) fn entries<T: Ord>(&self, folder: &str, pick: impl Fn(&str) -> Option<T>) -> Vec<T> {
         let mut picked: Vec<T> =
             self.names(folder, &|name| pick(name).is_some()).iter().filter_map(|name| pick(name)).collect();
-        picked.sort_up();
+        picked.sort();
         picked
     }
 

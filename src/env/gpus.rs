@@ -6,7 +6,6 @@ use crate::job::visible::{self, AMD_FILTERS, Entry};
 use crate::job::{Offer, Position};
 use crate::node::{Node, Vendor};
 use crate::options::{GpuChoice, Visible};
-use crate::ordering::SortOn;
 use crate::plan::Share;
 use crate::wording::joined;
 
@@ -23,7 +22,7 @@ pub(crate) fn visibility(wanted: Visible, offer: &Offer, shares: &[Share]) -> (V
     }
     let list = by_rank(shares);
     let mut sorted = list.clone();
-    sorted.sort_up();
+    sorted.sort();
     let obstacle = if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
         "ranks share GPUs, and a list cannot name one twice"
     } else if offer.entries[0].vendor == Vendor::Intel && !list.iter().map(|gpu| offer.entries[gpu.0].gpu).is_sorted() {
@@ -55,7 +54,7 @@ pub(super) fn ordinals(task: Task<'_>) -> Option<Vec<usize>> {
 /// Level Zero shows a card whose tiles are all named as one device.
 fn intel_words(node: &Node, entries: &[&Entry]) -> Vec<String> {
     let mut entries = entries.to_vec();
-    entries.sort_on(|entry| entry.gpu);
+    entries.sort_by_key(|entry| entry.gpu);
     let card = |entry: &Entry| {
         entry.word.split_once('.').zip(entry.gpu).map(|((card, _), gpu)| (card.to_owned(), node.gpus[gpu.0].pci()))
     };

@@ -13,7 +13,6 @@ use crate::job::outer::Outer;
 use crate::job::visible::Entry;
 use crate::job::{Environ, Kept, Position, slurm};
 use crate::options::Visible;
-use crate::ordering::SortOn;
 use crate::sys::{self, Claims};
 
 /// The flags for topics come before those for seats.
@@ -164,7 +163,7 @@ fn follow_gpu(placement: &mut Placement, rank: usize, take_seat: impl Fn(usize) 
     };
     let shares = &placement.plan.shares;
     let mut seats: Vec<usize> = (0..shares.len()).collect();
-    seats.sort_on(|&seat| {
+    seats.sort_by_key(|&seat| {
         (Reverse(shares[seat].gpus.iter().filter(|gpu| is_own(&planned.entries[gpu.0])).count()), seat != rank)
     });
     let is_settled = placement.job.kept.is_some() || placement.job.homes.is_some() || planned.dealt.is_some();

@@ -6,7 +6,6 @@ use super::{Environ, Position};
 use crate::error::{Error, Result};
 use crate::node::Node;
 use crate::options::MOST_GPUS;
-use crate::ordering::SortOn;
 use crate::wording::{count, quoted};
 
 const TYPE: &str = "CTEST_KOKKOS_DEVICE_TYPE";
@@ -85,7 +84,7 @@ impl Group {
         };
         let mut positions: Vec<Position> = self.ids.iter().map(find).collect::<Result<_>>()?;
         let first = positions[0];
-        positions.sort_on(|&position| (position != first, position));
+        positions.sort_by_key(|&position| (position != first, position));
         positions.dedup();
         Ok(positions)
     }

@@ -8,7 +8,6 @@ use super::{Environ, Job, Kokkos, ctest, slurm};
 use crate::error::{Error, Result};
 use crate::node::{Gpu, Node, PciAddress, Vendor};
 use crate::options::{GpuChoice, GpuName, Options, Order};
-use crate::ordering::SortOn;
 use crate::plan::shuffle;
 use crate::wording::{joined, quoted};
 
@@ -140,7 +139,7 @@ impl Offer {
         let run = |rank: usize| {
             let mut run =
                 order[(rank * order.len()).div_ceil(ranks)..((rank + 1) * order.len()).div_ceil(ranks)].to_vec();
-            run.sort_up();
+            run.sort();
             run.dedup();
             run
         };

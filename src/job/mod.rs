@@ -20,8 +20,9 @@ pub(crate) use kokkos::Kokkos;
 pub use launcher::Identity;
 pub use slurm_conf::SlurmConf;
 
+use itertools::Itertools;
+
 use crate::ids::{CpuSet, NumaSet};
-use crate::ordering::grouped;
 
 /// What the planner must know about the job on this node.
 #[derive(Clone, Debug, Default)]
@@ -54,7 +55,7 @@ pub(crate) struct Kept {
 impl Kept {
     pub(crate) fn all(masks: &[CpuSet]) -> Vec<Self> {
         let mut kept: Vec<Self> = masks.iter().map(|mask| Self { cpus: mask.clone(), sharers: 1 }).collect();
-        for ranks in grouped(0..masks.len(), |&rank| &masks[rank]) {
+        for ranks in (0..masks.len()).into_group_map_by(|&rank| &masks[rank]).into_values() {
             ranks.iter().for_each(|&rank| kept[rank].sharers = ranks.len());
         }
         kept

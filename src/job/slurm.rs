@@ -4,7 +4,6 @@ use super::{Environ, Job};
 use crate::error::{Error, Result};
 use crate::ids::{Cpu, CpuSet, Id, LIMIT, Labels, NumaId, NumaSet, Set};
 use crate::node::Node;
-use crate::ordering::SortOn;
 use crate::wording::quoted;
 
 /// The batch, extern and interactive steps have ids from here up.
@@ -131,11 +130,11 @@ pub(crate) fn mapped_gpus(binding: &str, ranks: usize) -> Option<Vec<Vec<String>
 pub(crate) fn logical_cores(node: &Node) -> Vec<&CpuSet> {
     let mut levels: [Vec<&CpuSet>; 3] =
         [node.packages.iter().collect(), node.numa_cpus().collect(), node.caches_at(3).collect()];
-    levels.sort_on(|domains| domains.iter().filter(|cpus| !cpus.is_empty()).count());
+    levels.sort_by_key(|domains| domains.iter().filter(|cpus| !cpus.is_empty()).count());
     let levels: Vec<(Labels, Vec<&CpuSet>)> =
         levels.into_iter().map(|domains| (Labels::new(domains.iter().copied()), domains)).collect();
     let mut cores: Vec<&CpuSet> = node.cores.iter().collect();
-    cores.sort_on(|&core| {
+    cores.sort_by_key(|&core| {
         let first = |(labels, domains): &(Labels, Vec<&CpuSet>)| domains[labels.of_first(core)?].first();
         levels.iter().map(|level| first(level).unwrap_or(Cpu(LIMIT))).collect::<Vec<_>>()
     });

@@ -3,7 +3,6 @@
 use super::Environ;
 use crate::node::{Gpu, GpuIndex, Node, Vendor};
 use crate::options::MOST_GPUS;
-use crate::ordering::SortOn;
 
 /// One entry of a visible-device list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,7 +40,7 @@ pub(crate) fn openable(node: &Node, vendor: Vendor, environ: &Environ) -> Vec<En
     let all = node.gpus.iter().map(|gpu| (gpu, Some(gpu.index))).chain(node.integrated.iter().map(|gpu| (gpu, None)));
     let mut found: Vec<(&Gpu, Option<GpuIndex>)> =
         all.filter(|(gpu, _)| gpu.vendor == vendor && gpu.accessible).collect();
-    found.sort_on(|(gpu, _)| gpu.kfd_node);
+    found.sort_by_key(|(gpu, _)| gpu.kfd_node);
     let cards = found.chunk_by(|a, b| vendor == Vendor::Intel && is_composite(environ) && a.0.pci() == b.0.pci());
     let entries = cards.enumerate().flat_map(|(number, tiles)| {
         tiles.iter().map(move |&(tile, gpu)| {

@@ -2,7 +2,6 @@
 
 use super::Node;
 use crate::ids::CpuSet;
-use crate::ordering::SortOn;
 
 /// Cores of one speed.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +22,7 @@ pub(crate) fn name_kinds(kinds: impl IntoIterator<Item = CpuSet>) -> Vec<CoreKin
 /// Groups CPUs by top frequency or capacity, fastest first. Favoured cores turbo a little higher than their like, so
 /// speeds within 15% of a kind's fastest are that kind.
 pub(crate) fn group_by_speed(mut speeds: Vec<(u64, CpuSet)>) -> Vec<CpuSet> {
-    speeds.sort_on(|(speed, _)| std::cmp::Reverse(*speed));
+    speeds.sort_by_key(|(speed, _)| std::cmp::Reverse(*speed));
     let mut kinds: Vec<(u64, Vec<&CpuSet>)> = Vec::new();
     for (speed, cpus) in &speeds {
         match kinds.last_mut() {

@@ -20,7 +20,6 @@ pub(crate) use pci::PciDevice;
 pub use processor::Processor;
 
 use crate::ids::{CpuSet, Labels, NumaId, NumaSet};
-use crate::ordering::SortOn;
 
 /// One machine. Its domains need not nest, and its numbers may have holes.
 #[derive(Clone, Debug, Default)]
@@ -156,7 +155,7 @@ impl Node {
         let online = &self.cpus;
         let (cores, uncovered) = disjoint(&self.cores, online);
         self.cores = cores.into_iter().chain(uncovered.iter().map(|cpu| CpuSet::from_iter([cpu]))).collect();
-        self.cores.sort_up();
+        self.cores.sort();
         let (packages, uncovered) = disjoint(&self.packages, online);
         self.packages = packages.into_iter().chain(Some(uncovered).filter(|rest| !rest.is_empty())).collect();
         for domains in [&mut self.modules, &mut self.tiles, &mut self.dies] {
@@ -173,7 +172,7 @@ impl Node {
             cache.cpus = cache.cpus.intersection(online);
         }
         self.caches.retain(|cache| !cache.cpus.is_empty());
-        self.caches.sort_on(|cache| (cache.level, cache.cpus.first(), cache.cpus.len()));
+        self.caches.sort_by_key(|cache| (cache.level, cache.cpus.first(), cache.cpus.len()));
         self.caches.dedup_by(|a, b| a.level == b.level && a.cpus == b.cpus);
         self.core_kinds = kinds::complete(&self);
         self.tidy_numa();
@@ -182,7 +181,7 @@ impl Node {
     }
 
     fn tidy_numa(&mut self) {
-        self.numa_nodes.sort_on(|numa| numa.id);
+        self.numa_nodes.sort_by_key(|numa| numa.id);
         self.numa_nodes.dedup_by_key(|numa| numa.id);
         for numa in &mut self.numa_nodes {
             numa.cpus = numa.cpus.intersection(&self.cpus);
@@ -203,8 +202,8 @@ impl Node {
                 device.local = self.cpus.clone();
             }
         }
-        self.gpus.sort_on(|gpu| (gpu.device.address, gpu.partition));
-        self.nics.sort_on(|nic| (nic.device.address, nic.name.clone()));
+        self.gpus.sort_by_key(|gpu| (gpu.device.address, gpu.partition));
+        self.nics.sort_by_key(|nic| (nic.device.address, nic.name.clone()));
         for (index, gpu) in self.gpus.iter_mut().enumerate() {
             gpu.index = GpuIndex(index);
             let wired = boards::wired_cpu(&self.board, gpu.device.address);
@@ -223,6 +222,6 @@ fn disjoint(domains: &[CpuSet], online: &CpuSet) -> (Vec<CpuSet>, CpuSet) {
     }
     let uncovered = members.pop().into_iter().flatten().collect();
     let mut found: Vec<CpuSet> = members.into_iter().filter(|cpus| !cpus.is_empty()).map(CpuSet::from_iter).collect();
-    found.sort_up();
+    found.sort();
     (found, uncovered)
 }

@@ -15,7 +15,6 @@ use crate::discover::files::{as_text, read_limited};
 use crate::error::{Error, Result};
 use crate::job::{Environ, SlurmConf};
 use crate::node::Node;
-use crate::ordering::SortOn;
 use crate::wording::{quoted, suggestion};
 
 const DEFAULT_FILE: &str = "/etc/cpu-config/config.toml";
@@ -169,7 +168,7 @@ fn check_writers(path: &Path, file: &File) -> Result<()> {
     check(path, found)?;
     let real = fs::canonicalize(path).map_err(failed)?;
     let mut places: Vec<&Path> = path.ancestors().chain(real.ancestors()).collect();
-    places.sort_up();
+    places.sort();
     places.dedup();
     places.into_iter().try_for_each(|place| check(place, fs::symlink_metadata(place).map_err(failed)?))
 }

@@ -6,7 +6,6 @@ use toml::de::{DeTable, DeValue};
 use super::rules::{Condition, Enable, Rule};
 use super::{Layer, OPTIONS, Origin, Setting, Supplied};
 use crate::job::Environ;
-use crate::ordering::SortOn;
 use crate::wording::{line_at, quoted};
 
 const VERSION: &str = "1";
@@ -48,7 +47,7 @@ fn at(value: &Value<'_>) -> impl Fn(String) -> Problem {
 /// A table's entries in the order of the file.
 fn entries<'a>(table: &'a DeTable<'a>) -> Vec<(&'a str, &'a Value<'a>)> {
     let mut entries: Vec<_> = table.iter().collect();
-    entries.sort_on(|(key, _)| key.span().start);
+    entries.sort_by_key(|(key, _)| key.span().start);
     entries.into_iter().map(|(key, value)| (key.get_ref().as_ref(), value)).collect()
 }
 

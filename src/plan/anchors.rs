@@ -6,7 +6,6 @@ use crate::ids::{CpuSet, NumaSet};
 use crate::job::Position;
 use crate::node::{Gpu, Node};
 use crate::options::Near;
-use crate::ordering::SortOn;
 
 /// A place in [`Anchors::list`].
 pub(super) type AnchorId = usize;
@@ -83,7 +82,7 @@ impl Anchors {
 
     fn with_pools(mut self, layout: &Layout) -> Self {
         let mut smallest_first: Vec<&mut Anchor> = self.list.iter_mut().collect();
-        smallest_first.sort_on(|anchor| anchor.home.len());
+        smallest_first.sort_by_key(|anchor| anchor.home.len());
         let mut homes: Vec<CpuSet> = Vec::new();
         for anchor in smallest_first {
             if homes.iter().all(|home| !home.intersects(&anchor.home)) {
@@ -110,7 +109,7 @@ impl Anchors {
     /// The distinct anchors of a rank's GPUs.
     pub(super) fn behind(&self, gpus: &[Position]) -> Vec<AnchorId> {
         let mut anchors: Vec<AnchorId> = gpus.iter().filter_map(|&gpu| self.of(gpu)).collect();
-        anchors.sort_up();
+        anchors.sort();
         anchors.dedup();
         anchors
     }
@@ -118,7 +117,7 @@ impl Anchors {
     /// The distinct pools of a rank's anchors.
     pub(super) fn pools_of(&self, anchors: &[AnchorId]) -> Vec<PoolId> {
         let mut pools: Vec<PoolId> = anchors.iter().filter_map(|&anchor| self.list[anchor].pool).collect();
-        pools.sort_up();
+        pools.sort();
         pools.dedup();
         pools
     }

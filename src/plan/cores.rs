@@ -4,13 +4,14 @@
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
 
+use itertools::Itertools;
+
 use super::anchors::{AnchorId, Anchors};
 use super::kinds::{self, Sizes};
 use super::layout::{LEVELS, Layout, UnitId};
 use super::shares::Allotment;
 use crate::ids::CpuSet;
 use crate::node::Node;
-use crate::ordering::{SortOn, grouped};
 
 /// Cores that a rank is owed near one anchor.
 #[derive(Clone, Copy, Debug)]
@@ -141,7 +142,8 @@ impl Picker<'_> {
         let mut tables: Vec<Table<'_>> = layout.domains(units, level).map(table).collect();
 
         let mut waiting: Vec<(Option<AnchorId>, VecDeque<Claim>)> =
-            grouped(claims, |claim| claim.anchor).into_iter().map(|alike| (alike[0].anchor, alike.into())).collect();
+            claims.into_iter().into_grouping_map_by(|claim| claim.anchor).collect().into_iter().collect();
+        waiting.sort_by_key(|(anchor, _)| *anchor);
         let touches = |table: &Table<'_>, cpus: &CpuSet| table.units.iter().any(|&unit| layout.is_in(unit, cpus));
         // First the seats right next to each GPU, so that no GPU's overflow takes those of its neighbour in a domain.
         for (tier, right_next) in [(0, true), (0, false), (1, false)] {
@@ -213,8 +215,9 @@ impl Picker<'_> {
         let (layout, anchors) = (self.layout, self.anchors);
         for tier in (0..2).filter(|_| !anchors.list.is_empty()) {
             let nearest = |claim: &&mut Claim| claim.anchor.map(|anchor| &anchors.list[anchor].tiers[tier]);
-            for rivals in grouped(claims.iter_mut().filter(|claim| claim.size > 0), nearest) {
-                let Some(cpus) = nearest(&rivals[0]) else { continue };
+            let by_place = claims.iter_mut().filter(|claim| claim.size > 0).into_group_map_by(nearest);
+            for (cpus, rivals) in by_place.into_iter().sorted_by_key(|(cpus, _)| *cpus) {
+                let Some(cpus) = cpus else { continue };
                 let mut near: VecDeque<UnitId> =
                     self.free(units).into_iter().filter(|&unit| layout.is_in(unit, cpus)).collect();
                 let parts = fair_parts(near.len(), &rivals.iter().map(|claim| claim.size).collect::<Vec<_>>());
@@ -225,11 +228,11 @@ impl Picker<'_> {
         }
 
         claims.retain(|claim| claim.size > 0);
-        claims.sort_on(|claim| Reverse(claim.anchor));
+        claims.sort_by_key(|claim| Reverse(claim.anchor));
         let mut slack = self.free(units).len() - claims.iter().map(|claim| claim.size).sum::<usize>();
         for alike in claims.chunk_by_mut(|a, b| a.anchor == b.anchor) {
             let mut rest = self.free(units);
-            rest.sort_on(|&unit| self.distance(alike[0].anchor, unit));
+            rest.sort_by_key(|&unit| self.distance(alike[0].anchor, unit));
             let mut rest = &rest[..];
             for claim in alike {
                 let (own, after) = rest.split_at(claim.size);
@@ -249,7 +252,7 @@ impl Picker<'_> {
 /// Divides `total` as evenly as possible, giving nobody more than is wanted.
 fn fair_parts(mut total: usize, wanted: &[usize]) -> Vec<usize> {
     let (mut parts, mut modest_first) = (vec![0; wanted.len()], (0..wanted.len()).collect::<Vec<_>>());
-    modest_first.sort_on(|&place| wanted[place]);
+    modest_first.sort_by_key(|&place| wanted[place]);
     for (left, place) in (1..=wanted.len()).rev().zip(modest_first) {
         parts[place] = total.div_ceil(left).min(wanted[place]);
         total -= parts[place];

@@ -3,12 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::VecDeque;
 
+use itertools::Itertools;
+
 use super::anchors::{AnchorId, Anchors};
 use super::layout::{LEVELS, Layout, UnitId};
 use super::shares::inside_numa;
 use super::{Problem, Share};
 use crate::job::Position;
-use crate::ordering::{SortOn, grouped};
 
 /// Each rank's GPUs.
 pub(super) fn deal(problem: Problem<'_>, layout: &Layout, anchors: &Anchors) -> Vec<Vec<Position>> {
@@ -74,7 +75,7 @@ fn partial_round<F: Ord + Copy>(
         }
         chosen.push(open.remove(best));
     }
-    chosen.sort_up();
+    chosen.sort();
     (chosen, pool_loads)
 }
 
@@ -84,7 +85,7 @@ fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) 
     let mut line: Vec<Position> = (0..offer.entries.len()).map(Position).collect();
     let socket = |gpu: Position| anchors.of(gpu).map(|anchor| &anchors.list[anchor].socket);
     let first_on = |gpu: Position| anchors.list.iter().position(|anchor| Some(&anchor.socket) == socket(gpu));
-    line.sort_on(|&gpu| (first_on(gpu), anchors.of(gpu)));
+    line.sort_by_key(|&gpu| (first_on(gpu), anchors.of(gpu)));
     let card = |gpu: Position| offer.entries[gpu.0].gpu.map(|gpu| node.gpus[gpu.0].pci());
     let worth = |cut: usize| match (line[cut - 1], line.get(cut)) {
         (a, Some(&b)) => {
@@ -112,7 +113,7 @@ fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) 
         let start = rank * short + used;
         used += usize::from(value(&best, rank, used + 1) >= value(&best, rank, used));
         let mut own = line[start..(rank + 1) * short + used].to_vec();
-        own.sort_up();
+        own.sort();
         own
     };
     (0..ranks).map(run).collect()
@@ -122,9 +123,9 @@ fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) 
 pub(super) fn match_to_cpus(anchors: &Anchors, shares: &mut [Share]) {
     let dealt: Vec<Vec<Position>> = shares.iter_mut().map(|share| std::mem::take(&mut share.gpus)).collect();
     let anchor_of = |&hand: &usize| anchors.of(dealt[hand][0]);
-    let alike = grouped((0..dealt.len()).filter(|&hand| !dealt[hand].is_empty()), anchor_of);
+    let held = (0..dealt.len()).filter(|&hand| !dealt[hand].is_empty());
     let mut hands: Vec<(Option<AnchorId>, VecDeque<usize>)> =
-        alike.into_iter().map(|hands| (anchor_of(&hands[0]), hands.into())).collect();
+        held.into_grouping_map_by(anchor_of).collect().into_iter().collect();
     for tier in 0..4 {
         for share in shares.iter_mut().filter(|share| share.gpus.is_empty()) {
             let is_near = |anchor: &Option<AnchorId>| {

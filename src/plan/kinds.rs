@@ -3,7 +3,6 @@
 use super::cores::Claim;
 use super::layout::{Layout, UnitId};
 use super::shares::inside_numa;
-use crate::ordering::SortOn;
 
 /// How freely the sizes of claims may be changed to suit the kinds.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,7 +23,7 @@ pub(super) fn split(
     ranks: usize,
 ) -> Vec<(Vec<UnitId>, Vec<Claim>)> {
     let mut by_speed = units.clone();
-    by_speed.sort_on(|&unit| layout.units[unit].kind);
+    by_speed.sort_by_key(|&unit| layout.units[unit].kind);
     let kinds: Vec<&[UnitId]> = by_speed.chunk_by(|&a, &b| layout.units[a].kind == layout.units[b].kind).collect();
     if kinds.len() <= 1 || claims.is_empty() || layout.crowded {
         return vec![(units, claims)];
@@ -40,7 +39,7 @@ pub(super) fn split(
     let Some(size) = (smallest..=given).rev().find(fits).filter(|_| is_even && ranks >= kinds.len()) else {
         // Some rank must mix kinds, so only the slowest cores are left out.
         by_speed.truncate(claims.iter().map(|claim| claim.size).sum());
-        by_speed.sort_up();
+        by_speed.sort();
         return vec![(by_speed, claims)];
     };
     let mut groups = Vec::new();

@@ -2,7 +2,6 @@
 
 use crate::ids::{Cpu, CpuSet, Labels};
 use crate::node::Node;
-use crate::ordering::SortOn;
 
 /// Socket, NUMA node and L3.
 pub(super) const LEVELS: usize = 3;
@@ -49,7 +48,7 @@ impl Layout {
         // A level goes outside NUMA only if it really encloses the NUMA nodes: an L3 does with sub-NUMA clustering, and
         // a socket may not in a virtual machine.
         let mut by_numa: Vec<usize> = (0..cores.len()).collect();
-        by_numa.sort_on(|&core| numa[core]);
+        by_numa.sort_by_key(|&core| numa[core]);
         let encloses = |level: &Vec<u32>| {
             by_numa.windows(2).all(|pair| numa[pair[0]] != numa[pair[1]] || level[pair[0]] == level[pair[1]])
         };
@@ -66,7 +65,7 @@ impl Layout {
             cpus: cpus.clone(),
         };
         let mut units: Vec<Unit> = cores.iter().enumerate().map(unit).collect();
-        units.sort_on(|unit| (unit.path, unit.cpus.first()));
+        units.sort_by_key(|unit| (unit.path, unit.cpus.first()));
         Self { units, numa_level: outer.len(), crowded: false }
     }
 

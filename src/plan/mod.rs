@@ -19,12 +19,13 @@ mod subset;
 mod tests;
 mod usable;
 
+use itertools::Itertools;
+
 use crate::error::Result;
 use crate::ids::{CpuSet, Labels, NumaSet};
 use crate::job::{Job, Kept, Offer, Position};
 use crate::node::Node;
 use crate::options::{Mem, Options, Order, Smt, Spare};
-use crate::ordering::{SortOn, grouped};
 use anchors::{AnchorId, Anchors};
 use layout::{Layout, UnitId};
 
@@ -105,7 +106,7 @@ fn choose_cpus(problem: Problem<'_>, plan: &mut Plan) -> Result<()> {
     let mut seats: Vec<(Vec<UnitId>, Vec<Position>)> = held.into_iter().zip(gpus).collect();
     match options.order {
         _ if job.homes.is_some() || problem.offer.dealt.is_some() => {}
-        Order::Cpu => seats.sort_on(|(units, _)| units.iter().min().copied()),
+        Order::Cpu => seats.sort_by_key(|(units, _)| units.iter().min().copied()),
         Order::Random => shuffle(&mut seats, job.seed),
         _ => {}
     }
@@ -145,9 +146,9 @@ fn keep_cpus(problem: Problem<'_>, masks: &[Kept], plan: &mut Plan) {
 
 /// Ranks that are tied to the same places can swap cores, so they ascend in rank order, faster kinds first.
 fn ascend(layout: &Layout, tied: &[Vec<AnchorId>], held: &mut [Vec<UnitId>]) {
-    for ranks in grouped(0..tied.len(), |&rank| &tied[rank]) {
+    for ranks in (0..tied.len()).into_group_map_by(|&rank| &tied[rank]).into_values() {
         let mut shares: Vec<Vec<UnitId>> = ranks.iter().map(|&rank| std::mem::take(&mut held[rank])).collect();
-        shares.sort_on(|units| units.iter().map(|&unit| (layout.units[unit].kind, unit)).min());
+        shares.sort_by_key(|units| units.iter().map(|&unit| (layout.units[unit].kind, unit)).min());
         for (&rank, units) in ranks.iter().zip(shares) {
             held[rank] = units;
         }

@@ -1,11 +1,12 @@
 //! Applying `subset=` to the allocation. Only domains that still hold an allowed CPU are counted.
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 use crate::ids::{Cpu, CpuSet, Labels};
 use crate::job::slurm::logical_cores;
 use crate::node::Node;
 use crate::options::subset::{Attribute, Item, Level, Subset};
-use crate::ordering::{SortOn, grouped};
 use crate::wording::quoted;
 
 fn refusal(item: &Item, problem: impl std::fmt::Display) -> Error {
@@ -65,7 +66,7 @@ pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<Cp
             levels.push((level, domains(node, level)));
         }
     }
-    levels.sort_on(|(level, domains)| (domains.len(), *level));
+    levels.sort_by_key(|(level, domains)| (domains.len(), *level));
 
     let in_order = logical_cores(node).into_iter().flat_map(CpuSet::iter).filter(|&cpu| allowed.contains(cpu));
     let mut groups: Vec<Vec<Cpu>> = vec![in_order.collect()];
@@ -83,9 +84,8 @@ pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<Cp
 
 /// The CPUs of each domain, in order of first appearance.
 fn split_by(cpus: &[Cpu], labels: &Labels) -> Vec<Vec<Cpu>> {
-    let mut parts = grouped(0..cpus.len(), |&place| labels.of(cpus[place]));
-    parts.sort_on(|places| places[0]);
-    parts.iter().map(|places| places.iter().map(|&place| cpus[place]).collect()).collect()
+    let parts = (0..cpus.len()).into_group_map_by(|&place| labels.of(cpus[place]));
+    parts.into_values().sorted().map(|places| places.iter().map(|&place| cpus[place]).collect()).collect()
 }
 
 /// From each enclosing domain, the inner ones that the items ask for. One enclosing domain with enough is enough.

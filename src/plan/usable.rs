@@ -1,11 +1,12 @@
 //! Step 1: the CPUs that are there to share out.
 
+use itertools::Itertools;
+
 use super::{Problem, subset};
 use crate::error::{Error, Result};
 use crate::ids::{CpuSet, Labels};
 use crate::node::Node;
 use crate::options::{Domain, Reserve};
-use crate::ordering::grouped;
 
 pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<CpuSet> {
     let mut cpus = job.cpus.clone();
@@ -45,9 +46,8 @@ fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {
                 Domain::L3 | Domain::Numa => Labels::new(node.numa_cpus()),
                 Domain::Socket => Labels::new(&node.packages),
             };
-            let domains = grouped(&node.cores, |core| labels.of_first(core));
-            let known = domains.iter().filter(|cores| labels.of_first(cores[0]).is_some());
-            known.flat_map(|cores| cores.iter().take(count).copied()).collect()
+            let domains = node.cores.iter().filter_map(|core| Some((labels.of_first(core)?, core))).into_group_map();
+            domains.values().flat_map(|cores| cores.iter().take(count).copied()).collect()
         }
     }
 }

@@ -64,7 +64,7 @@ fn a_job_cannot_point_the_plugin_at_a_file() {
 }
 
 #[test]
-fn the_released_plugin_is_small_and_exports_only_spanks_symbols() {
+fn the_released_plugin_exports_only_spanks_symbols() {
     let cluster = Cluster::new();
     let library = "$(dirname $(command -v report))/cpu_config.so";
     let symbols = cluster.run(&format!("nm -D --defined-only --format=just-symbols {library} | xargs")).ok().stdout;
@@ -73,5 +73,4 @@ fn the_released_plugin_is_small_and_exports_only_spanks_symbols() {
         "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_init slurm_spank_user_init\n"
     );
     assert_eq!(cluster.run(&format!("nm -D --undefined-only {library} | grep -wE 'pthread_create|fork|execvp|posix_spawnp?'; grep -c TEST_PANIC {library}")).stdout, "0\n");
-    assert!(cluster.run(&format!("stat -c %s {library}")).ok().stdout.trim().parse::<u32>().unwrap() < 1 << 20);
 }

@@ -8,11 +8,13 @@ pub(super) mod live;
 mod tests;
 mod thread;
 
+use std::hash::Hash;
+
+use itertools::Itertools;
 use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 
 use crate::ids::{Cpu, CpuSet};
 use crate::node::{Cache, Node, Processor, name_kinds};
-use crate::ordering::grouped;
 use thread::{Level, Thread};
 
 const NOTHING: CpuIdResult = CpuIdResult { eax: 0, ebx: 0, ecx: 0, edx: 0 };
@@ -59,9 +61,8 @@ impl<R: CpuIdReader> Leaves<R> {
 }
 
 /// The CPUs that have each key, in ascending order of keys.
-fn by_key<K: Ord + Copy>(members: impl Iterator<Item = (K, Cpu)>) -> impl Iterator<Item = (K, CpuSet)> {
-    let groups = grouped(members, |member| member.0).into_iter();
-    groups.map(|members| (members[0].0, members.iter().map(|member| member.1).collect()))
+fn by_key<K: Ord + Hash + Copy>(members: impl Iterator<Item = (K, Cpu)>) -> impl Iterator<Item = (K, CpuSet)> {
+    members.into_group_map().into_iter().map(|(key, cpus)| (key, cpus.into_iter().collect())).sorted()
 }
 
 /// Groups hardware threads by what each said about itself. One that lacks a level is in none of its domains.

@@ -20,7 +20,7 @@ pub(super) enum Level {
 }
 
 /// Equal for the threads that share a cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct CacheId {
     pub(super) level: u8,
     pub(super) bytes: u64,

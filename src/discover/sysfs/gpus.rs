@@ -2,7 +2,6 @@
 
 use super::{Files, field, pci};
 use crate::node::{Gpu, GpuRole, Node, PciAddress, Vendor, role_of};
-use crate::ordering::SortOn;
 
 pub(super) const NVIDIA: &str = "proc/driver/nvidia/gpus";
 const KFD: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
@@ -34,7 +33,7 @@ pub(in crate::discover) fn probe(files: &Files, node: &mut Node) -> bool {
 fn nvidia(files: &Files) -> Vec<Gpu> {
     let described = files.entries(NVIDIA, PciAddress::parse);
     let mut addresses = [pci::driven_by(files, "nvidia"), described.clone()].concat();
-    addresses.sort_up();
+    addresses.sort();
     addresses.dedup();
     let read = |address: PciAddress| {
         let mut gpu = Gpu::new(Vendor::Nvidia, pci::read(files, &pci::folder_of(files, address)));

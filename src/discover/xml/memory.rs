@@ -3,7 +3,6 @@
 use super::document::{Document, Element};
 use crate::ids::{CpuSet, LIMIT, NumaId};
 use crate::node::{Memory, NumaNode};
-use crate::ordering::SortOn;
 
 pub(super) fn read(document: &Document<'_>, elements: &[Element<'_>]) -> Result<Vec<NumaNode>, String> {
     let mut found: Vec<(Element<'_>, NumaNode)> = Vec::new();
@@ -21,7 +20,7 @@ pub(super) fn read(document: &Document<'_>, elements: &[Element<'_>]) -> Result<
     // From format 2 on, memory without CPUs shows the CPUs that it is near. Those belong to the ordinary node with the
     // fewest CPUs and the lowest number.
     let label = |element: Element<'_>| element.get("subtype").or(element.info("Type")).unwrap_or("DRAM").to_owned();
-    found.sort_on(|(element, node)| (label(*element) != "DRAM", node.cpus.len(), node.id));
+    found.sort_by_key(|(element, node)| (label(*element) != "DRAM", node.cpus.len(), node.id));
     let sized = found.iter().any(|(_, node)| node.bytes > 0);
     let mut nodes: Vec<(Option<u64>, NumaNode)> = Vec::new();
     for (element, mut node) in found {

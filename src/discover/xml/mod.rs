@@ -14,7 +14,6 @@ use super::files::as_text;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
 use crate::node::{Cache, CoreKind, Node, Processor, group_by_speed, name_kinds};
-use crate::ordering::SortOn;
 use document::{Document, Element};
 
 const INSTRUCTION_CACHE: &str = "2";
@@ -106,7 +105,7 @@ fn core_kinds(document: &Document<'_>) -> Result<Vec<CoreKind>, String> {
     Ok(name_kinds(measured.unwrap_or_else(|| {
         let mut ranked = kinds.clone();
         ranked.retain(|(kind, _)| kind.get("forced_efficiency").is_some());
-        ranked.sort_on(|(kind, _)| Reverse(kind.number::<i64>("forced_efficiency")));
+        ranked.sort_by_key(|(kind, _)| Reverse(kind.number::<i64>("forced_efficiency")));
         ranked.into_iter().map(|(_, cpus)| cpus).collect()
     })))
 }
