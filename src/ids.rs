@@ -61,22 +61,9 @@ impl<T> Default for Set<T> {
     }
 }
 
-fn extend(runs: &mut Vec<(u32, u32)>, number: u32) {
-    // Most sets are one run, and a large node has tens of thousands of them.
-    if runs.is_empty() {
-        runs.reserve_exact(1);
-    }
-    match runs.last_mut() {
-        Some(run) if run.1.checked_add(1) == Some(number) => run.1 = number,
-        _ => runs.push((number, number)),
-    }
-}
-
 impl<T: Id> Set<T> {
     fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
-        if runs.len() > 1 {
-            runs.sort();
-        }
+        runs.sort();
         runs.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
             if touches {
@@ -89,28 +76,14 @@ impl<T: Id> Set<T> {
 
     /// Reads a hexadecimal mask: one long number (Slurm), or 32-bit words between commas (Linux and hwloc).
     pub(crate) fn from_mask(text: &str) -> Option<Self> {
-        // A large machine's XML is megabytes of commas, so this is a plain loop from the lowest digit up.
-        let bytes = text.trim_ascii().as_bytes();
-        let (mut runs, mut word, mut place, mut at) = (Vec::new(), 0usize, 0usize, bytes.len());
-        while at > 0 {
-            if at >= 8 && bytes[at - 1] == b',' && bytes[at - 8..at] == *b",,,,,,,," {
-                (at, word, place) = (at - 8, word + 8, 0);
-                continue;
-            }
-            at -= 1;
-            match bytes[at] {
-                b',' => (word, place) = (word + 1, 0),
-                b'0' => place += 4,
-                b'x' if at > 0 && bytes[at - 1] == b'0' && (at == 1 || bytes[at - 2] == b',') => {}
-                digit => {
-                    let value = char::from(digit).to_digit(16)?;
-                    let low = u32::try_from(word * 32 + place).ok().filter(|&low| low < LIMIT)?;
-                    (0..4).filter(|bit| value >> bit & 1 == 1).for_each(|bit| extend(&mut runs, low + bit));
-                    place += 4;
-                }
+        let mut members = Vec::new();
+        for (word, digits) in text.trim_ascii().rsplit(',').enumerate().filter(|(_, digits)| !digits.is_empty()) {
+            for (place, digit) in digits.trim_start_matches("0x").chars().rev().enumerate() {
+                let (value, lowest) = (digit.to_digit(16)?, word * 32 + place * 4);
+                members.extend((0..4).filter(|bit| value >> bit & 1 == 1).map(|bit| lowest + bit));
             }
         }
-        Some(Self::from_runs(runs))
+        members.into_iter().map(|number| (number < LIMIT as usize).then(|| T::new(number as u32))).collect()
     }
 
     /// The members in ascending order.
@@ -187,9 +160,7 @@ impl<T: Id> Set<T> {
 
 impl<T: Id> FromIterator<T> for Set<T> {
     fn from_iter<I: IntoIterator<Item = T>>(ids: I) -> Self {
-        let mut runs = Vec::new();
-        ids.into_iter().for_each(|id| extend(&mut runs, id.number()));
-        Self::from_runs(runs)
+        Self::from_runs(ids.into_iter().map(|id| (id.number(), id.number())).collect())
     }
 }
 
