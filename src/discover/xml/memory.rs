@@ -1,36 +1,37 @@
 //! NUMA nodes in hwloc's XML.
 
-use super::document::{Document, Element};
+use super::schema::{Object, Problem, Topology, info};
 use crate::ids::{CpuSet, LIMIT, NumaId};
 use crate::node::{Memory, NumaNode};
 
-pub(super) fn read(document: &Document<'_>, elements: &[Element<'_>]) -> Result<Vec<NumaNode>, String> {
-    let mut found: Vec<(Element<'_>, NumaNode)> = Vec::new();
-    for &element in elements {
-        let id = element
-            .number("os_index")
-            .filter(|&id| id < LIMIT)
-            .ok_or_else(|| element.problem("has no usable os_index"))?;
-        let mut node = NumaNode::new(NumaId(id), element.cpus()?);
-        node.bytes = element.number("local_memory").unwrap_or(0);
-        found.push((element, node));
+/// `objects` are in the order of the file, each with the CPUs of the objects around it.
+pub(super) fn read<'a>(
+    topology: &Topology<'a>,
+    machine: &Object<'a>,
+    objects: &[(&Object<'a>, CpuSet)],
+) -> Result<Vec<NumaNode>, Problem<'a>> {
+    let mut nodes = Vec::new();
+    for (object, _) in objects {
+        let id = object.os_index.and_then(|id| id.parse().ok()).filter(|&id| id < LIMIT);
+        let id = id.ok_or_else(|| object.problem("has no usable os_index"))?;
+        nodes.push(NumaNode { bytes: object.local_memory, ..NumaNode::new(NumaId(id), object.cpus()?) });
     }
-    read_distances(document, &mut found);
+    read_distances(topology, machine, &mut nodes);
 
     // From format 2 on, memory without CPUs shows the CPUs that it is near. Those belong to the ordinary node with the
     // fewest CPUs and the lowest number.
-    let label = |element: Element<'_>| element.get("subtype").or(element.info("Type")).unwrap_or("DRAM").to_owned();
-    found.sort_by_key(|(element, node)| (label(*element) != "DRAM", node.cpus.len(), node.id));
-    let sized = found.iter().any(|(_, node)| node.bytes > 0);
+    let mut found: Vec<_> = objects.iter().zip(nodes).collect();
+    found.sort_by_key(|((object, _), node)| (label(object) != "DRAM", node.cpus.len(), node.id));
+    let sized = objects.iter().any(|(object, _)| object.local_memory > 0);
     let mut nodes: Vec<(Option<u64>, NumaNode)> = Vec::new();
-    for (element, mut node) in found {
-        let speed = bandwidth(document, element);
-        let near = if node.cpus.is_empty() { enclosing_cpus(element)? } else { node.cpus.clone() };
+    for ((object, around), mut node) in found {
+        let speed = bandwidth(topology, object);
+        let near = if node.cpus.is_empty() { around.clone() } else { node.cpus.clone() };
         let owner = nodes.iter().find(|(_, earlier)| earlier.cpus.intersects(&near));
         let faster = owner.is_some_and(|(own, _)| own.is_some() && speed > *own);
         let is_extra = owner.is_some() || node.cpus.is_empty();
-        node.memory = match label(element).as_str() {
-            _ if sized && node.bytes == 0 => Memory::None,
+        node.memory = match label(object) {
+            _ if sized && object.local_memory == 0 => Memory::None,
             "GPUMemory" => Memory::Gpu,
             _ if !is_extra => Memory::Host,
             "HBM" | "MCDRAM" => Memory::Fast(near),
@@ -45,35 +46,26 @@ pub(super) fn read(document: &Document<'_>, elements: &[Element<'_>]) -> Result<
     Ok(nodes.into_iter().map(|(_, node)| node).collect())
 }
 
-pub(super) fn enclosing_cpus(element: Element<'_>) -> Result<CpuSet, String> {
-    let masks = element.ancestors().map(|ancestor| ancestor.mask("cpuset"));
-    let nearest = masks.filter_map(Result::transpose).find(|mask| !mask.as_ref().is_ok_and(CpuSet::is_empty));
-    Ok(nearest.transpose()?.unwrap_or_default())
+fn label<'a>(object: &'a Object<'_>) -> &'a str {
+    object.subtype.as_deref().or(info(&object.info, "Type")).unwrap_or("DRAM")
 }
 
-fn bandwidth(document: &Document<'_>, node: Element<'_>) -> Option<u64> {
-    let id = node.get("gp_index")?;
-    let table = document.named("memattr").find(|table| table.get("name") == Some("Bandwidth"))?;
-    let own = table.children("memattr_value").filter(|value| value.get("target_obj_gp_index") == Some(id));
-    own.filter_map(|value| value.number("value")).max()
+fn bandwidth(topology: &Topology<'_>, object: &Object<'_>) -> Option<u64> {
+    let table = topology.memattr.iter().find(|table| table.name == "Bandwidth")?;
+    table.memattr_value.iter().filter(|entry| Some(entry.target) == object.gp_index).map(|entry| entry.value).max()
 }
 
 /// `nodes` are in the order of the file, which format 1's matrix follows.
-fn read_distances(document: &Document<'_>, nodes: &mut [(Element<'_>, NumaNode)]) {
-    let numbers = |table: Element<'_>, name: &'static str| -> Vec<u32> {
-        table
-            .children(name)
-            .flat_map(|part| part.text().split_whitespace())
-            .filter_map(|word| word.parse().ok())
-            .collect()
+fn read_distances(topology: &Topology<'_>, machine: &Object<'_>, nodes: &mut [NumaNode]) {
+    let numbers = |parts: &[String]| -> Vec<u32> {
+        parts.iter().flat_map(|part| part.split_whitespace()).filter_map(|word| word.parse().ok()).collect()
     };
-    let is_latency = |table: &Element<'_>| table.get("type") == Some("NUMANode") && table.get("indexing") == Some("os");
-    let (ids, values): (Vec<u32>, Vec<u32>) = if let Some(table) = document.named("distances2").find(is_latency) {
-        (numbers(table, "indexes"), numbers(table, "u64values"))
-    } else if let Some(table) = document.named("distances").next() {
-        let base: f64 = table.number("latency_base").unwrap_or(1.0);
-        let values = table.children("latency").filter_map(|entry| entry.number::<f64>("value"));
-        (nodes.iter().map(|(_, node)| node.id.0).collect(), values.map(|value| (value * base).round() as u32).collect())
+    let latencies = topology.distances2.iter().find(|table| (table.kind, table.indexing) == ("NUMANode", "os"));
+    let (ids, values): (Vec<u32>, Vec<u32>) = if let Some(table) = latencies {
+        (numbers(&table.indexes), numbers(&table.u64values))
+    } else if let Some(table) = machine.distances.first() {
+        let values = table.latency.iter().map(|entry| (entry.value * table.latency_base.unwrap_or(1.0)).round() as u32);
+        (nodes.iter().map(|node| node.id.0).collect(), values.collect())
     } else {
         return;
     };
@@ -81,7 +73,7 @@ fn read_distances(document: &Document<'_>, nodes: &mut [(Element<'_>, NumaNode)]
         return;
     }
     for (id, row) in ids.iter().zip(values.chunks(ids.len())) {
-        if let Some((_, node)) = nodes.iter_mut().find(|(_, node)| node.id.0 == *id) {
+        if let Some(node) = nodes.iter_mut().find(|node| node.id.0 == *id) {
             node.distances = ids.iter().copied().map(NumaId).zip(row.iter().copied()).collect();
         }
     }

@@ -1,22 +1,28 @@
 //! Reading a node from hwloc's XML, formats 1 to 3.
 
 mod devices;
-mod document;
 mod memory;
+mod schema;
 #[cfg(test)]
 mod tests;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::path::Path;
+
+use itertools::Itertools;
+use quick_xml::de::Deserializer;
+use serde::Deserialize;
 
 use super::files::as_text;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
 use crate::node::{Cache, CoreKind, Node, Processor, group_by_speed, name_kinds};
-use document::{Document, Element};
+use crate::wording::line_at;
+use schema::{CpuKind, Object, Problem, Topology, enclosing_cpus, info, mask};
 
-const INSTRUCTION_CACHE: &str = "2";
+/// How deep elements may be nested.
+const DEEPEST: usize = 128;
+const INSTRUCTION_CACHE: u8 = 2;
 
 /// hwloc's names for the fields of /proc/cpuinfo.
 const PROCESSOR_FIELDS: &[(&str, &str)] = &[
@@ -32,80 +38,102 @@ const PROCESSOR_FIELDS: &[(&str, &str)] = &[
 pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Node> {
     let advice = "name a file from `lstopo node.xml` or `launch capture`, unpacked if it is compressed";
     let text = as_text(bytes, name).map_err(|error| Error::usage(format!("{error}, or {advice}")))?;
-    Document::parse(text)
-        .and_then(|document| node_of(&document))
-        .map_err(|problem| Error::file(name, format!("{problem}; {advice}")))
+    parse(text).map_err(|problem| Error::file(name, format!("{problem}; {advice}")))
 }
 
-fn node_of(document: &Document<'_>) -> Result<Node, String> {
-    let mut node = Node::default();
-    let (mut threads, mut numa_nodes, mut pci_devices) = (Vec::new(), Vec::new(), Vec::new());
-    for (kind, object) in document.objects() {
-        let domains = match kind {
-            "NUMANode" | "PCIDev" => {
-                if kind == "PCIDev" { &mut pci_devices } else { &mut numa_nodes }.push(object);
-                continue;
-            }
-            "PU" => &mut threads,
-            "Core" => &mut node.cores,
-            "Die" => &mut node.dies,
-            "Package" | "Socket" => &mut node.packages,
-            "Group" => match object.get("subtype") {
-                Some("Module" | "ComputeUnit" | "Compute Unit") => &mut node.modules,
-                Some("Tile") => &mut node.tiles,
-                _ => continue,
-            },
-            "Cache" | "L1Cache" | "L2Cache" | "L3Cache" => {
-                let [level, bytes, kind] = object.get_all(["depth", "cache_size", "cache_type"]);
-                let level = level.and_then(|level| level.parse().ok()).ok_or_else(|| object.problem("has no depth"))?;
-                if kind != Some(INSTRUCTION_CACHE) {
-                    let bytes = bytes.and_then(|bytes| bytes.parse().ok()).unwrap_or(0);
-                    node.caches.push(Cache { level, bytes, cpus: object.cpus()? });
-                }
-                continue;
-            }
-            _ => continue,
-        };
-        domains.push(object.cpus()?);
-    }
-    node.cpus = threads.iter().collect();
-    let (_, machine) = document.objects().next().filter(|_| !node.cpus.is_empty()).ok_or("describes no CPUs")?;
-    node.allowed = machine.mask("allowed_cpuset")?;
-    node.numa_nodes = memory::read(document, &numa_nodes)?;
-    node.core_kinds = core_kinds(document)?;
-    devices::read(&pci_devices, &mut node)?;
+fn parse(text: &str) -> Result<Node, String> {
+    let mut deserializer = Deserializer::from_str(text);
+    deserializer.recursion_limit(DEEPEST);
+    let topology = Topology::deserialize(&mut deserializer).map_err(|error| {
+        let offset = deserializer.get_ref().get_ref().buffer_position();
+        format!("is not hwloc's XML up to line {}: {error}", line_at(text, offset as usize))
+    })?;
+    let machine = topology.object.as_ref().ok_or("is not hwloc's XML")?;
+    let node = node_of(&topology, machine).map_err(|Problem { at, what }| {
+        format!("line {}: {what}", line_at(text, at.as_ptr().addr().saturating_sub(text.as_ptr().addr())))
+    })?;
+    if node.cpus.is_empty() { Err("describes no CPUs".into()) } else { Ok(node) }
+}
 
-    let info = |name: &str| document.named("info").find(|info| info.get("name") == Some(name))?.get("value");
-    node.board = info("DMIBoardName").unwrap_or_default().trim().to_owned();
-    node.processor = Processor::from_fields(|name| info(PROCESSOR_FIELDS.iter().find(|row| row.0 == name)?.1));
+/// What a walk through the objects finds.
+#[derive(Default)]
+struct Found<'t, 'a> {
+    node: Node,
+    threads: Vec<CpuSet>,
+    /// Each with the CPUs of the objects around it.
+    numa_nodes: Vec<(&'t Object<'a>, CpuSet)>,
+    /// The objects that have `info` children, where any may name the processor or the board.
+    described: Vec<&'t Object<'a>>,
+}
+
+impl<'t, 'a> Found<'t, 'a> {
+    fn walk(&mut self, object: &'t Object<'a>, ancestors: &mut Vec<&'t Object<'a>>) -> Result<(), Problem<'a>> {
+        let node = &mut self.node;
+        match (object.kind, object.subtype.as_deref()) {
+            ("PU", _) => self.threads.push(object.cpus()?),
+            ("Core", _) => node.cores.push(object.cpus()?),
+            ("Die", _) => node.dies.push(object.cpus()?),
+            ("Package" | "Socket", _) => node.packages.push(object.cpus()?),
+            ("Group", Some("Module" | "ComputeUnit" | "Compute Unit")) => node.modules.push(object.cpus()?),
+            ("Group", Some("Tile")) => node.tiles.push(object.cpus()?),
+            ("Cache" | "L1Cache" | "L2Cache" | "L3Cache", _) if object.cache_type != INSTRUCTION_CACHE => {
+                let level = object.depth.ok_or_else(|| object.problem("has no depth"))?;
+                node.caches.push(Cache { level, bytes: object.cache_size, cpus: object.cpus()? });
+            }
+            ("NUMANode", _) => self.numa_nodes.push((object, enclosing_cpus(ancestors)?)),
+            ("PCIDev", _) => devices::read(object, ancestors, node)?,
+            _ => {}
+        }
+        if !object.info.is_empty() {
+            self.described.push(object);
+        }
+        ancestors.push(object);
+        for child in &object.children {
+            self.walk(child, ancestors)?;
+        }
+        ancestors.pop();
+        Ok(())
+    }
+}
+
+fn node_of<'a>(topology: &Topology<'a>, machine: &Object<'a>) -> Result<Node, Problem<'a>> {
+    let mut found = Found::default();
+    found.walk(machine, &mut Vec::new())?;
+    let Found { mut node, threads, numa_nodes, described } = found;
+    node.cpus = threads.iter().collect();
+    node.allowed = mask(machine.allowed_cpuset)?;
+    node.numa_nodes = memory::read(topology, machine, &numa_nodes)?;
+    node.core_kinds = core_kinds(&topology.cpukind)?;
+
+    let anywhere =
+        |name: &str| described.iter().find_map(|object| info(&object.info, name)).or(info(&topology.info, name));
+    node.board = anywhere("DMIBoardName").unwrap_or_default().trim().to_owned();
+    node.processor = Processor::from_fields(|name| anywhere(PROCESSOR_FIELDS.iter().find(|row| row.0 == name)?.1));
     Ok(node)
 }
 
 /// hwloc makes a kind of every distinct frequency, so kinds are merged unless the processor named their types.
-fn core_kinds(document: &Document<'_>) -> Result<Vec<CoreKind>, String> {
-    let kinds: Vec<(Element<'_>, CpuSet)> =
-        document.named("cpukind").map(|kind| Ok((kind, kind.cpus()?))).collect::<Result<_, String>>()?;
-    let order = ["IntelCore", "IntelAtom", "IntelLowPower"];
-    if kinds.iter().all(|(kind, _)| kind.info("CoreType").is_some()) {
-        let mut typed: BTreeMap<_, Vec<&CpuSet>> = BTreeMap::new();
-        for (kind, cpus) in &kinds {
-            let name = kind.info("CoreType");
-            typed
-                .entry((order.iter().position(|known| name == Some(known)).unwrap_or(order.len()), name))
-                .or_default()
-                .push(cpus);
-        }
-        return Ok(name_kinds(typed.into_values().map(CpuSet::from_iter)));
+fn core_kinds<'a>(elements: &[CpuKind<'a>]) -> Result<Vec<CoreKind>, Problem<'a>> {
+    let mut kinds: Vec<(&CpuKind<'_>, CpuSet)> = Vec::new();
+    for kind in elements {
+        kinds.push((kind, mask(Some(kind.cpuset))?.unwrap_or_default()));
+    }
+    if elements.iter().all(|kind| info(&kind.info, "CoreType").is_some()) {
+        let order = ["IntelCore", "IntelAtom", "IntelLowPower"];
+        let place = |name: Option<&str>| order.iter().position(|known| name == Some(known)).unwrap_or(order.len());
+        let typed = kinds.iter().map(|(kind, cpus)| (info(&kind.info, "CoreType"), cpus)).into_group_map();
+        let fastest_first = typed.into_iter().sorted_by_key(|&(name, _)| (place(name), name));
+        return Ok(name_kinds(fastest_first.map(|(_, cpus)| cpus.into_iter().collect())));
     }
     let by = |measure: &str| {
-        let speed = |(kind, cpus): &(Element<'_>, CpuSet)| Some((kind.info(measure)?.parse().ok()?, cpus.clone()));
+        let speed =
+            |(kind, cpus): &(&CpuKind<'_>, CpuSet)| Some((info(&kind.info, measure)?.parse().ok()?, cpus.clone()));
         kinds.iter().map(speed).collect::<Option<_>>().map(group_by_speed)
     };
-    let measured = [by("FrequencyMaxMHz"), by("LinuxCapacity")].into_iter().flatten().max_by_key(Vec::len);
-    Ok(name_kinds(measured.unwrap_or_else(|| {
-        let mut ranked = kinds.clone();
-        ranked.retain(|(kind, _)| kind.get("forced_efficiency").is_some());
-        ranked.sort_by_key(|(kind, _)| Reverse(kind.number::<i64>("forced_efficiency")));
-        ranked.into_iter().map(|(_, cpus)| cpus).collect()
-    })))
+    if let Some(measured) = [by("FrequencyMaxMHz"), by("LinuxCapacity")].into_iter().flatten().max_by_key(Vec::len) {
+        return Ok(name_kinds(measured));
+    }
+    kinds.retain(|(kind, _)| kind.forced_efficiency.is_some());
+    kinds.sort_by_key(|(kind, _)| Reverse(kind.forced_efficiency));
+    Ok(name_kinds(kinds.into_iter().map(|(_, cpus)| cpus)))
 }

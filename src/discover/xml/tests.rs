@@ -47,7 +47,10 @@ fn formats_2_and_3_with_devices_and_memory_tiers() {
 #[test]
 fn bad_files_say_why() {
     let problem = |text: &str| node(text).unwrap_err().to_string();
-    assert!(problem(&format!("<topology>{}", "<object>".repeat(100_000))).contains("limit of 128"));
+    assert!(
+        problem(&format!("<topology>{}", "<object>".repeat(100_000) + &"</object>".repeat(100_000)))
+            .contains("limit of 128")
+    );
     assert!(problem("<html/>").contains("not hwloc's XML"));
     assert!(problem(&FORMAT_2[..FORMAT_2.len() - 20]).contains("node.xml: "));
     assert!(problem("<topology>\n<object type='PU' cpuset='0xg'/></topology>").contains("line 2"));
