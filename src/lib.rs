@@ -15,6 +15,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod api;
 mod discover;
 mod env;
 mod error;
@@ -29,11 +30,12 @@ mod sys;
 mod testing;
 mod wording;
 
+pub use api::{Node, NumaNode};
 pub use discover::Topology;
 pub use env::Variable;
 pub use error::Error;
 pub use front::{Decision, Observation, Placement, PreparedStep, Rank, Request, Step};
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
 pub use job::{Environ, Identity, SlurmConf};
-pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, Node, NumaNode, PciAddress, Processor, Vendor};
+pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
 pub use options::{OPTIONS, OptionInfo, Site};

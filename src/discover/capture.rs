@@ -6,7 +6,7 @@ use std::path::Path;
 use tar::{Archive, Builder, EntryType, Header};
 
 use super::files::{Entry, Files, Tree};
-use super::{Detail, sysfs};
+use super::sysfs;
 use crate::error::{Error, Result};
 
 const MARKER: &str = "cpu-config-capture";
@@ -39,11 +39,13 @@ pub(super) fn is_archive(bytes: &[u8]) -> bool {
 
 pub(super) fn pack(mut files: Files) -> Result<Vec<u8>> {
     files.log = Some(Default::default());
-    // A run takes short cuts through other files than the full reading does.
-    sysfs::read(&files, Detail::default())?;
-    if sysfs::read(&files, Detail::ALL)?.cpus.is_empty() {
+    let node = sysfs::node(&files)?;
+    if node.cpus.is_empty() {
         return Err(Error::file("sys/devices/system/cpu", "lists no CPUs, so there is nothing to capture; mount /sys"));
     }
+    sysfs::structure(&files, &node)?;
+    sysfs::processor(&files);
+    sysfs::nics(&files);
     let mut log = files.log.take().unwrap_or_default().into_inner();
     log.sort_by_key(|(_, entry)| *entry != Entry::Folder);
     let mut tree = Tree::new();

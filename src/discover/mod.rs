@@ -1,51 +1,26 @@
-//! Finding out what a node is made of: one reader for each source, each returning a [`Node`].
+//! Finding out what a node is made of: one reader for each source.
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "saved-topologies")]
 mod capture;
 mod cpuid;
 pub(crate) mod files;
+mod hardware;
 #[cfg(any(test, target_os = "macos"))]
 mod sysctl;
 mod sysfs;
 #[cfg(feature = "saved-topologies")]
 mod xml;
 
-use std::ops::BitOr;
+use std::borrow::Cow;
 #[cfg(feature = "saved-topologies")]
 use std::path::Path;
 
 use crate::error::{Error, Result};
-use crate::node::Node;
+use crate::node::{Inventory, Nic, Node, Processor, Structure, tidy_nics};
 use crate::sys;
 use files::Files;
-
-/// The parts of a node that plain placement does without. Each costs system calls on every start of every rank.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Detail {
-    /// Modules, dies, every cache, and the sizes of caches and memory.
-    pub(crate) structure: bool,
-    pub(crate) fast_memory: bool,
-    pub(crate) nics: bool,
-    pub(crate) processor: bool,
-}
-
-impl Detail {
-    pub(crate) const ALL: Self = Self { structure: true, fast_memory: true, nics: true, processor: true };
-}
-
-impl BitOr for Detail {
-    type Output = Self;
-
-    fn bitor(self, other: Self) -> Self {
-        Self {
-            structure: self.structure | other.structure,
-            fast_memory: self.fast_memory | other.fast_memory,
-            nics: self.nics | other.nics,
-            processor: self.processor | other.processor,
-        }
-    }
-}
+pub(crate) use hardware::Hardware;
 
 /// Where the description of a node comes from.
 pub struct Topology(Source);
@@ -53,14 +28,14 @@ pub struct Topology(Source);
 enum Source {
     Files(Files),
     Cpuid,
-    Read(Box<Node>),
+    Described(Box<Inventory>),
 }
 
-/// A node that has been read stands for a machine of its own: all of its CPUs are allowed.
-impl From<Node> for Topology {
-    fn from(node: Node) -> Self {
-        Self(Source::Read(Box::new(node.tidy())))
-    }
+/// sysfs is read a part at a time, and every other source at once.
+#[expect(clippy::large_enum_variant, reason = "it lives only for one call")]
+enum Reader<'a> {
+    Sysfs(&'a Files),
+    Whole(Cow<'a, Inventory>),
 }
 
 impl Topology {
@@ -78,17 +53,60 @@ impl Topology {
         matches!(self.0, Source::Cpuid) || matches!(&self.0, Source::Files(files) if files.is_live())
     }
 
-    /// Reads all there is to know about the node.
-    pub fn read(&self) -> Result<Node> {
-        self.read_some(Detail::ALL)
+    pub(crate) fn described(inventory: Inventory) -> Self {
+        Self(Source::Described(Box::new(inventory)))
     }
 
-    pub(crate) fn read_some(&self, detail: Detail) -> Result<Node> {
-        match &self.0 {
-            Source::Files(files) => read_files(files, detail),
-            Source::Cpuid => cpuid::live::read().map(Node::tidy),
-            Source::Read(node) => Ok(Node::clone(node)),
+    fn reader(&self) -> Result<Reader<'_>> {
+        Ok(match &self.0 {
+            #[cfg(target_os = "macos")]
+            Source::Files(files) if files.is_live() => Reader::Whole(Cow::Owned(sysctl::read(sys::sysctl).tidy())),
+            Source::Files(files) => Reader::Sysfs(files),
+            Source::Cpuid => Reader::Whole(Cow::Owned(cpuid::live::read()?.tidy())),
+            Source::Described(inventory) => Reader::Whole(Cow::Borrowed(inventory)),
+        })
+    }
+
+    fn node(&self) -> Result<Node> {
+        match self.reader()? {
+            Reader::Sysfs(files) => read_node(files),
+            Reader::Whole(whole) => Ok(whole.node.clone()),
         }
+    }
+
+    fn structure(&self, node: &Node) -> Result<Structure> {
+        match self.reader()? {
+            Reader::Sysfs(files) => read_structure(files, node),
+            Reader::Whole(whole) => Ok(whole.structure.clone()),
+        }
+    }
+
+    fn processor(&self) -> Result<Processor> {
+        match self.reader()? {
+            Reader::Sysfs(files) if files.is_live() => Ok(cpuid::live::identify(sysfs::processor(files))),
+            Reader::Sysfs(files) => Ok(sysfs::processor(files)),
+            Reader::Whole(whole) => Ok(whole.processor.clone()),
+        }
+    }
+
+    fn nics(&self, node: &Node) -> Result<Vec<Nic>> {
+        match self.reader()? {
+            Reader::Sysfs(files) => Ok(tidy_nics(sysfs::nics(files), &node.cpus)),
+            Reader::Whole(whole) => Ok(whole.nics.clone()),
+        }
+    }
+
+    pub(crate) fn inventory(&self) -> Result<Inventory> {
+        if let Reader::Whole(whole) = self.reader()? {
+            return Ok(whole.into_owned());
+        }
+        let node = self.node()?;
+        Ok(Inventory { structure: self.structure(&node)?, processor: self.processor()?, nics: self.nics(&node)?, node })
+    }
+
+    #[cfg(any(test, feature = "saved-topologies"))]
+    fn open_folder(root: &std::path::Path) -> Self {
+        Self(Source::Files(Files::under(root)))
     }
 
     #[cfg(test)]
@@ -102,10 +120,10 @@ impl Topology {
     /// Another machine: an hwloc XML file, a capture, a folder holding `sys/`, or a folder of CPUID dumps.
     pub fn open(path: &Path) -> Result<Self> {
         if path.join("hwloc-cpuid-info").exists() {
-            cpuid::dump::read(path).map(Self::from)
+            cpuid::dump::read(path).map(Inventory::tidy).map(Self::described)
         } else if path.join("sys").is_dir() {
             // The detour keeps even `--topology /` apart from this process's affinity.
-            Ok(Self(Source::Files(Files::under(if path == Path::new("/") { Path::new("/sys/..") } else { path }))))
+            Ok(Self::open_folder(if path == Path::new("/") { Path::new("/sys/..") } else { path }))
         } else if path.is_dir() {
             Err(Error::file(path, "holds neither sys/ nor hwloc-cpuid-info; name the folder that does"))
         } else {
@@ -119,7 +137,7 @@ impl Topology {
         if capture::is_archive(bytes) {
             return Ok(Self(Source::Files(Files::in_memory(capture::unpack(bytes, name)?))));
         }
-        xml::read(bytes, name).map(Self::from)
+        xml::read(bytes, name).map(Inventory::tidy).map(Self::described)
     }
 
     /// The files that discovery reads, as a tar archive without host names or serial numbers.
@@ -131,46 +149,41 @@ impl Topology {
     }
 }
 
-/// This machine, without the other sources that a [`Topology`] would link into the plugin.
-pub(crate) fn this_node(detail: Detail) -> Result<Node> {
-    read_files(&Files::under("/"), detail)
-}
-
 /// Looks again at which of this machine's GPUs can be opened, and says whether that changed.
 pub(crate) fn probe_gpus(node: &mut Node) -> bool {
     sysfs::probe(&Files::under("/"), node)
 }
 
-fn read_files(files: &Files, detail: Detail) -> Result<Node> {
-    #[cfg(target_os = "macos")]
-    if files.is_live() {
-        return Ok(sysctl::read(sys::sysctl).tidy());
-    }
-    let mut node = sysfs::read(files, detail)?;
-    if files.is_live() {
-        if node.cores.is_empty() {
-            read_without_sysfs(&mut node)?;
-        }
-        if detail.processor {
-            cpuid::live::identify(&mut node.processor);
-        }
+fn read_node(files: &Files) -> Result<Node> {
+    let node = sysfs::node(files)?;
+    if files.is_live() && node.cores.is_empty() {
+        Ok(without_sysfs(node)?.tidy())
     } else if node.cpus.is_empty() {
-        let problem = "lists no CPUs; make the copy again with `launch capture`";
-        return Err(Error::file("sys/devices/system/cpu", problem));
+        Err(Error::file("sys/devices/system/cpu", "lists no CPUs; make the copy again with `launch capture`"))
+    } else {
+        Ok(node.tidy())
     }
-    Ok(node.tidy())
 }
 
 /// Some containers and sandboxes show no topology, or no /sys at all.
-fn read_without_sysfs(node: &mut Node) -> Result<()> {
-    let source = if let Ok(found) = cpuid::live::read() {
-        let Node { cpus, cores, modules, tiles, dies, packages, caches, core_kinds, .. } = found;
-        *node = Node { cpus, cores, modules, tiles, dies, packages, caches, core_kinds, ..std::mem::take(node) };
-        "asking CPUID about the CPUs in the affinity mask"
-    } else {
-        node.cpus = sys::own_affinity()?;
-        "taking each CPU in the affinity mask for a core"
+fn without_sysfs(node: Node) -> Result<Node> {
+    let (mut node, source) = match cpuid::live::read().map(Inventory::tidy) {
+        Ok(Inventory { node: Node { cpus, cores, packages, l3_groups, core_kinds, .. }, .. }) => (
+            Node { cpus, cores, packages, l3_groups, core_kinds, ..node },
+            "asking CPUID about the CPUs in the affinity mask",
+        ),
+        Err(_) => (Node { cpus: sys::own_affinity()?, ..node }, "taking each CPU in the affinity mask for a core"),
     };
     node.notes.push(format!("sysfs shows no CPU topology, so {source}; mount /sys to place by NUMA node"));
-    Ok(())
+    Ok(node)
+}
+
+fn read_structure(files: &Files, node: &Node) -> Result<Structure> {
+    let structure = sysfs::structure(files, node)?;
+    let asked = (files.is_live() && !sysfs::has_topology(files, node)?).then(cpuid::live::read).and_then(Result::ok);
+    let structure = match asked {
+        Some(asked) => Structure { memory_bytes: structure.memory_bytes, ..asked.structure },
+        None => structure,
+    };
+    Ok(structure.tidy(node))
 }

@@ -2,7 +2,7 @@
 //! fastest level first, siblings side by side.
 
 use crate::ids::{Cpu, CpuSet, LIMIT, NumaId};
-use crate::node::{Cache, Node, NumaNode, Processor, name_kinds};
+use crate::node::{Cache, Inventory, Node, Processor, Structure, name_kinds};
 
 /// Each feature's name after `hw.optional.`, where it differs from ours.
 const FEATURES: &[(&str, &str)] = &[
@@ -20,13 +20,13 @@ fn blocks(cpus: &CpuSet, size: u64) -> Vec<CpuSet> {
 }
 
 /// `value` gives a key's value as `sysctl` prints it.
-pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
+pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Inventory {
     let number = |key: &str| value(key)?.parse::<u64>().ok().filter(|&number| number > 0);
     let levels: Vec<String> = match number("hw.nperflevels") {
         Some(count) => (0..count.min(8)).map(|level| format!("hw.perflevel{level}")).collect(),
         None => vec!["hw".into()],
     };
-    let (mut node, mut kinds, mut next) = (Node::default(), Vec::new(), 0);
+    let (mut node, mut structure, mut kinds, mut next) = (Node::default(), Structure::default(), Vec::new(), 0);
     for level in levels {
         let own = |key: &str| number(&format!("{level}.{key}"));
         let count = own("logicalcpu").unwrap_or(1).min(u64::from(LIMIT / 8));
@@ -37,7 +37,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
         let sharing = [per_core, own("cpusperl2").unwrap_or(per_core), own("cpusperl3").unwrap_or(count)];
         for ((level, key), sharers) in (1..).zip(["l1dcachesize", "l2cachesize", "l3cachesize"]).zip(sharing) {
             if let Some(bytes) = own(key) {
-                node.caches.extend(blocks(&cpus, sharers).into_iter().map(|cpus| Cache { level, bytes, cpus }));
+                structure.caches.extend(blocks(&cpus, sharers).into_iter().map(|cpus| Cache { level, bytes, cpus }));
             }
         }
         kinds.push(cpus);
@@ -45,8 +45,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
     node.cpus = kinds.iter().collect();
     node.packages = blocks(&node.cpus, u64::from(next) / number("hw.packages").unwrap_or(1));
     node.core_kinds = name_kinds(kinds);
-    node.numa_nodes
-        .push(NumaNode { bytes: number("hw.memsize").unwrap_or(0), ..NumaNode::new(NumaId(0), node.cpus.clone()) });
+    structure.memory_bytes.extend(number("hw.memsize").map(|bytes| (NumaId(0), bytes)));
 
     let has = |name: &&str| {
         let key = FEATURES.iter().find(|row| row.0 == *name).map_or(*name, |row| row.1);
@@ -54,7 +53,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
     };
     let features = Processor::FEATURES.iter().copied().filter(has).collect();
     let brand = value("machdep.cpu.brand_string").unwrap_or_default();
-    node.processor = if let Some(vendor) = value("machdep.cpu.vendor") {
+    let processor = if let Some(vendor) = value("machdep.cpu.vendor") {
         let signature =
             ["family", "model", "stepping"].map(|key| number(&format!("machdep.cpu.{key}")).unwrap_or(0) as u32);
         Processor::x86(&vendor, signature, &brand, features)
@@ -68,7 +67,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Node {
             features,
         )
     };
-    node
+    Inventory { node, structure, processor, nics: Vec::new() }
 }
 
 #[cfg(test)]
@@ -77,8 +76,8 @@ mod tests {
     use crate::discover::files::field;
     use crate::testing::{cpus, lists};
 
-    fn from_text(text: &str) -> Node {
-        read(|key| field(text, key).map(str::to_owned)).tidy()
+    fn from_text(text: &str) -> crate::Node {
+        crate::Node::of(read(|key| field(text, key).map(str::to_owned)).tidy())
     }
 
     #[test]

@@ -62,7 +62,7 @@ impl Placement {
         let mut lines: Vec<String> = task.gpus().map(gpu).collect();
 
         let numa = node.numa_of(&share.cpus);
-        let l3s = node.caches_at(3).filter(|l3| l3.intersects(&share.cpus)).count();
+        let l3s = node.l3_groups.iter().filter(|l3| l3.intersects(&share.cpus)).count();
         let kinds =
             node.core_kinds.iter().filter(|kind| node.core_kinds.len() > 1 && kind.cpus.intersects(&share.cpus));
         let kinds: String = kinds.map(|kind| format!(", {} cores", kind.name)).collect();

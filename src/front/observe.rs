@@ -30,7 +30,8 @@ pub struct Observation {
 
 impl Observation {
     /// Looks at a process on this node, which must be the caller's own or one that it may trace.
-    pub fn of(pid: u32, node: &Node) -> Result<Self> {
+    pub fn of(pid: u32, node: &crate::Node) -> Result<Self> {
+        let node = &node.inventory().node;
         let (files, folder) = (Files::under("/"), format!("proc/{pid}"));
         let path = format!("/{folder}/environ");
         let bytes = fs::read(&path).map_err(|error| Error::read(path, error))?;

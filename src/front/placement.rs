@@ -39,6 +39,7 @@ pub struct Placement {
     rules: Vec<String>,
     pub(super) mem_bind: Option<MemBind>,
     is_plain_openmp: OnceCell<bool>,
+    pub(super) public_node: OnceCell<crate::Node>,
 }
 
 /// What a front end gathers before anything is planned.
@@ -75,6 +76,7 @@ impl Placement {
             plan: Plan::default(),
             visible: Visible::Keep,
             is_plain_openmp: OnceCell::new(),
+            public_node: OnceCell::new(),
             node,
             job,
             options,
@@ -159,8 +161,8 @@ impl Placement {
     }
 
     /// The node, as far as it was read.
-    pub fn node(&self) -> &Node {
-        &self.node
+    pub fn node(&self) -> &crate::Node {
+        self.public_node.get_or_init(|| crate::Node::as_placed(&self.node, &self.options.nics))
     }
 
     /// The rank of the process that asked.

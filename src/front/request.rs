@@ -6,7 +6,7 @@ use super::placement::Inputs;
 use super::wishes::{Sources, Wishes};
 use super::{Decision, Placement, Stakes};
 use crate::discover::files::Files;
-use crate::discover::{Detail, Topology};
+use crate::discover::{Hardware, Topology};
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
 use crate::job::outer::Outer;
@@ -65,14 +65,18 @@ impl Request {
     }
 
     /// The CPUs that this process may use, or those that a saved topology allows.
-    pub fn allowed_cpus(&self, node: &Node) -> CpuSet {
+    pub fn allowed_cpus(&self, node: &crate::Node) -> CpuSet {
+        self.allowed(&node.inventory().node)
+    }
+
+    fn allowed(&self, node: &Node) -> CpuSet {
         let allowed = if self.is_live() { sys::affinity(None).ok() } else { node.allowed.clone() };
         allowed.map_or_else(|| node.cpus.clone(), |allowed| allowed.intersection(&node.cpus))
     }
 
     /// How many GPUs the command's runtime would show.
-    pub fn visible_gpus(&self, node: &Node) -> usize {
-        Offer::visible(node, &self.outer()).entries.len()
+    pub fn visible_gpus(&self, node: &crate::Node) -> usize {
+        Offer::visible(&node.inventory().node, &self.outer()).entries.len()
     }
 
     /// Plans the node. An error is the user's own mistake, or any failure under `strict`.
@@ -98,15 +102,19 @@ impl Request {
         }
         let command = Command(self.command.clone());
         let sources = Sources::new(&wishes, &site, &outer, &command)?;
-        let shown =
-            if self.read_everything { Detail::ALL } else { Detail { nics: self.show_adapters, ..Detail::default() } };
-        let node = self.topology.as_ref().unwrap_or(&Topology::live()).read_some(sources.needs() | shown)?;
-        let resolved = sources.resolve(&node, stakes)?;
+        let live = Topology::live();
+        let topology = self.topology.as_ref().unwrap_or(&live);
+        let hardware = Hardware::read(topology)?;
+        let resolved = sources.resolve(&hardware, self.show_adapters || self.read_everything, stakes)?;
+        let node = hardware.node;
 
         let keeps_gpus = identity.is_under("slurm") && identity.size > 1 && slurm::gpu_binding(&self.environ).is_some();
         let (job, note) = self.job(&node, &identity, &outer, keeps_gpus, wishes.reshapes())?;
         let inputs = Inputs { node, job, resolved, outer, identity, command, kokkos: sources.kokkos, stakes: *stakes };
         let mut placement = Placement::new(inputs);
+        if self.read_everything {
+            placement.public_node = topology.read()?.into();
+        }
         placement.keeps_gpus = keeps_gpus;
         placement.job_notes.extend(note.map(str::to_owned));
         if placement.identity.guessed {
@@ -131,7 +139,7 @@ impl Request {
         keeps_gpus: bool,
         reshapes: bool,
     ) -> Result<(Job, Option<&'static str>)> {
-        let own = self.allowed_cpus(node);
+        let own = self.allowed(node);
         if own.is_empty() {
             return Err(Error::file("the topology", "holds none of the CPUs that this process may use"));
         }

@@ -92,8 +92,10 @@ impl Step {
         }
         wishes.check(&mut site, stakes)?;
         let sources = Sources::new(&wishes, &site, &outer, &command)?;
-        let mut node = discover::this_node(sources.needs())?;
-        let resolved = sources.resolve(&node, stakes)?;
+        let topology = discover::Topology::live();
+        let hardware = discover::Hardware::read(&topology)?;
+        let resolved = sources.resolve(&hardware, false, stakes)?;
+        let mut node = hardware.node;
         if !(stakes.asked
             || resolved.enable == Enable::All
             || resolved.enable == Enable::WholeNode && self.holds_whole(&node))

@@ -36,7 +36,7 @@ impl<'a> Task<'a> {
     }
 
     pub(crate) fn nics(self) -> impl Iterator<Item = &'a Nic> {
-        self.share.nics.iter().map(move |&nic| &self.node.nics[nic])
+        self.share.nics.iter().map(move |&nic| &self.options.nics[nic])
     }
 
     pub(crate) fn policy(self) -> &'static str {

@@ -1,12 +1,11 @@
 //! Gathering the options of the user and the site, in order of precedence.
 
 use super::Stakes;
-use crate::discover::Detail;
+use crate::discover::Hardware;
 use crate::error::{Error, Result};
 use crate::job::outer::Outer;
 use crate::job::{Command, Kokkos};
-use crate::node::Node;
-use crate::options::{Enable, Head, Layer, OptionString, Options, Origin, Reach, Setting, Site};
+use crate::options::{Enable, Head, Layer, NicVariable, OptionString, Options, Origin, Reach, Setting, Site};
 
 /// What the user asked for.
 pub(super) struct Wishes {
@@ -119,12 +118,12 @@ impl<'a> Sources<'a> {
         Ok(Self { wishes, site, partition: partition(outer), users, kokkos })
     }
 
-    /// What must be read of the node, whichever rules turn out to match.
-    pub(super) fn needs(&self) -> Detail {
-        self.users.iter().fold(self.site.needs(&self.partition), |needs, (layer, _)| needs | layer.needs())
-    }
-
-    pub(super) fn resolve(&self, node: &Node, stakes: &mut Stakes) -> Result<Resolved> {
+    pub(super) fn resolve(
+        &self,
+        hardware: &Hardware<'_>,
+        show_adapters: bool,
+        stakes: &mut Stakes,
+    ) -> Result<Resolved> {
         let mut options = Options::default();
         if !stakes.asked {
             // Both can break a program that works.
@@ -134,7 +133,7 @@ impl<'a> Sources<'a> {
                 Reach::Node,
             )?;
         }
-        let rules = self.site.matching(node, &self.partition);
+        let rules = self.site.matching(hardware, &self.partition)?;
         for rule in &rules {
             options.apply(&rule.layer, self.wishes.site_reach)?;
         }
@@ -142,6 +141,14 @@ impl<'a> Sources<'a> {
             options.apply(layer, *reach)?;
         }
         stakes.strict = options.strict;
+        if show_adapters || options.nic != NicVariable::None {
+            options.nics = hardware.nics()?.to_vec();
+        }
+        if let Some(subset) = &options.subset {
+            let structure = hardware.structure()?;
+            let domains = |level: crate::options::subset::Level| (level, level.domains(&hardware.node, &structure));
+            options.subset_domains = subset.items.iter().map(|item| domains(item.level)).collect();
+        }
         Ok(Resolved {
             options,
             preset: self.wishes.layers.iter().rev().find_map(|(preset, ..)| preset.clone()),

@@ -129,7 +129,7 @@ pub(crate) fn mapped_gpus(binding: &str, ranks: usize) -> Option<Vec<Vec<String>
 /// The node's cores as hwloc, and so Slurm, numbers them: depth first, and at each level by lowest CPU.
 pub(crate) fn logical_cores(node: &Node) -> Vec<&CpuSet> {
     let mut levels: [Vec<&CpuSet>; 3] =
-        [node.packages.iter().collect(), node.numa_cpus().collect(), node.caches_at(3).collect()];
+        [node.packages.iter().collect(), node.numa_cpus().collect(), node.l3_groups.iter().collect()];
     levels.sort_by_key(|domains| domains.iter().filter(|cpus| !cpus.is_empty()).count());
     let levels: Vec<(Labels, Vec<&CpuSet>)> =
         levels.into_iter().map(|domains| (Labels::new(domains.iter().copied()), domains)).collect();
@@ -173,10 +173,10 @@ mod tests {
 
     #[test]
     fn slurm_counts_cores_socket_by_socket() {
-        let mut node = Machine::new(2, 1, 1, 2).smt(2).node();
+        let mut node = Machine::new(2, 1, 1, 2).smt(2).node().inventory().node;
         node.packages = vec![cpus("0,2,4,6"), cpus("1,3,5,7")];
         node.numa_nodes.clear();
-        node.caches.clear();
+        node.l3_groups.clear();
         assert_eq!(cpus_of_cores(&node, &cpus("0-1")), Some(cpus("0,2,4,6")));
         assert_eq!(cpus_of_cores(&node, &cpus("4")), None);
     }

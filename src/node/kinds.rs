@@ -38,7 +38,7 @@ pub(crate) fn group_by_speed(mut speeds: Vec<(u64, CpuSet)>) -> Vec<CpuSet> {
 /// The node's kinds, covering every online CPU once. Efficiency cores without an L3, beside others with one, sit on a
 /// slow island and are a kind of their own.
 pub(super) fn complete(node: &Node) -> Vec<CoreKind> {
-    let with_l3: CpuSet = node.caches_at(3).collect();
+    let with_l3: CpuSet = node.l3_groups.iter().collect();
     let mut rest = node.cpus.clone();
     let mut kinds = Vec::new();
     for kind in &node.core_kinds {

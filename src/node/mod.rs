@@ -3,6 +3,7 @@
 
 mod boards;
 mod gpu;
+mod inventory;
 mod kinds;
 mod microarchitecture;
 mod nic;
@@ -11,76 +12,52 @@ mod processor;
 
 pub use gpu::{Gpu, GpuIndex, Vendor};
 pub(crate) use gpu::{GpuRole, role_of};
+pub use inventory::Cache;
+pub(crate) use inventory::{Inventory, Structure};
 pub use kinds::CoreKind;
 pub(crate) use kinds::{group_by_speed, name_kinds};
 pub use nic::Nic;
-pub(crate) use nic::{NIC_CLASSES, NIC_TYPES, Port};
+pub(crate) use nic::{NIC_CLASSES, NIC_TYPES, Port, rails, tidy_nics};
 pub use pci::PciAddress;
 pub(crate) use pci::PciDevice;
 pub use processor::Processor;
 
 use crate::ids::{CpuSet, Labels, NumaId, NumaSet};
 
-/// One machine. Its domains need not nest, and its numbers may have holes.
+/// What every placement needs to know of a machine. Its domains need not nest, and its numbers may have holes. The
+/// rest, which costs system calls on every start of every rank, is in an [`Inventory`].
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
-pub struct Node {
+pub(crate) struct Node {
     /// The online CPUs.
-    pub cpus: CpuSet,
+    pub(crate) cpus: CpuSet,
     /// The hardware threads of each core.
-    pub cores: Vec<CpuSet>,
-    /// Clusters of cores, where the processor has them.
-    pub modules: Vec<CpuSet>,
-    /// The dies; a package that reports none is one die.
-    pub dies: Vec<CpuSet>,
-    /// The sockets.
-    pub packages: Vec<CpuSet>,
-    /// Data and unified caches.
-    pub caches: Vec<Cache>,
-    /// NUMA nodes, by ascending id.
-    pub numa_nodes: Vec<NumaNode>,
+    pub(crate) cores: Vec<CpuSet>,
+    pub(crate) packages: Vec<CpuSet>,
+    /// The CPUs around each L3.
+    pub(crate) l3_groups: Vec<CpuSet>,
+    /// By ascending id.
+    pub(crate) numa_nodes: Vec<NumaNode>,
     /// Fastest first; one on a uniform processor.
-    pub core_kinds: Vec<CoreKind>,
-    /// What the processor is and can do.
-    pub processor: Processor,
+    pub(crate) core_kinds: Vec<CoreKind>,
     /// Compute GPUs in PCI order, partitions in turn, whether or not the job may use them.
-    pub gpus: Vec<Gpu>,
-    /// Network adapters in PCI order.
-    pub nics: Vec<Nic>,
-    /// What discovery had to work around.
-    pub notes: Vec<String>,
-    pub(crate) tiles: Vec<CpuSet>,
+    pub(crate) gpus: Vec<Gpu>,
     /// Integrated graphics. They steer nothing, but their vendor's runtime counts them.
     pub(crate) integrated: Vec<Gpu>,
     /// The CPUs that a saved topology was restricted to.
     pub(crate) allowed: Option<CpuSet>,
+    /// The DMI name of the board, on which the wiring of AMD's GPUs depends.
     pub(crate) board: String,
+    /// What discovery had to work around.
+    pub(crate) notes: Vec<String>,
 }
 
-/// One cache.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Cache {
-    /// 1, 2 or 3.
-    pub level: u8,
-    /// Its size, or 0 if that is unknown.
-    pub bytes: u64,
-    /// The CPUs that share it.
-    pub cpus: CpuSet,
-}
-
-/// One NUMA node.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct NumaNode {
-    /// The kernel's number for it.
-    pub id: NumaId,
+pub(crate) struct NumaNode {
+    pub(crate) id: NumaId,
     /// Its own CPUs, if it has any.
-    pub cpus: CpuSet,
-    /// Its memory, or 0 if that is unknown.
-    pub bytes: u64,
+    pub(crate) cpus: CpuSet,
     /// The distance to each node, as the firmware gives it.
-    pub distances: Vec<(NumaId, u32)>,
+    pub(crate) distances: Vec<(NumaId, u32)>,
     pub(crate) memory: Memory,
 }
 
@@ -99,18 +76,7 @@ pub(crate) enum Memory {
 impl NumaNode {
     pub(crate) fn new(id: NumaId, cpus: CpuSet) -> Self {
         let memory = if cpus.is_empty() { Memory::Far } else { Memory::Host };
-        Self { id, cpus, bytes: 0, distances: Vec::new(), memory }
-    }
-
-    /// `host`, `hbm`, `gpu`, `other` or `none`.
-    pub fn memory_kind(&self) -> &'static str {
-        match self.memory {
-            Memory::None => "none",
-            Memory::Host => "host",
-            Memory::Fast(_) => "hbm",
-            Memory::Far => "other",
-            Memory::Gpu => "gpu",
-        }
+        Self { id, cpus, distances: Vec::new(), memory }
     }
 
     pub(crate) fn distance(&self, to: NumaId) -> u32 {
@@ -120,29 +86,19 @@ impl NumaNode {
 }
 
 impl Node {
-    /// The CPUs of each cache of one level.
-    pub fn caches_at(&self, level: u8) -> impl Iterator<Item = &CpuSet> {
-        self.caches.iter().filter(move |cache| cache.level == level).map(|cache| &cache.cpus)
-    }
-
     /// The NUMA nodes that hold some of `cpus`.
-    pub fn numa_of(&self, cpus: &CpuSet) -> NumaSet {
+    pub(crate) fn numa_of(&self, cpus: &CpuSet) -> NumaSet {
         self.numa_nodes.iter().filter(|numa| numa.cpus.intersects(cpus)).map(|numa| numa.id).collect()
     }
 
     /// The whole sockets that hold some of `cpus`.
-    pub fn sockets_of(&self, cpus: &CpuSet) -> CpuSet {
+    pub(crate) fn sockets_of(&self, cpus: &CpuSet) -> CpuSet {
         self.packages.iter().filter(|package| package.intersects(cpus)).collect()
     }
 
     /// The cores that hold some of `cpus`.
-    pub fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a CpuSet> {
+    pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a CpuSet> {
         self.cores.iter().filter(|core| core.intersects(cpus))
-    }
-
-    /// The active adapters of the fastest fabric, which leaves out storage and management ports.
-    pub fn rails(&self) -> Vec<&Nic> {
-        nic::fastest(&self.nics)
     }
 
     pub(crate) fn numa_cpus(&self) -> impl Iterator<Item = &CpuSet> {
@@ -158,25 +114,10 @@ impl Node {
         self.cores.sort();
         let (packages, uncovered) = disjoint(&self.packages, online);
         self.packages = packages.into_iter().chain(Some(uncovered).filter(|rest| !rest.is_empty())).collect();
-        for domains in [&mut self.modules, &mut self.tiles, &mut self.dies] {
-            *domains = disjoint(domains, online).0;
-        }
-        // Kernels and hypervisors that know no dies or modules report one for each core.
-        if self.dies.is_empty() || self.dies == self.cores {
-            self.dies = self.packages.clone();
-        }
-        if self.modules == self.cores || self.modules == self.packages {
-            self.modules.clear();
-        }
-        for cache in self.caches.iter_mut().filter(|cache| !cache.cpus.is_subset(online)) {
-            cache.cpus = cache.cpus.intersection(online);
-        }
-        self.caches.retain(|cache| !cache.cpus.is_empty());
-        self.caches.sort_by_key(|cache| (cache.level, cache.cpus.first(), cache.cpus.len()));
-        self.caches.dedup_by(|a, b| a.level == b.level && a.cpus == b.cpus);
+        self.l3_groups = disjoint(&self.l3_groups, online).0;
         self.core_kinds = kinds::complete(&self);
         self.tidy_numa();
-        self.tidy_devices();
+        self.tidy_gpus();
         self
     }
 
@@ -189,26 +130,23 @@ impl Node {
         if self.numa_nodes.is_empty() {
             self.numa_nodes.push(NumaNode::new(NumaId(0), self.cpus.clone()));
         }
-        if self.numa_cpus().map(CpuSet::len).sum::<usize>() > self.numa_cpus().collect::<CpuSet>().len() {
-            self.notes.push("the firmware puts CPUs in several NUMA nodes at once; a BIOS update may mend that".into());
+        let note = "the firmware puts CPUs in several NUMA nodes at once; a BIOS update may mend that".to_owned();
+        let overlap = self.numa_cpus().map(CpuSet::len).sum::<usize>() > self.numa_cpus().collect::<CpuSet>().len();
+        if overlap && !self.notes.contains(&note) {
+            self.notes.push(note);
         }
     }
 
-    fn tidy_devices(&mut self) {
-        let gpus = self.gpus.iter_mut().chain(&mut self.integrated).map(|gpu| &mut gpu.device);
-        for device in gpus.chain(self.nics.iter_mut().map(|nic| &mut nic.device)) {
-            device.local = device.local.intersection(&self.cpus);
-            if device.local.is_empty() {
-                device.local = self.cpus.clone();
-            }
+    fn tidy_gpus(&mut self) {
+        for gpu in self.gpus.iter_mut().chain(&mut self.integrated) {
+            gpu.device.keep_online(&self.cpus);
         }
         self.gpus.sort_by_key(|gpu| (gpu.device.address, gpu.partition));
-        self.nics.sort_by_key(|nic| (nic.device.address, nic.name.clone()));
         for (index, gpu) in self.gpus.iter_mut().enumerate() {
             gpu.index = GpuIndex(index);
             let wired = boards::wired_cpu(&self.board, gpu.device.address);
-            let l3 = self.caches.iter().find(|l3| l3.level == 3 && wired.is_some_and(|cpu| l3.cpus.contains(cpu)));
-            gpu.wired = l3.map(|l3| l3.cpus.clone()).filter(|cpus| cpus.is_subset(&gpu.device.local));
+            let l3 = self.l3_groups.iter().find(|l3| wired.is_some_and(|cpu| l3.contains(cpu)));
+            gpu.wired = l3.filter(|l3| l3.is_subset(&gpu.device.local)).cloned();
         }
     }
 }

@@ -138,7 +138,15 @@ impl Nic {
     }
 }
 
-pub(super) fn fastest(nics: &[Nic]) -> Vec<&Nic> {
+/// Puts adapters into PCI order, and keeps offline CPUs out of their locality.
+pub(crate) fn tidy_nics(mut nics: Vec<Nic>, online: &CpuSet) -> Vec<Nic> {
+    nics.iter_mut().for_each(|nic| nic.device.keep_online(online));
+    nics.sort_by(|a, b| (a.device.address, &a.name).cmp(&(b.device.address, &b.name)));
+    nics
+}
+
+/// The active adapters of the fastest fabric, which leaves out storage and management ports.
+pub(crate) fn rails(nics: &[Nic]) -> Vec<&Nic> {
     let active = || nics.iter().filter(|nic| nic.active);
     // Ethernet is what storage and management use, so it has to be known to be faster to win.
     let merit = |nic: &&Nic| match nic.class {
@@ -192,6 +200,6 @@ mod tests {
             nic("mlx5_3", (0, 0), "", false),
         ];
         assert_eq!(nics[2].megabits, Some(2500));
-        assert_eq!(fastest(&nics).iter().map(|nic| &nic.name).collect::<Vec<_>>(), ["mlx5_1", "mlx5_3"]);
+        assert_eq!(rails(&nics).iter().map(|nic| &nic.name).collect::<Vec<_>>(), ["mlx5_1", "mlx5_3"]);
     }
 }

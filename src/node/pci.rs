@@ -56,6 +56,14 @@ pub(crate) struct PciDevice {
 }
 
 impl PciDevice {
+    /// A device that is local to no online CPU is equally near to all.
+    pub(super) fn keep_online(&mut self, online: &CpuSet) {
+        self.local = self.local.intersection(online);
+        if self.local.is_empty() {
+            self.local = online.clone();
+        }
+    }
+
     /// How many levels of the PCIe tree two devices share: 0 under different host bridges.
     pub(crate) fn shared_levels(&self, other: &Self) -> usize {
         let host = |device: &Self| device.bridges.first().unwrap_or(&device.address).bus();

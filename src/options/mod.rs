@@ -11,6 +11,7 @@ mod tests;
 mod toml_file;
 mod values;
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 pub(crate) use rules::Enable;
@@ -20,9 +21,9 @@ pub use table::{OPTIONS, OptionInfo};
 pub(crate) use table::{Reach, Setting};
 pub(crate) use values::*;
 
-use crate::discover::Detail;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
+use crate::node::Nic;
 
 /// Who set an option.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,19 +63,6 @@ impl Layer {
     pub(crate) fn new(origin: Origin, settings: Vec<Setting>) -> Self {
         Self { origin, settings, variables: Vec::new() }
     }
-
-    /// What discovery must read if this layer is applied.
-    pub(crate) fn needs(&self) -> Detail {
-        let has = |name: &str, test: fn(&str) -> bool| {
-            self.settings.iter().any(|set| set.info.name == name && test(&set.value))
-        };
-        Detail {
-            structure: has("subset", |_| true),
-            fast_memory: has("mem", |value| value.eq_ignore_ascii_case("hbm")),
-            nics: has("nic", |value| !value.eq_ignore_ascii_case("none")),
-            processor: false,
-        }
-    }
 }
 
 /// Every option's value, once all layers are applied.
@@ -103,6 +91,10 @@ pub(crate) struct Options {
     pub(crate) verbose: bool,
     pub(crate) quiet: bool,
     pub(crate) variables: Vec<Supplied>,
+    /// The adapters to deal out, which are read only for `nic=` or for a plan that is shown.
+    pub(crate) nics: Vec<Nic>,
+    /// The domains of each level that `subset` names.
+    pub(crate) subset_domains: BTreeMap<subset::Level, Vec<CpuSet>>,
     /// The setting in force for each option that is not at its default.
     pub(crate) given: Vec<(Setting, Origin)>,
 }

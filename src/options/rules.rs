@@ -2,9 +2,10 @@
 
 use super::Layer;
 use super::values::{choice, choose};
-use crate::discover::Detail;
+use crate::discover::Hardware;
+use crate::error::Error;
 use crate::ids::{Cpu, CpuSet};
-use crate::node::{NIC_CLASSES, NIC_TYPES, Node, Processor, Vendor};
+use crate::node::{NIC_CLASSES, NIC_TYPES, Processor, Vendor, rails};
 use crate::wording::{quoted, suggestion};
 
 choice!(Enable { OptIn = "opt-in", WholeNode = "whole-node", All = "all" });
@@ -58,17 +59,21 @@ impl Condition {
         .map_err(|problem| format!("{key}: {problem}"))
     }
 
-    fn holds(&self, node: &Node, partition: &str) -> bool {
+    fn holds(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
+        let node = &hardware.node;
         let among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
         let counted = |counts: &CpuSet, count: usize| counts.contains(Cpu(count as u32));
-        match self {
-            Self::Microarchitecture(names) => among(names, &node.processor.microarchitecture),
-            Self::Vendor(names) => among(names, &node.processor.vendor),
+        Ok(match self {
+            Self::Microarchitecture(names) => among(names, &hardware.processor()?.microarchitecture),
+            Self::Vendor(names) => among(names, &hardware.processor()?.vendor),
             Self::Cores(counts) => counted(counts, node.cores.len()),
-            Self::Rails(counts) => counted(counts, node.rails().len()),
-            Self::Features(names) => names.iter().all(|name| node.processor.features.contains(name)),
+            Self::Rails(counts) => counted(counts, rails(hardware.nics()?).len()),
+            Self::Features(names) => {
+                let features = &hardware.processor()?.features;
+                names.iter().all(|name| features.contains(name))
+            }
             Self::Adapter(names) => {
-                let rails = node.rails();
+                let rails = rails(hardware.nics()?);
                 let is = |name: &&str| rails.iter().any(|nic| nic.class == *name || nic.model.starts_with(name));
                 names.iter().any(is) || rails.is_empty() && names.contains(&"none")
             }
@@ -76,8 +81,13 @@ impl Condition {
                 node.gpus.iter().any(|gpu| names.contains(&gpu.vendor.name()))
                     || node.gpus.is_empty() && names.contains(&"none")
             }
-            Self::Partition(names) => names.iter().any(|name| name == partition),
-        }
+            Self::Partition(_) => self.allows(partition),
+        })
+    }
+
+    /// False only for a condition on the partition that does not hold.
+    fn allows(&self, partition: &str) -> bool {
+        !matches!(self, Self::Partition(names) if names.iter().all(|name| name != partition))
     }
 }
 
@@ -91,23 +101,15 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(super) fn matches(&self, node: &Node, partition: &str) -> bool {
-        self.conditions.iter().all(|condition| condition.holds(node, partition))
+    pub(super) fn matches(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
+        if !self.is_for(partition) {
+            return Ok(false);
+        }
+        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.holds(hardware, partition)?))
     }
 
     /// Whether it could match, as far as can be told before the node is read.
     pub(super) fn is_for(&self, partition: &str) -> bool {
-        let partitions = self.conditions.iter().filter(|condition| matches!(condition, Condition::Partition(_)));
-        partitions.into_iter().all(|condition| condition.holds(&Node::default(), partition))
-    }
-
-    pub(super) fn needs(&self) -> Detail {
-        self.conditions.iter().fold(self.layer.needs(), |needs, condition| match condition {
-            Condition::Microarchitecture(_) | Condition::Vendor(_) | Condition::Features(_) => {
-                Detail { processor: true, ..needs }
-            }
-            Condition::Adapter(_) | Condition::Rails(_) => Detail { nics: true, ..needs },
-            _ => needs,
-        })
+        self.conditions.iter().all(|condition| condition.allows(partition))
     }
 }

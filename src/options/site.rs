@@ -10,11 +10,10 @@ use nix::unistd::{User, getuid};
 use super::rules::{Enable, Rule};
 use super::toml_file::{self, Contents};
 use super::{Head, Layer, OptionString, Origin, Setting};
-use crate::discover::Detail;
+use crate::discover::Hardware;
 use crate::discover::files::{as_text, read_limited};
 use crate::error::{Error, Result};
 use crate::job::{Environ, SlurmConf};
-use crate::node::Node;
 use crate::wording::{quoted, suggestion};
 
 const DEFAULT_FILE: &str = "/etc/cpu-config/config.toml";
@@ -123,8 +122,12 @@ impl Site {
     }
 
     /// The defaults and then the rules that match, in the order in which they are applied.
-    pub(crate) fn matching<'a>(&'a self, node: &Node, partition: &str) -> Vec<&'a Rule> {
-        self.contents.rules.iter().filter(|rule| rule.matches(node, partition)).collect()
+    pub(crate) fn matching(&self, hardware: &Hardware<'_>, partition: &str) -> Result<Vec<&Rule>> {
+        let mut matching = Vec::new();
+        for rule in &self.contents.rules {
+            matching.extend(rule.matches(hardware, partition)?.then_some(rule));
+        }
+        Ok(matching)
     }
 
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.
@@ -133,14 +136,6 @@ impl Site {
             .rules
             .iter()
             .any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn) && rule.is_for(partition))
-    }
-
-    pub(crate) fn needs(&self, partition: &str) -> Detail {
-        self.contents
-            .rules
-            .iter()
-            .filter(|rule| rule.is_for(partition))
-            .fold(Detail::default(), |needs, rule| needs | rule.needs())
     }
 }
 

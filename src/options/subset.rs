@@ -1,5 +1,7 @@
 //! The grammar of `KMP_HW_SUBSET`: `[:][count|*]LEVEL[@offset][:attribute]`, joined by commas.
 
+use crate::ids::CpuSet;
+use crate::node::{Node, Structure};
 use crate::wording::quoted;
 
 /// From the outermost to the innermost, where the hardware does not say otherwise.
@@ -16,6 +18,25 @@ pub(crate) enum Level {
     Core,
     L1,
     Thread,
+}
+
+impl Level {
+    /// Tiles and modules are the cores around an L2 where the processor does not name them.
+    pub(crate) fn domains(self, node: &Node, structure: &Structure) -> Vec<CpuSet> {
+        match self {
+            Self::Socket => node.packages.clone(),
+            Self::Die => structure.dies.clone(),
+            Self::Numa => node.numa_cpus().filter(|cpus| !cpus.is_empty()).cloned().collect(),
+            Self::LastCache => structure.caches_at(structure.caches.iter().map(|cache| cache.level).max().unwrap_or(0)),
+            Self::L3 => structure.caches_at(3),
+            Self::Tile if !structure.tiles.is_empty() => structure.tiles.clone(),
+            Self::Module if !structure.modules.is_empty() => structure.modules.clone(),
+            Self::Tile | Self::Module | Self::L2 => structure.caches_at(2),
+            Self::L1 => structure.caches_at(1),
+            Self::Core => node.cores.clone(),
+            Self::Thread => node.cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect(),
+        }
+    }
 }
 
 /// Any start of a name that is at least as long as the number will do, as in LLVM's runtime. The first match counts.

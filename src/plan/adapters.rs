@@ -8,9 +8,9 @@ use crate::node::{Gpu, Nic};
 use crate::options::NicVariable;
 
 pub(super) fn assign(Problem { node, offer, options, .. }: Problem<'_>, plan: &mut Plan) {
-    let fastest = node.rails();
+    let fastest = crate::node::rails(&options.nics);
     let rails: Vec<(usize, &Nic)> =
-        node.nics.iter().enumerate().filter(|(_, nic)| fastest.iter().any(|rail| rail.name == nic.name)).collect();
+        options.nics.iter().enumerate().filter(|(_, nic)| fastest.iter().any(|rail| rail.name == nic.name)).collect();
     if rails.is_empty() {
         if options.nic != NicVariable::None && options.is_users("nic") {
             plan.notes.push("nic= sets nothing, since no network adapter is active here; see `launch info`".into());
@@ -18,7 +18,7 @@ pub(super) fn assign(Problem { node, offer, options, .. }: Problem<'_>, plan: &m
         return;
     }
     let numa_of = |cpus: &CpuSet| node.numa_nodes.iter().find(|numa| numa.cpus.intersects(cpus));
-    let mut uses = vec![0; node.nics.len()];
+    let mut uses = vec![0; options.nics.len()];
     for share in &mut plan.shares {
         let gpus: Vec<Option<&Gpu>> =
             share.gpus.iter().filter_map(|gpu| offer.entries[gpu.0].gpu).map(|gpu| Some(&node.gpus[gpu.0])).collect();

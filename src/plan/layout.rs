@@ -52,7 +52,7 @@ impl Layout {
         let encloses = |level: &Vec<u32>| {
             by_numa.windows(2).all(|pair| numa[pair[0]] != numa[pair[1]] || level[pair[0]] == level[pair[1]])
         };
-        let others = [names(node.packages.iter().collect()), names(node.caches_at(3).collect())];
+        let others = [names(node.packages.iter().collect()), names(node.l3_groups.iter().collect())];
         let (outer, inner): (Vec<&Vec<u32>>, Vec<&Vec<u32>>) = others.iter().partition(|level| encloses(level));
         let levels = [&outer[..], &[&numa], &inner].concat();
 

@@ -1,5 +1,7 @@
 //! Applying `subset=` to the allocation. Only domains that still hold an allowed CPU are counted.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use crate::error::{Error, Result};
@@ -11,24 +13,6 @@ use crate::wording::quoted;
 
 fn refusal(item: &Item, problem: impl std::fmt::Display) -> Error {
     Error::option("subset", format!("subset: {} {problem}", quoted(&item.text)))
-}
-
-/// The domains of a level. Tiles and modules are the cores around an L2 where the processor does not name them.
-fn domains(node: &Node, level: Level) -> Vec<CpuSet> {
-    let caches = |level: u8| node.caches_at(level).cloned().collect::<Vec<_>>();
-    match level {
-        Level::Socket => node.packages.clone(),
-        Level::Die => node.dies.clone(),
-        Level::Numa => node.numa_cpus().filter(|cpus| !cpus.is_empty()).cloned().collect(),
-        Level::LastCache => caches(node.caches.iter().map(|cache| cache.level).max().unwrap_or(0)),
-        Level::L3 => caches(3),
-        Level::Tile if !node.tiles.is_empty() => node.tiles.clone(),
-        Level::Module if !node.modules.is_empty() => node.modules.clone(),
-        Level::Tile | Level::Module | Level::L2 => caches(2),
-        Level::L1 => caches(1),
-        Level::Core => node.cores.clone(),
-        Level::Thread => node.cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect(),
-    }
 }
 
 fn with_attribute(node: &Node, item: &Item) -> Result<CpuSet> {
@@ -49,21 +33,21 @@ fn with_attribute(node: &Node, item: &Item) -> Result<CpuSet> {
     Ok(found.ok_or_else(problem)?.iter().map(|kind| &kind.cpus).collect())
 }
 
-pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<CpuSet> {
-    let mut levels: Vec<(Level, Vec<CpuSet>)> = Vec::new();
-    for item in &subset.items {
-        if levels.iter().all(|(level, _)| *level != item.level) {
-            let found = Some(domains(node, item.level)).filter(|found| !found.is_empty());
-            levels.push((
-                item.level,
-                found.ok_or_else(|| refusal(item, "names a level that this node lacks; see `launch info`"))?,
-            ));
-        }
+/// `named` holds the domains of the levels that the subset names.
+pub(super) fn apply(
+    node: &Node,
+    allowed: &CpuSet,
+    subset: &Subset,
+    named: &BTreeMap<Level, Vec<CpuSet>>,
+) -> Result<CpuSet> {
+    if let Some(item) = subset.items.iter().find(|item| named.get(&item.level).is_none_or(Vec::is_empty)) {
+        return Err(refusal(item, "names a level that this node lacks; see `launch info`"));
     }
+    let mut levels: Vec<(Level, &Vec<CpuSet>)> = named.iter().map(|(level, domains)| (*level, domains)).collect();
     // Sockets and cores enclose the levels inside them even when they are not named.
-    for level in [Level::Socket, Level::Core] {
-        if !subset.absolute && levels.iter().all(|(named, _)| *named != level) {
-            levels.push((level, domains(node, level)));
+    for (level, domains) in [(Level::Socket, &node.packages), (Level::Core, &node.cores)] {
+        if !subset.absolute && !named.contains_key(&level) {
+            levels.push((level, domains));
         }
     }
     levels.sort_by_key(|(level, domains)| (domains.len(), *level));
@@ -71,7 +55,7 @@ pub(super) fn apply(node: &Node, allowed: &CpuSet, subset: &Subset) -> Result<Cp
     let in_order = logical_cores(node).into_iter().flat_map(CpuSet::iter).filter(|&cpu| allowed.contains(cpu));
     let mut groups: Vec<Vec<Cpu>> = vec![in_order.collect()];
     for (level, domains) in &levels {
-        let labels = Labels::new(domains);
+        let labels = Labels::new(*domains);
         let items: Vec<&Item> = subset.items.iter().filter(|item| item.level == *level).collect();
         let split: Vec<Vec<Vec<Cpu>>> = groups.iter().map(|cpus| split_by(cpus, &labels)).collect();
         groups = if items.is_empty() { split.concat() } else { select(node, &split, &items)? };

@@ -205,7 +205,7 @@ fn adapters_go_by_the_pcie_tree_and_the_fastest_fabric() {
 
 #[test]
 fn gpus_follow_masks_and_memory_that_the_user_chose() {
-    let node = server().nvidia(&[0, 3]).node();
+    let node = server().nvidia(&[0, 3]).node().inventory().node;
     let offer = Offer::visible(&node, &Outer::read(&environ(&[])));
     let of = |job: Job| {
         let shares =

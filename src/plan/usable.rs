@@ -34,7 +34,10 @@ pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<Cp
         }
         cpus = left;
     }
-    options.subset.as_ref().map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted))
+    options
+        .subset
+        .as_ref()
+        .map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted, &options.subset_domains))
 }
 
 fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {
@@ -42,7 +45,7 @@ fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {
         Reserve::Cpus(ref cpus) => node.cores_of(cpus).collect(),
         Reserve::First(count, domain) => {
             let labels = match domain {
-                Domain::L3 if node.caches_at(3).next().is_some() => Labels::new(node.caches_at(3)),
+                Domain::L3 if !node.l3_groups.is_empty() => Labels::new(&node.l3_groups),
                 Domain::L3 | Domain::Numa => Labels::new(node.numa_cpus()),
                 Domain::Socket => Labels::new(&node.packages),
             };

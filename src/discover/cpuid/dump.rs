@@ -9,7 +9,7 @@ use super::{Leaves, NOTHING, Thread, assemble};
 use crate::discover::files::Files;
 use crate::error::{Error, Result};
 use crate::ids::Cpu;
-use crate::node::Node;
+use crate::node::Inventory;
 
 /// By leaf and, where it matters, subleaf.
 type Dump = BTreeMap<(u32, Option<u32>), CpuIdResult>;
@@ -26,7 +26,7 @@ fn parse(text: &str) -> Result<Dump, usize> {
     lines.map(|(number, line)| entry(line).ok_or(number)).collect()
 }
 
-pub(in crate::discover) fn read(folder: &Path) -> Result<Node> {
+pub(in crate::discover) fn read(folder: &Path) -> Result<Inventory> {
     let files = Files::under(folder);
     let (mut threads, mut processor) = (Vec::new(), None);
     for number in files.numbered("", "pu") {

@@ -5,11 +5,11 @@ use std::io::ErrorKind;
 use super::{Leaves, Thread, assemble};
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-use crate::node::{Node, Processor};
+use crate::node::{Inventory, Processor};
 use crate::sys;
 
 /// Visits each allowed CPU, and leaves the affinity mask as it was.
-pub(in crate::discover) fn read() -> Result<Node> {
+pub(in crate::discover) fn read() -> Result<Inventory> {
     let refused = |source| Error::Refused { action: "ask each CPU for its CPUID".into(), source };
     let cpuid = sys::cpuid().ok_or_else(|| refused(ErrorKind::Unsupported.into()))?;
     let allowed = sys::own_affinity()?;
@@ -20,11 +20,10 @@ pub(in crate::discover) fn read() -> Result<Node> {
 }
 
 /// Replaces what /proc/cpuinfo said with what the processor says, where it can be asked.
-pub(in crate::discover) fn identify(processor: &mut Processor) {
-    if let Some(cpuid) = sys::cpuid() {
-        *processor = Leaves::new(cpuid).processor(sys::enabled_state());
-    } else if let Some(features) = sys::arm_features() {
-        processor.features = features;
-        processor.architecture = "aarch64".into();
+pub(in crate::discover) fn identify(told: Processor) -> Processor {
+    match (sys::cpuid(), sys::arm_features()) {
+        (Some(cpuid), _) => Leaves::new(cpuid).processor(sys::enabled_state()),
+        (None, Some(features)) => Processor { features, architecture: "aarch64".into(), ..told },
+        (None, None) => told,
     }
 }

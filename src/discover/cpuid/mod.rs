@@ -14,7 +14,7 @@ use itertools::Itertools;
 use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 
 use crate::ids::{Cpu, CpuSet};
-use crate::node::{Cache, Node, Processor, name_kinds};
+use crate::node::{Cache, Inventory, Node, Processor, Structure, name_kinds};
 use thread::{Level, Thread};
 
 const NOTHING: CpuIdResult = CpuIdResult { eax: 0, ebx: 0, ecx: 0, edx: 0 };
@@ -66,25 +66,28 @@ fn by_key<K: Ord + Hash + Copy>(members: impl Iterator<Item = (K, Cpu)>) -> impl
 }
 
 /// Groups hardware threads by what each said about itself. One that lacks a level is in none of its domains.
-fn assemble(threads: &[(Cpu, Thread)], processor: Processor) -> Node {
+fn assemble(threads: &[(Cpu, Thread)], processor: Processor) -> Inventory {
     let domains = |level: Level| -> Vec<CpuSet> {
         by_key(threads.iter().filter_map(|(cpu, thread)| Some((thread.id(level)?, *cpu))))
             .map(|(_, cpus)| cpus)
             .collect()
     };
     let caches = threads.iter().flat_map(|(cpu, thread)| thread.caches.iter().map(move |cache| (*cache, *cpu)));
-    Node {
+    let node = Node {
         cpus: threads.iter().map(|(cpu, _)| *cpu).collect(),
         cores: domains(Level::Core),
+        packages: domains(Level::Package),
+        core_kinds: name_kinds(by_key(threads.iter().map(|(cpu, thread)| (thread.kind, *cpu))).map(|(_, cpus)| cpus)),
+        ..Node::default()
+    };
+    let structure = Structure {
         modules: domains(Level::Module),
         tiles: domains(Level::Tile),
         dies: domains(Level::Die),
-        packages: domains(Level::Package),
         caches: by_key(caches).map(|(id, cpus)| Cache { level: id.level, bytes: id.bytes, cpus }).collect(),
-        core_kinds: name_kinds(by_key(threads.iter().map(|(cpu, thread)| (thread.kind, *cpu))).map(|(_, cpus)| cpus)),
-        processor,
-        ..Node::default()
-    }
+        ..Structure::default()
+    };
+    Inventory { node, structure, processor, nics: Vec::new() }
 }
 
 /// A dump does not hold XCR0, but leaf 0xD has the states that the processor supports and the size of the save area

@@ -28,9 +28,9 @@ fn thread(apic: u32, levels: &[(u32, u32)], core_type: u32, has_l3: bool) -> Row
     rows
 }
 
-fn node(threads: &[Rows]) -> Node {
+fn node(threads: &[Rows]) -> crate::Node {
     let threads: Vec<_> = (0..).zip(threads).map(|(cpu, rows)| (Cpu(cpu), Thread::read(&leaves(rows)))).collect();
-    assemble(&threads, Processor::default()).tidy()
+    crate::Node::of(assemble(&threads, Processor::default()).tidy())
 }
 
 #[test]
@@ -78,12 +78,12 @@ fn a_feature_needs_its_state_enabled_and_its_leaf_in_range() {
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 #[test]
 fn this_processor_agrees_with_sysfs_and_cpuinfo_and_the_mask_is_restored() {
-    use crate::discover::{Detail, files::Files, sysfs};
-
     let before = crate::sys::affinity(None).unwrap();
-    let asked = live::read().unwrap().tidy();
+    let asked = crate::Topology::cpuid().read().unwrap();
     assert_eq!(crate::sys::affinity(None).unwrap(), before);
-    let told = Node { cpus: before, ..sysfs::read(&Files::under("/"), Detail::ALL).unwrap() }.tidy();
+    let mut told = crate::Topology::open_folder("/sys/..".as_ref()).read().unwrap();
+    told.cpus = before;
+    let told = crate::Node::of(told.inventory());
     assert_eq!(
         (asked.cpus, asked.cores, asked.packages, asked.caches),
         (told.cpus, told.cores, told.packages, told.caches)

@@ -56,7 +56,7 @@ pub(super) fn all(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
 }
 
 /// Only which CPUs share an L3, which is all that the planner asks.
-pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
+pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<CpuSet>> {
     let find = |core: &CpuSet| {
         let cpu = core.first()?;
         let is_l3 = |folder: &String| level(files, folder) == Some(3);
@@ -71,7 +71,7 @@ pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<Cache>> {
         if let Some(folder) = find(core) {
             let cpus = sharers(files, &folder, core)?;
             seen.add(&cpus);
-            caches.push(Cache { level: 3, bytes: 0, cpus });
+            caches.push(cpus);
         } else if position == 0 && cores.last().and_then(find).is_none() {
             // Cores without an L3 come first or last, so this processor has none.
             break;

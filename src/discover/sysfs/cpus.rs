@@ -1,50 +1,53 @@
 //! Online CPUs, cores, modules, dies and packages.
 
-use super::{CPUS, Detail, Files};
+use std::collections::HashSet;
+
+use super::{CPUS, Files};
 use crate::error::Result;
 use crate::ids::{Cpu, CpuSet};
 use crate::node::Node;
 
-pub(super) fn read(files: &Files, detail: Detail, node: &mut Node) -> Result<()> {
+/// A node with only its CPUs, cores and packages.
+pub(super) fn read(files: &Files) -> Result<Node> {
     let online = files.list(&format!("{CPUS}/online"))?;
-    node.cpus = online.clone().unwrap_or_else(|| {
+    let mut cpus = online.clone().unwrap_or_else(|| {
         let is_online = |cpu: &u32| files.line(&format!("{CPUS}/cpu{cpu}/online")).as_deref() != Some("0");
         files.numbered(CPUS, "cpu").into_iter().filter(is_online).map(Cpu).collect()
     });
-    node.cores = domains(files, &node.cpus, "thread_siblings")?;
+    let mut cores = domains(files, &cpus, "thread_siblings")?;
     // The oldest kernels show that a CPU is offline only by taking its topology away.
-    if online.is_none() && !node.cores.is_empty() {
-        node.cpus = node.cores.iter().collect();
+    if online.is_none() && !cores.is_empty() {
+        cpus = cores.iter().collect();
     }
-    if is_compute_unit(files, &node.cores) {
-        node.modules = node.cores.clone();
-        node.cores = node.cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
+    if is_compute_unit(files, &cores) {
+        cores = cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
     }
-    node.packages = domains(files, &node.cpus, "core_siblings")?;
-    if detail.structure {
-        node.dies = domains(files, &node.cpus, "die_cpus")?;
-        if node.modules.is_empty() {
-            node.modules = domains(files, &node.cpus, "cluster_cpus")?;
-        }
-    }
-    Ok(())
+    Ok(Node { packages: domains(files, &cpus, "core_siblings")?, cpus, cores, ..Node::default() })
 }
 
-/// Reads `topology/NAME` for the first CPU of each domain. A kernel that lacks a level lacks it for all of them.
+pub(in crate::discover) fn has_topology(files: &Files, node: &Node) -> Result<bool> {
+    Ok(!domains(files, &node.cpus, "core_siblings")?.is_empty())
+}
+
+pub(super) fn dies(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
+    domains(files, &node.cpus, "die_cpus")
+}
+
+pub(super) fn modules(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
+    let siblings = domains(files, &node.cpus, "thread_siblings")?;
+    if is_compute_unit(files, &siblings) { Ok(siblings) } else { domains(files, &node.cpus, "cluster_cpus") }
+}
+
+/// Reads `topology/NAME` for the first CPU of each domain.
 fn domains(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
-    let (mut found, mut seen, list) = (Vec::new(), CpuSet::default(), format!("{name}_list"));
-    for (position, cpu) in online.iter().enumerate() {
-        if seen.contains(cpu) {
-            continue;
-        }
-        match files.list_or_mask::<Cpu>(&format!("{CPUS}/cpu{cpu}/topology"), &list, name)? {
-            Some(domain) => {
-                let domain = domain.intersection(online);
-                seen.add(&domain);
-                found.push(domain);
-            }
-            None if found.is_empty() && position > 0 && name != "thread_siblings" => break,
-            None => {}
+    let (mut found, mut seen, list) = (Vec::new(), HashSet::new(), format!("{name}_list"));
+    for cpu in online.iter() {
+        if !seen.contains(&cpu)
+            && let Some(domain) = files.list_or_mask::<Cpu>(&format!("{CPUS}/cpu{cpu}/topology"), &list, name)?
+        {
+            let domain = domain.intersection(online);
+            seen.extend(domain.iter());
+            found.push(domain);
         }
     }
     Ok(found)

@@ -3,7 +3,7 @@
 use super::{Files, pci};
 use crate::node::{Nic, Port};
 
-pub(super) fn read(files: &Files) -> Vec<Nic> {
+pub(in crate::discover) fn read(files: &Files) -> Vec<Nic> {
     let mut nics = Vec::new();
     for class in ["infiniband", "cxi"] {
         for name in files.names(&format!("sys/class/{class}"), &|_| true) {

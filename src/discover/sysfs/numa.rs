@@ -1,14 +1,16 @@
 //! NUMA nodes: their CPUs, their distances, and what kind of memory they hold.
 
+use itertools::Itertools;
+
 use super::gpus::NVIDIA;
-use super::{Detail, Files, field};
+use super::{Files, field};
 use crate::error::Result;
 use crate::ids::{CpuSet, NumaId, NumaSet};
 use crate::node::{Gpu, Memory, NumaNode, Vendor};
 
 const NODES: &str = "sys/devices/system/node";
 
-pub(super) fn read(files: &Files, detail: Detail, gpus: &[Gpu]) -> Result<Vec<NumaNode>> {
+pub(super) fn read(files: &Files, gpus: &[Gpu]) -> Result<Vec<NumaNode>> {
     let listed = |name: &str| files.list::<NumaId>(&format!("{NODES}/{name}"));
     let ids = listed("online")?.unwrap_or_else(|| files.numbered(NODES, "node").into_iter().map(NumaId).collect());
     let several = ids.len() > 1;
@@ -17,29 +19,23 @@ pub(super) fn read(files: &Files, detail: Detail, gpus: &[Gpu]) -> Result<Vec<Nu
     for id in ids.iter() {
         let folder = format!("{NODES}/node{id}");
         let mut node = NumaNode::new(id, files.list_or_mask(&folder, "cpulist", "cpumap")?.unwrap_or_default());
-        if several && (detail.structure || !node.cpus.is_empty()) {
+        if several {
             node.distances = distances(files, &folder, &ids);
-        }
-        let size = (detail.structure || several && with_memory.is_none()).then(|| bytes(files, &folder, id)).flatten();
-        node.bytes = size.unwrap_or(0);
-        if with_memory.as_ref().map_or(size == Some(0), |nodes| !nodes.contains(id)) {
-            node.memory = Memory::None;
+            if with_memory.as_ref().map_or_else(|| bytes(files, id) == Some(0), |nodes| !nodes.contains(id)) {
+                node.memory = Memory::None;
+            }
         }
         nodes.push(node);
     }
-    if nodes.iter().any(|node| node.memory == Memory::Far) {
-        let on_gpus = gpu_memory(files, gpus)?;
-        for position in 0..nodes.len() {
-            let id = nodes[position].id;
-            if nodes[position].memory != Memory::Far {
-            } else if on_gpus.contains(id) {
-                nodes[position].memory = Memory::Gpu;
-            } else if detail.fast_memory
-                && let Some(cpus) = faster_for(files, id, &nodes)
-            {
-                nodes[position].memory = Memory::Fast(cpus);
-            }
-        }
+    let without_cpus: Vec<usize> = nodes.iter().positions(|node| node.memory == Memory::Far).collect();
+    let on_gpus = if without_cpus.is_empty() { NumaSet::default() } else { gpu_memory(files, gpus)? };
+    for position in without_cpus {
+        let id = nodes[position].id;
+        nodes[position].memory = if on_gpus.contains(id) {
+            Memory::Gpu
+        } else {
+            faster_for(files, id, &nodes).map_or(Memory::Far, Memory::Fast)
+        };
     }
     Ok(nodes)
 }
@@ -50,8 +46,8 @@ fn distances(files: &Files, folder: &str, ids: &NumaSet) -> Vec<(NumaId, u32)> {
     if row.len() == ids.len() { ids.iter().zip(row).collect() } else { Vec::new() }
 }
 
-fn bytes(files: &Files, folder: &str, id: NumaId) -> Option<u64> {
-    let text = files.text(&format!("{folder}/meminfo"))?;
+pub(super) fn bytes(files: &Files, id: NumaId) -> Option<u64> {
+    let text = files.text(&format!("{NODES}/node{id}/meminfo"))?;
     field(&text, &format!("Node {id} MemTotal"))?.strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }
 

@@ -95,7 +95,7 @@ fn a_run_reads_a_file_for_each_domain_and_nothing_for_adapters() {
     let machine = Machine::new(2, 4, 4, 4).smt(2).nvidia(&[3, 3, 1, 1, 7, 7, 5, 5]).nic("mlx5_0", 0, 3, HDR);
     let mut files = Files::in_memory(machine.files);
     files.log = Some(Default::default());
-    read(&files, Detail::default()).unwrap();
+    node(&files).unwrap();
     let log: Tree = files.log.unwrap().into_inner().into_iter().collect();
     assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 128);
     assert!(log.len() < 300 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());

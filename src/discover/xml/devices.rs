@@ -1,7 +1,7 @@
 //! GPUs and network adapters in hwloc's XML.
 
 use super::schema::{Object, Problem, enclosing_cpus, info};
-use crate::node::{Gpu, GpuRole, Nic, Node, PciAddress, PciDevice, Port, Vendor, role_of};
+use crate::node::{Gpu, GpuRole, Inventory, Nic, PciAddress, PciDevice, Port, Vendor, role_of};
 
 /// VGA, 3D and other display controllers, and processing accelerators.
 const GPU_CLASSES: [u16; 4] = [0x0300, 0x0302, 0x0380, 0x1200];
@@ -9,7 +9,11 @@ const GPU_VENDORS: [(u16, Vendor); 3] = [(0x10de, Vendor::Nvidia), (0x1002, Vend
 const ETHERNET: u16 = 0x0200;
 const CRAY: u16 = 0x17db;
 
-pub(super) fn read<'a>(object: &Object<'a>, ancestors: &[&Object<'a>], node: &mut Node) -> Result<(), Problem<'a>> {
+pub(super) fn read<'a>(
+    object: &Object<'a>,
+    ancestors: &[&Object<'a>],
+    Inventory { node, nics, .. }: &mut Inventory,
+) -> Result<(), Problem<'a>> {
     let (class, device) = pci_device(object, ancestors)?;
     let children: Vec<(&Object<'_>, &str)> =
         object.children.iter().filter_map(|child| Some((child, child.name.as_deref()?))).collect();
@@ -21,7 +25,7 @@ pub(super) fn read<'a>(object: &Object<'a>, ancestors: &[&Object<'a>], node: &mu
             GpuRole::Console => {}
         }
     }
-    node.nics.extend(children.iter().filter_map(|&(child, name)| nic(class, &device, child, name)));
+    nics.extend(children.iter().filter_map(|&(child, name)| nic(class, &device, child, name)));
     Ok(())
 }
 

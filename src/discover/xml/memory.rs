@@ -12,9 +12,7 @@ pub(super) fn read<'a>(
 ) -> Result<Vec<NumaNode>, Problem<'a>> {
     let mut nodes = Vec::new();
     for (object, _) in objects {
-        let id = object.os_index.and_then(|id| id.parse().ok()).filter(|&id| id < LIMIT);
-        let id = id.ok_or_else(|| object.problem("has no usable os_index"))?;
-        nodes.push(NumaNode { bytes: object.local_memory, ..NumaNode::new(NumaId(id), object.cpus()?) });
+        nodes.push(NumaNode::new(id(object)?, object.cpus()?));
     }
     read_distances(topology, machine, &mut nodes);
 
@@ -44,6 +42,11 @@ pub(super) fn read<'a>(
         nodes.push((speed, node));
     }
     Ok(nodes.into_iter().map(|(_, node)| node).collect())
+}
+
+pub(super) fn id<'a>(object: &Object<'a>) -> Result<NumaId, Problem<'a>> {
+    let id = object.os_index.and_then(|id| id.parse().ok()).filter(|&id| id < LIMIT);
+    id.map(NumaId).ok_or_else(|| object.problem("has no usable os_index"))
 }
 
 fn label<'a>(object: &'a Object<'_>) -> &'a str {

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use super::files::as_text;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-use crate::node::{Cache, CoreKind, Node, Processor, group_by_speed, name_kinds};
+use crate::node::{Cache, CoreKind, Inventory, Processor, group_by_speed, name_kinds};
 use crate::wording::line_at;
 use schema::{CpuKind, Object, Problem, Topology, enclosing_cpus, info, mask};
 
@@ -35,13 +35,13 @@ const PROCESSOR_FIELDS: &[(&str, &str)] = &[
     ("CPU part", "CPUPart"),
 ];
 
-pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Node> {
+pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Inventory> {
     let advice = "name a file from `lstopo node.xml` or `launch capture`, unpacked if it is compressed";
     let text = as_text(bytes, name).map_err(|error| Error::usage(format!("{error}, or {advice}")))?;
     parse(text).map_err(|problem| Error::file(name, format!("{problem}; {advice}")))
 }
 
-fn parse(text: &str) -> Result<Node, String> {
+fn parse(text: &str) -> Result<Inventory, String> {
     let mut deserializer = Deserializer::from_str(text);
     deserializer.recursion_limit(DEEPEST);
     let topology = Topology::deserialize(&mut deserializer).map_err(|error| {
@@ -49,16 +49,16 @@ fn parse(text: &str) -> Result<Node, String> {
         format!("is not hwloc's XML up to line {}: {error}", line_at(text, offset as usize))
     })?;
     let machine = topology.object.as_ref().ok_or("is not hwloc's XML")?;
-    let node = node_of(&topology, machine).map_err(|Problem { at, what }| {
+    let inventory = inventory_of(&topology, machine).map_err(|Problem { at, what }| {
         format!("line {}: {what}", line_at(text, at.as_ptr().addr().saturating_sub(text.as_ptr().addr())))
     })?;
-    if node.cpus.is_empty() { Err("describes no CPUs".into()) } else { Ok(node) }
+    if inventory.node.cpus.is_empty() { Err("describes no CPUs".into()) } else { Ok(inventory) }
 }
 
 /// What a walk through the objects finds.
 #[derive(Default)]
 struct Found<'t, 'a> {
-    node: Node,
+    inventory: Inventory,
     threads: Vec<CpuSet>,
     /// Each with the CPUs of the objects around it.
     numa_nodes: Vec<(&'t Object<'a>, CpuSet)>,
@@ -68,20 +68,20 @@ struct Found<'t, 'a> {
 
 impl<'t, 'a> Found<'t, 'a> {
     fn walk(&mut self, object: &'t Object<'a>, ancestors: &mut Vec<&'t Object<'a>>) -> Result<(), Problem<'a>> {
-        let node = &mut self.node;
+        let Inventory { node, structure, .. } = &mut self.inventory;
         match (object.kind, object.subtype.as_deref()) {
             ("PU", _) => self.threads.push(object.cpus()?),
             ("Core", _) => node.cores.push(object.cpus()?),
-            ("Die", _) => node.dies.push(object.cpus()?),
+            ("Die", _) => structure.dies.push(object.cpus()?),
             ("Package" | "Socket", _) => node.packages.push(object.cpus()?),
-            ("Group", Some("Module" | "ComputeUnit" | "Compute Unit")) => node.modules.push(object.cpus()?),
-            ("Group", Some("Tile")) => node.tiles.push(object.cpus()?),
+            ("Group", Some("Module" | "ComputeUnit" | "Compute Unit")) => structure.modules.push(object.cpus()?),
+            ("Group", Some("Tile")) => structure.tiles.push(object.cpus()?),
             ("Cache" | "L1Cache" | "L2Cache" | "L3Cache", _) if object.cache_type != INSTRUCTION_CACHE => {
                 let level = object.depth.ok_or_else(|| object.problem("has no depth"))?;
-                node.caches.push(Cache { level, bytes: object.cache_size, cpus: object.cpus()? });
+                structure.caches.push(Cache { level, bytes: object.cache_size, cpus: object.cpus()? });
             }
             ("NUMANode", _) => self.numa_nodes.push((object, enclosing_cpus(ancestors)?)),
-            ("PCIDev", _) => devices::read(object, ancestors, node)?,
+            ("PCIDev", _) => devices::read(object, ancestors, &mut self.inventory)?,
             _ => {}
         }
         if !object.info.is_empty() {
@@ -96,20 +96,23 @@ impl<'t, 'a> Found<'t, 'a> {
     }
 }
 
-fn node_of<'a>(topology: &Topology<'a>, machine: &Object<'a>) -> Result<Node, Problem<'a>> {
+fn inventory_of<'a>(topology: &Topology<'a>, machine: &Object<'a>) -> Result<Inventory, Problem<'a>> {
     let mut found = Found::default();
     found.walk(machine, &mut Vec::new())?;
-    let Found { mut node, threads, numa_nodes, described } = found;
+    let Found { mut inventory, threads, numa_nodes, described } = found;
+    let Inventory { node, structure, processor, .. } = &mut inventory;
     node.cpus = threads.iter().collect();
     node.allowed = mask(machine.allowed_cpuset)?;
     node.numa_nodes = memory::read(topology, machine, &numa_nodes)?;
+    let size = |(object, _): &(&Object<'_>, CpuSet)| Some((memory::id(object).ok()?, object.local_memory));
+    structure.memory_bytes = numa_nodes.iter().filter_map(size).collect();
     node.core_kinds = core_kinds(&topology.cpukind)?;
 
     let anywhere =
         |name: &str| described.iter().find_map(|object| info(&object.info, name)).or(info(&topology.info, name));
     node.board = anywhere("DMIBoardName").unwrap_or_default().trim().to_owned();
-    node.processor = Processor::from_fields(|name| anywhere(PROCESSOR_FIELDS.iter().find(|row| row.0 == name)?.1));
-    Ok(node)
+    *processor = Processor::from_fields(|name| anywhere(PROCESSOR_FIELDS.iter().find(|row| row.0 == name)?.1));
+    Ok(inventory)
 }
 
 /// hwloc makes a kind of every distinct frequency, so kinds are merged unless the processor named their types.

@@ -8,15 +8,15 @@ use crate::testing::{cpus, lists, seeded};
 const FORMAT_1: &str = include_str!("../../../tests/machines/format-1.xml");
 const FORMAT_2: &str = include_str!("../../../tests/machines/format-2.xml");
 
-fn node(text: &str) -> Result<Node> {
-    read(text.as_bytes(), Path::new("node.xml")).map(Node::tidy)
+fn node(text: &str) -> Result<crate::Node> {
+    read(text.as_bytes(), Path::new("node.xml")).map(Inventory::tidy).map(crate::Node::of)
 }
 
 #[test]
 fn format_1_with_mcdram_and_an_allowed_set() {
     let node = node(FORMAT_1).unwrap();
     assert_eq!((lists(&node.cores), lists(&node.packages)), (vec!["0,2".into(), "1,3".into()], vec!["0-3".into()]));
-    assert_eq!(node.allowed, Some(cpus("1-3")));
+    assert_eq!(node.inventory().node.allowed, Some(cpus("1-3")));
     assert_eq!(node.caches.iter().map(|cache| cache.level).collect::<Vec<_>>(), [2]);
     assert_eq!(node.numa_nodes.iter().map(|numa| numa.memory_kind()).collect::<Vec<_>>(), ["host", "hbm"]);
     assert_eq!(node.numa_nodes[0].distances[1].1, 31);
