@@ -16,26 +16,38 @@
 #![warn(missing_docs)]
 
 mod api;
+mod bind;
+mod decide;
 mod discover;
 mod env;
+mod environ;
 mod error;
-mod front;
+mod failure;
+mod host;
 mod ids;
 mod job;
+mod launchers;
 mod node;
+mod observe;
 mod options;
 mod plan;
+mod programs;
+mod resolve;
+mod site;
 mod sys;
 #[cfg(test)]
 mod testing;
 mod wording;
 
-pub use api::{Node, NumaNode};
+pub use api::{Decision, Node, NumaNode, Placement, PreparedStep, Request, Step};
+pub use decide::Rank;
 pub use discover::Topology;
 pub use env::Variable;
+pub use environ::Environ;
 pub use error::Error;
-pub use front::{Decision, Observation, Placement, PreparedStep, Rank, Request, Step};
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
-pub use job::{Environ, Identity, SlurmConf};
+pub use launchers::{Identity, SlurmConf};
 pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
-pub use options::{OPTIONS, OptionInfo, Site};
+pub use observe::Observation;
+pub use options::{OPTIONS, OptionInfo};
+pub use site::Site;

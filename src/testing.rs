@@ -2,7 +2,7 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::discover::files::{Entry, Tree};
+use crate::host::files::{Entry, Tree};
 use crate::{Cpu, CpuSet, Decision, Environ, Error, Node, Placement, Request, Topology};
 
 /// The same cases on every run. `PROPTEST_CASES` asks for more.
@@ -214,6 +214,14 @@ pub(crate) fn placed(request: &Request) -> Result<Box<Placement>, Error> {
     }
 }
 
+/// "-" for a variable that is left alone, and "unset".
+pub(crate) fn value(variables: &[crate::Variable], name: &str) -> String {
+    match variables.iter().find(|variable| variable.name == name) {
+        Some(variable) => variable.value.as_ref().map_or("unset".into(), |value| value.to_string_lossy().into_owned()),
+        None => "-".into(),
+    }
+}
+
 /// A port that is up at 200 Gb/s.
 pub(crate) const HDR: [&str; 3] = ["4: ACTIVE", "InfiniBand", "200 Gb/sec (4X HDR)"];
 
@@ -226,17 +234,9 @@ impl Placement {
         self.ranks().iter().map(crate::Rank::gpu_list).collect()
     }
 
-    /// What each rank is given for a variable: "-" if it is left alone, and "unset".
+    /// What each rank is given for a variable.
     pub(crate) fn values(&self, name: &str) -> Vec<String> {
-        let value = |rank: &crate::Rank| match self
-            .variables(rank.local_rank)
-            .into_iter()
-            .find(|variable| variable.name == name)
-        {
-            Some(variable) => variable.value.map_or("unset".into(), |value| value.to_string_lossy().into_owned()),
-            None => "-".into(),
-        };
-        self.ranks().iter().map(value).collect()
+        self.ranks().iter().map(|rank| value(&self.variables(rank.local_rank), name)).collect()
     }
 
     pub(crate) fn has_note(&self, part: &str) -> bool {

@@ -2,5 +2,33 @@
 #![forbid(unsafe_code)]
 
 mod node;
+mod placement;
+mod request;
+mod step;
 
 pub use node::{Node, NumaNode};
+pub use placement::Placement;
+pub use request::Request;
+pub use step::{PreparedStep, Step};
+
+use crate::error::{Error, Result};
+use crate::observe::Observation;
+
+/// What is to become of a node's tasks.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Decision {
+    /// They are placed.
+    Place(Box<Placement>),
+    /// They are left alone, as the user or the site wishes.
+    Off,
+    /// They cannot be placed through no fault of the user's, and should run as they are.
+    Unplaced(Error),
+}
+
+impl Observation {
+    /// Looks at a process on this node, which must be the caller's own or one that it may trace.
+    pub fn of(pid: u32, node: &Node) -> Result<Self> {
+        Self::read(pid, &node.inventory().node)
+    }
+}

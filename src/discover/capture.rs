@@ -5,9 +5,9 @@ use std::path::Path;
 
 use tar::{Archive, Builder, EntryType, Header};
 
-use super::files::{Entry, Files, Tree};
 use super::sysfs;
 use crate::error::{Error, Result};
+use crate::host::files::{Entry, Files, Tree};
 
 const MARKER: &str = "cpu-config-capture";
 const FORMAT: &str = "1";

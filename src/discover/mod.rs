@@ -4,7 +4,6 @@
 #[cfg(feature = "saved-topologies")]
 mod capture;
 mod cpuid;
-pub(crate) mod files;
 mod hardware;
 #[cfg(any(test, target_os = "macos"))]
 mod sysctl;
@@ -17,9 +16,9 @@ use std::borrow::Cow;
 use std::path::Path;
 
 use crate::error::{Error, Result};
+use crate::host::files::Files;
 use crate::node::{Inventory, Nic, Node, Processor, Structure, tidy_nics};
 use crate::sys;
-use files::Files;
 pub(crate) use hardware::Hardware;
 
 /// Where the description of a node comes from.
@@ -110,7 +109,7 @@ impl Topology {
     }
 
     #[cfg(test)]
-    pub(crate) fn from_tree(tree: files::Tree) -> Self {
+    pub(crate) fn from_tree(tree: crate::host::files::Tree) -> Self {
         Self(Source::Files(Files::in_memory(tree)))
     }
 }
@@ -128,7 +127,7 @@ impl Topology {
             Err(Error::file(path, "holds neither sys/ nor hwloc-cpuid-info; name the folder that does"))
         } else {
             let file = std::fs::File::open(path).map_err(|error| Error::read(path, error))?;
-            Self::from_bytes(&files::read_limited(file, path, 32)?, path)
+            Self::from_bytes(&crate::host::files::read_limited(file, path, 32)?, path)
         }
     }
 
@@ -147,11 +146,6 @@ impl Topology {
             _ => Err(Error::usage("only sysfs can be captured; pass on the XML file or dump as it is")),
         }
     }
-}
-
-/// Looks again at which of this machine's GPUs can be opened, and says whether that changed.
-pub(crate) fn probe_gpus(node: &mut Node) -> bool {
-    sysfs::probe(&Files::under("/"), node)
 }
 
 fn read_node(files: &Files) -> Result<Node> {

@@ -73,7 +73,7 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Inventory {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::discover::files::field;
+    use crate::host::files::field;
     use crate::testing::{cpus, lists};
 
     fn from_text(text: &str) -> crate::Node {

@@ -1,12 +1,12 @@
 //! The vendors' visible-device variables.
 
 use super::Changes;
-use crate::front::Task;
-use crate::job::visible::{self, AMD_FILTERS, Entry};
-use crate::job::{Offer, Position};
+use super::RankView;
+use crate::job::gpus::{self, AMD_FILTERS};
+use crate::job::{Entry, GpuBinding, Job};
 use crate::node::{Node, Vendor};
-use crate::options::{GpuChoice, Visible};
-use crate::plan::Share;
+use crate::options::{GpuChoice, Options, Visible};
+use crate::plan::{Plan, Position, Share};
 use crate::wording::joined;
 
 /// One list for all ranks: each rank's first GPU in turn, and then the others.
@@ -15,17 +15,33 @@ fn by_rank(shares: &[Share]) -> Vec<Position> {
     firsts.chain(shares.iter().flat_map(|share| share.gpus.iter().skip(1))).copied().collect()
 }
 
-/// The layout that can be had of the one that is `wanted`, and a note if they differ.
-pub(crate) fn visibility(wanted: Visible, offer: &Offer, shares: &[Share]) -> (Visible, Option<String>) {
-    if wanted != Visible::ByRank || offer.entries.is_empty() {
+fn wanted(job: &Job, options: &Options) -> Visible {
+    let usual = match job.indexes_gpus_by_rank {
+        _ if job.gpus.through_mps => Visible::Keep,
+        true => Visible::ByRank,
+        false => Visible::Own,
+    };
+    match options.visible.unwrap_or(usual) {
+        _ if matches!(job.binding.gpus, Some(GpuBinding::PerTask(_))) || job.kokkos.has_device_argument() => {
+            Visible::Keep
+        }
+        Visible::ByRank if job.alone.is_some() => Visible::Keep,
+        wanted => wanted,
+    }
+}
+
+/// The layout of the visible-device list, and a note if it is not the one that was wanted.
+pub(crate) fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible, Option<String>) {
+    let (wanted, entries) = (wanted(job, options), &plan.gpus.entries);
+    if wanted != Visible::ByRank || entries.is_empty() {
         return (wanted, None);
     }
-    let list = by_rank(shares);
+    let list = by_rank(&plan.shares);
     let mut sorted = list.clone();
     sorted.sort();
     let obstacle = if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
         "ranks share GPUs, and a list cannot name one twice"
-    } else if offer.entries[0].vendor == Vendor::Intel && !list.iter().map(|gpu| offer.entries[gpu.0].gpu).is_sorted() {
+    } else if entries[0].vendor == Vendor::Intel && !list.iter().map(|gpu| entries[gpu.0].gpu).is_sorted() {
         "ZE_AFFINITY_MASK cannot reorder GPUs"
     } else {
         return (wanted, None);
@@ -35,20 +51,20 @@ pub(crate) fn visibility(wanted: Visible, offer: &Offer, shares: &[Share]) -> (V
 }
 
 /// What the rank's runtime will show.
-pub(super) fn list<'a>(task: Task<'a>) -> Vec<&'a Entry> {
-    let entries = |positions: &[Position]| positions.iter().map(|gpu| &task.offer.entries[gpu.0]).collect();
-    match task.visible {
-        Visible::Own => entries(&task.share.gpus),
-        Visible::ByRank => entries(&by_rank(task.shares)),
-        Visible::Keep => task.offer.shown.iter().collect(),
+pub(super) fn list<'a>(view: RankView<'a>) -> Vec<&'a Entry> {
+    let entries = |positions: &[Position]| positions.iter().map(|gpu| &view.plan.gpus.entries[gpu.0]).collect();
+    match view.visible {
+        Visible::Own => entries(&view.share.gpus),
+        Visible::ByRank => entries(&by_rank(&view.plan.shares)),
+        Visible::Keep => view.job.gpus.shown.iter().collect(),
     }
 }
 
 /// The runtime's numbers for the rank's GPUs, unless it has none or programs are to be left to their own choice.
-pub(super) fn ordinals(task: Task<'_>) -> Option<Vec<usize>> {
-    let list = list(task);
-    let ordinals: Option<Vec<usize>> = task.gpus().map(|own| list.iter().position(|&entry| entry == own)).collect();
-    ordinals.filter(|ordinals| !ordinals.is_empty() && (task.was_asked || task.visible != Visible::Keep))
+pub(super) fn ordinals(view: RankView<'_>) -> Option<Vec<usize>> {
+    let list = list(view);
+    let ordinals: Option<Vec<usize>> = view.gpus().map(|own| list.iter().position(|&entry| entry == own)).collect();
+    ordinals.filter(|ordinals| !ordinals.is_empty() && (view.job.asked || view.visible != Visible::Keep))
 }
 
 /// Level Zero shows a card whose tiles are all named as one device.
@@ -68,28 +84,30 @@ fn intel_words(node: &Node, entries: &[&Entry]) -> Vec<String> {
     words.collect()
 }
 
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
-    let hidden = if task.options.gpus == GpuChoice::None { &task.offer.shown[..] } else { &[] };
-    let is_dealt = |vendor: &Vendor| task.offer.entries.iter().chain(hidden).any(|entry| entry.vendor == *vendor);
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    let hidden = if view.options.gpus == GpuChoice::None { &view.job.gpus.shown[..] } else { &[] };
+    let is_dealt = |vendor: &Vendor| view.plan.gpus.entries.iter().chain(hidden).any(|entry| entry.vendor == *vendor);
     // AMD comes first, since it clears a variable that NVIDIA may need.
     for vendor in [Vendor::Amd, Vendor::Nvidia, Vendor::Intel].into_iter().filter(is_dealt) {
-        let entries: Vec<&Entry> = list(task).into_iter().filter(|entry| entry.vendor == vendor).collect();
-        if vendor == Vendor::Nvidia && !task.offer.entries.is_empty() && changes.current("CUDA_DEVICE_ORDER").is_none()
+        let entries: Vec<&Entry> = list(view).into_iter().filter(|entry| entry.vendor == vendor).collect();
+        if vendor == Vendor::Nvidia
+            && !view.plan.gpus.entries.is_empty()
+            && changes.current("CUDA_DEVICE_ORDER").is_none()
         {
             changes.narrow("CUDA_DEVICE_ORDER", "PCI_BUS_ID", "CUDA would otherwise count the fastest GPU first");
         }
-        let reason = match task.visible {
+        let reason = match view.visible {
             Visible::Keep => continue,
             _ if entries.is_empty() => "the rank has none of these GPUs",
             Visible::Own => "the rank's own GPUs",
             Visible::ByRank => "entry r is the GPU of rank r",
         };
-        let name = visible::variable(vendor);
+        let name = gpus::variable(vendor);
         if vendor != Vendor::Intel {
             changes.narrow(name, joined(entries.iter().map(|entry| &entry.word), ","), reason);
         } else if !entries.is_empty() {
             // An empty mask would show them all.
-            changes.narrow(name, intel_words(task.node, &entries).join(","), reason);
+            changes.narrow(name, intel_words(view.node, &entries).join(","), reason);
         }
         for filter in AMD_FILTERS.into_iter().filter(|_| vendor == Vendor::Amd) {
             changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again");

@@ -10,15 +10,17 @@ mod record;
 mod supplied;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod view;
 mod xla;
 
 use std::ffi::{OsStr, OsString};
 
 pub(crate) use gpus::visibility;
-pub(crate) use openmp::{may_pin, users_threads};
+pub(crate) use threads::note as thread_note;
+pub(crate) use view::RankView;
 
-use crate::front::Task;
-use crate::job::Environ;
+use crate::environ::Environ;
 
 /// A change to a task's environment.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -83,14 +85,14 @@ impl Changes<'_> {
     }
 }
 
-pub(crate) fn variables(task: Task<'_>) -> Vec<Variable> {
-    let mut changes = Changes { users: &task.outer.users, list: Vec::new() };
-    supplied::set(task, &mut changes);
-    openmp::set(task, &mut changes);
-    gpus::set(task, &mut changes);
-    kokkos::set(task, &mut changes);
-    xla::set(task, &mut changes);
-    network::set(task, &mut changes);
-    record::set(task, &mut changes);
+pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
+    let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
+    supplied::set(view, &mut changes);
+    openmp::set(view, &mut changes);
+    gpus::set(view, &mut changes);
+    kokkos::set(view, &mut changes);
+    xla::set(view, &mut changes);
+    network::set(view, &mut changes);
+    record::set(view, &mut changes);
     changes.list.into_iter().map(|(variable, _)| variable).collect()
 }

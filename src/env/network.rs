@@ -2,26 +2,20 @@
 //! own binding.
 
 use super::Changes;
-use crate::front::Task;
-use crate::job::slurm;
+use super::RankView;
 use crate::node::Nic;
 use crate::options::NicVariable;
 use crate::wording::joined;
 
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
-    // Under srun, MVAPICH cannot be told from any other MPI.
-    let reason = "MVAPICH would bind the rank again";
-    if task.identity.is_under("mvapich") || slurm::in_step(changes.users) {
-        changes.offer("MV2_ENABLE_AFFINITY", "0", false, reason);
-    }
-    if changes.users.has("MVP_COMM_WORLD_LOCAL_RANK") {
-        changes.offer("MVP_ENABLE_AFFINITY", "0", false, reason);
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    for name in &view.task.affinity_switches {
+        changes.offer(name, "0", false, "MVAPICH would bind the rank again");
     }
 
-    let nics: Vec<&Nic> = task.nics().collect();
+    let nics: Vec<&Nic> = view.share.nics.iter().collect();
     let Some(first) = nics.first() else { return };
     let names = |separator: &str| joined(nics.iter().map(|nic| &nic.name), separator);
-    let settings = match (task.options.nic, first.class) {
+    let settings = match (view.options.nic, first.class) {
         (NicVariable::None, _) => Vec::new(),
         (NicVariable::Ucx, _) => {
             vec![("UCX_NET_DEVICES", joined(nics.iter().map(|nic| format!("{}:{}", nic.name, nic.port)), ","))]
@@ -36,6 +30,6 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
         (NicVariable::Libfabric, _) => vec![("FI_VERBS_DEVICE_NAME", first.name.clone())],
     };
     for (name, value) in settings {
-        changes.offer(name, value, task.options.is_users("nic"), "the nearest adapter, by nic=");
+        changes.offer(name, value, view.options.is_users("nic"), "the nearest adapter, by nic=");
     }
 }

@@ -1,40 +1,28 @@
 //! OpenMP's thread count and pinning, which most numerical libraries also follow.
 
 use super::Changes;
-use crate::front::Task;
-use crate::job::Environ;
-use crate::options::{Options, Pin, Smt};
+use super::RankView;
+use crate::options::{Pin, Smt};
 
 const USERS_PINNING: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
 /// Above this numexpr falls to one thread, unless it is told a higher limit.
 const NUMEXPR_LIMIT: usize = 64;
 
-/// The thread count that the user's `OMP_NUM_THREADS` holds every rank to.
-pub(crate) fn users_threads(environ: &Environ, options: &Options) -> Option<usize> {
-    let list = environ.get("OMP_NUM_THREADS").filter(|_| !options.is_users("threads"))?;
-    list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
-}
-
-/// Whether pinning is ours to decide.
-pub(crate) fn may_pin(environ: &Environ) -> bool {
-    !USERS_PINNING.iter().any(|name| environ.has(name))
-}
-
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
-    if task.command.is_launcher() {
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    if view.task.program.starts_workers {
         return;
     }
-    let Task { options, share, .. } = task;
+    let (options, threads) = (view.options, view.threads());
     let reason = match (options.origin("threads"), options.smt) {
         (Some(origin), _) => format!("the thread count from {origin}"),
         (None, Smt::On) => "a thread for each hardware thread".into(),
         (None, _) => "a thread for each core".into(),
     };
-    changes.offer("OMP_NUM_THREADS", share.threads.to_string(), options.is_users("threads"), &reason);
-    if share.threads > NUMEXPR_LIMIT {
+    changes.offer("OMP_NUM_THREADS", threads.to_string(), options.is_users("threads"), &reason);
+    if threads > NUMEXPR_LIMIT {
         changes.offer(
             "NUMEXPR_MAX_THREADS",
-            share.threads.to_string(),
+            threads.to_string(),
             false,
             "numexpr runs on one thread above its limit of 64",
         );
@@ -42,11 +30,11 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
 
     let reason = match options.pin {
         Pin::On => "pin=on",
-        Pin::Auto if task.is_plain_openmp => "the program links OpenMP and no other thread pool",
+        Pin::Auto if view.task.program.is_plain_openmp => "the program links OpenMP and no other thread pool",
         _ => return,
     };
     // Ranks that share a mask would all pin to the same first cores.
-    if USERS_PINNING.iter().all(|name| changes.current(name).is_none()) && !task.shares_its_cores {
+    if USERS_PINNING.iter().all(|name| changes.current(name).is_none()) && !view.shares_its_cores() {
         // These places are relative to the mask. With an explicit list, libomp 14 crashes forked children.
         changes.set("OMP_PLACES", if options.smt == Smt::On { "threads" } else { "cores" }, reason);
         changes.set("OMP_PROC_BIND", "spread", reason);

@@ -3,19 +3,19 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
+use super::RankView;
 use super::{Changes, Variable, xla};
-use crate::front::Task;
-use crate::job::outer::{self, word};
+use crate::job::record::{self, word};
 use crate::options::{Container, Reach};
 use crate::wording::joined;
 
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let for_scripts = "the rank's placement, for scripts";
-    for (name, value) in task.facts() {
+    for (name, value) in view.facts(view.threads()) {
         let name = format!("CPU_CONFIG_{}", name.to_ascii_uppercase());
         if value.is_empty() { changes.unset(&name, for_scripts) } else { changes.narrow(&name, value, for_scripts) }
     }
-    copy_for_container(task.options.container, changes);
+    copy_for_container(view.options.container, changes);
 
     let records = changes.list.iter().filter(|(_, recomputed)| *recomputed).filter_map(|(variable, _)| {
         let value = variable.value.as_deref()?;
@@ -29,16 +29,14 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
     });
     let records = joined(records, " ");
     let for_nesting = "for a nested launch";
-    changes.narrow(outer::SET, records, for_nesting);
-    changes.narrow(
-        outer::SEEN,
-        outer::seen(changes.users, &joined(task.gpus().map(|entry| &entry.word), ",")),
-        for_nesting,
-    );
-    changes.narrow(outer::OPTIONS, lasting_options(task), for_nesting);
-    changes.narrow(outer::ALLOCATION, task.allocation.to_string(), for_nesting);
+    changes.narrow(record::SET, records, for_nesting);
+    let entries = word("entries", joined(view.gpus().map(|entry| &entry.word), ",").as_ref());
+    let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
+    changes.narrow(record::SEEN, joined(view.task.marks.iter().chain([&entries]).chain(&options), " "), for_nesting);
+    changes.narrow(record::OPTIONS, lasting_options(view), for_nesting);
+    changes.narrow(record::ALLOCATION, view.allocation.to_string(), for_nesting);
 
-    for name in &task.outer.taken_back {
+    for name in &view.task.inherited.withdrawn {
         if changes.list.iter().all(|(variable, _)| variable.name != *name) {
             let value = changes.users.raw(name).filter(|value| !value.is_empty());
             changes.push(Variable::new(name, value, "it was not the user's, and no longer applies"), false);
@@ -47,15 +45,11 @@ pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
 }
 
 /// The user's options that a wrapper inside this task must go on honouring.
-fn lasting_options(task: Task<'_>) -> String {
-    let lasts = |name: &str, reach: Reach| reach == Reach::Rank && task.options.is_users(name) && name != "verbose";
-    let settings = task
-        .options
-        .given
-        .iter()
-        .map(|(setting, _)| setting)
-        .filter(|setting| lasts(setting.info.name, setting.info.reach));
-    settings.fold(task.preset.unwrap_or("auto").to_owned(), |text, setting| {
+fn lasting_options(view: RankView<'_>) -> String {
+    let lasts = |name: &str, reach: Reach| reach == Reach::Rank && view.options.is_users(name) && name != "verbose";
+    let settings = view.options.given.iter().map(|given| &given.setting);
+    let settings = settings.filter(|setting| lasts(setting.info.name, setting.info.reach));
+    settings.fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| {
         format!("{text},{}={}", setting.info.name, setting.value)
     })
 }

@@ -1,19 +1,24 @@
 //! The variables that the site's file or a preset supplies.
 
-use super::Changes;
-use crate::front::Task;
+use super::{Changes, RankView};
+use crate::options::Supplied;
 
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
-    for variable in &task.options.variables {
-        let is_for_workers = task.command.is_launcher() && variable.value.contains("{threads}");
-        if changes.users.has(&variable.name)
-            || is_for_workers
-            || variable.only_without_gpus && !task.share.gpus.is_empty()
-        {
-            continue;
-        }
-        let fill = |text: String, (name, value): &(&str, String)| text.replace(&format!("{{{name}}}"), value);
-        let value = task.facts().iter().fold(variable.value.clone(), fill);
-        changes.set(&variable.name, value, &format!("from {}", variable.origin));
+/// Those that this rank gets, of which a later one beats an earlier one of the same name.
+pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> {
+    view.options.variables.iter().filter(move |variable| {
+        let is_for_workers = view.task.program.starts_workers && variable.value.contains("{threads}");
+        let is_for_others = variable.only_without_gpus && !view.share.gpus.is_empty();
+        !(view.task.inherited.users.has(&variable.name) || is_for_workers || is_for_others)
+    })
+}
+
+pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) -> String {
+    let fill = |text: String, (name, value): &(&str, String)| text.replace(&format!("{{{name}}}"), value);
+    view.facts(threads).iter().fold(variable.value.clone(), fill)
+}
+
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    for variable in applicable(view) {
+        changes.set(&variable.name, filled(variable, view, view.threads()), &format!("from {}", variable.origin));
     }
 }

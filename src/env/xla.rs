@@ -4,33 +4,33 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use super::Changes;
-use crate::front::Task;
-use crate::job::outer::without_words;
+use super::RankView;
+use crate::job::record::without_words;
 use crate::options::Xla;
 use crate::wording::joined;
 
 pub(super) const FLAG: &str = "--xla_force_host_platform_device_count";
 
-pub(super) fn set(task: Task<'_>, changes: &mut Changes<'_>) {
-    if task.command.is_launcher() {
+pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    if view.task.program.starts_workers {
         return;
     }
     // jax.distributed would take the local rank for a device number.
-    if let Some(ordinals) = super::gpus::ordinals(task) {
+    if let Some(ordinals) = super::gpus::ordinals(view) {
         changes.offer("JAX_LOCAL_DEVICE_IDS", joined(ordinals, ","), false, "the rank's GPUs among the visible ones");
     }
 
-    let (devices, reason) = match task.options.xla {
+    let (devices, reason) = match view.options.xla {
         Xla::Devices(count) => (count, "xla="),
-        Xla::Auto if task.share.gpus.is_empty() => {
-            (task.share.cores, "a host device for each core of a rank without GPUs")
+        Xla::Auto if view.share.gpus.is_empty() => {
+            (view.share.cores, "a host device for each core of a rank without GPUs")
         }
         _ => return,
     };
     let inherited = changes.current("XLA_FLAGS").unwrap_or_default();
     let is_count = |flag: &[u8]| flag.starts_with(FLAG.as_bytes());
     let has_count = inherited.as_bytes().split(u8::is_ascii_whitespace).any(is_count);
-    let insists = task.options.xla != Xla::Auto && task.options.is_users("xla");
+    let insists = view.options.xla != Xla::Auto && view.options.is_users("xla");
     // A value that does not start with a dash is the name of a file.
     let rest = without_words(inherited, is_count);
     if inherited.as_bytes().trim_ascii().first().is_some_and(|&first| first != b'-') || has_count && !insists {

@@ -1,210 +1,165 @@
-//! The GPUs that are on offer to the job's ranks, after Slurm, the options, Kokkos and CTest have had their say.
+//! The GPUs that each vendor's runtime would show a process, and the words that name them in its variable.
 
 use std::cmp::Reverse;
 
-use super::outer::Outer;
-use super::visible::{self, Entry};
-use super::{Environ, Job, Kokkos, ctest, slurm};
-use crate::error::{Error, Result};
-use crate::node::{Gpu, Node, PciAddress, Vendor};
-use crate::options::{GpuChoice, GpuName, Options, Order};
-use crate::plan::shuffle;
-use crate::wording::{joined, quoted};
+use crate::environ::Environ;
+use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, Vendor};
 
-/// A place in [`Offer::entries`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position(pub(crate) usize);
-
+/// A job's GPUs, as its tasks would name them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Offer {
-    /// The GPUs to deal out, in order.
-    pub(crate) entries: Vec<Entry>,
-    /// Each rank's GPUs, where somebody else has dealt them.
-    pub(crate) dealt: Option<Vec<Vec<Position>>>,
+pub(crate) struct Gpus {
+    /// Those of every vendor that can be opened, as a runtime counts them when no variable is set.
+    pub(crate) openable: Vec<Entry>,
     /// What the runtime shows as things stand.
     pub(crate) shown: Vec<Entry>,
-    pub(crate) notes: Vec<String>,
+    /// Those of `shown` that the job is meant to use.
+    pub(crate) allocated: Vec<Entry>,
+    /// Whether a variable says what to show.
+    pub(crate) is_listed: bool,
+    /// Whether the tasks are clients of CUDA's MPS, which wants the list left alone.
+    pub(crate) through_mps: bool,
 }
 
-impl Offer {
-    /// Everything that a process with these variables is meant to use.
-    pub(crate) fn visible(node: &Node, outer: &Outer) -> Self {
-        let (environ, mut offer) = (&outer.users, Self::default());
-        let Some(vendor) = main_vendor(node, environ) else { return offer };
-        offer.shown = visible::shown(node, vendor, environ);
-        offer.entries = offer.shown.clone();
-        if !visible::is_listed(vendor, environ) {
+impl Gpus {
+    pub(crate) fn new(node: &Node, environ: &Environ, can_open: impl Fn(&Gpu) -> bool) -> Self {
+        let openable = Vendor::ALL.map(|vendor| openable(node, vendor, environ, &can_open));
+        let shown_by = |vendor: Vendor| shown(node, vendor, environ, &openable[vendor as usize]);
+        // A program is built for one runtime, so the vendor with the most GPUs on show counts. Where none was
+        // discovered, the variables are all that there is to go by.
+        let present = Vendor::ALL.into_iter().filter(|&vendor| node.gpus.iter().any(|gpu| gpu.vendor == vendor));
+        let vendor = present
+            .min_by_key(|&vendor| Reverse(shown_by(vendor).iter().filter(|entry| entry.gpu.is_some()).count()))
+            .or_else(|| Vendor::ALL.into_iter().find(|&vendor| environ.has(variable(vendor))));
+        let shown = vendor.map(shown_by).unwrap_or_default();
+        let is_listed = vendor.is_some_and(|vendor| is_listed(vendor, environ));
+        Self {
             // Integrated graphics are in the runtime's list, but nobody asked for them.
-            offer.entries.retain(|entry| entry.gpu.is_some());
-            if environ.has("SLURM_JOB_ID") {
-                keep_slurms(node, environ, &mut offer.entries);
-            }
-        }
-        // Inside a placed task the list may still show other ranks' GPUs.
-        let own = outer.dealt(&offer.entries);
-        if !own.is_empty() {
-            offer.entries = own;
-        }
-        offer
-    }
-
-    /// `kokkos` is `None` for a single rank whose GPUs are already settled.
-    pub(crate) fn new(
-        node: &Node,
-        job: &Job,
-        outer: &Outer,
-        options: &Options,
-        kokkos: Option<&Kokkos>,
-    ) -> Result<Self> {
-        let mut offer = Self::visible(node, outer);
-        match &options.gpus {
-            GpuChoice::None => offer.entries.clear(),
-            GpuChoice::All => {
-                let all: Vec<GpuName> =
-                    node.gpus.iter().filter(|gpu| gpu.accessible).map(|gpu| GpuName::Index(gpu.index)).collect();
-                offer.entries = offer.named(node, &outer.users, &all)?;
-            }
-            GpuChoice::List(names) => offer.entries = offer.named(node, &outer.users, names)?,
-            GpuChoice::Allocated => {
-                if let Some(kokkos) = kokkos {
-                    offer.follow_kokkos(node, job, &outer.users, kokkos)?;
-                }
-                offer.note_other_vendors(node);
-            }
-        }
-        if let Order::List(names) = &options.order {
-            offer.follow_order(node, job.ranks, names)?;
-        }
-        if let Some(first) = offer.entries.iter().find(|entry| entry.gpu.is_none()) {
-            let words = joined(offer.entries.iter().filter(|entry| entry.gpu.is_none()).map(|entry| &entry.word), ",");
-            offer.notes.push(format!(
-                "{} in {} matches no GPU found here, so it is dealt unchanged, without regard to locality; \
-                compare with `launch info`",
-                quoted(&words),
-                visible::variable(first.vendor)
-            ));
-        }
-        Ok(offer)
-    }
-
-    /// The entries for GPUs of the node, in the inherited form where they have one.
-    fn named(&self, node: &Node, environ: &Environ, names: &[GpuName]) -> Result<Vec<Entry>> {
-        let openable = Vendor::ALL.into_iter().flat_map(|vendor| visible::openable(node, vendor, environ));
-        let known: Vec<Entry> = self.shown.iter().cloned().chain(openable).collect();
-        let mut entries = Vec::new();
-        for gpu in look_up(node, "gpus", names)? {
-            let entry = known.iter().find(|entry| entry.gpu == Some(gpu.index)).ok_or_else(|| {
-                Error::option(
-                    "gpus",
-                    format!("gpus: this job cannot open GPU {}; `launch info` shows those that it can", gpu.index),
-                )
-            })?;
-            if !entries.contains(entry) {
-                entries.push(entry.clone());
-            }
-        }
-        Ok(entries)
-    }
-
-    /// Kokkos' order of precedence: a device id, a random choice, CTest's choice, and then ranks going round.
-    fn follow_kokkos(&mut self, node: &Node, job: &Job, environ: &Environ, kokkos: &Kokkos) -> Result<()> {
-        let groups = if kokkos.device.is_none() && !kokkos.random { ctest::groups(environ, job.ranks)? } else { None };
-        if self.entries.is_empty() {
-            return Ok(());
-        }
-        if let Some(groups) = groups {
-            self.entries = self.shown.clone();
-            self.dealt = Some(groups.iter().map(|group| group.positions(node, &self.shown)).collect::<Result<_>>()?);
-        } else if kokkos.visible.is_some() || kokkos.device.is_some() {
-            let mut choices = kokkos.choices(&self.shown)?;
-            choices.retain(|entry| self.entries.contains(entry));
-            self.entries = choices;
-        }
-        if kokkos.random && !self.entries.is_empty() {
-            shuffle(&mut self.entries, job.seed);
-            self.dealt = Some((0..job.ranks).map(|rank| vec![Position(rank % self.entries.len())]).collect());
-        }
-        Ok(())
-    }
-
-    fn follow_order(&mut self, node: &Node, ranks: usize, names: &[GpuName]) -> Result<()> {
-        let position = |gpu: &Gpu| {
-            self.entries.iter().position(|entry| entry.gpu == Some(gpu.index)).map(Position).ok_or_else(|| {
-                let own = joined(self.entries.iter().filter_map(|entry| entry.gpu), ",");
-                Error::option("order", format!("order: GPU {} is not among this job's GPUs ({own})", gpu.index))
-            })
-        };
-        let order: Vec<Position> = look_up(node, "order", names)?.into_iter().map(position).collect::<Result<_>>()?;
-        // With fewer ranks than entries, each takes a run of them.
-        let run = |rank: usize| {
-            let mut run =
-                order[(rank * order.len()).div_ceil(ranks)..((rank + 1) * order.len()).div_ceil(ranks)].to_vec();
-            run.sort();
-            run.dedup();
-            run
-        };
-        self.dealt = Some(
-            (0..ranks)
-                .map(|rank| if ranks < order.len() { run(rank) } else { vec![order[rank % order.len()]] })
-                .collect(),
-        );
-        Ok(())
-    }
-
-    fn note_other_vendors(&mut self, node: &Node) {
-        let Some(own) = self.entries.first().map(|entry| entry.vendor) else { return };
-        if let Some(other) = node.gpus.iter().find(|gpu| gpu.accessible && gpu.vendor != own) {
-            self.notes.push(format!(
-                "only the {} GPUs are dealt; choose the {} ones with gpus=",
-                own.name(),
-                other.vendor.name()
-            ));
+            allocated: shown.iter().filter(|entry| is_listed || entry.gpu.is_some()).cloned().collect(),
+            openable: openable.concat(),
+            shown,
+            is_listed,
+            through_mps: MPS_VARIABLES.iter().any(|name| environ.has(name)),
         }
     }
 }
 
-fn look_up<'a>(node: &'a Node, option: &'static str, names: &[GpuName]) -> Result<Vec<&'a Gpu>> {
-    let mut found = Vec::new();
-    for name in names {
-        let before = found.len();
-        found
-            .extend(node.gpus.iter().filter(|gpu| [GpuName::Index(gpu.index), GpuName::Pci(gpu.pci())].contains(name)));
-        if found.len() == before {
-            let name = match name {
-                GpuName::Index(index) => index.to_string(),
-                GpuName::Pci(address) => address.to_string(),
+const MPS_VARIABLES: [&str; 2] = ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
+
+/// One entry of a visible-device list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Entry {
+    pub(crate) vendor: Vendor,
+    /// As it is written in the vendor's variable.
+    pub(crate) word: String,
+    /// `None` if it matches no GPU that was discovered.
+    pub(crate) gpu: Option<GpuIndex>,
+}
+
+pub(crate) fn variable(vendor: Vendor) -> &'static str {
+    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"][vendor as usize]
+}
+
+/// What filters AMD's list a second time; the first that is set counts.
+pub(crate) const AMD_FILTERS: [&str; 3] = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+
+/// Whether anything says which of this vendor's GPUs to show.
+fn is_listed(vendor: Vendor, environ: &Environ) -> bool {
+    match vendor {
+        Vendor::Nvidia => environ.raw(variable(vendor)).is_some(),
+        Vendor::Amd => AMD_FILTERS.into_iter().chain([variable(vendor)]).any(|name| environ.raw(name).is_some()),
+        Vendor::Intel => environ.has(variable(vendor)),
+    }
+}
+
+/// Whether Level Zero counts cards, and names their tiles `card.tile`.
+fn is_composite(environ: &Environ) -> bool {
+    environ.get("ZE_FLAT_DEVICE_HIERARCHY").is_some_and(|mode| mode.eq_ignore_ascii_case("composite"))
+}
+
+/// What the runtime shows when no variable is set: the GPUs that can be opened, counted from 0.
+fn openable(node: &Node, vendor: Vendor, environ: &Environ, can_open: impl Fn(&Gpu) -> bool) -> Vec<Entry> {
+    let all = node.gpus.iter().map(|gpu| (gpu, Some(gpu.index))).chain(node.integrated.iter().map(|gpu| (gpu, None)));
+    let mut found: Vec<(&Gpu, Option<GpuIndex>)> =
+        all.filter(|(gpu, _)| gpu.vendor == vendor && can_open(gpu)).collect();
+    found.sort_by_key(|(gpu, _)| gpu.kfd_node);
+    let cards = found.chunk_by(|a, b| vendor == Vendor::Intel && is_composite(environ) && a.0.pci() == b.0.pci());
+    let entries = cards.enumerate().flat_map(|(number, tiles)| {
+        tiles.iter().map(move |&(tile, gpu)| {
+            let word = if tiles.len() == 1 { number.to_string() } else { format!("{number}.{}", tile.partition) };
+            Entry { vendor, word, gpu }
+        })
+    });
+    entries.collect()
+}
+
+fn words(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).take(MOST_GPUS)
+}
+
+/// What the runtime shows with the variables as they are.
+fn shown(node: &Node, vendor: Vendor, environ: &Environ, all: &[Entry]) -> Vec<Entry> {
+    let first = environ.text(variable(vendor));
+    match (vendor, &first) {
+        (Vendor::Intel, Some(list)) if is_listed(vendor, environ) => masked(list, all, is_composite(environ)),
+        (Vendor::Nvidia, Some(list)) => selected(node, vendor, list, all),
+        (Vendor::Amd, _) => {
+            let outer = first.as_ref().map_or_else(|| all.to_vec(), |list| selected(node, vendor, list, all));
+            // The same list in both is Slurm's way of saying it once.
+            let Some(second) =
+                AMD_FILTERS.iter().find_map(|name| environ.text(name)).filter(|list| Some(list) != first.as_ref())
+            else {
+                return outer;
             };
-            return Err(Error::option(
-                option,
-                format!("{option}: this node has no GPU {name}; `launch info` lists its {}", node.gpus.len()),
-            ));
+            let renumbered: Vec<Entry> = (0..)
+                .zip(&outer)
+                .map(|(number, entry): (usize, _)| Entry { word: number.to_string(), ..*entry })
+                .collect();
+            let inner = selected(node, vendor, &second, &renumbered).into_iter();
+            inner
+                .map(|entry| {
+                    entry.word.parse().ok().and_then(|number: usize| outer.get(number)).cloned().unwrap_or(entry)
+                })
+                .collect()
         }
+        _ => all.to_vec(),
     }
-    Ok(found)
 }
 
-/// A program is built for one runtime, so the vendor with the most GPUs on show gets dealt. Where none was discovered,
-/// the variables are all that there is to go by.
-fn main_vendor(node: &Node, environ: &Environ) -> Option<Vendor> {
-    let present = Vendor::ALL.into_iter().filter(|&vendor| node.gpus.iter().any(|gpu| gpu.vendor == vendor));
-    let on_show =
-        |vendor: Vendor| visible::shown(node, vendor, environ).iter().filter(|entry| entry.gpu.is_some()).count();
-    present
-        .min_by_key(|&vendor| Reverse(on_show(vendor)))
-        .or_else(|| Vendor::ALL.into_iter().find(|&vendor| environ.has(visible::variable(vendor))))
+/// CUDA's and ROCm's lists: indexes and UUIDs, ended by a duplicate or by anything else, such as Slurm's `NoDevFiles`.
+fn selected(node: &Node, vendor: Vendor, list: &str, all: &[Entry]) -> Vec<Entry> {
+    let mut entries: Vec<Entry> = Vec::new();
+    for word in words(list) {
+        let gpu = if let Ok(number) = word.parse::<usize>() {
+            all.get(number).and_then(|entry| entry.gpu)
+        } else if word.starts_with("GPU-") || word.starts_with("MIG-") {
+            // A UUID may be cut short. An old-style MIG slice, MIG-GPU-uuid/1/0, names its GPU; a new one does not.
+            let start = word.trim_start_matches("MIG-").split('/').next().unwrap_or_default().to_ascii_lowercase();
+            let has_uuid = |gpu: &GpuIndex| {
+                node.gpus[gpu.0].uuid.as_ref().is_some_and(|uuid| uuid.to_ascii_lowercase().starts_with(&start))
+            };
+            all.iter().filter_map(|entry| entry.gpu).find(has_uuid).filter(|_| start.len() > 4)
+        } else {
+            break;
+        };
+        if entries.iter().any(|entry| entry.word == word) {
+            break;
+        }
+        entries.push(Entry { vendor, word: word.to_owned(), gpu });
+    }
+    entries
 }
 
-/// In a Slurm job, no list means no GPUs, unless Slurm counts some: gres.conf or `--gpu-bind=none` can switch the list
-/// off.
-fn keep_slurms(node: &Node, environ: &Environ, entries: &mut Vec<Entry>) {
-    let list =
-        environ.get(if slurm::in_step(environ) { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" }).unwrap_or_default();
-    let numbers: Vec<usize> = list.split(',').filter_map(|number| number.parse().ok()).collect();
-    let address = |entry: &Entry| entry.gpu.map(|gpu| node.gpus[gpu.0].pci());
-    let mut cards: Vec<PciAddress> = node.gpus.iter().map(Gpu::pci).collect();
-    cards.dedup();
-    let openable = cards.iter().filter(|&&card| entries.iter().any(|entry| address(entry) == Some(card))).count();
-    if environ.number("SLURM_GPUS_ON_NODE").ok().flatten().unwrap_or(numbers.len()) < openable {
-        entries.retain(|entry| numbers.iter().any(|&number| cards.get(number).copied() == address(entry)));
-    }
+/// Level Zero's mask picks devices but cannot reorder them. Unless it counts cards, it ignores `card.tile`.
+fn masked(list: &str, all: &[Entry], composite: bool) -> Vec<Entry> {
+    let mut wanted: Vec<&str> =
+        words(list).filter(|word| !word.is_empty() && (composite || !word.contains('.'))).collect();
+    let names = |entry: &Entry, word: &str| {
+        entry.word == word || entry.word.split('.').next() == Some(word) || word.strip_suffix(".0") == Some(&entry.word)
+    };
+    let mut entries: Vec<Entry> =
+        all.iter().filter(|entry| wanted.iter().any(|word| names(entry, word))).cloned().collect();
+    wanted.retain(|word| !all.iter().any(|entry| names(entry, word)));
+    wanted.dedup();
+    entries.extend(wanted.into_iter().map(|word| Entry { vendor: Vendor::Intel, word: word.to_owned(), gpu: None }));
+    entries
 }

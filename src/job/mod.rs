@@ -1,63 +1,79 @@
-//! What this job holds and who this process is.
+//! What a job holds on a node and what is already fixed for it, as plain data that names no launcher.
 #![forbid(unsafe_code)]
 
-pub(crate) mod allocation;
-mod command;
-mod ctest;
-mod environ;
-mod gpus;
+mod binding;
+pub(crate) mod gpus;
 mod kokkos;
-pub(crate) mod launcher;
-pub(crate) mod outer;
-pub(crate) mod slurm;
-mod slurm_conf;
-pub(crate) mod visible;
+pub(crate) mod record;
+mod task;
 
-pub(crate) use command::Command;
-pub use environ::Environ;
-pub(crate) use gpus::{Offer, Position};
-pub(crate) use kokkos::Kokkos;
-pub use launcher::Identity;
-pub use slurm_conf::SlurmConf;
+use std::ops::Range;
 
-use itertools::Itertools;
+pub(crate) use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
+pub(crate) use gpus::{Entry, Gpus};
+pub(crate) use kokkos::{Kokkos, pick};
+pub(crate) use task::{Inherited, Program, Task};
 
 use crate::ids::{CpuSet, NumaSet};
 
-/// What the planner must know about the job on this node.
-#[derive(Clone, Debug, Default)]
+/// The same for all of a node's ranks, so that they arrive at the same decision.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Job {
-    /// How many ranks to plan for.
-    pub(crate) ranks: usize,
+    /// The launcher's name, for explanations only.
+    pub(crate) launcher: Option<&'static str>,
+    /// Whether the user asked for placement, rather than the site switching it on.
+    pub(crate) asked: bool,
+    /// How many ranks the node has.
+    pub(crate) size: usize,
+    /// Set where only one of them is to be planned.
+    pub(crate) alone: Option<Alone>,
+    /// The CPUs to share out.
     pub(crate) cpus: CpuSet,
     /// The NUMA nodes that the cpuset allows, where that is known.
     pub(crate) memory: Option<NumaSet>,
-    /// Each rank's CPUs, where somebody else has chosen them.
-    pub(crate) kept: Option<Vec<Kept>>,
-    /// Each rank's NUMA nodes, where the user has chosen them with `--mem-bind`.
-    pub(crate) homes: Option<Vec<NumaSet>>,
-    pub(crate) cpus_per_task: Option<usize>,
+    pub(crate) gpus: Gpus,
+    pub(crate) cpus_per_task: Option<CpusPerTask>,
     pub(crate) threads_per_core: Option<usize>,
-    /// How many CPUs Slurm says that the step has here, which shows whether it counts cores or hardware threads.
-    pub(crate) slurm_cpus: Option<usize>,
+    pub(crate) binding: Binding,
+    pub(crate) kokkos: Kokkos,
+    /// Whether this launcher's programs use the GPU whose number is their local rank.
+    pub(crate) indexes_gpus_by_rank: bool,
     /// The same for all ranks of this launch, and different for the next.
     pub(crate) seed: u64,
+    /// What the launcher could not give us, each with what to change.
+    pub(crate) notes: Vec<String>,
 }
 
-/// A mask that is not ours to change.
+/// One rank of several, where the others are already placed or out of our hands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Kept {
-    pub(crate) cpus: CpuSet,
-    /// How many ranks have this same mask.
-    pub(crate) sharers: usize,
+pub(crate) struct Alone {
+    pub(crate) rank: usize,
+    /// What all the ranks hold between them, where that is known.
+    pub(crate) allocation: Option<CpuSet>,
 }
 
-impl Kept {
-    pub(crate) fn all(masks: &[CpuSet]) -> Vec<Self> {
-        let mut kept: Vec<Self> = masks.iter().map(|mask| Self { cpus: mask.clone(), sharers: 1 }).collect();
-        for ranks in (0..masks.len()).into_group_map_by(|&rank| &masks[rank]).into_values() {
-            ranks.iter().for_each(|&rank| kept[rank].sharers = ranks.len());
-        }
-        kept
+/// `--cpus-per-task`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CpusPerTask {
+    pub(crate) cpus: usize,
+    /// How many of those CPUs make a core.
+    pub(crate) per_core: usize,
+}
+
+impl Job {
+    /// The local ranks to plan for.
+    pub(crate) fn ranks(&self) -> Range<usize> {
+        self.alone.as_ref().map_or(0..self.size, |alone| alone.rank..alone.rank + 1)
+    }
+
+    /// This job for just one of its ranks, which is to have `mask`.
+    pub(crate) fn for_one_rank(&self, alone: Alone, mask: Mask, source: MaskSource) -> Self {
+        let cpus = mask.cpus.clone();
+        let binding = Binding {
+            cpus: Some(CpuBinding { masks: vec![mask], source }),
+            memory: self.binding.memory.as_ref().map(|memory| memory.of_rank(alone.rank)),
+            ..Binding::default()
+        };
+        Self { alone: Some(alone), cpus, binding, ..self.clone() }
     }
 }

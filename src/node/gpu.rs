@@ -6,6 +6,9 @@ use std::ops::RangeInclusive;
 use super::{PciAddress, PciDevice};
 use crate::ids::CpuSet;
 
+/// No node has more GPUs, tiles and slices than this.
+pub(crate) const MOST_GPUS: usize = 1024;
+
 /// A GPU's place among the node's compute GPUs, in PCI order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct GpuIndex(pub usize);

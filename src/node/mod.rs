@@ -11,7 +11,7 @@ mod pci;
 mod processor;
 
 pub use gpu::{Gpu, GpuIndex, Vendor};
-pub(crate) use gpu::{GpuRole, role_of};
+pub(crate) use gpu::{GpuRole, MOST_GPUS, role_of};
 pub use inventory::Cache;
 pub(crate) use inventory::{Inventory, Structure};
 pub use kinds::CoreKind;
@@ -22,7 +22,7 @@ pub use pci::PciAddress;
 pub(crate) use pci::PciDevice;
 pub use processor::Processor;
 
-use crate::ids::{CpuSet, Labels, NumaId, NumaSet};
+use crate::ids::{Cpu, CpuSet, LIMIT, Labels, NumaId, NumaSet};
 
 /// What every placement needs to know of a machine. Its domains need not nest, and its numbers may have holes. The
 /// rest, which costs system calls on every start of every rank, is in an [`Inventory`].
@@ -99,6 +99,18 @@ impl Node {
     /// The cores that hold some of `cpus`.
     pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a CpuSet> {
         self.cores.iter().filter(|core| core.intersects(cpus))
+    }
+
+    /// The cores as hwloc, and so Slurm, numbers them: depth first, and at each level by lowest CPU.
+    pub(crate) fn logical_cores(&self) -> Vec<&CpuSet> {
+        let mut levels: [Vec<&CpuSet>; 3] =
+            [self.packages.iter().collect(), self.numa_cpus().collect(), self.l3_groups.iter().collect()];
+        levels.sort_by_key(|domains| domains.iter().filter(|cpus| !cpus.is_empty()).count());
+        let labels = levels.each_ref().map(|domains| Labels::new(domains.iter().copied()));
+        let first_of = |level: usize, core: &CpuSet| levels[level][labels[level].of_first(core)?].first();
+        let mut cores: Vec<&CpuSet> = self.cores.iter().collect();
+        cores.sort_by_cached_key(|core| [0, 1, 2].map(|level| first_of(level, core).unwrap_or(Cpu(LIMIT))));
+        cores
     }
 
     pub(crate) fn numa_cpus(&self) -> impl Iterator<Item = &CpuSet> {

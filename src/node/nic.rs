@@ -4,7 +4,7 @@ use super::{PciAddress, PciDevice};
 use crate::ids::CpuSet;
 
 /// An RDMA or Slingshot adapter.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Nic {
     /// The kernel's name for it, such as `mlx5_0` or `cxi2`.

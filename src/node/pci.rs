@@ -44,7 +44,7 @@ impl fmt::Display for PciAddress {
 }
 
 /// What GPUs and adapters have in common.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct PciDevice {
     pub(crate) address: PciAddress,
     /// The bridges above it, root port first.

@@ -1,24 +1,19 @@
 //! What users and sites can ask for, and who wins when they disagree.
 #![forbid(unsafe_code)]
 
-mod rules;
-mod site;
 mod string;
 pub(crate) mod subset;
 mod table;
 #[cfg(test)]
 mod tests;
-mod toml_file;
 mod values;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use rules::Enable;
-pub use site::Site;
 pub(crate) use string::{Head, OptionString};
 pub use table::{OPTIONS, OptionInfo};
-pub(crate) use table::{Reach, Setting};
+pub(crate) use table::{Reach, Setting, Subject};
 pub(crate) use values::*;
 
 use crate::error::{Error, Result};
@@ -96,7 +91,19 @@ pub(crate) struct Options {
     /// The domains of each level that `subset` names.
     pub(crate) subset_domains: BTreeMap<subset::Level, Vec<CpuSet>>,
     /// The setting in force for each option that is not at its default.
-    pub(crate) given: Vec<(Setting, Origin)>,
+    pub(crate) given: Vec<Given>,
+    /// The last preset that the user named.
+    pub(crate) preset: Option<String>,
+    /// The names of the site's rules that matched.
+    pub(crate) rules: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Given {
+    pub(crate) setting: Setting,
+    pub(crate) origin: Origin,
+    /// False if an outer placement has applied it before.
+    pub(crate) is_new: bool,
 }
 
 impl Options {
@@ -107,15 +114,19 @@ impl Options {
             if let ("reserve", Origin::Site(_)) = (setting.info.name, &layer.origin) {
                 self.site_reserve = self.reserve.take();
             }
-            self.given.retain(|(earlier, _)| earlier.info.name != setting.info.name);
-            self.given.push((setting.clone(), layer.origin.clone()));
+            self.given.retain(|earlier| earlier.setting.info.name != setting.info.name);
+            self.given.push(Given {
+                setting: setting.clone(),
+                origin: layer.origin.clone(),
+                is_new: reach == Reach::Node,
+            });
         }
         self.variables.extend(layer.variables.iter().cloned());
         Ok(())
     }
 
     pub(crate) fn origin(&self, name: &str) -> Option<&Origin> {
-        self.given.iter().find(|(setting, _)| setting.info.name == name).map(|(_, origin)| origin)
+        self.given.iter().find(|given| given.setting.info.name == name).map(|given| &given.origin)
     }
 
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.

@@ -16,6 +16,15 @@ pub(crate) enum Reach {
     Node,
 }
 
+/// What an option chooses. Where the launcher has already fixed that, the option has no say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Subject {
+    Cpus,
+    Memory,
+    Gpus,
+    Other,
+}
+
 /// An option. It has this one name as `--smt off`, as `auto,smt=off` and as `smt = "off"`.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -29,17 +38,19 @@ pub struct OptionInfo {
     /// What it does, in a line.
     pub help: &'static str,
     pub(crate) reach: Reach,
+    pub(crate) subject: Subject,
     set: fn(&mut Options, &str) -> Result<(), String>,
 }
 
 macro_rules! option {
-    ($name:ident, $reach:ident, $choices:expr, $placeholder:expr, $parse:expr, $help:literal) => {
+    ($name:ident, $reach:ident, $subject:ident, $choices:expr, $placeholder:expr, $parse:expr, $help:literal) => {
         OptionInfo {
             name: stringify!($name),
             choices: $choices,
             placeholder: $placeholder,
             help: $help,
             reach: Reach::$reach,
+            subject: Subject::$subject,
             set: |options, text| $parse(text).map(|value| options.$name = value.into()),
         }
     };
@@ -48,43 +59,43 @@ macro_rules! option {
 /// Every option.
 #[rustfmt::skip]
 pub static OPTIONS: &[OptionInfo] = &[
-    option!(cpus, Node, &[], Some("LIST"), cpu_list,
+    option!(cpus, Node, Cpus, &[], Some("LIST"), cpu_list,
         "Use only these CPUs of the allocation"),
-    option!(reserve, Node, &["none"], Some("CORES"), Reserve::parse,
+    option!(reserve, Node, Cpus, &["none"], Some("CORES"), Reserve::parse,
         "Whole cores to leave to the system: a CPU list, or the first N of each domain (1@l3, 1@numa, 2@socket)"),
-    option!(subset, Node, &[], Some("SUBSET"), Subset::parse,
+    option!(subset, Node, Cpus, &[], Some("SUBSET"), Subset::parse,
         "Use part of the allocation, written as for KMP_HW_SUBSET (2s,4c,1t)"),
-    option!(cores, Node, &[], Some("N"), positive,
+    option!(cores, Node, Cpus, &[], Some("N"), positive,
         "Cores for each rank, in place of the largest equal share"),
-    option!(spare, Rank, Spare::NAMES, None, Spare::parse,
+    option!(spare, Rank, Other, Spare::NAMES, None, Spare::parse,
         "Whether cores that are left over stay idle or go to the nearest ranks"),
-    option!(smt, Rank, Smt::NAMES, None, Smt::parse,
+    option!(smt, Rank, Cpus, Smt::NAMES, None, Smt::parse,
         "Hardware threads: auto binds to all and counts one a core, on counts all, off binds to one a core"),
-    option!(threads, Rank, &[], Some("N"), positive,
+    option!(threads, Rank, Other, &[], Some("N"), positive,
         "Threads for each rank, in place of the count that smt gives"),
-    option!(pin, Rank, Pin::NAMES, None, Pin::parse,
+    option!(pin, Rank, Other, Pin::NAMES, None, Pin::parse,
         "Whether OpenMP pins each thread; auto does if the program links OpenMP and no other thread pool"),
-    option!(mem, Rank, Mem::NAMES, None, Mem::parse,
+    option!(mem, Rank, Memory, Mem::NAMES, None, Mem::parse,
         "Memory policy over the rank's NUMA nodes; local is the kernel's first touch, hbm prefers near fast memory"),
-    option!(gpus, Node, GpuChoice::NAMES, Some("LIST"), GpuChoice::parse,
+    option!(gpus, Node, Gpus, GpuChoice::NAMES, Some("LIST"), GpuChoice::parse,
         "The GPUs to deal out: the visible ones, all that can be opened, none, or a list of indexes or PCI addresses"),
-    option!(near, Rank, Near::NAMES, None, Near::parse,
+    option!(near, Rank, Other, Near::NAMES, None, Near::parse,
         "Where a rank's cores may be: on its GPU's socket, strictly local to its GPU, or anywhere on the node"),
-    option!(order, Node, Order::NAMES, Some("LIST"), Order::parse,
+    option!(order, Node, Gpus, Order::NAMES, Some("LIST"), Order::parse,
         "Whether ranks follow the GPUs, ascend through the cores, are shuffled, or take the GPU indexes listed"),
-    option!(visible, Rank, Visible::NAMES, None, Visible::parse,
+    option!(visible, Rank, Other, Visible::NAMES, None, Visible::parse,
         "Show each rank its own GPUs, one list with entry r for rank r (the default under torchrun), or what it had"),
-    option!(nic, Rank, NicVariable::NAMES, None, NicVariable::parse,
+    option!(nic, Rank, Other, NicVariable::NAMES, None, NicVariable::parse,
         "The library whose variable is set to the rank's network adapter"),
-    option!(xla, Rank, Xla::NAMES, Some("N"), Xla::parse,
+    option!(xla, Rank, Other, Xla::NAMES, Some("N"), Xla::parse,
         "XLA's count of host devices; auto gives a rank without GPUs one for each core"),
-    option!(container, Rank, Container::NAMES, None, Container::parse,
+    option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
-    option!(strict, Rank, &[], None, switch,
+    option!(strict, Rank, Other, &[], None, switch,
         "Fail rather than run unplaced"),
-    option!(verbose, Rank, &[], None, switch,
+    option!(verbose, Rank, Other, &[], None, switch,
         "Print each rank's placement"),
-    option!(quiet, Rank, &[], None, switch,
+    option!(quiet, Rank, Other, &[], None, switch,
         "Print no notes"),
 ];
 

@@ -3,6 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
+use crate::Site;
 use crate::testing::{HDR, Machine, placed, seeded};
 
 fn problem(text: &str) -> String {
@@ -109,6 +110,14 @@ fn rules_match_on_the_hardware() {
         assert_eq!(placement.rules() == ["it"], matches, "{condition}");
         assert_eq!(placement.values("TUNED")[1], if matches { "1 of 2" } else { "-" });
     }
+}
+
+#[test]
+fn a_thread_count_among_the_sites_variables_is_the_one_reported() {
+    let placement =
+        under("env = { OMP_NUM_THREADS = '3', JULIA = '{threads}' }", &Machine::new(1, 1, 1, 8), "", &[]).unwrap();
+    assert_eq!((placement.ranks()[0].threads, placement.values("OMP_NUM_THREADS")), (3, vec!["3".into(); 2]));
+    assert_eq!([placement.values("JULIA"), placement.values("CPU_CONFIG_THREADS")], [["3"; 2]; 2]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The values that options take, and how they are written.
 
 use crate::ids::{CpuSet, LIMIT};
-use crate::node::{GpuIndex, PciAddress};
+use crate::node::{GpuIndex, MOST_GPUS, PciAddress};
 use crate::wording::{quoted, suggestion};
 
 /// The position of a word among `names`, in either case. Where there is an `on` or an `off`, any way of saying yes or
@@ -45,7 +45,7 @@ macro_rules! choice {
         }
     };
 }
-pub(super) use choice;
+pub(crate) use choice;
 
 choice!(Spare { Idle = "idle", Share = "share" });
 choice!(Smt { Auto = "auto", On = "on", Off = "off" });
@@ -56,6 +56,12 @@ choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });
 choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3" });
 choice!(Container { None = "none", Apptainer = "apptainer", Singularity = "singularity" });
 choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
+
+impl Mem {
+    pub(crate) fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
 
 fn starts_with_digit(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
@@ -91,9 +97,6 @@ pub(crate) enum GpuName {
     Index(GpuIndex),
     Pci(PciAddress),
 }
-
-/// No node has more GPUs, tiles and slices than this.
-pub(crate) const MOST_GPUS: usize = 1024;
 
 /// Indexes, ranges of them and PCI addresses, in the order given.
 fn gpu_list(text: &str) -> Result<Vec<GpuName>, String> {

@@ -7,7 +7,11 @@ use crate::ids::CpuSet;
 use crate::node::{Gpu, Nic};
 use crate::options::NicVariable;
 
-pub(super) fn assign(Problem { node, offer, options, .. }: Problem<'_>, plan: &mut Plan) {
+pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, plan: &mut Plan) {
+    if let Some(names) = &job.binding.nics {
+        plan.shares[0].nics = options.nics.iter().filter(|nic| names.contains(&nic.name)).cloned().collect();
+        return;
+    }
     let fastest = crate::node::rails(&options.nics);
     let rails: Vec<(usize, &Nic)> =
         options.nics.iter().enumerate().filter(|(_, nic)| fastest.iter().any(|rail| rail.name == nic.name)).collect();
@@ -20,8 +24,12 @@ pub(super) fn assign(Problem { node, offer, options, .. }: Problem<'_>, plan: &m
     let numa_of = |cpus: &CpuSet| node.numa_nodes.iter().find(|numa| numa.cpus.intersects(cpus));
     let mut uses = vec![0; options.nics.len()];
     for share in &mut plan.shares {
-        let gpus: Vec<Option<&Gpu>> =
-            share.gpus.iter().filter_map(|gpu| offer.entries[gpu.0].gpu).map(|gpu| Some(&node.gpus[gpu.0])).collect();
+        let gpus: Vec<Option<&Gpu>> = share
+            .gpus
+            .iter()
+            .filter_map(|gpu| selection.entries[gpu.0].gpu)
+            .map(|gpu| Some(&node.gpus[gpu.0]))
+            .collect();
         for gpu in if gpus.is_empty() { vec![None] } else { gpus } {
             let cpus = gpu.map(|gpu| &gpu.device.local).filter(|&cpus| *cpus != node.cpus).unwrap_or(&share.cpus);
             let (from, socket) = (numa_of(cpus), node.sockets_of(cpus));
@@ -33,10 +41,10 @@ pub(super) fn assign(Problem { node, offer, options, .. }: Problem<'_>, plan: &m
                 (Reverse(in_tree), !local, !nic.local_cpus().intersects(&socket), in_memory)
             };
             // Equally near ones are dealt in order.
-            if let Some(&(nic, _)) = rails.iter().min_by_key(|(place, nic)| (distance(nic), uses[*place])) {
-                uses[nic] += 1;
-                if !share.nics.contains(&nic) {
-                    share.nics.push(nic);
+            if let Some(&(place, nic)) = rails.iter().min_by_key(|(place, nic)| (distance(nic), uses[*place])) {
+                uses[place] += 1;
+                if !share.nics.contains(nic) {
+                    share.nics.push(nic.clone());
                 }
             }
         }

@@ -1,9 +1,9 @@
 //! The places that pull a rank's cores towards them, and the pools of cores that each place allows.
 
+use super::Position;
 use super::Problem;
 use super::layout::{Layout, UnitId};
 use crate::ids::{CpuSet, NumaSet};
-use crate::job::Position;
 use crate::node::{Gpu, Node};
 use crate::options::Near;
 
@@ -41,9 +41,9 @@ pub(super) struct Anchors {
 }
 
 impl Anchors {
-    pub(super) fn of_gpus(Problem { node, offer, options, .. }: Problem<'_>, layout: &Layout) -> Self {
+    pub(super) fn of_gpus(Problem { node, selection, options, .. }: Problem<'_>, layout: &Layout) -> Self {
         let mut anchors = Self::default();
-        for entry in &offer.entries {
+        for entry in &selection.entries {
             let is_placed = |gpu: &&Gpu| *gpu.local_cpus() != node.cpus;
             let gpu = entry.gpu.map(|gpu| &node.gpus[gpu.0]).filter(is_placed);
             let anchor =

@@ -5,16 +5,16 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 
+use super::Position;
 use super::anchors::{AnchorId, Anchors};
 use super::layout::{LEVELS, Layout, UnitId};
 use super::shares::inside_numa;
 use super::{Problem, Share};
-use crate::job::Position;
 
 /// Each rank's GPUs.
 pub(super) fn deal(problem: Problem<'_>, layout: &Layout, anchors: &Anchors) -> Vec<Vec<Position>> {
-    let (ranks, gpus) = (problem.job.ranks, problem.offer.entries.len());
-    match &problem.offer.dealt {
+    let (ranks, gpus) = (problem.job.ranks().len(), problem.selection.entries.len());
+    match &problem.selection.assigned {
         Some(dealt) => dealt.clone(),
         None if gpus == 0 => vec![Vec::new(); ranks],
         None if ranks < gpus => neighbours(problem, anchors),
@@ -81,12 +81,12 @@ fn partial_round<F: Ord + Copy>(
 
 /// Fewer ranks than GPUs: lines the GPUs up by socket and locality, and cuts the line into runs whose lengths differ by
 /// at most one, with as many cuts as possible between sockets, then between localities, then between cards.
-fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) -> Vec<Vec<Position>> {
-    let mut line: Vec<Position> = (0..offer.entries.len()).map(Position).collect();
+fn neighbours(Problem { node, job, selection, .. }: Problem<'_>, anchors: &Anchors) -> Vec<Vec<Position>> {
+    let mut line: Vec<Position> = (0..selection.entries.len()).map(Position).collect();
     let socket = |gpu: Position| anchors.of(gpu).map(|anchor| &anchors.list[anchor].socket);
     let first_on = |gpu: Position| anchors.list.iter().position(|anchor| Some(&anchor.socket) == socket(gpu));
     line.sort_by_key(|&gpu| (first_on(gpu), anchors.of(gpu)));
-    let card = |gpu: Position| offer.entries[gpu.0].gpu.map(|gpu| node.gpus[gpu.0].pci());
+    let card = |gpu: Position| selection.entries[gpu.0].gpu.map(|gpu| node.gpus[gpu.0].pci());
     let worth = |cut: usize| match (line[cut - 1], line.get(cut)) {
         (a, Some(&b)) => {
             u64::from(socket(a) != socket(b)) << 40
@@ -97,7 +97,7 @@ fn neighbours(Problem { node, job, offer, .. }: Problem<'_>, anchors: &Anchors) 
     };
 
     // best[rank][used]: the most that the cuts from this rank on are worth, if `used` of the long runs came before it.
-    let (ranks, short, long_runs) = (job.ranks, line.len() / job.ranks, line.len() % job.ranks);
+    let (ranks, short, long_runs) = (job.ranks().len(), line.len() / job.ranks().len(), line.len() % job.ranks().len());
     let mut best = vec![vec![None; long_runs + 2]; ranks + 1];
     best[ranks][long_runs] = Some(0);
     let value = |best: &[Vec<Option<u64>>], rank: usize, used: usize| {

@@ -5,6 +5,7 @@
 mod adapters;
 mod anchors;
 mod cores;
+mod ctest;
 mod deal;
 mod kinds;
 mod layout;
@@ -12,6 +13,7 @@ mod memory;
 mod notes;
 #[cfg(test)]
 mod properties;
+mod selection;
 mod shares;
 mod spare;
 mod subset;
@@ -23,11 +25,14 @@ use itertools::Itertools;
 
 use crate::error::Result;
 use crate::ids::{CpuSet, Labels, NumaSet};
-use crate::job::{Job, Kept, Offer, Position};
-use crate::node::Node;
+use crate::job::{Entry, Job, Mask};
+use crate::node::{Nic, Node};
 use crate::options::{Mem, Options, Order, Smt, Spare};
 use anchors::{AnchorId, Anchors};
 use layout::{Layout, UnitId};
+pub(crate) use memory::policy as memory_policy;
+pub(crate) use selection::Position;
+use selection::Selection;
 
 /// What one rank gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,13 +44,13 @@ pub(crate) struct Share {
     pub(crate) policy: Mem,
     pub(crate) memory: NumaSet,
     pub(crate) gpus: Vec<Position>,
-    /// Places in [`Node::nics`].
-    pub(crate) nics: Vec<usize>,
+    pub(crate) nics: Vec<Nic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Plan {
     pub(crate) shares: Vec<Share>,
+    pub(crate) gpus: Selection,
     /// The CPUs that were there to share out.
     pub(crate) usable: CpuSet,
     /// The compromises, each with what to change.
@@ -59,19 +64,23 @@ pub(crate) struct Plan {
 struct Problem<'a> {
     node: &'a Node,
     job: &'a Job,
-    offer: &'a Offer,
+    selection: &'a Selection,
     options: &'a Options,
 }
 
-pub(crate) fn plan(node: &Node, job: &Job, offer: &Offer, options: &Options) -> Result<Plan> {
-    let problem = Problem { node, job, offer, options };
-    let mut plan = Plan::default();
-    match &job.kept {
-        Some(masks) => keep_cpus(problem, masks, &mut plan),
-        None => choose_cpus(problem, &mut plan)?,
+impl Plan {
+    pub(crate) fn gpus_of<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = &'a Entry> {
+        share.gpus.iter().map(|gpu| &self.gpus.entries[gpu.0])
     }
-    for share in &mut plan.shares {
-        share.threads = options.threads.unwrap_or(share.threads);
+}
+
+pub(crate) fn plan(node: &Node, job: &Job, options: &Options) -> Result<Plan> {
+    let selection = &Selection::new(node, job, options)?;
+    let problem = Problem { node, job, selection, options };
+    let mut plan = Plan { gpus: selection.clone(), notes: selection.notes(job, options), ..Plan::default() };
+    match &job.binding.cpus {
+        Some(binding) => keep_cpus(problem, &binding.masks, &mut plan),
+        None => choose_cpus(problem, &mut plan)?,
     }
     memory::assign(problem, &mut plan);
     adapters::assign(problem, &mut plan);
@@ -84,15 +93,15 @@ fn choose_cpus(problem: Problem<'_>, plan: &mut Plan) -> Result<()> {
     plan.usable = usable::cpus(problem)?;
     let mut layout = Layout::new(node, &plan.usable);
     let asked = shares::asked(problem, &layout, plan)?;
-    if job.ranks > layout.units.len() {
-        plan.notes.push(notes::crowded(job.ranks, layout.units.len(), plan.usable.len()));
-        layout = layout.divided_among(job.ranks);
+    if job.ranks().len() > layout.units.len() {
+        plan.notes.push(notes::crowded(job.ranks().len(), layout.units.len(), plan.usable.len()));
+        layout = layout.divided_among(job.ranks().len());
     }
 
     // Cores follow the GPUs, unless the user has tied each rank to its memory; then the GPUs follow the cores.
     let gpu_anchors = Anchors::of_gpus(problem, &layout);
     let gpus = deal::deal(problem, &layout, &gpu_anchors);
-    let (anchors, tied) = match &job.homes {
+    let (anchors, tied) = match job.binding.memory_nodes() {
         Some(homes) => Anchors::of_memory(node, homes, &layout),
         None => (gpu_anchors.clone(), gpus.iter().map(|own| gpu_anchors.behind(own)).collect()),
     };
@@ -105,7 +114,7 @@ fn choose_cpus(problem: Problem<'_>, plan: &mut Plan) -> Result<()> {
 
     let mut seats: Vec<(Vec<UnitId>, Vec<Position>)> = held.into_iter().zip(gpus).collect();
     match options.order {
-        _ if job.homes.is_some() || problem.offer.dealt.is_some() => {}
+        _ if job.binding.memory_nodes().is_some() || problem.selection.assigned.is_some() => {}
         Order::Cpu => seats.sort_by_key(|(units, _)| units.iter().min().copied()),
         Order::Random => shuffle(&mut seats, job.seed),
         _ => {}
@@ -118,28 +127,28 @@ fn choose_cpus(problem: Problem<'_>, plan: &mut Plan) -> Result<()> {
         Share { cpus, cores: units.len(), threads, gpus, ..Share::default() }
     };
     plan.shares = seats.into_iter().map(share).collect();
-    if job.homes.is_some() && problem.offer.dealt.is_none() {
+    if job.binding.memory_nodes().is_some() && problem.selection.assigned.is_none() {
         deal::match_to_cpus(&gpu_anchors, &mut plan.shares);
     }
     Ok(())
 }
 
 /// The CPUs are somebody else's choice, so only the rest is filled in to match them.
-fn keep_cpus(problem: Problem<'_>, masks: &[Kept], plan: &mut Plan) {
-    let Problem { node, offer, options, .. } = problem;
+fn keep_cpus(problem: Problem<'_>, masks: &[Mask], plan: &mut Plan) {
+    let Problem { node, selection, options, .. } = problem;
     plan.usable = masks.iter().map(|mask| &mask.cpus).collect();
     plan.reasons.push("The CPUs were already chosen, and are kept.".into());
     let layout = Layout::new(node, &plan.usable);
     let anchors = Anchors::of_gpus(problem, &layout);
     let core_of = Labels::new(&node.cores);
-    let share = |(mask, gpus): (&Kept, Vec<Position>)| {
+    let share = |(mask, gpus): (&Mask, Vec<Position>)| {
         let touched = core_of.of_all(&mask.cpus);
         let cores = (touched.len() / mask.sharers).max(1);
         let threads = if options.smt == Smt::On { (mask.cpus.len() / mask.sharers).max(1) } else { cores };
         Share { cpus: mask.cpus.clone(), cores, threads, gpus, ..Share::default() }
     };
     plan.shares = masks.iter().zip(deal::deal(problem, &layout, &anchors)).map(share).collect();
-    if offer.dealt.is_none() {
+    if selection.assigned.is_none() {
         deal::match_to_cpus(&anchors, &mut plan.shares);
     }
 }

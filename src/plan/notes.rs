@@ -29,13 +29,13 @@ pub(super) fn idle(options: &Options, cores: usize, ranks: usize, [even, share]:
     Some(format!("{idle} of {cores} cores stay idle so that {why} to use them"))
 }
 
-pub(super) fn far_gpus(Problem { node, job, offer, options }: Problem<'_>, plan: &mut Plan) {
-    if options.near == Near::Node || job.kept.is_some() {
+pub(super) fn far_gpus(Problem { node, job, selection, options }: Problem<'_>, plan: &mut Plan) {
+    if options.near == Near::Node || job.binding.cpus.is_some() {
         return;
     }
     let home = |local: &CpuSet| if options.near == Near::Strict { local.clone() } else { node.sockets_of(local) };
     let homes: Vec<Option<CpuSet>> =
-        offer.entries.iter().map(|entry| entry.gpu.map(|gpu| home(node.gpus[gpu.0].local_cpus()))).collect();
+        selection.entries.iter().map(|entry| entry.gpu.map(|gpu| home(node.gpus[gpu.0].local_cpus()))).collect();
     let far = (0..).zip(&plan.shares).filter(|(_, share)| {
         share.gpus.iter().any(|gpu| homes[gpu.0].as_ref().is_some_and(|home| !share.cpus.intersects(home)))
     });

@@ -4,6 +4,7 @@ use super::anchors::{AnchorId, Anchors, PoolId};
 use super::layout::{Layout, UnitId};
 use super::{Plan, Problem, notes};
 use crate::error::{Error, Result};
+use crate::job::CpusPerTask;
 use crate::wording::count;
 
 pub(super) struct Allotment {
@@ -16,14 +17,14 @@ pub(super) struct Allotment {
 
 /// The cores for each rank that `cores=` or `srun -c` asks for.
 pub(super) fn asked(
-    Problem { node, job, options, .. }: Problem<'_>,
+    Problem { job, options, .. }: Problem<'_>,
     layout: &Layout,
     plan: &mut Plan,
 ) -> Result<Option<usize>> {
     let available = layout.units.len();
     if let Some(cores) = options.cores {
-        if cores * job.ranks > available {
-            let (ranks, needed) = (count(job.ranks, "rank"), cores * job.ranks);
+        if cores * job.ranks().len() > available {
+            let (ranks, needed) = (count(job.ranks().len(), "rank"), cores * job.ranks().len());
             let problem = format!(
                 "cores={cores} for {ranks} needs {needed} cores, but only {available} are available; lower it or ask for more"
             );
@@ -32,13 +33,12 @@ pub(super) fn asked(
         plan.reasons.push(format!("Each rank gets {}, by cores=.", count(cores, "core")));
         return Ok(Some(cores));
     }
-    let Some(cpus) = job.cpus_per_task.filter(|_| job.ranks <= available) else { return Ok(None) };
-    // Slurm counts hardware threads, unless the site has made each core one CPU.
-    let held: Vec<usize> = node.cores_of(&job.cpus).map(|core| core.intersection(&job.cpus).len()).collect();
-    let widest = held.iter().copied().max().unwrap_or(1).min(job.threads_per_core.unwrap_or(usize::MAX));
-    let threads = if job.slurm_cpus == Some(held.len()) { 1 } else { widest };
+    let Some(CpusPerTask { cpus, per_core: threads }) = job.cpus_per_task.filter(|_| job.ranks().len() <= available)
+    else {
+        return Ok(None);
+    };
     let covered = (cpus / threads).max(1);
-    let cores = covered.min(available / job.ranks);
+    let cores = covered.min(available / job.ranks().len());
     if cores < covered {
         plan.notes.push(format!("--cpus-per-task={cpus} is {covered} cores, but only {cores} for each rank are usable; lower it or ask for more"));
     } else if cpus > threads && cpus % threads != 0 {
@@ -91,7 +91,7 @@ pub(super) fn allot(
         plan.reasons.push(format!("Keeping each rank's cores next to its GPU or memory leaves {largest}."));
     }
     let is_hybrid = layout.units.iter().any(|unit| unit.kind != layout.units[0].kind);
-    if problem.job.homes.is_none() && !is_hybrid {
+    if problem.job.binding.memory_nodes().is_none() && !is_hybrid {
         plan.notes.extend(notes::idle(problem.options, available, ranks, [even, largest]));
     }
 

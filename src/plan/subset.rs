@@ -6,7 +6,6 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::ids::{Cpu, CpuSet, Labels};
-use crate::job::slurm::logical_cores;
 use crate::node::Node;
 use crate::options::subset::{Attribute, Item, Level, Subset};
 use crate::wording::quoted;
@@ -52,7 +51,7 @@ pub(super) fn apply(
     }
     levels.sort_by_key(|(level, domains)| (domains.len(), *level));
 
-    let in_order = logical_cores(node).into_iter().flat_map(CpuSet::iter).filter(|&cpu| allowed.contains(cpu));
+    let in_order = node.logical_cores().into_iter().flat_map(CpuSet::iter).filter(|&cpu| allowed.contains(cpu));
     let mut groups: Vec<Vec<Cpu>> = vec![in_order.collect()];
     for (level, domains) in &levels {
         let labels = Labels::new(*domains);

@@ -1,9 +1,9 @@
 //! Worked cases: a machine, a request, and the ranks that an expert would make of them.
 
 use super::plan;
-use crate::job::{Job, Kept, Offer, outer::Outer};
+use crate::job::{Binding, CpuBinding, Gpus, Job, Mask, MaskSource, MemoryBinding};
 use crate::options::Options;
-use crate::testing::{CPUS, HDR, Machine, NODES, cpus, environ, lists, placed};
+use crate::testing::{CPUS, HDR, Machine, NODES, cpus, environ, placed};
 
 /// Two sockets, each with two NUMA nodes of two L3 groups of four cores.
 fn server() -> Machine {
@@ -206,17 +206,14 @@ fn adapters_go_by_the_pcie_tree_and_the_fastest_fabric() {
 #[test]
 fn gpus_follow_masks_and_memory_that_the_user_chose() {
     let node = server().nvidia(&[0, 3]).node().inventory().node;
-    let offer = Offer::visible(&node, &Outer::read(&environ(&[])));
-    let of = |job: Job| {
-        let shares =
-            plan(&node, &Job { ranks: 2, cpus: node.cpus.clone(), ..job }, &offer, &Options::default()).unwrap().shares;
-        (
-            lists(shares.iter().map(|share| &share.cpus)),
-            shares.iter().map(|share| (share.gpus[0].0, share.threads)).collect::<Vec<_>>(),
-        )
+    let of = |binding: Binding| {
+        let gpus = Gpus::new(&node, &environ(&[]), |_| true);
+        let job = Job { size: 2, cpus: node.cpus.clone(), gpus, binding, ..Job::default() };
+        let shares = plan(&node, &job, &Options::default()).unwrap().shares;
+        shares.iter().map(|share| format!("{} {} {}", share.cpus, share.gpus[0].0, share.threads)).collect::<Vec<_>>()
     };
-    let kept = Some(Kept::all(&[cpus("16-18"), cpus("5")]));
-    assert_eq!(of(Job { kept, ..Job::default() }), (vec!["16-18".into(), "5".into()], vec![(1, 3), (0, 1)]));
-    let homes = Some(vec!["2".parse().unwrap(), "1".parse().unwrap()]);
-    assert_eq!(of(Job { homes, ..Job::default() }), (vec!["16-23".into(), "8-15".into()], vec![(1, 8), (0, 8)]));
+    let masks = CpuBinding { masks: Mask::of_each(&[cpus("16-18"), cpus("5")]), source: MaskSource::Launcher("") };
+    assert_eq!(of(Binding { cpus: Some(masks), ..Binding::default() }), ["16-18 1 3", "5 0 1"]);
+    let memory = MemoryBinding::Nodes { prefer: false, nodes: vec!["2".parse().unwrap(), "1".parse().unwrap()] };
+    assert_eq!(of(Binding { memory: Some(memory), ..Binding::default() }), ["16-23 1 8", "8-15 0 8"]);
 }

@@ -1,7 +1,7 @@
 //! What the operating system and the processor are asked directly. The library's only `unsafe`.
 #![allow(unsafe_code)]
 
-mod claims;
+mod flags;
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "macos")]
@@ -10,7 +10,7 @@ mod processor;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-pub(crate) use claims::Claims;
+pub(crate) use flags::SharedFlags;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]

@@ -108,6 +108,16 @@ fn a_nested_launch_recomputes_ours_and_keeps_the_users() {
 }
 
 #[test]
+fn a_preset_chooses_among_a_placed_tasks_cpus_as_flags_do() {
+    let of = |inner: &str| {
+        let site = "printf '[preset.one]\ncores = 1' >site; export CPU_CONFIG_FILE=site";
+        sorted(run(&format!("{site}; launch -- launch {inner} -- {REPORT}")))
+    };
+    assert_eq!(of("--cpu-config one"), of("--cores 1"));
+    assert_ne!(of("--cpu-config one"), of(""));
+}
+
+#[test]
 fn a_memory_policy_reaches_the_kernel() {
     for (option, policy) in
         [("local", "default"), ("bind", "bind:"), ("preferred", "prefer"), ("interleave", "interleave:")]

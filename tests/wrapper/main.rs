@@ -4,6 +4,7 @@
 mod check;
 mod copies;
 mod exec;
+mod layers;
 mod manual;
 #[path = "../running.rs"]
 mod running;

@@ -6,8 +6,8 @@ use std::path::Path;
 use raw_cpuid::CpuIdResult;
 
 use super::{Leaves, NOTHING, Thread, assemble};
-use crate::discover::files::Files;
 use crate::error::{Error, Result};
+use crate::host::files::Files;
 use crate::ids::Cpu;
 use crate::node::Inventory;
 

@@ -14,19 +14,9 @@ pub(super) fn read(files: &Files, node: &mut Node) {
             GpuRole::Console => {}
         }
     }
-    probe(files, node);
-}
-
-/// Finds out which GPUs this process can open, and says whether that changed.
-pub(in crate::discover) fn probe(files: &Files, node: &mut Node) -> bool {
-    let mut changed = false;
     for gpu in node.gpus.iter_mut().chain(&mut node.integrated) {
-        if let Some(path) = &gpu.device_file {
-            let accessible = files.can_open(path);
-            changed |= std::mem::replace(&mut gpu.accessible, accessible) != accessible;
-        }
+        gpu.accessible = files.can_open_gpu(gpu);
     }
-    changed
 }
 
 /// A container may show only its own GPUs under /proc, while the driver's folder in sysfs lists them all.

@@ -11,11 +11,10 @@ mod pci;
 mod tests;
 
 pub(super) use cpus::has_topology;
-pub(super) use gpus::probe;
 pub(super) use nics::read as nics;
 
-use super::files::{Files, field};
 use crate::error::Result;
+use crate::host::files::{Files, field};
 use crate::node::{Node, Processor, Structure, Vendor};
 
 const CPUS: &str = "sys/devices/system/cpu";

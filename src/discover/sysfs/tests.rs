@@ -2,8 +2,8 @@
 
 use proptest::prelude::*;
 
-use super::super::files::{Entry, Files, Tree};
 use super::*;
+use crate::host::files::{Entry, Files, Tree};
 use crate::testing::{HDR, Machine, NODES, cpus, lists, placed, seeded};
 
 fn kinds(machine: &Machine) -> Vec<String> {

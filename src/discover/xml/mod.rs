@@ -13,8 +13,8 @@ use itertools::Itertools;
 use quick_xml::de::Deserializer;
 use serde::Deserialize;
 
-use super::files::as_text;
 use crate::error::{Error, Result};
+use crate::host::files::as_text;
 use crate::ids::CpuSet;
 use crate::node::{Cache, CoreKind, Inventory, Processor, group_by_speed, name_kinds};
 use crate::wording::line_at;

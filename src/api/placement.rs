@@ -1,0 +1,90 @@
+//! A decision, as the process that asked for it sees it.
+
+use std::cell::OnceCell;
+
+use super::Node;
+use crate::bind::bind;
+use crate::decide::{Decision, Rank};
+use crate::env::Variable;
+use crate::error::{Error, Result};
+use crate::failure::FailurePolicy;
+use crate::ids::CpuSet;
+use crate::job::Task;
+use crate::launchers::Identity;
+
+/// What every rank on a node gets.
+#[derive(Debug)]
+pub struct Placement {
+    pub(super) decision: Decision,
+    pub(super) identity: Identity,
+    pub(super) task: Task,
+    pub(super) policy: FailurePolicy,
+    pub(super) notes: Vec<String>,
+    pub(super) node: OnceCell<Node>,
+}
+
+impl Placement {
+    /// The node, as far as it was read.
+    pub fn node(&self) -> &Node {
+        self.node.get_or_init(|| Node::as_placed(self.decision.node(), &self.decision.options().nics))
+    }
+
+    /// The rank of the process that asked.
+    pub fn local_rank(&self) -> usize {
+        self.identity.rank
+    }
+
+    /// Whether the user wants no notes.
+    pub fn is_quiet(&self) -> bool {
+        self.decision.options().quiet
+    }
+
+    /// The CPUs that were there to share out.
+    pub fn usable_cpus(&self) -> &CpuSet {
+        self.decision.allocation()
+    }
+
+    /// Every rank in order, or only this process's where the others are out of our hands.
+    pub fn ranks(&self) -> Vec<Rank> {
+        self.decision.job().ranks().filter_map(|rank| self.decision.rank(rank, &self.task)).collect()
+    }
+
+    /// A rank's GPUs as the inherited visible-device list names them.
+    pub fn gpu_entries(&self, rank: usize) -> Vec<&str> {
+        let entries = self.decision.share(rank).into_iter().flat_map(|share| self.decision.plan().gpus_of(share));
+        entries.map(|entry| entry.word.as_str()).collect()
+    }
+
+    /// The compromises, each with what to change.
+    pub fn notes(&self) -> Vec<&str> {
+        self.notes.iter().map(String::as_str).collect()
+    }
+
+    /// The names of the site's rules that matched.
+    pub fn rules(&self) -> &[String] {
+        &self.decision.options().rules
+    }
+
+    /// The changes to a rank's environment.
+    pub fn variables(&self, rank: usize) -> Vec<Variable> {
+        self.decision.variables(rank, &self.task)
+    }
+
+    /// Why the shares have their size, and who set each option.
+    pub fn explain(&self) -> Vec<String> {
+        self.decision.explain()
+    }
+
+    /// Why one rank has its GPUs, cores, memory and adapters, and which of the user's variables stay.
+    pub fn explain_rank(&self, rank: usize) -> Vec<String> {
+        self.decision.explain_rank(rank, &self.task)
+    }
+
+    /// Binds the calling process as `rank`, and returns the variables to change before it runs the command. Rank 0 logs
+    /// what concerns the whole node. If the kernel refuses, there are none, unless `strict` makes that an error.
+    pub fn enter(&self, rank: usize) -> Result<Vec<Variable>> {
+        let identity = self.identity.as_rank(rank);
+        Error::catch(|| bind(&self.decision, &identity, &self.task, |_| rank == 0))
+            .or_else(|error| self.policy.run_unplaced(error, || rank == 0).map(|()| Vec::new()))
+    }
+}

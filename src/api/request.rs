@@ -1,0 +1,111 @@
+//! The wrapper's decision: each rank makes the whole node's plan for itself, and all arrive at the same one.
+
+use std::cell::OnceCell;
+use std::ffi::OsString;
+
+use super::{Decision, Node, Placement};
+use crate::decide::decide;
+use crate::discover::Topology;
+use crate::environ::Environ;
+use crate::error::{Error, Result};
+use crate::failure::FailurePolicy;
+use crate::host::Host;
+use crate::ids::CpuSet;
+use crate::launchers::{self, Identity, Nesting, Process};
+use crate::programs::Command;
+use crate::resolve::{Context, Resolved, UserOptions};
+use crate::site::Site;
+
+/// What the wrapper was asked to do.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Request {
+    /// The variables that the command would inherit.
+    pub environ: Environ,
+    /// The program and its arguments, if there is one.
+    pub command: Vec<OsString>,
+    /// An option string, which beats `CPU_CONFIG`.
+    pub option_string: Option<String>,
+    /// Options by name and value, which beat everything else.
+    pub flags: Vec<(String, String)>,
+    /// Plan for this many ranks here, whatever launcher there is.
+    pub ranks: Option<usize>,
+    /// Overrides the launcher's local rank.
+    pub local_rank: Option<usize>,
+    /// Overrides the launcher's count of local ranks.
+    pub local_size: Option<usize>,
+    /// The node, if it is not this one.
+    pub topology: Option<Topology>,
+    /// Read the adapters even if no option needs them, so that the plan can show them.
+    pub show_adapters: bool,
+    /// Read all that there is to know about the node.
+    pub read_everything: bool,
+}
+
+impl Request {
+    /// Nothing of this process's place on this machine says anything about another.
+    fn surroundings(&self) -> (Host, Nesting) {
+        if self.topology.as_ref().is_none_or(Topology::is_live) {
+            (Host::live(self.environ.clone()), Nesting::read(&self.environ))
+        } else {
+            (Host::detached(self.environ.clone()), Nesting::afresh(&self.environ))
+        }
+    }
+
+    /// Who this process is among the ranks of its node.
+    pub fn identity(&self) -> Result<Identity> {
+        let (host, nesting) = self.surroundings();
+        self.identity_on(&host, &nesting)
+    }
+
+    fn identity_on(&self, host: &Host, nesting: &Nesting) -> Result<Identity> {
+        let group = || format!("pid-{}", std::process::id());
+        match self.ranks {
+            Some(ranks) => Identity::new(self.local_rank.unwrap_or(0), ranks, group(), "--local-rank"),
+            None => Identity::find(host, nesting, self.local_rank, self.local_size),
+        }
+    }
+
+    /// The CPUs that this process may use, or those that a saved topology allows.
+    pub fn allowed_cpus(&self, node: &Node) -> CpuSet {
+        launchers::allowed_cpus(&self.surroundings().0, &node.inventory().node)
+    }
+
+    /// How many GPUs the command's runtime would show.
+    pub fn visible_gpus(&self, node: &Node) -> usize {
+        launchers::gpus(&node.inventory().node, &self.surroundings().1, |gpu| gpu.accessible).allocated.len()
+    }
+
+    /// Plans the node. An error is the user's own mistake, or any failure under `strict`.
+    pub fn decide(&self) -> Result<Decision> {
+        let (host, nesting) = self.surroundings();
+        self.decide_on(&host, &nesting)
+    }
+
+    pub(crate) fn decide_on(&self, host: &Host, nesting: &Nesting) -> Result<Decision> {
+        let mut policy = FailurePolicy { asked: true, strict: false };
+        Error::catch(|| self.place(host, nesting, &mut policy))
+            .or_else(|error| policy.tolerate(error).map(Decision::Unplaced))
+    }
+
+    fn place(&self, host: &Host, nesting: &Nesting, policy: &mut FailurePolicy) -> Result<Decision> {
+        let identity = self.identity_on(host, nesting);
+        let placed = identity.as_ref().is_ok_and(|identity| identity.placed);
+        let user = UserOptions::read(nesting, placed, self.option_string.as_deref(), &self.flags)?;
+        if user.is_off() {
+            return Ok(Decision::Off);
+        }
+        let (identity, command, live) = (identity?, &Command(self.command.clone()), Topology::live());
+        let topology = self.topology.as_ref().unwrap_or(&live);
+        let context = Context { topology, nesting, command, show_adapters: self.show_adapters || self.read_everything };
+        let Resolved { node, options, kokkos, .. } =
+            user.resolve(Site::for_wrapper(&self.environ), &context, policy)?;
+        let job = Process { host, node: &node, identity: &identity, nesting }.job(kokkos)?;
+        let decision = decide(&node, &job, &options)?;
+
+        let task = launchers::task(&identity, nesting, command.inspect(&self.environ));
+        let node = if self.read_everything { topology.read()?.into() } else { OnceCell::new() };
+        let notes = decision.notes(&task);
+        Ok(Decision::Place(Box::new(Placement { decision, identity, task, policy: *policy, notes, node })))
+    }
+}

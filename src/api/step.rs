@@ -1,0 +1,195 @@
+//! The plugin's decision, made once for a node in slurmstepd's `user_init`.
+//!
+//! The real user id is still root's there. So nothing here opens a file that the user names, and all that the user
+//! wrote is parsed within fixed limits; see docs/security.md.
+
+use std::borrow::Cow;
+use std::ffi::OsString;
+
+use crate::bind::{Topic, bind};
+use crate::decide::{Decision, decide};
+use crate::discover::Topology;
+use crate::env::Variable;
+use crate::environ::Environ;
+use crate::error::{Error, Result};
+use crate::failure::FailurePolicy;
+use crate::host::Host;
+use crate::ids::CpuSet;
+use crate::job::Task;
+use crate::launchers::slurm::{self, Items, PluginStep, UNBOUND};
+use crate::launchers::{Identity, Nesting};
+use crate::node::Node;
+use crate::options::Options;
+use crate::programs::Command;
+use crate::resolve::{Context, Resolved, UserOptions};
+use crate::site::{Enable, Site};
+use crate::sys::SharedFlags;
+
+/// What Slurm says about a step on this node.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Step {
+    /// The value of `--cpu-config`.
+    pub option_string: Option<String>,
+    /// The step's variables.
+    pub environ: Environ,
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// `S_JOB_ID`
+    pub job_id: u32,
+    /// `S_JOB_STEPID`
+    pub step_id: u32,
+    /// `S_JOB_NODEID`
+    pub node_id: u32,
+    /// `S_JOB_LOCAL_TASK_COUNT`
+    pub tasks: u32,
+    /// `S_JOB_NCPUS`
+    pub cpus: u16,
+    /// `S_STEP_CPUS_PER_TASK`
+    pub cpus_per_task: u32,
+    /// `S_STEP_ALLOC_CORES`
+    pub step_cores: CpuSet,
+    /// `S_JOB_ALLOC_CORES`
+    pub job_cores: CpuSet,
+}
+
+/// A step's decision, ready to be inherited by its tasks.
+pub struct PreparedStep {
+    /// `None` if the step is to be left alone.
+    inputs: Result<Option<StepInputs>>,
+    policy: FailurePolicy,
+    /// One for each [`Topic`], and then one for each share of the plan.
+    flags: Option<SharedFlags>,
+}
+
+pub(crate) struct StepInputs {
+    node: Node,
+    options: Options,
+    step: PluginStep,
+    command: Command,
+    /// The decision for the job that the tasks are expected to find.
+    expected: Option<Decision>,
+}
+
+impl Step {
+    /// The change that srun should make to its own environment, to say whether the user gave a binding.
+    pub fn mark_in_srun(environ: &Environ, arguments: &[OsString]) -> Variable {
+        Variable::new(UNBOUND, slurm::is_unbound(environ, arguments).then_some("1".as_ref()), "")
+    }
+
+    /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
+    /// drain the node.
+    pub fn prepare(self, site: Site) -> PreparedStep {
+        let mut policy = FailurePolicy::default();
+        let inputs =
+            Error::catch(|| self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut policy));
+        let count = Topic::COUNT + self.tasks as usize;
+        let flags = if matches!(inputs, Ok(None)) { None } else { SharedFlags::new(count).ok() };
+        PreparedStep { inputs, policy, flags }
+    }
+
+    fn items(&self) -> Items {
+        Items {
+            job_id: self.job_id,
+            step_id: self.step_id,
+            node_id: self.node_id,
+            tasks: self.tasks as usize,
+            cpu_count: self.cpus.into(),
+            cpus_per_task: self.cpus_per_task as usize,
+            step_cores: self.step_cores.clone(),
+            job_cores: self.job_cores.clone(),
+        }
+    }
+
+    pub(crate) fn read(
+        &self,
+        host: &Host,
+        topology: &Topology,
+        mut site: Site,
+        policy: &mut FailurePolicy,
+    ) -> Result<Option<StepInputs>> {
+        let (items, command) = (self.items(), Command(self.command.clone()));
+        if items.is_special() || command.is_mpi_daemon() {
+            return Ok(None);
+        }
+        let nesting = &Nesting::afresh(&host.environ);
+        // Only a user who asked can have written a bad option string.
+        policy.asked = true;
+        let user = UserOptions::read(nesting, false, self.option_string.as_deref(), &[])?;
+        policy.asked = user.has_asked();
+        if user.is_off() {
+            return Ok(None);
+        }
+        if !policy.asked && !site.may_enable(&slurm::partition(&host.environ)) {
+            // A broken file might have switched placement on, which is worth a message but never a job.
+            return site.check().map(|()| None);
+        }
+        let context = Context { topology, nesting, command: &command, show_adapters: false };
+        let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
+        let is_enabled =
+            || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, &host.environ);
+        if !policy.asked && !is_enabled() {
+            return Ok(None);
+        }
+
+        #[cfg(feature = "test-panics")]
+        host.environ.panic_on_request("user_init");
+        let step = PluginStep::read(&items, host, &node, kokkos, policy.asked)?;
+        let expected = step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok());
+        Ok(Some(StepInputs { node, options, step, command, expected }))
+    }
+}
+
+impl StepInputs {
+    /// The decision for the task that `host` is. It is made again only where the task finds another job than expected.
+    pub(crate) fn for_task(
+        &self,
+        host: &Host,
+        rank: usize,
+        claim_share: impl Fn(usize) -> bool,
+    ) -> Result<(Cow<'_, Decision>, Identity, Task)> {
+        #[cfg(feature = "test-panics")]
+        host.environ.panic_on_request("task_init");
+        let Self { node, options, step, command, expected } = self;
+        let own = step.task(host, node, rank);
+        let job = step.job(node, &own)?;
+        let for_node = match expected {
+            Some(decision) if *decision.job() == job => Cow::Borrowed(decision),
+            _ => Cow::Owned(decide(node, &job, options)?),
+        };
+        let decision = match own.own_job(&job, for_node.plan(), claim_share) {
+            Some(job) => Cow::Owned(decide(node, &job, options)?),
+            None => for_node,
+        };
+        let task = own.task(|environ| command.inspect(environ));
+        Ok((decision, own.identity, task))
+    }
+}
+
+impl PreparedStep {
+    /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
+    /// fail. What concerns the whole node is logged by one task only.
+    pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
+        let Self { inputs, policy, flags } = self;
+        let claim = |flag: usize, otherwise: bool| flags.as_ref().map_or(otherwise, |flags| flags.claim(flag));
+        let speaks = |topic: Topic| claim(topic as usize, rank == 0);
+        let placed = Error::catch(|| {
+            // The exec that follows frees it, without first copying every page that it is on.
+            let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };
+            let claim_share = |share: usize| claim(Topic::COUNT + share, share == rank);
+            let (decision, identity, task) = inputs.for_task(&Host::live(environ.clone()), rank, claim_share)?;
+            bind(&decision, &identity, &task, speaks)
+        });
+        match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
+            Ok(variables) => Some(
+                variables.into_iter().chain(environ.raw(UNBOUND).map(|_| Variable::new(UNBOUND, None, ""))).collect(),
+            ),
+            Err(error) => {
+                if speaks(Topic::Failure) {
+                    log::error!("{error}");
+                }
+                None
+            }
+        }
+    }
+}

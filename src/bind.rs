@@ -1,0 +1,83 @@
+//! Carrying a decision out in the process that is about to become a rank.
+
+use std::io::ErrorKind;
+
+use crate::decide::Decision;
+use crate::env::Variable;
+use crate::error::{Error, Result};
+use crate::job::{MaskSource, MemoryBinding, Task, record};
+use crate::launchers::Identity;
+use crate::options::Mem;
+use crate::plan::Share;
+use crate::sys::{self, Policy};
+
+/// What only one of a node's tasks should say.
+#[derive(Clone, Copy)]
+pub(crate) enum Topic {
+    Notes,
+    Failure,
+    Memory,
+}
+
+impl Topic {
+    pub(crate) const COUNT: usize = 3;
+}
+
+/// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether
+/// this task is the one to mention a topic.
+pub(crate) fn bind(
+    decision: &Decision,
+    identity: &Identity,
+    task: &Task,
+    speaks: impl Fn(Topic) -> bool,
+) -> Result<Vec<Variable>> {
+    let (options, rank) = (decision.options(), identity.rank);
+    let note = |topic: Topic, notes: &[String]| {
+        if !notes.is_empty() && !options.quiet && speaks(topic) {
+            notes.iter().for_each(|note| log::warn!("{note}"));
+        }
+    };
+    let share = decision.share(rank).ok_or_else(|| Error::Panic(format!("no rank {rank}")))?;
+    // A task that was placed before has heard all this.
+    if !identity.placed {
+        note(Topic::Notes, &decision.notes(task));
+    }
+    match bind_cpus(decision, share) {
+        Err(error) if error.kind() == ErrorKind::Unsupported && !cfg!(target_os = "linux") && !options.strict => {
+            note(Topic::Failure, &["this system cannot bind a process to CPUs, so only the variables are set".into()]);
+        }
+        result => result.map_err(|source| Error::Refused { action: format!("bind to CPUs {}", share.cpus), source })?,
+    }
+    match bind_memory(decision, share) {
+        Err(error) if !options.strict => {
+            note(Topic::Memory, &[format!("{error}; memory goes where it is first touched")])
+        }
+        result => result?,
+    }
+    if let Some(line) = decision.rank(rank, task).filter(|_| options.verbose) {
+        log::info!("{} {line}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy());
+    }
+    let mut variables = decision.variables(rank, task);
+    // This differs from run to run, so it is no part of the decision.
+    variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
+    Ok(variables)
+}
+
+fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
+    match decision.job().binding.cpus.as_ref().map(|binding| binding.source) {
+        Some(MaskSource::Launcher(_) | MaskSource::OuterPlacement) => Ok(()),
+        Some(MaskSource::NodePlan) | None => sys::set_affinity(&share.cpus),
+    }
+}
+
+fn bind_memory(decision: &Decision, share: &Share) -> Result<()> {
+    let policy = match share.policy {
+        _ if matches!(decision.job().binding.memory, Some(MemoryBinding::Nodes { .. })) => return Ok(()),
+        Mem::Local => return Ok(()),
+        Mem::Preferred | Mem::Hbm => Policy::Preferred,
+        Mem::Bind => Policy::Bind,
+        Mem::Interleave => Policy::Interleave,
+    };
+    let action = || format!("apply mem={} to NUMA nodes {}", share.policy.name(), share.memory);
+    sys::set_memory_policy(policy, &share.memory).map_err(|source| Error::Refused { action: action(), source })
+}

@@ -1,0 +1,100 @@
+//! Why a plan is as it is, in sentences.
+
+use super::{Decision, overruled_by};
+use crate::ids::CpuSet;
+use crate::job::{Entry, GpuBinding, Task};
+use crate::options::{Given, Mem, Order};
+use crate::wording::{count, joined};
+
+impl Decision {
+    /// Why the shares have their size, and who set each option.
+    pub(crate) fn explain(&self) -> Vec<String> {
+        let Self { job, plan, .. } = self;
+        let launcher = job.launcher.map(|name| format!(", according to {name}")).unwrap_or_default();
+        let ranks = count(job.size, "rank");
+        let mut lines = vec![format!("This node has {ranks}{launcher}, and the job may use CPUs {}.", job.cpus)];
+        lines.extend(self.options.given.iter().map(|given| {
+            let Given { setting, origin, .. } = given;
+            let but = overruled_by(job, &self.options, given)
+                .map(|by| format!(", but gives way to {by}"))
+                .unwrap_or_default();
+            format!("{}={} comes from {origin}{but}.", setting.info.name, setting.value)
+        }));
+        if plan.usable != job.cpus {
+            lines.push(format!("That leaves CPUs {}.", plan.usable));
+        }
+        lines.extend(plan.reasons.iter().cloned());
+        let idle = plan.usable.without(&plan.shares.iter().map(|share| &share.cpus).collect());
+        if !idle.is_empty() {
+            lines.push(format!("CPUs {idle} go to no rank."));
+        }
+        lines
+    }
+
+    /// Why one rank has its GPUs, cores, memory and adapters, and which of the user's variables stay.
+    pub(crate) fn explain_rank(&self, rank: usize, task: &Task) -> Vec<String> {
+        let Some(share) = self.share(rank) else { return Vec::new() };
+        let Self { node, job, plan, .. } = self;
+        let how = match self.options.order {
+            _ if matches!(job.binding.gpus, Some(GpuBinding::PerTask(_))) => "the launcher chose it",
+            _ if plan.gpus.assigned.is_some() => "order=, CTest or Kokkos chose it",
+            _ if job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() => {
+                "it is the nearest that was left"
+            }
+            Order::Cpu => "it is next to the cores, which ascend",
+            Order::Random => "the ranks are shuffled",
+            _ if plan.shares.len() < plan.gpus.entries.len() => "each rank takes neighbouring GPUs",
+            _ => "ranks go round the visible GPUs",
+        };
+        let cores_in = |cpus: &CpuSet| node.cores_of(&share.cpus.intersection(cpus)).count();
+        let cores = cores_in(&share.cpus);
+        let gpu = |entry: &Entry| match entry.gpu.map(|gpu| &node.gpus[gpu.0]) {
+            Some(gpu) => format!(
+                "GPU {} ({}), since {how}. Of the rank's {}, {} are next to it and {} on its socket.",
+                gpu.index,
+                gpu.pci(),
+                count(cores, "core"),
+                cores_in(gpu.local_cpus()),
+                cores_in(&node.sockets_of(gpu.local_cpus())),
+            ),
+            None => format!("GPU {}, since {how}. Where it is, is unknown.", entry.word),
+        };
+        let mut lines: Vec<String> = plan.gpus_of(share).map(gpu).collect();
+
+        let numa = node.numa_of(&share.cpus);
+        let l3s = node.l3_groups.iter().filter(|l3| l3.intersects(&share.cpus)).count();
+        let kinds =
+            node.core_kinds.iter().filter(|kind| node.core_kinds.len() > 1 && kind.cpus.intersects(&share.cpus));
+        let kinds: String = kinds.map(|kind| format!(", {} cores", kind.name)).collect();
+        lines.push(format!(
+            "CPUs {}: {} in {} and {}{kinds}.",
+            share.cpus,
+            count(cores, "core"),
+            count(numa.len(), "NUMA node"),
+            count(l3s, "L3 group")
+        ));
+        let whose = match share.policy {
+            Mem::Hbm => "the fast memory next to its cores",
+            _ if job.binding.memory_nodes().is_some() => "by --mem-bind",
+            _ if numa == share.memory => "that of its cores",
+            _ => "the nearest that has memory and is allowed",
+        };
+        lines.push(format!("Memory {} on NUMA node {}, {whose}.", share.policy.name(), share.memory));
+        if !share.nics.is_empty() {
+            let to = if share.gpus.is_empty() { "its cores" } else { "its GPU in the PCIe tree" };
+            lines.push(format!(
+                "Adapter {}, of the fastest fabric and nearest to {to}.",
+                joined(share.nics.iter().map(|nic| &nic.name), ",")
+            ));
+        }
+
+        let changed = self.variables(rank, task);
+        let watched =
+            ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND", "KMP_AFFINITY", "GOMP_CPU_AFFINITY", "XLA_FLAGS"];
+        let kept = watched
+            .into_iter()
+            .filter(|name| task.inherited.users.has(name) && changed.iter().all(|variable| variable.name != *name));
+        lines.extend(kept.map(|name| format!("{name} stays as the user set it.")));
+        lines
+    }
+}

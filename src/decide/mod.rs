@@ -1,0 +1,112 @@
+//! The one way to a plan: a pure function of the node, the job and the options. Nothing edits its result.
+#![forbid(unsafe_code)]
+
+mod explain;
+mod rank;
+
+use itertools::Itertools;
+pub use rank::Rank;
+
+use crate::env::{self, Variable};
+use crate::error::Result;
+use crate::ids::CpuSet;
+use crate::job::{Binding, CpuBinding, GpuBinding, Job, MaskSource, Task};
+use crate::node::Node;
+use crate::options::{Given, Options, Origin, Smt, Subject, Visible};
+use crate::plan::{self, Plan, Share};
+
+/// What every rank of a job gets, together with what that was decided from.
+#[derive(Clone, Debug)]
+pub(crate) struct Decision {
+    node: Node,
+    job: Job,
+    options: Options,
+    plan: Plan,
+    visible: Visible,
+    notes: Vec<String>,
+}
+
+pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
+    let job = reopened(job, options);
+    let plan = plan::plan(node, &job, options).map_err(|error| options.blame(error))?;
+    let (visible, visible_note) = env::visibility(&job, options, &plan);
+    let overruled = options.given.iter().filter(|given| given.is_new && matches!(given.origin, Origin::User(_)));
+    let overruled = overruled.filter_map(|given| {
+        let (setting, by) = (&given.setting, overruled_by(&job, options, given)?);
+        Some(format!("{}={} gives way to {by}; leave one of them out", setting.info.name, setting.value))
+    });
+    let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
+    let notes = given.chain(overruled).chain(visible_note).unique().collect();
+    Ok(Decision { node: node.clone(), job, options: options.clone(), plan, visible, notes })
+}
+
+/// The mask of an outer placement stays as it is, unless a new option chooses CPUs. Then it is the allocation.
+fn reopened(job: &Job, options: &Options) -> Job {
+    let mut job = job.clone();
+    if options.given.iter().any(|given| given.is_new && given.setting.info.subject == Subject::Cpus) {
+        job.binding.cpus.take_if(|binding| binding.source == MaskSource::OuterPlacement);
+    }
+    job
+}
+
+/// What has already fixed that which an option chooses, if anything has.
+fn overruled_by(job: &Job, options: &Options, given: &Given) -> Option<&'static str> {
+    let Binding { cpus, memory, gpus, .. } = &job.binding;
+    match (given.setting.info.subject, cpus, gpus) {
+        // Unless it is off, it only counts the threads of whatever mask there is.
+        _ if given.setting.info.name == "smt" && options.smt != Smt::Off => None,
+        (Subject::Cpus, Some(CpuBinding { source: MaskSource::Launcher(by), .. }), _) => Some(by),
+        (Subject::Gpus, _, Some(GpuBinding::PerTask(by))) => Some(by),
+        (Subject::Memory, ..) if plan::memory_policy(memory.as_ref(), options) != options.mem => Some("--mem-bind"),
+        _ => None,
+    }
+}
+
+impl Decision {
+    pub(crate) fn node(&self) -> &Node {
+        &self.node
+    }
+
+    pub(crate) fn job(&self) -> &Job {
+        &self.job
+    }
+
+    pub(crate) fn options(&self) -> &Options {
+        &self.options
+    }
+
+    pub(crate) fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    /// The CPUs that all of the node's ranks had to share.
+    pub(crate) fn allocation(&self) -> &CpuSet {
+        self.job.alone.as_ref().and_then(|alone| alone.allocation.as_ref()).unwrap_or(&self.plan.usable)
+    }
+
+    pub(crate) fn share(&self, rank: usize) -> Option<&Share> {
+        self.plan.shares.get(rank.checked_sub(self.job.ranks().start)?)
+    }
+
+    /// How a rank looks to the process that becomes it.
+    fn view<'a>(&'a self, rank: usize, task: &'a Task) -> Option<env::RankView<'a>> {
+        let Self { node, job, options, plan, visible, .. } = self;
+        let (share, allocation) = (self.share(rank)?, self.allocation());
+        Some(env::RankView { rank, share, allocation, node, job, options, plan, visible: *visible, task })
+    }
+
+    pub(crate) fn rank(&self, rank: usize, task: &Task) -> Option<Rank> {
+        self.view(rank, task).map(Rank::of)
+    }
+
+    /// The changes to a rank's environment.
+    pub(crate) fn variables(&self, rank: usize, task: &Task) -> Vec<Variable> {
+        self.view(rank, task).map(env::variables).unwrap_or_default()
+    }
+
+    /// The compromises, each with what to change.
+    pub(crate) fn notes(&self, task: &Task) -> Vec<String> {
+        let on_threads = self.job.ranks().find_map(|rank| env::thread_note(self.view(rank, task)?));
+        self.notes.iter().cloned().chain(on_threads).collect()
+    }
+}

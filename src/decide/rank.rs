@@ -1,0 +1,66 @@
+//! One rank's placement, for those who show it.
+
+use std::fmt;
+
+use crate::env::RankView;
+use crate::ids::{CpuSet, NumaSet};
+use crate::node::GpuIndex;
+use crate::wording::joined;
+
+/// What one rank gets. It prints as the line that `verbose` shows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rank {
+    /// Its number on this node.
+    pub local_rank: usize,
+    /// Its affinity mask.
+    pub cpus: CpuSet,
+    /// How many threads it is told to run.
+    pub threads: usize,
+    /// A value of the option `mem`.
+    pub memory_policy: &'static str,
+    /// The nodes that the policy is over.
+    pub memory_nodes: NumaSet,
+    /// Its GPUs.
+    pub gpus: Vec<GpuIndex>,
+    /// Its entries of the visible-device list that match no discovered GPU.
+    pub unmatched_gpus: Vec<String>,
+    /// The names of its network adapters.
+    pub nics: Vec<String>,
+}
+
+impl Rank {
+    pub(super) fn of(view: RankView<'_>) -> Self {
+        Self {
+            local_rank: view.rank,
+            cpus: view.share.cpus.clone(),
+            threads: view.threads(),
+            memory_policy: view.share.policy.name(),
+            memory_nodes: view.share.memory.clone(),
+            gpus: view.gpus().filter_map(|entry| entry.gpu).collect(),
+            unmatched_gpus: view.gpus().filter(|entry| entry.gpu.is_none()).map(|entry| entry.word.clone()).collect(),
+            nics: view.share.nics.iter().map(|nic| nic.name.clone()).collect(),
+        }
+    }
+
+    /// Its GPUs, matched or not, with commas between them.
+    pub fn gpu_list(&self) -> String {
+        joined(self.gpus.iter().map(GpuIndex::to_string).chain(self.unmatched_gpus.iter().cloned()), ",")
+    }
+}
+
+impl fmt::Display for Rank {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "rank {}: cpus {}, threads {}, memory {} {}",
+            self.local_rank, self.cpus, self.threads, self.memory_policy, self.memory_nodes
+        )?;
+        for (label, list) in [("gpus", self.gpu_list()), ("nics", self.nics.join(","))] {
+            if !list.is_empty() {
+                write!(f, ", {label} {list}")?;
+            }
+        }
+        Ok(())
+    }
+}

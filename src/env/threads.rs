@@ -1,0 +1,37 @@
+//! How many threads a rank will run. Its variables, its report and the notes all take the count from here.
+
+use super::{RankView, supplied};
+use crate::wording::count;
+
+const VARIABLE: &str = "OMP_NUM_THREADS";
+
+impl RankView<'_> {
+    pub(crate) fn threads(self) -> usize {
+        self.threads_by_variable().unwrap_or(self.planned_threads())
+    }
+
+    fn planned_threads(self) -> usize {
+        self.options.threads.unwrap_or(self.share.threads)
+    }
+
+    /// The count in an `OMP_NUM_THREADS` that the user, the site or a preset has set, if that is the one that holds.
+    fn threads_by_variable(self) -> Option<usize> {
+        if self.options.is_users("threads") {
+            return None;
+        }
+        let from_site = || {
+            let variable = supplied::applicable(self).filter(|variable| variable.name == VARIABLE).last()?;
+            Some(supplied::filled(variable, self, self.planned_threads()).into())
+        };
+        let list = self.task.inherited.users.get(VARIABLE).or_else(from_site)?;
+        list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
+    }
+}
+
+pub(crate) fn note(view: RankView<'_>) -> Option<String> {
+    let (threads, cpus) = (view.threads(), view.share.cpus.len());
+    (threads > cpus).then(|| {
+        let source = if view.threads_by_variable().is_some() { VARIABLE } else { "threads=" };
+        format!("{source} asks for {threads} threads, but a rank has {}; lower it or leave it out", count(cpus, "CPU"))
+    })
+}

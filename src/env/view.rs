@@ -1,0 +1,50 @@
+//! One rank's part of a decision, as seen by the process that becomes it.
+
+use itertools::Itertools;
+
+use crate::ids::CpuSet;
+use crate::job::{Entry, Job, Task};
+use crate::node::Node;
+use crate::options::{NicVariable, Options, Visible};
+use crate::plan::{Plan, Share};
+
+#[derive(Clone, Copy)]
+pub(crate) struct RankView<'a> {
+    pub(crate) rank: usize,
+    pub(crate) share: &'a Share,
+    pub(crate) allocation: &'a CpuSet,
+    pub(crate) node: &'a Node,
+    pub(crate) job: &'a Job,
+    pub(crate) options: &'a Options,
+    pub(crate) plan: &'a Plan,
+    pub(crate) visible: Visible,
+    pub(crate) task: &'a Task,
+}
+
+impl<'a> RankView<'a> {
+    pub(crate) fn gpus(self) -> impl Iterator<Item = &'a Entry> {
+        self.plan.gpus_of(self.share)
+    }
+
+    /// Whether a mask that we did not choose is also another rank's.
+    pub(super) fn shares_its_cores(self) -> bool {
+        let place = self.rank - self.job.ranks().start;
+        self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[place].sharers > 1)
+    }
+
+    /// What scripts get as `CPU_CONFIG_NAME`, and a site's variables as `{name}`, in a rank that runs so many threads.
+    pub(super) fn facts(self, threads: usize) -> [(&'static str, String); 8] {
+        // Adapters are read only on request, and a plan must show what a run would set.
+        let nics = self.share.nics.iter().filter(|_| self.options.nic != NicVariable::None);
+        [
+            ("local_rank", self.rank.to_string()),
+            ("local_size", self.job.size.to_string()),
+            ("cpus", self.share.cpus.to_string()),
+            ("cores", self.share.cores.to_string()),
+            ("threads", threads.to_string()),
+            ("numa", self.share.memory.to_string()),
+            ("gpus", self.gpus().filter_map(|entry| entry.gpu).join(",")),
+            ("nics", nics.map(|nic| &nic.name).join(",")),
+        ]
+    }
+}

@@ -1,0 +1,84 @@
+//! The environment, read once into a value.
+
+use std::borrow::Cow;
+use std::ffi::{OsStr, OsString};
+
+use crate::error::{Error, Result};
+use crate::ids::LIMIT;
+use crate::wording::quoted;
+
+/// A process's variables, which need not be UTF-8.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Environ(Vec<(OsString, OsString)>);
+
+impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environ {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+impl Environ {
+    /// From `NAME=value` entries. Those longer than Linux lets a program start with are dropped unread.
+    pub fn from_entries<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Self {
+        use std::os::unix::ffi::OsStrExt;
+
+        let split = |entry: &'a [u8]| {
+            let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
+            Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
+        };
+        entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split).collect()
+    }
+
+    /// Lets the tests see what a panic in a hook of the plugin does.
+    #[cfg(feature = "test-panics")]
+    pub fn panic_on_request(&self, hook: &str) {
+        assert!(self.get("CPU_CONFIG_TEST_PANIC").as_deref() != Some(hook), "on request, in {hook}");
+    }
+
+    /// Whether a shell would take this for a variable's name.
+    pub(crate) fn is_name(name: &str) -> bool {
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    }
+
+    pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
+        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
+    }
+
+    /// The value, even if it is empty.
+    pub(crate) fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.raw(name).map(OsStr::to_string_lossy)
+    }
+
+    /// The value, unless it is empty.
+    pub(crate) fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+        self.text(name).filter(|text| !text.trim().is_empty())
+    }
+
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    /// A rank, a count or an index.
+    pub(crate) fn number(&self, name: &str) -> Result<Option<usize>> {
+        self.get(name).map(|text| number(name, &text)).transpose()
+    }
+
+    /// Only the variables whose names start so.
+    pub(crate) fn starting_with(&self, prefix: &str) -> Self {
+        Self(
+            self.0.iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes())).cloned().collect(),
+        )
+    }
+
+    pub(crate) fn set(&mut self, name: &str, value: Option<&OsStr>) {
+        self.0.retain(|(known, _)| known != name);
+        self.0.extend(value.map(|value| (name.into(), value.into())));
+    }
+}
+
+pub(crate) fn number(name: &str, text: &str) -> Result<usize> {
+    let number = text.trim().parse().ok().filter(|&number| number <= LIMIT as usize);
+    number.ok_or_else(|| {
+        Error::variable(name, format!("is {}; it must be a whole number from 0 to {LIMIT}", quoted(text)))
+    })
+}

@@ -1,0 +1,33 @@
+//! This process's cgroups, in either version.
+
+use super::Host;
+use crate::ids::CpuSet;
+
+/// Where a controller's files for this process are.
+pub(crate) struct Cgroup {
+    pub(crate) folder: String,
+    pub(crate) is_v2: bool,
+}
+
+impl Host {
+    pub(crate) fn cgroup(&self, controller: &str) -> Option<Cgroup> {
+        let text = self.files.text("proc/self/cgroup")?;
+        let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        if let Some((_, path)) = groups().find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
+        {
+            return Some(Cgroup { folder: format!("sys/fs/cgroup/{controller}{path}"), is_v2: false });
+        }
+        let (_, path) = groups().find(|(controllers, _)| controllers.is_empty())?;
+        Some(Cgroup { folder: format!("sys/fs/cgroup{path}"), is_v2: true })
+    }
+
+    /// The CPUs in a cpuset's file, unless it names none.
+    pub(crate) fn cpus_in(&self, path: &str) -> Option<CpuSet> {
+        self.files.list(path).ok().flatten().filter(|cpus: &CpuSet| !cpus.is_empty())
+    }
+
+    pub(crate) fn cpuset(&self) -> Option<CpuSet> {
+        let Cgroup { folder, is_v2 } = self.cgroup("cpuset")?;
+        self.cpus_in(&format!("{folder}/cpuset.cpus{}", if is_v2 { ".effective" } else { "" }))
+    }
+}

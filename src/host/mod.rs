@@ -1,0 +1,61 @@
+//! All that is read from the machine that we run on, apart from its hardware. Tests build one by hand.
+#![forbid(unsafe_code)]
+
+mod cgroup;
+pub(crate) mod files;
+
+use crate::environ::Environ;
+use crate::ids::{CpuSet, NumaSet};
+use crate::sys;
+use files::{Files, Tree, field};
+
+/// Scripts between the launcher and us make a chain of ancestors, but not a long one.
+const MOST_ANCESTORS: usize = 16;
+
+/// A process and its surroundings.
+pub(crate) struct Host {
+    pub(crate) environ: Environ,
+    pub(crate) files: Files,
+    /// `None` where it cannot be read, or says nothing about the node that is planned for.
+    pub(crate) affinity: Option<CpuSet>,
+    pub(crate) parent: i32,
+}
+
+impl Host {
+    /// This process, with the variables that its command would inherit.
+    pub(crate) fn live(environ: Environ) -> Self {
+        Self { files: Files::under("/"), affinity: sys::affinity(None).ok(), ..Self::detached(environ) }
+    }
+
+    /// Only variables: nothing of this machine's cgroups or affinity.
+    pub(crate) fn detached(environ: Environ) -> Self {
+        Self { environ, files: Files::in_memory(Tree::new()), affinity: None, parent: nix::unistd::getppid().as_raw() }
+    }
+
+    fn status(&self, process: impl std::fmt::Display, name: &str) -> Option<String> {
+        field(&self.files.text(&format!("proc/{process}/status"))?, name).map(str::to_owned)
+    }
+
+    pub(crate) fn allowed_memory(&self) -> Option<NumaSet> {
+        self.status("self", "Mems_allowed_list")?.parse().ok()
+    }
+
+    pub(crate) fn affinity_of(&self, pid: i32) -> Option<CpuSet> {
+        self.status(pid, "Cpus_allowed_list")?.parse().ok()
+    }
+
+    /// The nearest ancestor that lacks a rank's variable, and so is the launcher.
+    pub(crate) fn ancestor_without(&self, variable: &str) -> Option<i32> {
+        let prefix = format!("{variable}=");
+        let mut pid = self.parent;
+        for _ in 0..MOST_ANCESTORS {
+            // Process 1 has adopted us, or is a container's. A root daemon's variables cannot be read, but it is no rank.
+            let environ = self.files.bytes(&format!("proc/{pid}/environ")).unwrap_or_default();
+            if pid <= 0 || !environ.split(|&byte| byte == 0).any(|entry| entry.starts_with(prefix.as_bytes())) {
+                return Some(pid).filter(|&pid| pid > 1 || !environ.is_empty());
+            }
+            pid = self.status(pid, "PPid")?.parse().ok()?;
+        }
+        None
+    }
+}

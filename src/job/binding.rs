@@ -1,0 +1,82 @@
+//! What is fixed for the ranks before we plan. The planner takes it as given, and fills in the rest to match.
+
+use itertools::Itertools;
+
+use crate::ids::{CpuSet, NumaSet};
+
+/// Each list has an entry for each rank that is to be planned.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Binding {
+    pub(crate) cpus: Option<CpuBinding>,
+    pub(crate) memory: Option<MemoryBinding>,
+    pub(crate) gpus: Option<GpuBinding>,
+    /// The names of a lone rank's adapters.
+    pub(crate) nics: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct CpuBinding {
+    pub(crate) masks: Vec<Mask>,
+    pub(crate) source: MaskSource,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Mask {
+    pub(crate) cpus: CpuSet,
+    /// How many ranks have this same mask.
+    pub(crate) sharers: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum MaskSource {
+    /// The launcher has applied them, on account of what is named, and they are not ours to change.
+    Launcher(&'static str),
+    /// An outer placement has applied them. New options may choose among their CPUs.
+    OuterPlacement,
+    /// They come from our own plan for the whole node, and are still to be applied.
+    NodePlan,
+}
+
+/// The user's `--mem-bind`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum MemoryBinding {
+    /// No policy is to be set.
+    None,
+    /// The memory is to be that of the task's CPUs, wherever they end up.
+    Local { prefer: bool },
+    /// The launcher has bound each rank to these nodes.
+    Nodes { prefer: bool, nodes: Vec<NumaSet> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum GpuBinding {
+    /// Each rank has these words of the job's visible-device list.
+    Listed(Vec<Vec<String>>),
+    /// The launcher made the visible-device list for this rank alone, on account of what is named.
+    PerTask(&'static str),
+}
+
+impl Mask {
+    pub(crate) fn of_each(masks: &[CpuSet]) -> Vec<Self> {
+        let sharers = masks.iter().counts();
+        masks.iter().map(|cpus| Self { cpus: cpus.clone(), sharers: sharers[cpus] }).collect()
+    }
+}
+
+impl Binding {
+    pub(crate) fn memory_nodes(&self) -> Option<&[NumaSet]> {
+        match &self.memory {
+            Some(MemoryBinding::Nodes { nodes, .. }) => Some(nodes),
+            _ => None,
+        }
+    }
+}
+
+impl MemoryBinding {
+    pub(super) fn of_rank(&self, rank: usize) -> Self {
+        match self {
+            Self::Nodes { prefer, nodes } => Self::Nodes { prefer: *prefer, nodes: vec![nodes[rank].clone()] },
+            other => other.clone(),
+        }
+    }
+}

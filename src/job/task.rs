@@ -1,0 +1,42 @@
+//! What only the process that becomes a rank can know. It shapes that rank's variables, and never the plan.
+
+use crate::environ::Environ;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Task {
+    pub(crate) inherited: Inherited,
+    pub(crate) program: Program,
+    /// Words that tell a nested launch which step and launchers this placement has accounted for.
+    pub(crate) marks: Vec<String>,
+    /// The variables that must be 0, or the MPI library would bind the rank again.
+    pub(crate) affinity_switches: Vec<&'static str>,
+}
+
+/// The variables that a task starts with, without those that only look like the user's.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Inherited {
+    /// As it would be had no outer placement, launcher or image set a thread count or the like. Visible-device lists
+    /// stay narrowed, as the mask does.
+    pub(crate) users: Environ,
+    /// The variables that were withdrawn to get there.
+    pub(crate) withdrawn: Vec<String>,
+}
+
+impl Inherited {
+    /// Treats a variable as one that the user did not set.
+    pub(crate) fn withdraw(&mut self, name: &str) {
+        if self.users.raw(name).is_some() {
+            self.users.set(name, None);
+            self.withdrawn.push(name.to_owned());
+        }
+    }
+}
+
+/// What the command is.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Program {
+    /// It starts workers, each of which would inherit a thread count meant for all of them.
+    pub(crate) starts_workers: bool,
+    /// It links an OpenMP runtime and no other thread pool.
+    pub(crate) is_plain_openmp: bool,
+}

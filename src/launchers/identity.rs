@@ -1,0 +1,88 @@
+//! Which launcher started a process, and as which of how many ranks on its node.
+
+use super::{LAUNCHERS, Launcher, Nesting, torchrun};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::ids::LIMIT;
+
+/// A process's place among the ranks on its node.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Identity {
+    /// Its local rank.
+    pub rank: usize,
+    /// How many ranks there are here.
+    pub size: usize,
+    /// The same for these ranks, and different for any others that run on this node meanwhile.
+    pub group: String,
+    pub(super) launcher: Option<&'static Launcher>,
+    /// The process that started the ranks, where that matters and can be found.
+    pub(super) launcher_pid: Option<i32>,
+    /// Whether cpu-config has already placed this very rank.
+    pub(crate) placed: bool,
+    /// Whether it is rank 0 of several only because nothing says otherwise.
+    pub(super) guessed: bool,
+}
+
+impl Identity {
+    /// `source` is what gave the rank.
+    pub(crate) fn new(rank: usize, size: usize, group: String, source: &str) -> Result<Self> {
+        if !(1..=LIMIT as usize).contains(&size) {
+            Err(Error::usage(format!("a node has from 1 to {LIMIT} ranks, not {size}")))
+        } else if rank >= size {
+            Err(Error::variable(source, format!("is {rank}, but the ranks on this node go from 0 to {}", size - 1)))
+        } else {
+            Ok(Self { rank, size, group, launcher: None, launcher_pid: None, placed: false, guessed: false })
+        }
+    }
+
+    /// `rank` and `size` are the flags, which beat the launcher's variables.
+    pub(crate) fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
+        let environ = &host.environ;
+        let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
+        let launcher = LAUNCHERS.into_iter().find(is_new);
+        let agrees = |own: &Self| rank.is_none_or(|rank| rank == own.rank) && size.is_none_or(|size| size == own.size);
+        let placed_as = nesting.parent.as_ref().and_then(|parent| parent.identity.clone());
+        if let Some(own) = placed_as.filter(|own| launcher.is_none() && agrees(own)) {
+            return Ok(Self { placed: true, ..own });
+        }
+
+        let variable = match launcher {
+            Some(launcher) => launcher.rank_variable(environ),
+            None => torchrun::bare_rank_variable(environ),
+        };
+        let (source, rank) = match (rank, variable) {
+            (None, Some(variable)) => (variable, environ.number(variable)?),
+            _ => ("--local-rank", rank),
+        };
+        let size = match (size, launcher) {
+            (None, Some(launcher)) => (launcher.size)(environ)?,
+            (None, None) if rank.is_none_or(|rank| rank == 0) && variable.is_none() => Some(1),
+            _ => size,
+        };
+        let advice = "gives the local rank, but nothing says how many ranks this node has; pass --local-size N";
+        let size = size.ok_or_else(|| Error::variable(source, advice))?;
+
+        let named = launcher.and_then(|launcher| (launcher.group)(environ));
+        let launcher_pid = variable.filter(|_| named.is_none()).and_then(|variable| host.ancestor_without(variable));
+        let group = named.unwrap_or_else(|| format!("pid-{}", launcher_pid.unwrap_or(host.parent)));
+        let guessed = rank.is_none() && size > 1;
+        Ok(Self { launcher, launcher_pid, guessed, ..Self::new(rank.unwrap_or(0), size, group, source)? })
+    }
+
+    /// Another of the same ranks.
+    pub(crate) fn as_rank(&self, rank: usize) -> Self {
+        Self { rank, ..self.clone() }
+    }
+
+    pub(super) fn is_under(&self, launcher: &Launcher) -> bool {
+        self.launcher.is_some_and(|own| own.name == launcher.name)
+    }
+
+    /// FNV-1a, since the ranks must agree on it whatever built them.
+    pub(super) fn seed(&self) -> u64 {
+        self.group
+            .bytes()
+            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+    }
+}

@@ -1,0 +1,145 @@
+//! Each launcher turns what it reads from the [`Host`] into a [`Job`]. Only here are their variables named.
+#![forbid(unsafe_code)]
+
+mod flux;
+mod identity;
+mod mpi;
+mod nested;
+pub(crate) mod slurm;
+mod torchrun;
+
+pub use identity::Identity;
+pub(crate) use nested::Nesting;
+pub use slurm::SlurmConf;
+
+use crate::environ::Environ;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::ids::CpuSet;
+use crate::job::{Gpus, Job, Kokkos, Program, Task};
+use crate::node::{Gpu, Node};
+
+#[derive(Debug)]
+pub(crate) struct Launcher {
+    name: &'static str,
+    /// The variables that may hold the local rank.
+    ranks: &'static [&'static str],
+    /// Whether such a variable is really its own.
+    is_behind: fn(&Environ) -> bool,
+    /// How many ranks this node has.
+    size: fn(&Environ) -> Result<Option<usize>>,
+    /// Its own name for this launch on this node, if it has one.
+    group: fn(&Environ) -> Option<String>,
+    /// What its ranks hold, given the job that a process without a launcher would be.
+    job: fn(&Process<'_>, Job) -> Result<Job>,
+    /// What it sets for its ranks where the user has not, which is therefore not the user's.
+    defaults: &'static [(&'static str, &'static str)],
+}
+
+/// Innermost first: Slurm's variables pass unchanged through mpirun, and mpirun's through torchrun.
+const LAUNCHERS: [&Launcher; 8] = [
+    &torchrun::TORCHRUN,
+    &mpi::OPEN_MPI,
+    &mpi::MVAPICH,
+    &mpi::HYDRA,
+    &mpi::PALS,
+    &mpi::JSRUN,
+    &flux::FLUX,
+    &slurm::SRUN,
+];
+
+impl Launcher {
+    /// What holds of a launcher unless it says otherwise.
+    const PLAIN: Self = Self {
+        name: "",
+        ranks: &[],
+        is_behind: |_| true,
+        size: |_| Ok(None),
+        group: |_| None,
+        job: |_, job| Ok(job),
+        defaults: &[],
+    };
+
+    /// The variable that holds the local rank, if this launcher is behind `environ`.
+    fn rank_variable(&self, environ: &Environ) -> Option<&'static str> {
+        self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
+    }
+
+    /// Changes when this launcher starts something anew.
+    fn mark(&self, environ: &Environ) -> Option<String> {
+        let rank = environ.get(self.rank_variable(environ)?)?;
+        Some(format!("{}={rank}/{}", self.name, (self.size)(environ).ok().flatten().unwrap_or(0)))
+    }
+}
+
+/// The number in the first of these variables that is set.
+fn first_number(environ: &Environ, names: &[&str]) -> Result<Option<usize>> {
+    names.iter().find(|name| environ.has(name)).map_or(Ok(None), |name| environ.number(name))
+}
+
+/// The CPUs that a process may use, or those that a saved topology allows.
+pub(crate) fn allowed_cpus(host: &Host, node: &Node) -> CpuSet {
+    host.affinity.as_ref().or(node.allowed.as_ref()).unwrap_or(&node.cpus).intersection(&node.cpus)
+}
+
+/// The GPUs that a process with these variables is meant to use.
+pub(crate) fn gpus(node: &Node, nesting: &Nesting, can_open: impl Fn(&Gpu) -> bool) -> Gpus {
+    let environ = &nesting.inherited.users;
+    nesting.own_gpus(slurm::own_gpus(node, environ, Gpus::new(node, environ, can_open)))
+}
+
+/// A process that is one of a node's ranks, or that plans for them.
+pub(crate) struct Process<'a> {
+    pub(crate) host: &'a Host,
+    pub(crate) node: &'a Node,
+    pub(crate) identity: &'a Identity,
+    pub(crate) nesting: &'a Nesting,
+}
+
+impl Process<'_> {
+    pub(crate) fn job(&self, kokkos: Kokkos) -> Result<Job> {
+        let job = self.plain_job(kokkos)?;
+        match (&self.nesting.parent, self.identity.launcher) {
+            (Some(parent), _) if self.identity.placed => Ok(parent.job(self, &job)),
+            (_, Some(launcher)) => (launcher.job)(self, job),
+            _ => Ok(job),
+        }
+    }
+
+    /// The job as far as it does not depend on the launcher: the ranks share what this process has.
+    fn plain_job(&self, kokkos: Kokkos) -> Result<Job> {
+        let Self { host, node, identity, nesting } = *self;
+        let cpus = allowed_cpus(host, node);
+        if cpus.is_empty() {
+            return Err(Error::file("the topology", "holds none of the CPUs that this process may use"));
+        }
+        let guess = "no launcher says which rank this is, so it is taken for 0; pass --local-rank R";
+        Ok(Job {
+            launcher: identity.launcher.map(|launcher| launcher.name),
+            asked: true,
+            size: identity.size,
+            cpus,
+            memory: if node.numa_nodes.len() > 1 { host.allowed_memory() } else { None },
+            gpus: gpus(node, nesting, |gpu| gpu.accessible),
+            threads_per_core: slurm::threads_per_core(&host.environ),
+            kokkos,
+            seed: identity.seed(),
+            notes: identity.guessed.then(|| guess.to_owned()).into_iter().collect(),
+            ..Job::default()
+        })
+    }
+}
+
+/// What shapes the variables of a process, apart from the plan.
+pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
+    let mut inherited = nesting.inherited.clone();
+    for (name, value) in identity.launcher.iter().flat_map(|launcher| launcher.defaults) {
+        if inherited.users.get(name).as_deref() == Some(value) {
+            inherited.withdraw(name);
+        }
+    }
+    let environ = &inherited.users;
+    let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));
+    let marks = [nested::step_mark(environ)].into_iter().chain(launchers).collect();
+    Task { affinity_switches: mpi::affinity_switches(identity, environ), marks, inherited, program }
+}

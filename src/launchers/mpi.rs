@@ -1,0 +1,82 @@
+//! The MPI launchers. They may bind each rank to a part of the allocation, and keep the whole for their own process.
+
+use super::{Identity, Launcher, Process, first_number, slurm};
+use crate::environ::Environ;
+use crate::ids::CpuSet;
+use crate::job::{Alone, Job, Mask, MaskSource};
+
+pub(super) const BINDING: Launcher =
+    Launcher { job: |process, job| Ok(Job { cpus: allocation(process, &job.cpus), ..job }), ..Launcher::PLAIN };
+
+pub(super) const OPEN_MPI: Launcher = Launcher {
+    name: "openmpi",
+    ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
+    size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
+    ..BINDING
+};
+
+const MVAPICH_3_RANK: &str = "MVP_COMM_WORLD_LOCAL_RANK";
+
+pub(super) const MVAPICH: Launcher = Launcher {
+    name: "mvapich",
+    ranks: &["MV2_COMM_WORLD_LOCAL_RANK", MVAPICH_3_RANK],
+    size: |environ| {
+        first_number(environ, &["MV2_COMM_WORLD_LOCAL_SIZE", "MVP_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"])
+    },
+    ..BINDING
+};
+
+pub(super) const HYDRA: Launcher = Launcher {
+    name: "hydra",
+    ranks: &["MPI_LOCALRANKID"],
+    size: |environ| environ.number("MPI_LOCALNRANKS"),
+    ..BINDING
+};
+
+pub(super) const PALS: Launcher = Launcher {
+    name: "pals",
+    ranks: &["PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"],
+    size: |environ| first_number(environ, &["PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"]),
+    ..BINDING
+};
+
+pub(super) const JSRUN: Launcher = Launcher {
+    name: "jsrun",
+    ranks: &["JSM_NAMESPACE_LOCAL_RANK"],
+    size: |environ| environ.number("JSM_NAMESPACE_LOCAL_SIZE"),
+    job: |process, job| Ok(in_resource_sets(process, job)),
+    ..Launcher::PLAIN
+};
+
+/// The mask of the launcher's own process, if that is more than this rank's.
+fn launchers_cpus(process: &Process<'_>, own: &CpuSet) -> Option<CpuSet> {
+    let wide = process.host.affinity_of(process.identity.launcher_pid?)?.intersection(&process.node.cpus);
+    Some(wide).filter(|wide| wide != own && own.is_subset(wide))
+}
+
+/// What the ranks have between them.
+fn allocation(process: &Process<'_>, own: &CpuSet) -> CpuSet {
+    let Some(wide) = launchers_cpus(process, own) else { return own.clone() };
+    process.host.cpuset().map_or(wide.clone(), |cpuset| wide.intersection(&cpuset))
+}
+
+/// jsrun may shut each rank into a cpuset of its own.
+fn in_resource_sets(process: &Process<'_>, mut job: Job) -> Job {
+    if launchers_cpus(process, &job.cpus).is_none() || process.host.cpuset().as_ref() != Some(&job.cpus) {
+        return Job { cpus: allocation(process, &job.cpus), ..job };
+    }
+    let note = "the launcher has shut each rank into a cpuset, so its CPUs are kept; \
+        give the node's ranks one resource set";
+    job.notes.push(note.into());
+    let alone = Alone { rank: process.identity.rank, allocation: None };
+    job.for_one_rank(alone, Mask { cpus: job.cpus.clone(), sharers: 1 }, MaskSource::Launcher("the rank's cpuset"))
+}
+
+/// MVAPICH binds its ranks unless it is told not to. Under srun it cannot be told from any other MPI.
+pub(super) fn affinity_switches(identity: &Identity, environ: &Environ) -> Vec<&'static str> {
+    let switches = [
+        ("MV2_ENABLE_AFFINITY", identity.is_under(&MVAPICH) || slurm::in_step(environ)),
+        ("MVP_ENABLE_AFFINITY", environ.has(MVAPICH_3_RANK)),
+    ];
+    switches.into_iter().filter_map(|(name, applies)| applies.then_some(name)).collect()
+}

@@ -1,0 +1,118 @@
+//! An outer placement as a launcher: what it left in the environment of the task that we run in.
+
+use std::borrow::Cow;
+
+use super::{Identity, Process, slurm};
+use crate::environ::Environ;
+use crate::ids::CpuSet;
+use crate::job::record::{self, without_words, word};
+use crate::job::{Alone, Entry, Gpus, Inherited, Job, Mask, MaskSource};
+use crate::node::GpuIndex;
+
+/// Far more variables than any placement sets.
+const MOST_RECORDS: usize = 512;
+
+/// A process's environment, split into what the user set and what an outer placement did.
+#[derive(Clone, Debug)]
+pub(crate) struct Nesting {
+    pub(crate) inherited: Inherited,
+    /// The placement that this process is inside of. A new Slurm step starts afresh.
+    pub(crate) parent: Option<ParentPlacement>,
+    /// The words of [`record::SEEN`].
+    seen: Vec<String>,
+}
+
+/// What the enclosing task was given. A script may have changed or dropped any of it.
+#[derive(Clone, Debug)]
+pub(crate) struct ParentPlacement {
+    pub(super) identity: Option<Identity>,
+    pub(crate) gpus: Vec<GpuIndex>,
+    /// Its words of the visible-device list.
+    entries: Vec<String>,
+    cores: Option<usize>,
+    /// The user's options that still hold, as an option string.
+    pub(crate) options: Option<String>,
+    pub(crate) allocation: Option<CpuSet>,
+    /// Whether it has already applied `CPU_CONFIG` as that stands.
+    pub(crate) applied_variable: bool,
+}
+
+pub(super) fn step_mark(environ: &Environ) -> String {
+    word("step", slurm::step_name(environ).as_ref())
+}
+
+impl Nesting {
+    pub(crate) fn read(environ: &Environ) -> Self {
+        let afresh = Self::afresh(environ);
+        let is_inside = afresh.seen.contains(&step_mark(environ));
+        Self { parent: is_inside.then(|| ParentPlacement::read(&afresh.inherited.users, &afresh.seen)), ..afresh }
+    }
+
+    /// For a plan that has nothing to do with where this process runs.
+    pub(crate) fn afresh(environ: &Environ) -> Self {
+        let seen = environ.get(record::SEEN).unwrap_or_default().split_whitespace().map(str::to_owned).collect();
+        Self { inherited: without_ours(environ), parent: None, seen }
+    }
+
+    /// Whether a launcher's mark dates from before the outer placement. srun passes on those of an outer mpirun, but
+    /// writes its own anew.
+    pub(super) fn has_seen(&self, mark: &str) -> bool {
+        let is_renewed = self.parent.is_none() && mark.starts_with(slurm::SRUN.name);
+        !is_renewed && self.seen.iter().any(|word| word == mark)
+    }
+
+    /// Inside a placed task the list may still show other ranks' GPUs.
+    pub(super) fn own_gpus(&self, gpus: Gpus) -> Gpus {
+        let Some(parent) = &self.parent else { return gpus };
+        let is_own = |entry: &&Entry| match entry.gpu {
+            Some(gpu) => parent.gpus.contains(&gpu),
+            None => parent.entries.contains(&entry.word),
+        };
+        let own: Vec<Entry> = gpus.allocated.iter().filter(is_own).cloned().collect();
+        if own.is_empty() { gpus } else { Gpus { allocated: own, ..gpus } }
+    }
+}
+
+/// Withdraws each variable that still has the value that we gave it.
+fn without_ours(environ: &Environ) -> Inherited {
+    let mut inherited = Inherited { users: environ.clone(), withdrawn: Vec::new() };
+    for record in environ.get(record::SET).unwrap_or_default().split(' ').take(MOST_RECORDS) {
+        let Some((name, ours)) = record.split_once('=').filter(|(name, _)| Environ::is_name(name)) else { continue };
+        let Some(value) = environ.raw(name) else { continue };
+        if word(name, value) == record {
+            inherited.withdraw(name);
+        } else if name == "XLA_FLAGS" {
+            inherited.withdraw(name);
+            inherited.users.set(name, Some(&without_words(value, |flag| flag == ours.as_bytes())));
+        }
+    }
+    inherited
+}
+
+impl ParentPlacement {
+    fn read(environ: &Environ, seen: &[String]) -> Self {
+        let number = |name: &str| environ.number(name).ok().flatten();
+        let identity = || {
+            let (rank, size) = (number("CPU_CONFIG_LOCAL_RANK")?, number("CPU_CONFIG_LOCAL_SIZE")?);
+            Identity::new(rank, size, environ.get(record::GROUP)?.into_owned(), "").ok()
+        };
+        let gpus = environ.get("CPU_CONFIG_GPUS").unwrap_or_default();
+        let entries = seen.iter().find_map(|word| word.strip_prefix("entries=")).unwrap_or_default();
+        Self {
+            identity: identity(),
+            gpus: gpus.split(',').filter_map(|index| index.parse().ok().map(GpuIndex)).collect(),
+            entries: entries.split(',').map(str::to_owned).collect(),
+            cores: number("CPU_CONFIG_CORES").filter(|&cores| cores > 0),
+            options: environ.get(record::OPTIONS).map(Cow::into_owned),
+            allocation: environ.get(record::ALLOCATION).and_then(|list| list.parse().ok()),
+            applied_variable: environ.raw("CPU_CONFIG").is_some_and(|value| seen.contains(&word("CPU_CONFIG", value))),
+        }
+    }
+
+    /// A rank that is already placed is not divided again.
+    pub(super) fn job(&self, process: &Process<'_>, plain: &Job) -> Job {
+        let sharers = self.cores.map_or(1, |cores| process.node.cores_of(&plain.cpus).count() / cores).max(1);
+        let alone = Alone { rank: process.identity.rank, allocation: self.allocation.clone() };
+        plain.for_one_rank(alone, Mask { cpus: plain.cpus.clone(), sharers }, MaskSource::OuterPlacement)
+    }
+}

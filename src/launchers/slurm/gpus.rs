@@ -1,0 +1,80 @@
+//! Slurm's numbers for GPUs, and its binding of GPUs to tasks.
+
+use itertools::Itertools;
+
+use super::variables::{count, in_step, mapped};
+use crate::environ::Environ;
+use crate::ids::Cpu;
+use crate::job::gpus::variable;
+use crate::job::{Entry, Gpus};
+use crate::node::{Gpu, MOST_GPUS, Node, PciAddress};
+
+/// Slurm's numbers for the GPUs of the step, or of the job outside one. No device cgroup renumbers these.
+fn numbers(environ: &Environ) -> Vec<usize> {
+    let list = environ.get(if in_step(environ) { "SLURM_STEP_GPUS" } else { "SLURM_JOB_GPUS" }).unwrap_or_default();
+    list.split(',').filter_map(|number| number.parse().ok()).take(MOST_GPUS).collect()
+}
+
+/// The cards that Slurm's numbers name. It counts in PCI order when it detects the GPUs, and otherwise as gres.conf
+/// lists them, usually by minor. The first reading counts under which every card can be opened.
+fn cards(node: &Node, numbers: &[usize], can_open: impl Fn(&Gpu) -> bool) -> Option<Vec<PciAddress>> {
+    let by_pci = |number: usize| node.gpus.iter().map(Gpu::pci).dedup().nth(number);
+    let by_minor = |number: usize| {
+        node.gpus.iter().find(|gpu| gpu.device_file == Some(format!("dev/nvidia{number}"))).map(Gpu::pci)
+    };
+    let is_open = |card: &PciAddress| node.gpus.iter().any(|gpu| gpu.pci() == *card && can_open(gpu));
+    let read = |card_of: &dyn Fn(usize) -> Option<PciAddress>| {
+        numbers.iter().map(|&number| card_of(number).filter(is_open)).collect::<Option<_>>()
+    };
+    read(&by_pci).or_else(|| read(&by_minor))
+}
+
+/// In a Slurm job, no list means no GPUs, unless Slurm counts some: gres.conf or `--gpu-bind=none` can switch the list
+/// off.
+pub(crate) fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
+    if gpus.is_listed || !environ.has("SLURM_JOB_ID") {
+        return gpus;
+    }
+    let card = |entry: &Entry| entry.gpu.map(|gpu| node.gpus[gpu.0].pci());
+    let numbers = numbers(environ);
+    if count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(numbers.len()) < gpus.allocated.iter().map(card).unique().count()
+    {
+        let can_open = |gpu: &Gpu| gpus.openable.iter().any(|entry| entry.gpu == Some(gpu.index));
+        let own = cards(node, &numbers, can_open).unwrap_or_default();
+        gpus.allocated.retain(|entry| card(entry).is_some_and(|card| own.contains(&card)));
+    }
+    gpus
+}
+
+/// The cards that a step's tasks will be confined to, as seen from slurmstepd. Under cgroup v2 that can open all of the
+/// job's GPUs, while the step's list counts only the step's from 0.
+pub(super) fn confined_to(node: &Node, environ: &Environ) -> Option<Vec<PciAddress>> {
+    let numbers = numbers(environ);
+    let from_zero = (0..numbers.len()).join(",");
+    let is_renumbered = |gpu: &Gpu| environ.get(variable(gpu.vendor)).is_some_and(|list| list == from_zero);
+    node.gpus.iter().any(is_renumbered).then(|| cards(node, &numbers, |gpu| gpu.accessible))?
+}
+
+/// Slurm's binding of GPUs to single tasks, from `--gpu-bind`, `--gpus-per-task` or `--ntasks-per-gpu`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum GpuBind {
+    /// `map_gpu` or `mask_gpu`: the words of the step's visible list that each task gets.
+    Listed(Vec<Vec<String>>),
+    /// Slurm chooses, and a task learns only its own.
+    PerTask,
+}
+
+impl GpuBind {
+    pub(super) fn read(environ: &Environ, ranks: usize) -> Option<Self> {
+        let bindings = environ.get("SLURMD_TRES_BIND")?;
+        let own =
+            bindings.split([';', '+']).find_map(|binding| binding.trim_start_matches("gres/").strip_prefix("gpu:"))?;
+        let own = own.trim_start_matches("verbose").trim_start_matches(',');
+        match mapped::<Cpu>(own, "gpu", ranks) {
+            Some(sets) => {
+                Some(Self::Listed(sets.iter().map(|set| set.iter().map(|id| id.to_string()).collect()).collect()))
+            }
+            None => (!matches!(own, "" | "none")).then_some(Self::PerTask),
+        }
+    }
+}

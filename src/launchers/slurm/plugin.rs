@@ -1,0 +1,178 @@
+//! A step as the plugin sees it: first from slurmstepd, and then from each task.
+
+use std::cmp::Reverse;
+use std::ffi::OsString;
+
+use itertools::Itertools;
+
+use super::gpus::{GpuBind, confined_to};
+use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
+use super::variables::{FIRST_SPECIAL_STEP, count, mem_bind, names_cpu_binding};
+use super::{SRUN, SlurmConf};
+use crate::environ::Environ;
+use crate::error::Result;
+use crate::host::Host;
+use crate::ids::CpuSet;
+use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Program, Task};
+use crate::launchers::{self, Identity, Nesting, Process};
+use crate::node::{Gpu, Node};
+use crate::plan::{Plan, Share};
+
+/// srun sets this when `SLURM_CPU_BIND` is not the user's doing. Its name makes it survive `--export=NONE`.
+pub(crate) const UNBOUND: &str = "SLURM_CPU_CONFIG_UNBOUND";
+
+/// What a container's image may have written over the job's variables by the time that a task's hook runs.
+const IMAGE_DEFAULTS: [&str; 3] = ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND"];
+
+/// Whether srun, started like this, was given no binding. Hints, `--ntasks-per-socket` and an outer step all set
+/// `SLURM_CPU_BIND` too, and only srun can still tell those from the user's own.
+pub(crate) fn is_unbound(environ: &Environ, arguments: &[OsString]) -> bool {
+    let is_flag = |argument: &OsString| {
+        ["--cpu-b", "--cpu_b"].iter().any(|start| argument.as_encoded_bytes().starts_with(start.as_bytes()))
+    };
+    let [verbose, kind, list] =
+        ["VERBOSE", "TYPE", "LIST"].map(|part| environ.text(&format!("SLURM_CPU_BIND_{part}")).unwrap_or_default());
+    let is_exported = environ.get("SLURM_CPU_BIND").is_some_and(|binding| {
+        binding.trim_end_matches(',') != format!("{verbose},{kind}{list}").trim_end_matches(',')
+    });
+    !is_exported && !arguments.iter().any(is_flag)
+}
+
+/// What SPANK says about a step on this node.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Items {
+    pub(crate) job_id: u32,
+    pub(crate) step_id: u32,
+    pub(crate) node_id: u32,
+    pub(crate) tasks: usize,
+    pub(crate) cpu_count: usize,
+    pub(crate) cpus_per_task: usize,
+    pub(crate) step_cores: CpuSet,
+    pub(crate) job_cores: CpuSet,
+}
+
+impl Items {
+    /// The batch, extern and interactive steps go on to start others, which need the whole allocation.
+    pub(crate) fn is_special(&self) -> bool {
+        self.step_id >= FIRST_SPECIAL_STEP
+    }
+
+    pub(crate) fn holds_whole(&self, node: &Node, environ: &Environ) -> bool {
+        let specialised = || {
+            let name = std::env::var("SLURMD_NODENAME").ok().or(environ.get("SLURMD_NODENAME").map(String::from));
+            let name =
+                name.or_else(|| Some(nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.to_owned()))?;
+            Some(SlurmConf::read().ok()?.specialised_cores(&name))
+        };
+        // Nobody specialises half of a node, so small jobs are spared the reading of slurm.conf.
+        let (held, cores) = (self.job_cores.len(), node.cores.len());
+        held >= cores || held * 2 >= cores && held + specialised().unwrap_or(0) >= cores
+    }
+}
+
+/// What slurmstepd has read of a step. A task may be in a container by its own hook, and cannot read it again.
+pub(crate) struct PluginStep {
+    step: Step,
+    identity: Identity,
+    nesting: Nesting,
+    plain: Job,
+}
+
+/// One task of a [`PluginStep`].
+pub(crate) struct PluginTask {
+    pub(crate) identity: Identity,
+    nesting: Nesting,
+    state: TaskState,
+}
+
+impl PluginStep {
+    pub(crate) fn read(items: &Items, host: &Host, node: &Node, kokkos: Kokkos, asked: bool) -> Result<Self> {
+        let environ = &host.environ;
+        let group = format!("{}.{}.{}", items.job_id, items.step_id, items.node_id);
+        let identity = Identity { launcher: Some(&SRUN), ..Identity::new(0, items.tasks, group, "")? };
+        let nesting = Nesting::afresh(environ);
+        let plain = Process { host, node, identity: &identity, nesting: &nesting }.plain_job(kokkos)?;
+        let cards = confined_to(node, environ);
+        let can_open = |gpu: &Gpu| gpu.accessible && cards.as_ref().is_none_or(|cards| cards.contains(&gpu.pci()));
+        let plain = Job { asked, gpus: launchers::gpus(node, &nesting, can_open), ..plain };
+
+        let variable = count(environ, "SLURM_CPUS_PER_TASK");
+        let step = Step {
+            cpuset: cpuset(host, items.step_id),
+            cores: Some(Cores { step: items.step_cores.clone(), job: items.job_cores.clone() }),
+            cpu_count: Some(items.cpu_count),
+            // Slurm says 1 when -c was not given, and 22.05's srun does not use the variable that salloc left.
+            cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),
+            user_binds_cpus: names_cpu_binding(environ) && !environ.has(UNBOUND),
+            mem_bind: mem_bind(environ, node, items.tasks),
+        };
+        Ok(Self { step, identity, nesting, plain })
+    }
+
+    /// The job that the tasks will find, unless Slurm still has a choice to make for them.
+    pub(crate) fn expected_job(&self, node: &Node) -> Option<Job> {
+        self.step.job(node, self.plain.clone(), None).ok().filter(|_| !self.step.user_binds_cpus)
+    }
+
+    /// Looks at the task that `host` is.
+    pub(crate) fn task(&self, host: &Host, node: &Node, rank: usize) -> PluginTask {
+        let identity = self.identity.as_rank(rank);
+        let mut nesting = Nesting::afresh(&host.environ);
+        for name in IMAGE_DEFAULTS.into_iter().filter(|name| !self.nesting.inherited.users.has(name)) {
+            nesting.inherited.withdraw(name);
+        }
+        let can_open = |gpu: &Gpu| host.files.can_open_gpu(gpu);
+        let gpus = if GpuBind::read(&host.environ, identity.size).is_some() {
+            launchers::gpus(node, &nesting, can_open)
+        } else if node.gpus.iter().any(can_open) {
+            launchers::gpus(node, &self.nesting, can_open)
+        } else {
+            // A container that has no device files at all tells us nothing.
+            self.plain.gpus.clone()
+        };
+        PluginTask { state: TaskState::read(host, node, &identity, gpus), identity, nesting }
+    }
+
+    /// The job of all the node's tasks, from facts that every one of them sees alike.
+    pub(crate) fn job(&self, node: &Node, task: &PluginTask) -> Result<Job> {
+        self.step.job(node, self.plain.clone(), Some(&task.state))
+    }
+}
+
+impl PluginTask {
+    pub(crate) fn task(&self, inspect: impl FnOnce(&Environ) -> Program) -> Task {
+        launchers::task(&self.identity, &self.nesting, inspect(&self.nesting.inherited.users))
+    }
+
+    /// Where Slurm has chosen this task's GPUs, its job is the cores that `plan` has for them. Tasks that share a GPU
+    /// race to `claim` its shares, and each gets one.
+    pub(crate) fn own_job(&self, job: &Job, plan: &Plan, claim: impl Fn(usize) -> bool) -> Option<Job> {
+        let TaskState { rank, gpus, .. } = &self.state;
+        if !self.state.has_own_gpus() {
+            return None;
+        }
+        let is_own = |entry: &&Entry| {
+            gpus.allocated
+                .iter()
+                .any(|own| if own.gpu.is_some() { own.gpu == entry.gpu } else { own.word == entry.word })
+        };
+        let in_common = |share: &Share| plan.gpus_of(share).filter(is_own).count();
+        let mut best_first =
+            (0..plan.shares.len()).sorted_by_key(|&share| (Reverse(in_common(&plan.shares[share])), share != *rank));
+        let is_by_rank =
+            job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() || plan.gpus.assigned.is_some();
+        let share =
+            &plan.shares[if is_by_rank { *rank } else { best_first.find(|&share| claim(share)).unwrap_or(*rank) }];
+
+        let (mask, source) = match &job.binding.cpus {
+            Some(binding) => (binding.masks[*rank].clone(), binding.source),
+            None => (Mask { cpus: share.cpus.clone(), sharers: 1 }, MaskSource::NodePlan),
+        };
+        let mut own = job.for_one_rank(Alone { rank: *rank, allocation: Some(plan.usable.clone()) }, mask, source);
+        own.gpus = gpus.clone();
+        own.binding.gpus = Some(GpuBinding::PerTask(PER_TASK_GPUS));
+        own.binding.nics = Some(share.nics.iter().map(|nic| nic.name.clone()).collect());
+        own.notes.extend(plan.notes.iter().cloned());
+        Some(own)
+    }
+}

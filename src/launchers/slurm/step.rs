@@ -1,0 +1,165 @@
+//! A step on one node as plain data, and the job that it makes.
+
+use super::gpus::GpuBind;
+use super::variables::{self, count};
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::ids::CpuSet;
+use crate::job::{Binding, CpuBinding, CpusPerTask, GpuBinding, Gpus, Job, Mask, MaskSource, MemoryBinding};
+use crate::launchers::{Identity, allowed_cpus};
+use crate::node::Node;
+
+/// How a note names the flags with which Slurm chooses each task's GPUs.
+pub(super) const PER_TASK_GPUS: &str = "Slurm's binding of GPUs to tasks";
+
+/// What is known of a step before its tasks exist.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Step {
+    /// Its CPUs, under task/cgroup.
+    pub(super) cpuset: Option<CpuSet>,
+    /// Only the plugin is told these.
+    pub(super) cores: Option<Cores>,
+    /// How many CPUs Slurm says that it has here, which shows whether Slurm counts cores or hardware threads.
+    pub(super) cpu_count: Option<usize>,
+    pub(super) cpus_per_task: Option<usize>,
+    /// Whether the user gave `--cpu-bind`. Only the plugin can tell that from Slurm's default.
+    pub(super) user_binds_cpus: bool,
+    pub(super) mem_bind: Option<MemoryBinding>,
+}
+
+/// Slurm's core numbers, which follow hwloc's logical order.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Cores {
+    pub(super) step: CpuSet,
+    pub(super) job: CpuSet,
+}
+
+/// What Slurm has done for a task by the time that it is about to start.
+#[derive(Clone, Debug, Default)]
+pub(super) struct TaskState {
+    pub(super) rank: usize,
+    pub(super) affinity: CpuSet,
+    /// The mask that task/affinity gave each local task.
+    pub(super) masks: Option<Vec<CpuSet>>,
+    /// `None` also for a lone task, whose GPUs are the step's.
+    pub(super) gpu_bind: Option<GpuBind>,
+    pub(super) gpus: Gpus,
+}
+
+/// The step's CPUs under task/cgroup, seen from slurmstepd or from a task. In v2 slurmstepd sits in `step_N/slurm`,
+/// which has the whole job's CPUs; the step's are in its sibling.
+pub(super) fn cpuset(host: &Host, step_id: u32) -> Option<CpuSet> {
+    let cgroup = host.cgroup("cpuset")?;
+    let name = format!("/step_{step_id}/");
+    let end = format!("{}/", cgroup.folder).rfind(&name)? + name.len() - 1;
+    host.cpus_in(&format!("{}{}/cpuset.cpus", &cgroup.folder[..end], if cgroup.is_v2 { "/user" } else { "" }))
+}
+
+impl TaskState {
+    pub(super) fn read(host: &Host, node: &Node, identity: &Identity, gpus: Gpus) -> Self {
+        let online = |masks: Vec<CpuSet>| masks.iter().map(|mask| mask.intersection(&node.cpus)).collect::<Vec<_>>();
+        let masks = host.affinity.as_ref().and_then(|_| variables::masks(&host.environ, identity.size)).map(online);
+        Self {
+            rank: identity.rank,
+            affinity: allowed_cpus(host, node),
+            masks: masks.filter(|masks| masks.iter().all(|mask| !mask.is_empty())),
+            gpu_bind: GpuBind::read(&host.environ, identity.size).filter(|_| identity.size > 1),
+            gpus,
+        }
+    }
+
+    /// Whether `gpus` are this task's alone.
+    pub(super) fn has_own_gpus(&self) -> bool {
+        self.gpu_bind.is_some()
+    }
+}
+
+impl Step {
+    pub(super) fn from_variables(host: &Host, node: &Node, tasks: usize) -> Self {
+        let environ = &host.environ;
+        Self {
+            cpuset: variables::step_id(environ).and_then(|id| cpuset(host, id)),
+            cores: None,
+            cpu_count: count(environ, "SLURM_CPUS_ON_NODE"),
+            cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
+            user_binds_cpus: false,
+            mem_bind: variables::mem_bind(environ, node, tasks),
+        }
+    }
+
+    /// The job of all the step's tasks on this node. Without `task` it is what they can be expected to find.
+    pub(super) fn job(&self, node: &Node, plain: Job, task: Option<&TaskState>) -> Result<Job> {
+        let cpus = self.cpus(node, &plain, task)?;
+        let binding = Binding {
+            cpus: task.filter(|_| self.user_binds_cpus).map(|task| users_masks(task, &cpus, plain.size)),
+            memory: self.mem_bind.clone(),
+            gpus: match task.and_then(|task| task.gpu_bind.clone()) {
+                Some(GpuBind::Listed(words)) => Some(GpuBinding::Listed(words)),
+                _ => None,
+            },
+            nics: None,
+        };
+        let per_core = self.cpus_per_core(node, &cpus, plain.threads_per_core);
+        Ok(Job {
+            cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
+            gpus: task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone()),
+            notes: plain.notes.into_iter().chain(self.small_step_note()).collect(),
+            cpus,
+            binding,
+            ..plain
+        })
+    }
+
+    /// The cpuset is exact. Slurm's core numbers mean something else where slurm.conf differs from the hardware, which
+    /// its own masks show. Those come last, since they can be fewer than the step's CPUs.
+    fn cpus(&self, node: &Node, plain: &Job, task: Option<&TaskState>) -> Result<CpuSet> {
+        let cpuset = self.cpuset.as_ref().map(|cpus| cpus.intersection(&node.cpus));
+        if let Some(cpus) = cpuset.filter(|cpus| !cpus.is_empty()) {
+            return Ok(cpus);
+        }
+        let masked: Option<CpuSet> = task.and_then(|task| task.masks.as_ref()).map(|masks| masks.iter().collect());
+        let Some(cores) = &self.cores else { return Ok(masked.unwrap_or_else(|| plain.cpus.clone())) };
+        let is_counted = |cpus: &CpuSet| {
+            [cpus.len(), cores.step.len() * plain.threads_per_core.unwrap_or(0)].map(Some).contains(&self.cpu_count)
+        };
+        match (cpus_of_cores(node, &cores.step), masked) {
+            (Some(listed), Some(masked)) if !(is_counted(&listed) && masked.is_subset(&listed)) => Ok(masked),
+            (Some(cpus), _) | (None, Some(cpus)) => Ok(cpus),
+            (None, None) if self.user_binds_cpus => Ok(node.cpus.clone()),
+            (None, None) => {
+                Err(Error::Site("slurm.conf gives this node cores that it does not have; run `launch doctor`".into()))
+            }
+        }
+    }
+
+    /// Slurm counts hardware threads, unless the site has made each core one CPU.
+    fn cpus_per_core(&self, node: &Node, cpus: &CpuSet, threads_per_core: Option<usize>) -> usize {
+        let held: Vec<usize> = node.cores_of(cpus).map(|core| core.intersection(cpus).len()).collect();
+        let widest = held.iter().copied().max().unwrap_or(1).min(threads_per_core.unwrap_or(usize::MAX));
+        if self.cpu_count == Some(held.len()) { 1 } else { widest }
+    }
+
+    /// `srun --exclusive` outside an allocation gives the job the node and the step a core for each task.
+    fn small_step_note(&self) -> Option<String> {
+        let (step, whole) = self.cores.as_ref().map(|cores| (cores.step.len(), cores.job.len()))?;
+        (self.cpus_per_task.is_none() && step > 0 && step * 2 <= whole).then(|| {
+            format!("this step has {step} of the job's {whole} cores; add --cpus-per-task, or run srun inside salloc")
+        })
+    }
+}
+
+/// The CPUs of a list of Slurm's core numbers, unless it names cores that the hardware lacks.
+fn cpus_of_cores(node: &Node, numbers: &CpuSet) -> Option<CpuSet> {
+    let cores = node.logical_cores();
+    let cpus: Option<CpuSet> = numbers.iter().map(|number| cores.get(number.0 as usize).copied()).collect();
+    cpus.filter(|cpus| !cpus.is_empty())
+}
+
+fn users_masks(task: &TaskState, step_cpus: &CpuSet, tasks: usize) -> CpuBinding {
+    // Without Slurm's list, the others are as unbound as this task or else have masks of their own.
+    let sharers = if step_cpus.is_subset(&task.affinity) { tasks } else { 1 };
+    let unlisted = || vec![Mask { cpus: task.affinity.clone(), sharers }; tasks];
+    let mut masks = task.masks.as_deref().map_or_else(unlisted, Mask::of_each);
+    masks[task.rank].cpus = task.affinity.clone();
+    CpuBinding { masks, source: MaskSource::Launcher("--cpu-bind") }
+}

@@ -1,0 +1,94 @@
+//! What a running process has really been given, by us or by anybody else.
+
+use crate::environ::Environ;
+use crate::error::{Error, Result};
+use crate::host::Host;
+use crate::host::files::Files;
+use crate::ids::CpuSet;
+use crate::job::Kokkos;
+use crate::launchers::{self, Identity, Nesting, Process};
+use crate::node::{GpuIndex, Node};
+use crate::sys;
+
+/// A process's placement, as the kernel and its own environment tell it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Observation {
+    /// Where its threads may run. OpenMP pins each apart, so this is their union.
+    pub cpus: CpuSet,
+    /// Its `OMP_NUM_THREADS`.
+    pub threads: Option<usize>,
+    /// Its memory policy in the kernel's words, such as `default` or `bind:0`.
+    pub memory: String,
+    /// The GPUs that it is meant to use.
+    pub gpus: Vec<GpuIndex>,
+    /// The CPUs that it and its fellow ranks were allocated.
+    pub allocation: CpuSet,
+    /// Whether cpu-config placed it.
+    pub placed: bool,
+}
+
+impl Observation {
+    pub(crate) fn read(pid: u32, node: &Node) -> Result<Self> {
+        let (files, folder) = (Files::under("/"), format!("proc/{pid}"));
+        let path = format!("{folder}/environ");
+        let bytes = files.bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))?;
+        let environ = Environ::from_entries(bytes.split(|&byte| byte == 0));
+        let nesting = Nesting::read(&environ);
+
+        let threads = files.entries(&format!("{folder}/task"), |name| name.parse::<i32>().ok());
+        let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| sys::affinity(Some(thread)).ok()).collect();
+        let mut cpus: CpuSet = masks.iter().collect();
+        // Until it starts its threads, libgomp holds a program to the first of its places.
+        if let Some(given) = environ
+            .get("CPU_CONFIG_CPUS")
+            .and_then(|list| list.parse().ok())
+            .filter(|given| cpus.is_subset(given) && environ.has("OMP_PLACES"))
+        {
+            cpus = given;
+        }
+        // The cgroups and the parent of another process are not looked into, so only its variables tell its allocation.
+        let host =
+            if pid == std::process::id() { Host::live(environ.clone()) } else { Host::detached(environ.clone()) };
+        let host = Host { affinity: Some(cpus.clone()), ..host };
+        let maps = files.line(&format!("{folder}/numa_maps")).unwrap_or_default();
+        let policy =
+            maps.lines().next().and_then(|line| line.replace(" (many)", "-many").split(' ').nth(1).map(str::to_owned));
+        Ok(Self {
+            threads: environ.get("OMP_NUM_THREADS").and_then(|list| list.split(',').next()?.trim().parse().ok()),
+            memory: policy.unwrap_or_else(|| "default".into()),
+            gpus: gpus(&files, &folder, node, &nesting),
+            allocation: allocation(&host, node, &nesting).unwrap_or_else(|| cpus.clone()),
+            placed: nesting.parent.is_some(),
+            cpus,
+        })
+    }
+}
+
+fn allocation(host: &Host, node: &Node, nesting: &Nesting) -> Option<CpuSet> {
+    let recorded = nesting.parent.as_ref().and_then(|parent| parent.allocation.clone());
+    recorded.or_else(|| {
+        let identity = Identity::find(host, nesting, None, None).ok()?;
+        let job = Process { host, node, identity: &identity, nesting }.job(Kokkos::default()).ok()?;
+        job.alone.and_then(|alone| alone.allocation).or(Some(job.cpus))
+    })
+}
+
+/// A device cgroup renumbers the visible list, and we cannot look into another's. There the files that it holds open
+/// say more.
+fn gpus(files: &Files, folder: &str, node: &Node, nesting: &Nesting) -> Vec<GpuIndex> {
+    if files.text(&format!("{folder}/cgroup")) != files.text("proc/self/cgroup") {
+        let open: Vec<String> = files
+            .names(&format!("{folder}/fd"), &|_| true)
+            .iter()
+            .map(|name| files.resolve(&format!("{folder}/fd/{name}")))
+            .collect();
+        let held = node.gpus.iter().filter(|gpu| gpu.device_file.as_ref().is_some_and(|file| open.contains(file)));
+        let dealt = nesting.parent.as_ref().map(|parent| parent.gpus.clone()).filter(|gpus| !gpus.is_empty());
+        let held = dealt.unwrap_or_else(|| held.map(|gpu| gpu.index).collect());
+        if !held.is_empty() {
+            return held;
+        }
+    }
+    launchers::gpus(node, nesting, |gpu| gpu.accessible).allocated.iter().filter_map(|entry| entry.gpu).collect()
+}

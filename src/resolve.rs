@@ -1,0 +1,167 @@
+//! The options in force: the user's and the site's in order of precedence, with the hardware that they name.
+#![forbid(unsafe_code)]
+
+use crate::discover::{Hardware, Topology};
+use crate::error::{Error, Result};
+use crate::failure::FailurePolicy;
+use crate::job::Kokkos;
+use crate::launchers::{Nesting, slurm};
+use crate::node::Node;
+use crate::options::{Head, Layer, NicVariable, OptionString, Options, Origin, Reach, Setting};
+use crate::programs::{Command, kokkos};
+use crate::site::{Enable, Site};
+
+/// What the user asked for.
+#[derive(Default)]
+pub(crate) struct UserOptions {
+    /// The head of the last option string.
+    head: Option<Head>,
+    /// Lowest first.
+    layers: Vec<UserLayer>,
+}
+
+struct UserLayer {
+    /// It stands as its name until the site is known to be readable.
+    preset: Option<String>,
+    layer: Layer,
+    reach: Reach,
+}
+
+/// Where the options are to hold.
+pub(crate) struct Context<'a> {
+    pub(crate) topology: &'a Topology,
+    pub(crate) nesting: &'a Nesting,
+    pub(crate) command: &'a Command,
+    /// Read the adapters even if no option needs them.
+    pub(crate) show_adapters: bool,
+}
+
+pub(crate) struct Resolved {
+    pub(crate) node: Node,
+    pub(crate) options: Options,
+    pub(crate) kokkos: Kokkos,
+    pub(crate) enable: Enable,
+}
+
+impl UserOptions {
+    /// `string` is the value of `--cpu-config`. In a task that is already `placed`, the options that placed it go on.
+    pub(crate) fn read(
+        nesting: &Nesting,
+        placed: bool,
+        string: Option<&str>,
+        flags: &[(String, String)],
+    ) -> Result<Self> {
+        let mut user = Self::default();
+        if let Some(text) = string {
+            user.add_string(text, "--cpu-config", Reach::Node)?;
+        }
+        // Switching off must work whatever else is wrong.
+        if user.is_off() {
+            return Ok(user);
+        }
+        let parent = nesting.parent.as_ref();
+        match (nesting.inherited.users.get("CPU_CONFIG"), parent.is_some_and(|parent| parent.applied_variable)) {
+            (Some(text), false) => user.add_string(&text, "CPU_CONFIG", Reach::Node)?,
+            (Some(text), true) if !placed => user.add_string(&text, "CPU_CONFIG", Reach::Rank)?,
+            _ => {}
+        }
+        if let Some(lasting) = parent.and_then(|parent| parent.options.as_ref()).filter(|_| placed) {
+            user.add_string(lasting, "the outer placement", Reach::Rank)?;
+        }
+        for (name, value) in flags {
+            let setting = Setting::parse(name, Some(value), &[]).map_err(Error::usage)?;
+            let layer = Layer::new(Origin::User(format!("--{name}")), vec![setting]);
+            user.layers.push(UserLayer { preset: None, layer, reach: Reach::Node });
+        }
+        Ok(user)
+    }
+
+    /// Adds a string that those before it beat.
+    fn add_string(&mut self, text: &str, source: &str, reach: Reach) -> Result<()> {
+        let OptionString { head, settings } =
+            OptionString::parse(text).map_err(|problem| Error::usage(format!("{source}: {problem}")))?;
+        let preset = if let Head::Preset(name) = &head { Some(name.clone()) } else { None };
+        if head != Head::Off {
+            self.layers
+                .insert(0, UserLayer { preset, layer: Layer::new(Origin::User(source.into()), settings), reach });
+        }
+        self.head.get_or_insert(head);
+        Ok(())
+    }
+
+    pub(crate) fn is_off(&self) -> bool {
+        self.head == Some(Head::Off)
+    }
+
+    pub(crate) fn has_asked(&self) -> bool {
+        self.head.is_some()
+    }
+
+    /// Reads the node, and weighs these options against the site's. `policy` learns about `strict` as early as it can.
+    pub(crate) fn resolve(
+        &self,
+        mut site: Site,
+        context: &Context<'_>,
+        policy: &mut FailurePolicy,
+    ) -> Result<Resolved> {
+        let mut early = Options::default();
+        for layer in site.defaults().chain(self.layers.iter().map(|user| &user.layer)) {
+            early.apply(layer, Reach::Rank)?;
+        }
+        policy.strict = early.strict;
+        site.check()?;
+
+        let environ = &context.nesting.inherited.users;
+        let kokkos = kokkos::devices(environ, context.command)?;
+        let users = self.spelt_out(&site, kokkos::as_options(environ, context.command)?)?;
+        let hardware = Hardware::read(context.topology)?;
+        let rules = site.matching(&hardware, &slurm::partition(environ))?;
+
+        let mut options = if policy.asked { Options::default() } else { unasked_defaults()? };
+        let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };
+        for rule in &rules {
+            options.apply(&rule.layer, site_reach)?;
+        }
+        for (layer, reach) in &users {
+            options.apply(layer, *reach)?;
+        }
+        policy.strict = options.strict;
+        options.preset = self.layers.iter().rev().find_map(|user| user.preset.clone());
+        options.rules = rules.iter().filter_map(|rule| rule.name.clone()).collect();
+        read_named_hardware(&mut options, &hardware, context.show_adapters)?;
+        let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
+        Ok(Resolved { node: hardware.node, options, kokkos, enable })
+    }
+
+    /// The user's layers with their presets spelt out, above those that stand for Kokkos' settings.
+    fn spelt_out(&self, site: &Site, kokkos: Vec<Layer>) -> Result<Vec<(Layer, Reach)>> {
+        let mut layers: Vec<(Layer, Reach)> = kokkos.into_iter().map(|layer| (layer, Reach::Rank)).collect();
+        for UserLayer { preset, layer, reach } in &self.layers {
+            if let Some(name) = preset {
+                layers.push((site.preset(name)?, *reach));
+            }
+            layers.push((layer.clone(), *reach));
+        }
+        Ok(layers)
+    }
+}
+
+/// Both can break a program that works.
+fn unasked_defaults() -> Result<Options> {
+    let settings = OptionString::parse("auto,visible=keep,xla=off").map_err(Error::Panic)?.settings;
+    let layer = Layer::new(Origin::Site("the defaults for a job that did not ask".into()), settings);
+    let mut options = Options::default();
+    options.apply(&layer, Reach::Node).map(|()| options)
+}
+
+fn read_named_hardware(options: &mut Options, hardware: &Hardware<'_>, show_adapters: bool) -> Result<()> {
+    if show_adapters || options.nic != NicVariable::None {
+        options.nics = hardware.nics()?.to_vec();
+    }
+    if let Some(subset) = &options.subset {
+        let structure = hardware.structure()?;
+        let levels = subset.items.iter().map(|item| item.level);
+        options.subset_domains = levels.map(|level| (level, level.domains(&hardware.node, &structure))).collect();
+    }
+    Ok(())
+}

@@ -1,0 +1,146 @@
+//! The site's configuration: its plugstack.conf arguments and its file.
+#![forbid(unsafe_code)]
+
+mod rules;
+mod toml_file;
+mod trust;
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+pub(crate) use rules::Enable;
+
+use crate::discover::Hardware;
+use crate::environ::Environ;
+use crate::error::{Error, Result};
+use crate::host::files::{as_text, read_limited};
+use crate::options::{Head, Layer, OptionString, Origin, Setting};
+use crate::wording::{quoted, suggestion};
+use rules::Rule;
+use toml_file::Contents;
+use trust::check_writers;
+
+const DEFAULT_FILE: &str = "/etc/cpu-config/config.toml";
+const BUILT_IN_PRESETS: &str = include_str!("../../etc/presets.toml");
+
+/// A site's defaults, rules and presets.
+#[derive(Debug, Default)]
+pub struct Site {
+    contents: Contents,
+    /// Why the rest of the configuration could not be read. What came before it still holds, `strict` above all.
+    problem: Option<Error>,
+}
+
+/// A configuration that could not be read.
+impl From<Error> for Site {
+    fn from(problem: Error) -> Self {
+        Self { problem: Some(problem), ..Self::default() }
+    }
+}
+
+impl Site {
+    /// The configuration that the plugin has, given the arguments on its line in plugstack.conf.
+    pub fn for_plugin(arguments: &[String]) -> Self {
+        let mut rule = toml_file::new_rule(None, Origin::Site("plugstack.conf".into()));
+        let (mut path, mut problem) = (None, None);
+        for argument in arguments {
+            let (key, value) =
+                argument.split_once('=').map_or((argument.as_str(), None), |(key, value)| (key, Some(value)));
+            let read = match key {
+                "config" if value.is_some_and(|path| path.starts_with('/')) => {
+                    path = value;
+                    Ok(())
+                }
+                "config" => Err("config= needs an absolute path".into()),
+                "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
+                _ => Setting::parse(key, value.map(|value| value.replace('+', ",")).as_deref(), &["config", "enable"])
+                    .map(|setting| rule.layer.settings.push(setting)),
+            };
+            problem = problem.or(read.err().map(|problem| Error::file("plugstack.conf", problem)));
+        }
+        let load = || Self::load(Path::new(path.unwrap_or(DEFAULT_FILE)), path.is_some(), true);
+        let mut site = problem.map_or_else(load, Self::from);
+        site.contents.rules.insert(0, rule);
+        site
+    }
+
+    /// The configuration that the wrapper has: the user's own `CPU_CONFIG_FILE`, or else the site's file.
+    pub fn for_wrapper(environ: &Environ) -> Self {
+        match environ.raw("CPU_CONFIG_FILE").filter(|path| !path.is_empty()) {
+            Some(path) => Self::load(Path::new(path), true, false),
+            None => Self::load(Path::new(DEFAULT_FILE), false, true),
+        }
+    }
+
+    fn load(path: &Path, required: bool, shared: bool) -> Self {
+        // A pipe in the file's place must not hang slurmstepd.
+        let flags = if shared { libc::O_NONBLOCK } else { 0 };
+        let read = || match File::options().read(true).custom_flags(flags).open(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !required => Ok(Contents::default()),
+            Err(error) => Err(Error::read(path, error)),
+            Ok(file) => {
+                if shared && path != Path::new("/dev/null") {
+                    check_writers(path, &file)?;
+                }
+                let bytes = read_limited(file, path, 1)?;
+                toml_file::parse(as_text(&bytes, path)?, &path.to_string_lossy())
+                    .map_err(|problem| Error::file(path, problem))
+            }
+        };
+        Error::catch(read).map_or_else(Self::from, |contents| Self { contents, problem: None })
+    }
+
+    #[cfg(test)]
+    pub(crate) fn from_text(text: &str) -> Result<Self, String> {
+        toml_file::parse(text, "site.toml").map(|contents| Self { contents, problem: None })
+    }
+
+    /// Fails if the configuration could not be read.
+    pub fn check(&mut self) -> Result<()> {
+        self.problem.take().map_or(Ok(()), Err)
+    }
+
+    /// Fails if `text` is no good as an option string here. A site whose file is broken may have any preset.
+    pub fn check_option_string(&self, text: &str) -> Result<()> {
+        match OptionString::parse(text).map_err(Error::usage)?.head {
+            Head::Preset(name) if self.problem.is_none() => self.preset(&name).map(drop),
+            _ => Ok(()),
+        }
+    }
+
+    /// The site's preset of this name, or else ours.
+    pub(crate) fn preset(&self, name: &str) -> Result<Layer> {
+        let built_in =
+            toml_file::parse(BUILT_IN_PRESETS, "").map_err(|problem| Error::file("presets.toml", problem))?;
+        let presets = || self.contents.presets.iter().chain(&built_in.presets);
+        presets().find(|(known, _)| known == name).map(|(_, layer)| layer.clone()).ok_or_else(|| {
+            let known: Vec<&str> =
+                ["auto", "off"].into_iter().chain(presets().map(|(name, _)| name.as_str())).collect();
+            Error::usage(format!("{} is not auto, off or a preset; {}", quoted(name), suggestion(name, &known)))
+        })
+    }
+
+    /// The layers that hold whatever the node is.
+    pub(crate) fn defaults(&self) -> impl Iterator<Item = &Layer> {
+        self.contents.rules.iter().filter(|rule| rule.name.is_none()).map(|rule| &rule.layer)
+    }
+
+    /// The defaults and then the rules that match, in the order in which they are applied.
+    pub(crate) fn matching(&self, hardware: &Hardware<'_>, partition: &str) -> Result<Vec<&Rule>> {
+        let mut matching = Vec::new();
+        for rule in &self.contents.rules {
+            matching.extend(rule.matches(hardware, partition)?.then_some(rule));
+        }
+        Ok(matching)
+    }
+
+    /// Whether a job that did not ask might be placed, which saves reading the node for all others.
+    pub(crate) fn may_enable(&self, partition: &str) -> bool {
+        self.contents
+            .rules
+            .iter()
+            .any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn) && rule.is_for(partition))
+    }
+}

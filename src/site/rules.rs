@@ -1,0 +1,114 @@
+//! A site's rules: which nodes and jobs each is for, and what it supplies.
+
+use crate::discover::Hardware;
+use crate::error::Error;
+use crate::ids::{Cpu, CpuSet};
+use crate::node::{NIC_CLASSES, NIC_TYPES, Processor, Vendor, rails};
+use crate::options::{Layer, choice, choose};
+use crate::wording::{quoted, suggestion};
+
+choice!(Enable { OptIn = "opt-in", WholeNode = "whole-node", All = "all" });
+
+/// One key under a rule's `match`. It holds if any of its values does, but every feature must.
+#[derive(Clone, Debug)]
+pub(super) enum Condition {
+    Microarchitecture(Vec<String>),
+    Vendor(Vec<String>),
+    /// Counts, written like a CPU list.
+    Cores(CpuSet),
+    Rails(CpuSet),
+    Features(Vec<&'static str>),
+    Adapter(Vec<&'static str>),
+    GpuVendor(Vec<&'static str>),
+    Partition(Vec<String>),
+}
+
+impl Condition {
+    pub(super) const KEYS: &[&str] =
+        &["microarchitecture", "vendor", "cores", "feature", "adapter", "rails", "gpu_vendor", "partition"];
+
+    /// `text` is a comma list.
+    pub(super) fn parse(key: &str, text: &str) -> Result<Self, String> {
+        let words: Vec<String> =
+            text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect();
+        let among = |names: Vec<&'static str>| -> Result<Vec<&'static str>, String> {
+            words.iter().map(|word| choose(word, &names).map(|position| names[position])).collect()
+        };
+        let types = NIC_TYPES.iter().map(|row| row.0).chain(NIC_CLASSES.iter().copied());
+        match key.to_ascii_lowercase().as_str() {
+            _ if words.is_empty() => Err("is empty; leave the key out to match anything".into()),
+            "microarchitecture" => Ok(Self::Microarchitecture(words)),
+            "vendor" => Ok(Self::Vendor(words)),
+            "cores" => text.parse().map(Self::Cores),
+            "rails" => text.parse().map(Self::Rails),
+            "feature" => among(Processor::FEATURES.to_vec()).map(Self::Features),
+            "adapter" => among(types.chain(["none"]).collect()).map(Self::Adapter),
+            "gpu_vendor" => {
+                among(Vendor::ALL.map(Vendor::name).into_iter().chain(["none"]).collect()).map(Self::GpuVendor)
+            }
+            "partition" => Ok(Self::Partition(words)),
+            _ => {
+                return Err(format!(
+                    "{} is nothing that a rule can match; {}",
+                    quoted(key),
+                    suggestion(key, Self::KEYS)
+                ));
+            }
+        }
+        .map_err(|problem| format!("{key}: {problem}"))
+    }
+
+    fn holds(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
+        let node = &hardware.node;
+        let among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
+        let counted = |counts: &CpuSet, count: usize| counts.contains(Cpu(count as u32));
+        Ok(match self {
+            Self::Microarchitecture(names) => among(names, &hardware.processor()?.microarchitecture),
+            Self::Vendor(names) => among(names, &hardware.processor()?.vendor),
+            Self::Cores(counts) => counted(counts, node.cores.len()),
+            Self::Rails(counts) => counted(counts, rails(hardware.nics()?).len()),
+            Self::Features(names) => {
+                let features = &hardware.processor()?.features;
+                names.iter().all(|name| features.contains(name))
+            }
+            Self::Adapter(names) => {
+                let rails = rails(hardware.nics()?);
+                let is = |name: &&str| rails.iter().any(|nic| nic.class == *name || nic.model.starts_with(name));
+                names.iter().any(is) || rails.is_empty() && names.contains(&"none")
+            }
+            Self::GpuVendor(names) => {
+                node.gpus.iter().any(|gpu| names.contains(&gpu.vendor.name()))
+                    || node.gpus.is_empty() && names.contains(&"none")
+            }
+            Self::Partition(_) => self.allows(partition),
+        })
+    }
+
+    /// False only for a condition on the partition that does not hold.
+    fn allows(&self, partition: &str) -> bool {
+        !matches!(self, Self::Partition(names) if names.iter().all(|name| name != partition))
+    }
+}
+
+/// The site's defaults are a rule without a name or conditions.
+#[derive(Clone, Debug)]
+pub(crate) struct Rule {
+    pub(crate) name: Option<String>,
+    pub(super) conditions: Vec<Condition>,
+    pub(crate) enable: Option<Enable>,
+    pub(crate) layer: Layer,
+}
+
+impl Rule {
+    pub(super) fn matches(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
+        if !self.is_for(partition) {
+            return Ok(false);
+        }
+        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.holds(hardware, partition)?))
+    }
+
+    /// Whether it could match, as far as can be told before the node is read.
+    pub(super) fn is_for(&self, partition: &str) -> bool {
+        self.conditions.iter().all(|condition| condition.allows(partition))
+    }
+}
