@@ -31,13 +31,24 @@ pub(crate) const CPUS: &str = "sys/devices/system/cpu";
 pub(crate) const NODES: &str = "sys/devices/system/node";
 
 /// Cores are numbered in order, and siblings follow after all of them.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub(crate) struct Machine {
     pub(crate) files: Tree,
     /// Cores in the machine, in a socket, in a NUMA node and in an L3 group.
     spans: [u32; 4],
     threads: u32,
     gpus: u32,
+}
+
+/// A failing property prints its machine, whose files would fill pages.
+impl std::fmt::Debug for Machine {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let node = self.node();
+        let gpus = lists(node.gpus.iter().map(crate::Gpu::local_cpus));
+        let kinds = lists(node.core_kinds.iter().map(|kind| &kind.cpus));
+        let numa = lists(node.numa_nodes.iter().map(|numa| &numa.cpus));
+        write!(f, "spans {:?}, {} threads, NUMA {numa:?}, kinds {kinds:?}, GPUs at {gpus:?}", self.spans, self.threads)
+    }
 }
 
 impl Machine {

@@ -27,6 +27,8 @@ pub(crate) struct Job {
     pub(crate) size: usize,
     /// Set where only one of them is to be planned.
     pub(crate) alone: Option<Alone>,
+    /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.
+    pub(crate) demands: Vec<Demand>,
     /// The CPUs to share out.
     pub(crate) cpus: CpuSet,
     /// The NUMA nodes that the cpuset allows, where that is known.
@@ -42,6 +44,15 @@ pub(crate) struct Job {
     pub(crate) seed: u64,
     /// What the launcher could not give us, each with what to change.
     pub(crate) notes: Vec<String>,
+}
+
+/// What one rank asks for. Where it gives no count, it shares equally in what the others leave.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Demand {
+    pub(crate) cores: Option<usize>,
+    pub(crate) gpus: Option<usize>,
+    /// How many of its cores are kept free of compute threads.
+    pub(crate) helpers: usize,
 }
 
 /// One rank of several, where the others are already placed or out of our hands.
@@ -74,6 +85,7 @@ impl Job {
             memory: self.binding.memory.as_ref().map(|memory| memory.of_rank(alone.rank)),
             ..Binding::default()
         };
-        Self { alone: Some(alone), cpus, binding, ..self.clone() }
+        let demands = self.demands.get(alone.rank).into_iter().copied().collect();
+        Self { alone: Some(alone), demands, cpus, binding, ..self.clone() }
     }
 }

@@ -1,4 +1,4 @@
-//! Step 7: each rank's adapter is the one nearest its GPU in the PCIe tree, or else nearest its cores.
+//! Rule 9: each rank's adapter is the one nearest its GPU in the PCIe tree, or else nearest its cores.
 
 use std::cmp::Reverse;
 

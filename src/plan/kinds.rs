@@ -1,58 +1,49 @@
-//! Step 4: on a hybrid processor, which kind of core each rank gets.
+//! Rule 7: on a hybrid processor, the candidate in which each rank holds one kind of core.
 
-use super::cores::Claim;
-use super::layout::{Layout, UnitId};
-use super::shares::inside_numa;
+use itertools::Itertools;
 
-/// How freely the sizes of claims may be changed to suit the kinds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Sizes {
-    /// The user gave them.
-    Fixed,
-    /// Other ranks need what is left.
-    MayShrink,
-    Free,
+use super::layout::CoreId;
+use super::search::{Candidate, Hands, Search};
+
+/// Gives the ranks to the kinds, fastest first, and plans each kind as if it were the whole node.
+pub(super) fn one_kind_each(search: &Search<'_>) -> Option<Candidate> {
+    let by_kind = search.cores.iter().copied().into_group_map_by(|&core| search.layout.cores[core].kind);
+    let kinds: Vec<Vec<CoreId>> = by_kind.into_iter().sorted().map(|(_, cores)| cores).collect();
+    if kinds.len() == 1 || search.demands.len() < kinds.len() || search.layout.crowded {
+        return None;
+    }
+    let ranks_of_kind = (1..=search.even_share().unwrap_or(1)).rev().find_map(|size| assign(search, &kinds, size))?;
+
+    let hands = (search.hands)(None);
+    let mut cores = vec![Vec::new(); search.demands.len()];
+    for (kind, ranks) in kinds.into_iter().zip(ranks_of_kind).filter(|(_, ranks)| !ranks.is_empty()) {
+        let own_hands = |_| Hands {
+            gpus: Vec::new(),
+            localities: ranks.iter().map(|&rank| hands.localities[rank].clone()).collect(),
+        };
+        let part = Search {
+            localities: search.localities.within(&kind),
+            cores: kind,
+            demands: ranks.iter().map(|&rank| search.demands[rank]).collect(),
+            hands: &own_hands,
+            ..*search
+        };
+        for (&rank, own) in ranks.iter().zip(part.best().candidate.cores) {
+            cores[rank] = own;
+        }
+    }
+    Some(Candidate { hands, cores })
 }
 
-/// Splits a pool and its claims into groups that can be placed apart. `ranks` is how many the node has.
-pub(super) fn split(
-    layout: &Layout,
-    units: Vec<UnitId>,
-    mut claims: Vec<Claim>,
-    sizes: Sizes,
-    ranks: usize,
-) -> Vec<(Vec<UnitId>, Vec<Claim>)> {
-    let mut by_speed = units.clone();
-    by_speed.sort_by_key(|&unit| layout.units[unit].kind);
-    let kinds: Vec<&[UnitId]> = by_speed.chunk_by(|&a, &b| layout.units[a].kind == layout.units[b].kind).collect();
-    if kinds.len() <= 1 || claims.is_empty() || layout.crowded {
-        return vec![(units, claims)];
+/// The ranks of each kind, if each fits into one with at least `size` cores and the fastest kind holds some.
+fn assign(search: &Search<'_>, kinds: &[Vec<CoreId>], size: usize) -> Option<Vec<Vec<usize>>> {
+    let mut free: Vec<usize> = kinds.iter().map(Vec::len).collect();
+    let mut ranks = vec![Vec::new(); kinds.len()];
+    for (rank, demand) in search.demands.iter().enumerate() {
+        let size = demand.cores.unwrap_or(size.max(demand.helpers + 1));
+        let kind = free.iter().position(|&cores| cores >= size)?;
+        free[kind] -= size;
+        ranks[kind].push(rank);
     }
-
-    // The size is the largest at which every rank fits inside a kind and the fastest kind holds one.
-    let given = claims[0].size;
-    let fits = |&size: &usize| {
-        kinds[0].len() >= size && kinds.iter().map(|kind| kind.len() / size).sum::<usize>() >= claims.len()
-    };
-    let smallest = if sizes == Sizes::Fixed { given } else { 1 };
-    let is_even = claims.iter().all(|claim| claim.size == given && claim.whole);
-    let Some(size) = (smallest..=given).rev().find(fits).filter(|_| is_even && ranks >= kinds.len()) else {
-        // Some rank must mix kinds, so only the slowest cores are left out.
-        by_speed.truncate(claims.iter().map(|claim| claim.size).sum());
-        by_speed.sort();
-        return vec![(by_speed, claims)];
-    };
-    let mut groups = Vec::new();
-    for kind in kinds {
-        let mut own: Vec<Claim> = claims.drain(..claims.len().min(kind.len() / size)).collect();
-        let Some(most) = kind.len().checked_div(own.len()) else { continue };
-        let size = match sizes {
-            Sizes::Fixed => given,
-            Sizes::MayShrink => most.min(given),
-            Sizes::Free => inside_numa(layout, &[(kind, own.len())], most, most),
-        };
-        own.iter_mut().for_each(|claim| claim.size = size);
-        groups.push((kind.to_vec(), own));
-    }
-    groups
+    (!ranks[0].is_empty()).then_some(ranks)
 }

@@ -6,12 +6,12 @@ use crate::node::Node;
 /// Socket, NUMA node and L3.
 pub(super) const LEVELS: usize = 3;
 
-/// A place in [`Layout::units`].
-pub(super) type UnitId = usize;
+/// A place in [`Layout::cores`].
+pub(super) type CoreId = usize;
 
-/// What is dealt out whole: a core, or one rank's part of a core when there are more ranks than cores.
+/// A usable core, or one rank's part of a core when there are more ranks than cores.
 #[derive(Clone, Debug)]
-pub(super) struct Unit {
+pub(super) struct Core {
     pub(super) cpus: CpuSet,
     /// Its domain at each level, outermost first, named by the domain's first CPU.
     path: [u32; LEVELS],
@@ -23,20 +23,20 @@ pub(super) struct Unit {
 
 #[derive(Debug)]
 pub(super) struct Layout {
-    /// Sorted, so that a domain's units are side by side.
-    pub(super) units: Vec<Unit>,
+    /// Sorted, so that a domain's cores are side by side.
+    pub(super) cores: Vec<Core>,
     pub(super) numa_level: usize,
-    /// Whether the units are parts of cores.
+    /// Whether there are more ranks than cores, which have been cut into parts.
     pub(super) crowded: bool,
 }
 
 impl Layout {
     pub(super) fn new(node: &Node, usable: &CpuSet) -> Self {
-        let cores: Vec<CpuSet> =
+        let usable: Vec<CpuSet> =
             node.cores.iter().map(|core| core.intersection(usable)).filter(|core| !core.is_empty()).collect();
         let names = |domains: Vec<&CpuSet>| -> Vec<u32> {
             let labels = Labels::new(domains.iter().copied());
-            cores
+            usable
                 .iter()
                 .map(|core| {
                     labels.of_first(core).and_then(|label| domains[label].first()).map_or(u32::MAX, |cpu| cpu.0)
@@ -47,7 +47,7 @@ impl Layout {
 
         // A level goes outside NUMA only if it really encloses the NUMA nodes: an L3 does with sub-NUMA clustering, and
         // a socket may not in a virtual machine.
-        let mut by_numa: Vec<usize> = (0..cores.len()).collect();
+        let mut by_numa: Vec<usize> = (0..usable.len()).collect();
         by_numa.sort_by_key(|&core| numa[core]);
         let encloses = |level: &Vec<u32>| {
             by_numa.windows(2).all(|pair| numa[pair[0]] != numa[pair[1]] || level[pair[0]] == level[pair[1]])
@@ -58,21 +58,21 @@ impl Layout {
 
         let (numa_of, kind_of) =
             (Labels::new(node.numa_cpus()), Labels::new(node.core_kinds.iter().map(|kind| &kind.cpus)));
-        let unit = |(core, cpus): (usize, &CpuSet)| Unit {
+        let core = |(core, cpus): (usize, &CpuSet)| Core {
             path: std::array::from_fn(|level| levels[level][core]),
             numa: numa_of.of_first(cpus),
             kind: kind_of.of_first(cpus).unwrap_or(0),
             cpus: cpus.clone(),
         };
-        let mut units: Vec<Unit> = cores.iter().enumerate().map(unit).collect();
-        units.sort_by_key(|unit| (unit.path, unit.cpus.first()));
-        Self { units, numa_level: outer.len(), crowded: false }
+        let mut cores: Vec<Core> = usable.iter().enumerate().map(core).collect();
+        cores.sort_by_key(|core| (core.path, core.cpus.first()));
+        Self { cores, numa_level: outer.len(), crowded: false }
     }
 
-    /// Exactly one unit for each of more ranks than there are cores. Every core takes a rank before any takes a second,
+    /// Exactly one part for each of more ranks than there are cores. Every core takes a rank before any takes a second,
     /// and every hardware thread likewise.
     pub(super) fn divided_among(self, ranks: usize) -> Self {
-        let threads: Vec<Vec<Cpu>> = self.units.iter().map(|unit| unit.cpus.iter().collect()).collect();
+        let threads: Vec<Vec<Cpu>> = self.cores.iter().map(|core| core.cpus.iter().collect()).collect();
         let total: usize = threads.iter().map(Vec::len).sum();
         let mut loads: Vec<usize> = threads.iter().map(|own| ranks / total * own.len()).collect();
         let (mut left, mut round) = (ranks % total, 0);
@@ -86,35 +86,45 @@ impl Layout {
             (left, round) = (left - taking, round + 1);
         }
         let width = threads.iter().zip(&loads).map(|(own, load)| own.len() / load).min().unwrap_or(1).max(1);
-        let parts = self.units.iter().zip(&threads).zip(loads).flat_map(|((unit, own), load)| {
+        let parts = self.cores.iter().zip(&threads).zip(loads).flat_map(|((core, own), load)| {
             (0..load).map(move |part| {
                 let start = if load > own.len() { part * own.len() / load } else { part * width };
-                Unit { cpus: own[start..start + width].iter().copied().collect(), ..unit.clone() }
+                Core { cpus: own[start..start + width].iter().copied().collect(), ..core.clone() }
             })
         });
-        Self { units: parts.collect(), crowded: true, ..self }
+        Self { cores: parts.collect(), crowded: true, ..self }
     }
 
-    pub(super) fn all(&self) -> Vec<UnitId> {
-        (0..self.units.len()).collect()
+    pub(super) fn all(&self) -> Vec<CoreId> {
+        (0..self.cores.len()).collect()
     }
 
-    pub(super) fn is_in(&self, unit: UnitId, cpus: &CpuSet) -> bool {
-        self.units[unit].cpus.intersects(cpus)
+    pub(super) fn is_in(&self, core: CoreId, cpus: &CpuSet) -> bool {
+        self.cores[core].cpus.intersects(cpus)
     }
 
-    /// The name of a unit's domain at `level`.
-    pub(super) fn domain_of(&self, unit: UnitId, level: usize) -> &[u32] {
-        &self.units[unit].path[..=level]
+    /// How many domains at `level` hold some of `cores`, which are sorted.
+    pub(super) fn span(&self, cores: &[CoreId], level: usize) -> usize {
+        self.domains(cores, level).count()
     }
 
-    /// Splits sorted units into their domains at `level`.
-    pub(super) fn domains<'a>(&'a self, units: &'a [UnitId], level: usize) -> impl Iterator<Item = &'a [UnitId]> {
-        units.chunk_by(move |&a, &b| self.domain_of(a, level) == self.domain_of(b, level))
+    /// How many NUMA nodes hold some of `cores`, which are sorted.
+    pub(super) fn numa_span(&self, cores: &[CoreId]) -> usize {
+        self.span(cores, self.numa_level)
     }
 
-    /// How many ranks of `size` fit into sorted units with none of them spanning two domains at `level`.
-    pub(super) fn seats(&self, units: &[UnitId], level: usize, size: usize) -> usize {
-        self.domains(units, level).map(|domain| domain.len() / size).sum()
+    /// The name of a core's domain at `level`.
+    pub(super) fn domain_of(&self, core: CoreId, level: usize) -> &[u32] {
+        &self.cores[core].path[..=level]
+    }
+
+    /// Splits sorted cores into their domains at `level`.
+    pub(super) fn domains<'a>(&'a self, cores: &'a [CoreId], level: usize) -> impl Iterator<Item = &'a [CoreId]> {
+        cores.chunk_by(move |&a, &b| self.domain_of(a, level) == self.domain_of(b, level))
+    }
+
+    /// How many ranks of `size` fit into sorted cores with none of them spanning two domains at `level`.
+    pub(super) fn capacity(&self, cores: &[CoreId], level: usize, size: usize) -> usize {
+        self.domains(cores, level).map(|domain| domain.len() / size).sum()
     }
 }

@@ -1,4 +1,4 @@
-//! Step 6: each rank's memory is that of its NUMA nodes, or of the nearest allowed node that has some.
+//! Rule 8: each rank's memory is that of its NUMA nodes, or of the nearest allowed node that has some.
 
 use super::{Plan, Problem};
 use crate::ids::{Labels, NumaSet};

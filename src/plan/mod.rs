@@ -1,45 +1,54 @@
 //! The planner: a pure, deterministic function from a node, a job and options to each rank's share.
-//! docs/placement.md follows its steps.
+//! docs/placement.md has its rules.
 #![forbid(unsafe_code)]
 
 mod adapters;
-mod anchors;
-mod cores;
 mod ctest;
 mod deal;
+mod demands;
+mod fill;
 mod kinds;
 mod layout;
+mod locality;
 mod memory;
 mod notes;
+mod order;
 #[cfg(test)]
 mod properties;
+mod quotas;
+mod score;
+mod search;
 mod selection;
-mod shares;
+mod sizes;
 mod spare;
 mod subset;
 #[cfg(test)]
 mod tests;
 mod usable;
 
-use itertools::Itertools;
-
-use crate::error::Result;
-use crate::ids::{CpuSet, Labels, NumaSet};
-use crate::job::{Entry, Job, Mask};
-use crate::node::{Nic, Node};
-use crate::options::{Mem, Options, Order, Smt, Spare};
-use anchors::{AnchorId, Anchors};
-use layout::{Layout, UnitId};
 pub(crate) use memory::policy as memory_policy;
 pub(crate) use selection::Position;
+
+use crate::error::Result;
+use crate::ids::{CpuSet, NumaSet};
+use crate::job::{Demand, Entry, Job, Mask};
+use crate::node::{Nic, Node};
+use crate::options::{Mem, Near, Options, Smt, Spare};
+use deal::Dealer;
+use layout::Layout;
+use locality::Localities;
+use search::{Hands, Search};
 use selection::Selection;
 
 /// What one rank gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Share {
     pub(crate) cpus: CpuSet,
-    /// How many physical cores it can count on.
+    /// Those of `cpus` that are kept free of compute threads.
+    pub(crate) helper_cpus: CpuSet,
+    /// How many physical cores it can count on to compute.
     pub(crate) cores: usize,
+    /// How many threads that makes, by `smt=`.
     pub(crate) threads: usize,
     pub(crate) policy: Mem,
     pub(crate) memory: NumaSet,
@@ -75,102 +84,110 @@ impl Plan {
 }
 
 pub(crate) fn plan(node: &Node, job: &Job, options: &Options) -> Result<Plan> {
-    let selection = &Selection::new(node, job, options)?;
-    let problem = Problem { node, job, selection, options };
-    let mut plan = Plan { gpus: selection.clone(), notes: selection.notes(job, options), ..Plan::default() };
-    match &job.binding.cpus {
-        Some(binding) => keep_cpus(problem, &binding.masks, &mut plan),
-        None => choose_cpus(problem, &mut plan)?,
-    }
+    let selection = Selection::new(node, job, options)?;
+    let problem = Problem { node, job, selection: &selection, options };
+    let mut plan = match &job.binding.cpus {
+        Some(binding) => around_masks(problem, &binding.masks)?,
+        None => choose_cpus(problem)?,
+    };
     memory::assign(problem, &mut plan);
     adapters::assign(problem, &mut plan);
-    notes::far_gpus(problem, &mut plan);
-    Ok(plan)
+    let notes = [selection.notes(job, options), plan.notes].concat();
+    Ok(Plan { gpus: selection, notes, ..plan })
 }
 
-fn choose_cpus(problem: Problem<'_>, plan: &mut Plan) -> Result<()> {
+fn choose_cpus(problem: Problem<'_>) -> Result<Plan> {
     let Problem { node, job, options, .. } = problem;
-    plan.usable = usable::cpus(problem)?;
-    let mut layout = Layout::new(node, &plan.usable);
-    let asked = shares::asked(problem, &layout, plan)?;
-    if job.ranks().len() > layout.units.len() {
-        plan.notes.push(notes::crowded(job.ranks().len(), layout.units.len(), plan.usable.len()));
-        layout = layout.divided_among(job.ranks().len());
-    }
+    let usable = usable::cpus(problem)?;
+    let layout = Layout::new(node, &usable);
+    let demands = &demands::of_ranks(problem, Some(layout.cores.len()))?;
+    let layout = &if demands.len() > layout.cores.len() { layout.divided_among(demands.len()) } else { layout };
 
     // Cores follow the GPUs, unless the user has tied each rank to its memory; then the GPUs follow the cores.
-    let gpu_anchors = Anchors::of_gpus(problem, &layout);
-    let gpus = deal::deal(problem, &layout, &gpu_anchors);
-    let (anchors, tied) = match job.binding.memory_nodes() {
-        Some(homes) => Anchors::of_memory(node, homes, &layout),
-        None => (gpu_anchors.clone(), gpus.iter().map(|own| gpu_anchors.behind(own)).collect()),
+    let of_gpus = &Localities::of_gpus(problem, layout);
+    let of_memory = job.binding.memory_nodes().map(|nodes| Localities::of_memory(node, nodes, layout));
+    let hands = &|size: Option<usize>| {
+        let gpus = Dealer { problem, layout, localities: of_gpus, demands }.deal(size);
+        let localities = match &of_memory {
+            Some((_, of_rank)) => of_rank.clone(),
+            None => gpus.iter().map(|own| of_gpus.of_all(own)).collect(),
+        };
+        Hands { gpus, localities }
     };
-    let allotment = shares::allot(problem, &layout, &anchors, &tied, asked, plan);
-    let mut held = cores::pick(node, &layout, &anchors, &tied, &allotment);
-    ascend(&layout, &tied, &mut held);
+    let search = Search {
+        node,
+        layout,
+        cores: layout.all(),
+        localities: of_memory.as_ref().map_or(of_gpus, |(localities, _)| localities).clone(),
+        demands: demands.clone(),
+        hands,
+        is_strict: options.near == Near::Strict || of_memory.is_some(),
+    };
+    let winner = search.best();
+    let mut chosen = order::ascending(&search, winner.candidate);
     if options.spare == Spare::Share {
-        spare::hand_out(&layout, &anchors, &tied, &mut held);
+        chosen = spare::hand_out(&search, chosen);
     }
+    let chosen = order::as_asked(problem, &search, chosen);
 
-    let mut seats: Vec<(Vec<UnitId>, Vec<Position>)> = held.into_iter().zip(gpus).collect();
-    match options.order {
-        _ if job.binding.memory_nodes().is_some() || problem.selection.assigned.is_some() => {}
-        Order::Cpu => seats.sort_by_key(|(units, _)| units.iter().min().copied()),
-        Order::Random => shuffle(&mut seats, job.seed),
-        _ => {}
-    }
-    let share = |(units, gpus): (Vec<UnitId>, Vec<Position>)| {
-        let cores = units.iter().map(|&unit| &layout.units[unit].cpus);
-        let cpus: CpuSet =
-            if options.smt == Smt::Off { cores.filter_map(CpuSet::first).collect() } else { cores.collect() };
-        let threads = if options.smt == Smt::On { cpus.len() } else { units.len() };
-        Share { cpus, cores: units.len(), threads, gpus, ..Share::default() }
+    let share = |(cores, demand): (&Vec<usize>, &Demand)| {
+        let cpus = |&core: &usize| {
+            layout.cores[core].cpus.iter().take(if options.smt == Smt::Off { 1 } else { usize::MAX }).collect()
+        };
+        Share::of_cores(&cores.iter().map(cpus).collect::<Vec<_>>(), 1, demand, options)
     };
-    plan.shares = seats.into_iter().map(share).collect();
-    if job.binding.memory_nodes().is_some() && problem.selection.assigned.is_none() {
-        deal::match_to_cpus(&gpu_anchors, &mut plan.shares);
-    }
-    Ok(())
+    let shares = chosen.cores.iter().zip(demands).map(share).collect();
+    let shares = with_gpus(problem, shares, chosen.hands.gpus.clone(), of_memory.as_ref().map(|_| of_gpus));
+    let outcome =
+        notes::Outcome { problem, search: &search, chosen: &chosen, usable: &usable, rejected: &winner.rejected };
+    Ok(Plan { shares, notes: outcome.notes(), reasons: outcome.reasons(), usable, ..Plan::default() })
 }
 
 /// The CPUs are somebody else's choice, so only the rest is filled in to match them.
-fn keep_cpus(problem: Problem<'_>, masks: &[Mask], plan: &mut Plan) {
-    let Problem { node, selection, options, .. } = problem;
-    plan.usable = masks.iter().map(|mask| &mask.cpus).collect();
-    plan.reasons.push("The CPUs were already chosen, and are kept.".into());
-    let layout = Layout::new(node, &plan.usable);
-    let anchors = Anchors::of_gpus(problem, &layout);
-    let core_of = Labels::new(&node.cores);
-    let share = |(mask, gpus): (&Mask, Vec<Position>)| {
-        let touched = core_of.of_all(&mask.cpus);
-        let cores = (touched.len() / mask.sharers).max(1);
-        let threads = if options.smt == Smt::On { (mask.cpus.len() / mask.sharers).max(1) } else { cores };
-        Share { cpus: mask.cpus.clone(), cores, threads, gpus, ..Share::default() }
+fn around_masks(problem: Problem<'_>, masks: &[Mask]) -> Result<Plan> {
+    let Problem { node, options, .. } = problem;
+    let usable = masks.iter().map(|mask| &mask.cpus).collect();
+    let (layout, demands) = (&Layout::new(node, &usable), &demands::of_ranks(problem, None)?);
+    let localities = &Localities::of_gpus(problem, layout);
+    let share = |(mask, demand): (&Mask, &Demand)| {
+        let cores: Vec<CpuSet> = node.cores_of(&mask.cpus).map(|core| core.intersection(&mask.cpus)).collect();
+        Share::of_cores(&cores, mask.sharers, demand, options)
     };
-    plan.shares = masks.iter().zip(deal::deal(problem, &layout, &anchors)).map(share).collect();
-    if selection.assigned.is_none() {
-        deal::match_to_cpus(&anchors, &mut plan.shares);
-    }
+    let gpus = Dealer { problem, layout, localities, demands }.deal(None);
+    let shares = with_gpus(problem, masks.iter().zip(demands).map(share).collect(), gpus, Some(localities));
+    Ok(Plan { shares, usable, reasons: vec!["The CPUs were already chosen, and are kept.".into()], ..Plan::default() })
 }
 
-/// Ranks that are tied to the same places can swap cores, so they ascend in rank order, faster kinds first.
-fn ascend(layout: &Layout, tied: &[Vec<AnchorId>], held: &mut [Vec<UnitId>]) {
-    for ranks in (0..tied.len()).into_group_map_by(|&rank| &tied[rank]).into_values() {
-        let mut shares: Vec<Vec<UnitId>> = ranks.iter().map(|&rank| std::mem::take(&mut held[rank])).collect();
-        shares.sort_by_key(|units| units.iter().map(|&unit| (layout.units[unit].kind, unit)).min());
-        for (&rank, units) in ranks.iter().zip(shares) {
-            held[rank] = units;
+/// Gives the shares their GPUs. With `follow`, the cores came first, and like ranks swap GPUs to be near them.
+fn with_gpus(
+    problem: Problem<'_>,
+    shares: Vec<Share>,
+    gpus: Vec<Vec<Position>>,
+    follow: Option<&Localities>,
+) -> Vec<Share> {
+    let may_swap =
+        problem.selection.assigned.is_none() && problem.job.demands.iter().all(|demand| demand.gpus.is_none());
+    let gpus = match follow.filter(|_| may_swap) {
+        Some(localities) => {
+            deal::match_to_cpus(localities, &gpus, &shares.iter().map(|share| &share.cpus).collect::<Vec<_>>())
         }
-    }
+        None => gpus,
+    };
+    shares.into_iter().zip(gpus).map(|(share, gpus)| Share { gpus, ..share }).collect()
 }
 
-/// Fisher-Yates over SplitMix64. Ranks plan apart and must agree, which no library's generator promises across
-/// versions.
-pub(crate) fn shuffle<T>(items: &mut [T], mut seed: u64) {
-    for last in (1..items.len()).rev() {
-        seed = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
-        let mixed = (seed ^ seed >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        items.swap(last, ((mixed ^ mixed >> 31) % (last as u64 + 1)) as usize);
+impl Share {
+    /// A share of these cores, which `sharers` ranks have between them. At least one is left to compute on.
+    fn of_cores(cores: &[CpuSet], sharers: usize, demand: &Demand, options: &Options) -> Self {
+        let (computing, helpers) = cores.split_at(cores.len().saturating_sub(demand.helpers).max(1));
+        let own = |count: usize| (count / sharers).max(1);
+        let threads = if options.smt == Smt::On { computing.iter().map(CpuSet::len).sum() } else { computing.len() };
+        Self {
+            cpus: cores.iter().collect(),
+            helper_cpus: helpers.iter().collect(),
+            cores: own(computing.len()),
+            threads: own(threads),
+            ..Self::default()
+        }
     }
 }

@@ -5,12 +5,18 @@ use proptest::prelude::*;
 use crate::testing::{CPUS, Machine, NODES, placed, seeded};
 use crate::{CpuSet, Node, Rank};
 
-#[derive(Debug)]
+#[derive(Clone)]
 struct Case {
     machine: Machine,
     node: Node,
     allowed: CpuSet,
     ranks: usize,
+}
+
+impl std::fmt::Debug for Case {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} ranks on CPUs {} of {:?}", self.ranks, self.allowed, self.machine)
+    }
 }
 
 prop_compose! {
@@ -42,9 +48,12 @@ prop_compose! {
 }
 
 impl Case {
+    fn options(&self, more: &str) -> String {
+        format!("auto,cpus={}{more}", self.allowed.to_string().replace(',', "+"))
+    }
+
     fn plan(&self, options: &str) -> Result<Vec<Rank>, crate::Error> {
-        let options = format!("auto,cpus={}{options}", self.allowed.to_string().replace(',', "+"));
-        placed(&self.machine.request(self.ranks, &options, &[])).map(|placement| placement.ranks())
+        placed(&self.machine.request(self.ranks, &self.options(options), &[])).map(|placement| placement.ranks())
     }
 
     fn cores(&self, cpus: &CpuSet) -> usize {
@@ -114,16 +123,44 @@ proptest! {
         let ranks = case.plan("").unwrap();
         if (1..=case.ranks).contains(&gpus) && case.ranks <= case.cores(&case.allowed) {
             let socket = |rank: &Rank| case.node.sockets_of(case.node.gpus[rank.gpus[0].0].local_cpus());
-            let (mut seated, mut room) = (0, 0);
+            let half = (case.cores(&case.allowed) / case.ranks / 2).max(1);
+            let (mut local, mut room) = (0, 0);
             for package in &case.node.packages {
                 let here = case.node.gpus.iter().filter(|gpu| gpu.local_cpus().intersects(package)).count();
-                let (cores, regular) = (case.cores(&package.intersection(&case.allowed)), here * (case.ranks / gpus));
-                seated += cores.min(regular);
-                room += here.min(cores.saturating_sub(regular));
+                let (capacity, regular) = (case.cores(&package.intersection(&case.allowed)) / half, here * (case.ranks / gpus));
+                local += capacity.min(regular);
+                room += here.min(capacity.saturating_sub(regular));
             }
-            prop_assert_eq!(ranks.iter().filter(|rank| rank.cpus.is_subset(&socket(rank))).count(), seated + room.min(case.ranks % gpus));
+            let found = ranks.iter().filter(|rank| rank.cpus.is_subset(&socket(rank))).count();
+            let most = local + room.min(case.ranks % gpus);
+            prop_assert!(if case.is_uniform() { found == most } else { found >= most }, "{} for {}", found, most);
             prop_assert!((0..gpus).all(|rank| ranks[rank].gpus[0].0 == rank));
         }
+    }
+
+    #[test]
+    fn one_more_core_leaves_the_smallest_rank_half_of_its_cores(case in cases(), which in any::<prop::sample::Index>()) {
+        let cores: Vec<&CpuSet> = case.node.cores_of(&case.allowed).collect();
+        let fewer = Case { allowed: case.allowed.without(cores[which.index(cores.len())]), ..case.clone() };
+        if case.is_uniform() && !fewer.allowed.is_empty() {
+            let smallest = |case: &Case| case.plan("").unwrap().iter().map(|rank| case.cores(&rank.cpus)).min().unwrap();
+            prop_assert!(smallest(&case) >= smallest(&fewer) / 2);
+        }
+    }
+
+    #[test]
+    fn every_compromise_has_a_note(case in cases()) {
+        let placement = placed(&case.machine.request(case.ranks, &case.options(""), &[])).unwrap();
+        let ranks = placement.ranks();
+        let (total, used) = (case.cores(&case.allowed), case.cores(&ranks.iter().map(|rank| &rank.cpus).collect()));
+        prop_assert_eq!(placement.has_note("stay idle"), (total - used) * 3 >= total);
+        let spans = ranks.iter().any(|rank| case.node.numa_of(&rank.cpus).len() > 1);
+        prop_assert_eq!(placement.has_note("NUMA nodes;"), spans && case.ranks >= case.node.numa_of(&case.allowed).len());
+        let is_far = |rank: &Rank| {
+            let sockets: Vec<CpuSet> = rank.gpus.iter().map(|gpu| case.node.sockets_of(case.node.gpus[gpu.0].local_cpus())).collect();
+            sockets.iter().any(|socket| !socket.intersects(&rank.cpus) || !rank.cpus.is_subset(&sockets.iter().collect()))
+        };
+        prop_assert_eq!(placement.has_note("far from the GPU"), ranks.iter().any(is_far));
     }
 
     #[test]

@@ -2,7 +2,8 @@
 
 use itertools::Itertools;
 
-use super::{ctest, shuffle};
+use super::ctest;
+use super::order::shuffle;
 use crate::error::{Error, Result};
 use crate::job::gpus::variable;
 use crate::job::{Entry, GpuBinding, Job};

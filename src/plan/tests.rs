@@ -1,7 +1,7 @@
 //! Worked cases: a machine, a request, and the ranks that an expert would make of them.
 
 use super::plan;
-use crate::job::{Binding, CpuBinding, Gpus, Job, Mask, MaskSource, MemoryBinding};
+use crate::job::{Binding, CpuBinding, Demand, Gpus, Job, Mask, MaskSource, MemoryBinding};
 use crate::options::Options;
 use crate::testing::{CPUS, HDR, Machine, NODES, cpus, environ, placed};
 
@@ -90,6 +90,61 @@ fn near_sets_how_far_cores_may_be() {
     assert_eq!(machine.plan(1, "").cpu_lists(), ["0-15"]);
     assert!(machine.plan(1, "").has_note("near=node"));
     assert!(machine.plan(1, "auto,cpus=16-19").has_note("rank 0 runs far from the GPU"));
+}
+
+#[test]
+fn a_socket_with_too_few_cores_for_half_a_share_does_not_shrink_the_ranks() {
+    let placement = server().nvidia(&[3, 2, 1, 0]).plan(4, "auto,cpus=0-16");
+    assert_eq!(placement.cpu_lists(), ["4-7", "12-15", "8-11", "0-3"]);
+    assert!(placement.has_note("ranks 0-1 run far from the GPU"));
+    assert_eq!(server().nvidia(&[3, 2, 1, 0]).plan(4, "auto,cpus=0-19").cpu_lists(), ["18-19", "16-17", "8-9", "0-1"]);
+}
+
+#[test]
+fn idle_cores_and_a_crossed_socket_are_noted_and_explained() {
+    let machine = Machine::new(2, 2, 2, 8).nvidia(&[3, 2, 1, 0]);
+    let five = machine.plan(5, "");
+    assert!(five.has_note("24 of 64 cores stay idle") && five.has_note("add spare=share"));
+    assert_eq!(
+        five.explain()[1..4],
+        [
+            "An equal share of 64 cores among 5 ranks is 12.",
+            "With 12 cores each, more ranks would be far from their GPU or memory.",
+            "With 10 cores each, a rank would span NUMA nodes.",
+        ]
+    );
+    assert!(machine.plan(1, "auto,gpus=0,cores=40").has_note("rank 0 runs far from the GPU"));
+}
+
+#[test]
+fn a_rank_that_fits_no_numa_node_is_not_scattered_over_the_leftovers() {
+    let placement = Machine::new(1, 4, 2, 8).nvidia(&[3, 3, 1, 1, 0, 0, 2, 2]).plan(9, "auto,reserve=1@l3");
+    assert_eq!(placement.ranks().iter().map(|rank| (rank.threads, rank.memory_nodes.len())).max(), Some((6, 2)));
+    assert!(placement.has_note("span NUMA nodes"));
+}
+
+/// Each rank's CPUs, helper CPUs and GPUs, for demands of cores, GPUs and helpers.
+fn uneven(machine: &Machine, demands: &[(Option<usize>, Option<usize>, usize)]) -> Result<Vec<String>, String> {
+    let node = machine.node().inventory().node;
+    let demands: Vec<Demand> = demands.iter().map(|&(cores, gpus, helpers)| Demand { cores, gpus, helpers }).collect();
+    let gpus = Gpus::new(&node, &environ(&[]), |_| true);
+    let job = Job { size: demands.len(), demands, cpus: node.cpus.clone(), gpus, ..Job::default() };
+    let shares = plan(&node, &job, &Options::default()).map_err(|error| error.to_string())?.shares;
+    let gpus = |share: &super::Share| crate::wording::joined(share.gpus.iter().map(|gpu| gpu.0), ",");
+    Ok(shares.iter().map(|share| format!("{}/{}/{}", share.cpus, share.helper_cpus, gpus(share))).collect())
+}
+
+#[test]
+fn ranks_get_what_they_ask_for_and_the_others_share_the_rest() {
+    let (small, large) = ((Some(2), None, 0), (Some(4), None, 1));
+    assert_eq!(uneven(&Machine::new(2, 1, 1, 4), &[small, small, large]).unwrap(), ["4-5//", "6-7//", "0-3/3/"]);
+    let (machine, coordinator, worker) = (server().nvidia(&[3, 2, 1, 0]), (Some(1), Some(0), 0), (None, None, 0));
+    assert_eq!(
+        uneven(&machine, &[coordinator, worker, worker, worker, worker]).unwrap(),
+        ["7//", "24-30//0", "16-22//1", "8-14//2", "0-6//3"]
+    );
+    assert!(uneven(&machine, &[(Some(32), None, 0), worker]).unwrap_err().contains("needs 33 cores, but only 32"));
+    assert!(uneven(&machine, &[(None, Some(5), 0)]).unwrap_err().contains("5 GPUs, but the job has 4"));
 }
 
 #[test]

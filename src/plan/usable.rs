@@ -1,4 +1,4 @@
-//! Step 1: the CPUs that are there to share out.
+//! The CPUs that are there to share out.
 
 use itertools::Itertools;
 
