@@ -16,6 +16,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod audit;
 mod bind;
 mod decide;
 mod discover;
@@ -40,6 +41,7 @@ mod testing;
 mod wording;
 
 pub use api::{Decision, Node, NumaNode, Placement, PreparedStep, Request, Step};
+pub use audit::{Finding, Observation};
 pub use decide::Rank;
 pub use discover::Topology;
 pub use env::Variable;
@@ -48,6 +50,5 @@ pub use error::Error;
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
 pub use launchers::{Identity, SlurmConf};
 pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
-pub use observe::Observation;
 pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;

@@ -1,5 +1,6 @@
 //! What a running process has really been given, by us or by anybody else.
 
+use crate::audit::Observation;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -9,24 +10,6 @@ use crate::job::Kokkos;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{GpuIndex, Node};
 use crate::sys;
-
-/// A process's placement, as the kernel and its own environment tell it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Observation {
-    /// Where its threads may run. OpenMP pins each apart, so this is their union.
-    pub cpus: CpuSet,
-    /// Its `OMP_NUM_THREADS`.
-    pub threads: Option<usize>,
-    /// Its memory policy in the kernel's words, such as `default` or `bind:0`.
-    pub memory: String,
-    /// The GPUs that it is meant to use.
-    pub gpus: Vec<GpuIndex>,
-    /// The CPUs that it and its fellow ranks were allocated.
-    pub allocation: CpuSet,
-    /// Whether cpu-config placed it.
-    pub placed: bool,
-}
 
 impl Observation {
     pub(crate) fn read(pid: u32, node: &Node) -> Result<Self> {

@@ -11,8 +11,10 @@ pub use placement::Placement;
 pub use request::Request;
 pub use step::{PreparedStep, Step};
 
+use crate::audit::{self, Finding, Observation};
+use crate::environ::Environ;
 use crate::error::{Error, Result};
-use crate::observe::Observation;
+use crate::launchers::slurm;
 
 /// What is to become of a node's tasks.
 #[derive(Debug)]
@@ -30,5 +32,12 @@ impl Observation {
     /// Looks at a process on this node, which must be the caller's own or one that it may trace.
     pub fn of(pid: u32, node: &Node) -> Result<Self> {
         Self::read(pid, &node.inventory().node)
+    }
+
+    /// Judges a node's ranks together. `environ` is that of a process in their job.
+    #[doc(hidden)]
+    pub fn judge(ranks: &[Self], node: &Node, environ: &Environ) -> Result<Vec<Finding>> {
+        let node = node.inventory().node;
+        audit::judge(&node, ranks, &slurm::surely_held(&node, environ))
     }
 }

@@ -1,16 +1,14 @@
 //! `launch check`: each rank reports what the kernel really gave it, and a node's ranks are judged together.
 
-mod judge;
 mod meeting;
 
-use cpu_config::{Node, Observation, Request, Topology};
+use cpu_config::{Finding, GpuIndex, Node, Observation, Request, Topology};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Result;
 use crate::output::{self, joined, wrapped};
 use crate::show::table::{heading, table};
-use judge::Finding;
 
 /// One rank's account of itself.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,6 +39,14 @@ impl Report {
             placed: seen.placed,
         })
     }
+
+    fn observation(&self) -> Result<Observation> {
+        let mut seen = Observation::default();
+        (seen.cpus, seen.allocation) = (self.cpus.parse()?, self.allocation.parse()?);
+        (seen.threads, seen.placed) = (self.threads, self.placed);
+        seen.gpus = self.gpus.iter().copied().map(GpuIndex).collect();
+        Ok(seen)
+    }
 }
 
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
@@ -49,7 +55,8 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
     }
     let node = Topology::live().read()?;
     let conclude = |reports: Vec<Report>| {
-        let findings = judge::judge(&node, &reports, judge::job_gpus(&node))?;
+        let ranks: Vec<Observation> = reports.iter().map(Report::observation).collect::<Result<_>>()?;
+        let findings = Observation::judge(&ranks, &node, &request.environ)?;
         print(&node, &reports, &findings, json)?;
         Ok(i32::from(findings.iter().any(|finding| finding.fault)))
     };
@@ -66,6 +73,8 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
 fn print(node: &Node, reports: &[Report], findings: &[Finding], json: bool) -> Result<i32> {
     let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
     if json {
+        let value = |Finding { kind, fault, problem, fix }: &Finding| json!({"kind": kind, "fault": fault, "problem": problem, "fix": fix});
+        let findings: Vec<_> = findings.iter().map(value).collect();
         // One line, so that the output of several nodes stays readable.
         return output::print(format!(
             "{}\n",

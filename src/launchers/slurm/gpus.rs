@@ -7,7 +7,7 @@ use crate::environ::Environ;
 use crate::ids::Cpu;
 use crate::job::gpus::variable;
 use crate::job::{Entry, Gpus};
-use crate::node::{Gpu, MOST_GPUS, Node, PciAddress};
+use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, PciAddress};
 
 /// Slurm's numbers for the GPUs of the step, or of the job outside one. No device cgroup renumbers these.
 fn numbers(environ: &Environ) -> Vec<usize> {
@@ -44,6 +44,13 @@ pub(crate) fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
         gpus.allocated.retain(|entry| card(entry).is_some_and(|card| own.contains(&card)));
     }
     gpus
+}
+
+/// All the GPUs that can be opened if the job is known to hold them, whatever a task is shown, and otherwise none.
+pub(crate) fn surely_held(node: &Node, environ: &Environ) -> Vec<GpuIndex> {
+    let openable: Vec<GpuIndex> = node.gpus.iter().filter(|gpu| gpu.accessible).map(|gpu| gpu.index).collect();
+    let holds_all = !environ.has("SLURM_JOB_ID") || count(environ, "SLURM_GPUS_ON_NODE") == Some(openable.len());
+    if holds_all { openable } else { Vec::new() }
 }
 
 /// The cards that a step's tasks will be confined to, as seen from slurmstepd. Under cgroup v2 that can open all of the

@@ -11,6 +11,7 @@ mod variables;
 
 pub use conf::SlurmConf;
 pub(super) use gpus::own_gpus;
+pub(crate) use gpus::surely_held;
 pub(crate) use plugin::{Items, PluginStep, UNBOUND, is_unbound};
 pub(crate) use variables::partition;
 pub(super) use variables::{in_step, step_name, threads_per_core};
