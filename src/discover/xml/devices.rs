@@ -1,6 +1,6 @@
 //! GPUs and network adapters in hwloc's XML.
 
-use super::schema::{Object, Problem, enclosing_cpus, info};
+use super::element::{Element, Problem};
 use crate::node::{Gpu, GpuRole, Inventory, Nic, PciAddress, PciDevice, Port, Vendor, role_of};
 
 /// VGA, 3D and other display controllers, and processing accelerators.
@@ -9,14 +9,10 @@ const GPU_VENDORS: [(u16, Vendor); 3] = [(0x10de, Vendor::Nvidia), (0x1002, Vend
 const ETHERNET: u16 = 0x0200;
 const CRAY: u16 = 0x17db;
 
-pub(super) fn read<'a>(
-    object: &Object<'a>,
-    ancestors: &[&Object<'a>],
-    Inventory { node, nics, .. }: &mut Inventory,
-) -> Result<(), Problem<'a>> {
-    let (class, device) = pci_device(object, ancestors)?;
-    let children: Vec<(&Object<'_>, &str)> =
-        object.children.iter().filter_map(|child| Some((child, child.name.as_deref()?))).collect();
+pub(super) fn read(object: Element<'_>, Inventory { node, nics, .. }: &mut Inventory) -> Result<(), Problem> {
+    let (class, device) = pci_device(object)?;
+    let children: Vec<(Element<'_>, &str)> =
+        object.children("object").filter_map(|child| Some((child, child.get("name")?))).collect();
     if let Some(&(_, vendor)) = GPU_VENDORS.iter().find(|row| row.0 == device.vendor_id) {
         let found = gpus(vendor, class, &device, &children);
         match role_of(vendor, &device) {
@@ -30,15 +26,16 @@ pub(super) fn read<'a>(
 }
 
 /// `pci_type` reads `0302 [10de:20b0] [10de:134f] a1`.
-fn pci_device<'a>(object: &Object<'a>, ancestors: &[&Object<'a>]) -> Result<(u16, PciDevice), Problem<'a>> {
-    let address = |object: &Object<'_>| PciAddress::parse(object.pci_busid?);
-    let words = object.pci_type.split([' ', '[', ':', ']']);
+fn pci_device(object: Element<'_>) -> Result<(u16, PciDevice), Problem> {
+    let address = |object: Element<'_>| PciAddress::parse(object.get("pci_busid")?);
+    let words = object.get("pci_type").unwrap_or_default().split([' ', '[', ':', ']']);
     let ids: Vec<u16> = words.filter_map(|word| u16::from_str_radix(word, 16).ok()).collect();
     let (Some(own), &[class, vendor_id, device_id, ..]) = (address(object), &ids[..]) else {
         return Err(object.problem("lacks a pci_busid or pci_type"));
     };
-    let bridges = ancestors.iter().filter_map(|ancestor| address(ancestor)).collect();
-    Ok((class, PciDevice { address: own, bridges, vendor_id, device_id, local: enclosing_cpus(ancestors)? }))
+    let mut bridges: Vec<PciAddress> = object.ancestors().filter_map(address).collect();
+    bridges.reverse();
+    Ok((class, PciDevice { address: own, bridges, vendor_id, device_id, local: object.enclosing_cpus()? }))
 }
 
 fn numbered(name: &str, prefix: &str) -> Option<u32> {
@@ -46,17 +43,17 @@ fn numbered(name: &str, prefix: &str) -> Option<u32> {
 }
 
 /// One GPU for each device that the vendor's library listed, or one in all where hwloc was built without it.
-fn gpus(vendor: Vendor, class: u16, device: &PciDevice, children: &[(&Object<'_>, &str)]) -> Vec<Gpu> {
+fn gpus(vendor: Vendor, class: u16, device: &PciDevice, children: &[(Element<'_>, &str)]) -> Vec<Gpu> {
     let whole = Gpu::new(vendor, device.clone());
     let mut parts = Vec::new();
     for &(child, name) in children {
         if numbered(name, "nvml").is_some() {
-            parts.push(Gpu { uuid: info(&child.info, "NVIDIAUUID").map(str::to_owned), ..whole.clone() });
+            parts.push(Gpu { uuid: child.info("NVIDIAUUID").map(str::to_owned), ..whole.clone() });
         } else if let Some(number) = numbered(name, "rsmi") {
-            let uuid = info(&child.info, "AMDUUID").map(|id| format!("GPU-{id:0>16}"));
+            let uuid = child.info("AMDUUID").map(|id| format!("GPU-{id:0>16}"));
             parts.push(Gpu { uuid, kfd_node: Some(number), ..whole.clone() });
         } else if numbered(name, "ze").is_some() {
-            parts.extend(std::iter::repeat_n(whole.clone(), child.children.len().max(1)));
+            parts.extend(std::iter::repeat_n(whole.clone(), child.children("object").count().max(1)));
         }
     }
     if parts.is_empty() && GPU_CLASSES.contains(&class) && (vendor == Vendor::Amd || class != 0x1200) {
@@ -66,15 +63,15 @@ fn gpus(vendor: Vendor, class: u16, device: &PciDevice, children: &[(&Object<'_>
 }
 
 /// hwloc records no rates, and knows a Slingshot adapter only by its Ethernet interface.
-fn nic(class: u16, device: &PciDevice, object: &Object<'_>, name: &str) -> Option<Nic> {
+fn nic(class: u16, device: &PciDevice, object: Element<'_>, name: &str) -> Option<Nic> {
     if device.vendor_id == CRAY {
         let number: u32 =
             name.trim_start_matches(char::is_alphabetic).parse().ok().filter(|_| name.starts_with("hs"))?;
         let port = Port { number: 1, active: true, ..Port::default() };
         return Some(Nic::new(format!("cxi{number}"), device.clone(), &port, false));
     }
-    info(&object.info, "NodeGUID")?;
-    let active = (1..=4).find(|port| info(&object.info, &format!("Port{port}State")) == Some("4"));
+    object.info("NodeGUID")?;
+    let active = (1..=4).find(|port| object.info(&format!("Port{port}State")) == Some("4"));
     let port = Port {
         number: active.unwrap_or(1),
         active: active.is_some(),

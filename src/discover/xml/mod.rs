@@ -1,8 +1,8 @@
 //! Reading a node from hwloc's XML, formats 1 to 3.
 
 mod devices;
+mod element;
 mod memory;
-mod schema;
 #[cfg(test)]
 mod tests;
 
@@ -10,19 +10,18 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use itertools::Itertools;
-use quick_xml::de::Deserializer;
-use serde::Deserialize;
+use roxmltree::{Document, ParsingOptions};
 
 use crate::error::{Error, Result};
 use crate::host::files::as_text;
 use crate::ids::CpuSet;
 use crate::node::{Cache, CoreKind, Inventory, Processor, group_by_speed, name_kinds};
 use crate::wording::line_at;
-use schema::{CpuKind, Object, Problem, Topology, enclosing_cpus, info, mask};
+use element::{Element, Problem};
 
 /// How deep elements may be nested.
 const DEEPEST: usize = 128;
-const INSTRUCTION_CACHE: u8 = 2;
+const INSTRUCTION_CACHE: Option<&str> = Some("2");
 
 /// hwloc's names for the fields of /proc/cpuinfo.
 const PROCESSOR_FIELDS: &[(&str, &str)] = &[
@@ -42,101 +41,95 @@ pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Inventory> {
 }
 
 fn parse(text: &str) -> Result<Inventory, String> {
-    let mut deserializer = Deserializer::from_str(text);
-    deserializer.recursion_limit(DEEPEST);
-    let topology = Topology::deserialize(&mut deserializer).map_err(|error| {
-        let offset = deserializer.get_ref().get_ref().buffer_position();
-        format!("is not hwloc's XML up to line {}: {error}", line_at(text, offset as usize))
-    })?;
-    let machine = topology.object.as_ref().ok_or("is not hwloc's XML")?;
-    let inventory = inventory_of(&topology, machine).map_err(|Problem { at, what }| {
-        format!("line {}: {what}", line_at(text, at.as_ptr().addr().saturating_sub(text.as_ptr().addr())))
-    })?;
+    // hwloc names a DTD but declares nothing, and entities could blow a small file up.
+    if text.contains("<!ENTITY") {
+        return Err("declares entities, which hwloc's XML never does".into());
+    }
+    let document = Document::parse_with_options(text, ParsingOptions { allow_dtd: true, ..ParsingOptions::default() })
+        .map_err(|error| format!("is not hwloc's XML: {error}"))?;
+    let topology = Element(document.root_element());
+    let machine = topology.children("object").next().ok_or("is not hwloc's XML")?;
+    let inventory = inventory_of(topology, machine)
+        .map_err(|Problem { offset, what }| format!("line {}: {what}", line_at(text, offset)))?;
     if inventory.node.cpus.is_empty() { Err("describes no CPUs".into()) } else { Ok(inventory) }
 }
 
 /// What a walk through the objects finds.
 #[derive(Default)]
-struct Found<'t, 'a> {
+struct Found<'a> {
     inventory: Inventory,
     threads: Vec<CpuSet>,
-    /// Each with the CPUs of the objects around it.
-    numa_nodes: Vec<(&'t Object<'a>, CpuSet)>,
+    numa_nodes: Vec<Element<'a>>,
     /// The objects that have `info` children, where any may name the processor or the board.
-    described: Vec<&'t Object<'a>>,
+    described: Vec<Element<'a>>,
 }
 
-impl<'t, 'a> Found<'t, 'a> {
-    fn walk(&mut self, object: &'t Object<'a>, ancestors: &mut Vec<&'t Object<'a>>) -> Result<(), Problem<'a>> {
+impl<'a> Found<'a> {
+    fn walk(&mut self, object: Element<'a>, depth: usize) -> Result<(), Problem> {
+        if depth > DEEPEST {
+            return Err(object.problem(&format!("is nested deeper than the limit of {DEEPEST}")));
+        }
         let Inventory { node, structure, .. } = &mut self.inventory;
-        match (object.kind, object.subtype.as_deref()) {
+        match (object.get("type").unwrap_or_default(), object.get("subtype")) {
             ("PU", _) => self.threads.push(object.cpus()?),
             ("Core", _) => node.cores.push(object.cpus()?),
             ("Die", _) => structure.dies.push(object.cpus()?),
             ("Package" | "Socket", _) => node.packages.push(object.cpus()?),
             ("Group", Some("Module" | "ComputeUnit" | "Compute Unit")) => structure.modules.push(object.cpus()?),
             ("Group", Some("Tile")) => structure.tiles.push(object.cpus()?),
-            ("Cache" | "L1Cache" | "L2Cache" | "L3Cache", _) if object.cache_type != INSTRUCTION_CACHE => {
-                let level = object.depth.ok_or_else(|| object.problem("has no depth"))?;
-                structure.caches.push(Cache { level, bytes: object.cache_size, cpus: object.cpus()? });
+            ("Cache" | "L1Cache" | "L2Cache" | "L3Cache", _) if object.get("cache_type") != INSTRUCTION_CACHE => {
+                let level = object.number("depth").ok_or_else(|| object.problem("has no depth"))?;
+                let bytes = object.number("cache_size").unwrap_or(0);
+                structure.caches.push(Cache { level, bytes, cpus: object.cpus()? });
             }
-            ("NUMANode", _) => self.numa_nodes.push((object, enclosing_cpus(ancestors)?)),
-            ("PCIDev", _) => devices::read(object, ancestors, &mut self.inventory)?,
+            ("NUMANode", _) => self.numa_nodes.push(object),
+            ("PCIDev", _) => devices::read(object, &mut self.inventory)?,
             _ => {}
         }
-        if !object.info.is_empty() {
-            self.described.push(object);
-        }
-        ancestors.push(object);
-        for child in &object.children {
-            self.walk(child, ancestors)?;
-        }
-        ancestors.pop();
-        Ok(())
+        self.described.extend(object.children("info").next().map(|_| object));
+        object.children("object").try_for_each(|child| self.walk(child, depth + 1))
     }
 }
 
-fn inventory_of<'a>(topology: &Topology<'a>, machine: &Object<'a>) -> Result<Inventory, Problem<'a>> {
+fn inventory_of<'a>(topology: Element<'a>, machine: Element<'a>) -> Result<Inventory, Problem> {
     let mut found = Found::default();
-    found.walk(machine, &mut Vec::new())?;
+    found.walk(machine, 1)?;
     let Found { mut inventory, threads, numa_nodes, described } = found;
     let Inventory { node, structure, processor, .. } = &mut inventory;
-    node.cpus = threads.iter().collect();
-    node.allowed = mask(machine.allowed_cpuset)?;
-    node.numa_nodes = memory::read(topology, machine, &numa_nodes)?;
-    let size = |(object, _): &(&Object<'_>, CpuSet)| Some((memory::id(object).ok()?, object.local_memory));
-    structure.memory_bytes = numa_nodes.iter().filter_map(size).collect();
-    node.core_kinds = core_kinds(&topology.cpukind)?;
-
-    let anywhere =
-        |name: &str| described.iter().find_map(|object| info(&object.info, name)).or(info(&topology.info, name));
-    node.board = anywhere("DMIBoardName").unwrap_or_default().trim().to_owned();
+    let anywhere = |name: &str| described.iter().chain([&topology]).find_map(|element| element.info(name));
     *processor = Processor::from_fields(|name| anywhere(PROCESSOR_FIELDS.iter().find(|row| row.0 == name)?.1));
+    node.board = anywhere("DMIBoardName").unwrap_or_default().trim().to_owned();
+    node.cpus = threads.iter().collect();
+    node.allowed = machine.mask("allowed_cpuset")?;
+    node.numa_nodes = memory::read(topology, machine, &numa_nodes)?;
+    let size = |&object: &Element<'_>| Some((memory::id(object).ok()?, memory::bytes(object)));
+    structure.memory_bytes = numa_nodes.iter().filter_map(size).collect();
+    node.core_kinds = core_kinds(topology)?;
     Ok(inventory)
 }
 
 /// hwloc makes a kind of every distinct frequency, so kinds are merged unless the processor named their types.
-fn core_kinds<'a>(elements: &[CpuKind<'a>]) -> Result<Vec<CoreKind>, Problem<'a>> {
-    let mut kinds: Vec<(&CpuKind<'_>, CpuSet)> = Vec::new();
-    for kind in elements {
-        kinds.push((kind, mask(Some(kind.cpuset))?.unwrap_or_default()));
+fn core_kinds(topology: Element<'_>) -> Result<Vec<CoreKind>, Problem> {
+    let mut kinds: Vec<(Element<'_>, CpuSet)> = Vec::new();
+    for kind in topology.children("cpukind") {
+        kinds.push((kind, kind.mask("cpuset")?.unwrap_or_default()));
     }
-    if elements.iter().all(|kind| info(&kind.info, "CoreType").is_some()) {
+    if kinds.iter().all(|(kind, _)| kind.info("CoreType").is_some()) {
         let order = ["IntelCore", "IntelAtom", "IntelLowPower"];
         let place = |name: Option<&str>| order.iter().position(|known| name == Some(known)).unwrap_or(order.len());
-        let typed = kinds.iter().map(|(kind, cpus)| (info(&kind.info, "CoreType"), cpus)).into_group_map();
+        let typed = kinds.iter().map(|(kind, cpus)| (kind.info("CoreType"), cpus)).into_group_map();
         let fastest_first = typed.into_iter().sorted_by_key(|&(name, _)| (place(name), name));
         return Ok(name_kinds(fastest_first.map(|(_, cpus)| cpus.into_iter().collect())));
     }
     let by = |measure: &str| {
-        let speed =
-            |(kind, cpus): &(&CpuKind<'_>, CpuSet)| Some((info(&kind.info, measure)?.parse().ok()?, cpus.clone()));
+        let speed = |(kind, cpus): &(Element<'_>, CpuSet)| Some((kind.info(measure)?.parse().ok()?, cpus.clone()));
         kinds.iter().map(speed).collect::<Option<_>>().map(group_by_speed)
     };
     if let Some(measured) = [by("FrequencyMaxMHz"), by("LinuxCapacity")].into_iter().flatten().max_by_key(Vec::len) {
         return Ok(name_kinds(measured));
     }
-    kinds.retain(|(kind, _)| kind.forced_efficiency.is_some());
-    kinds.sort_by_key(|(kind, _)| Reverse(kind.forced_efficiency));
+    let efficiency = |kind: &Element<'_>| kind.number::<i64>("forced_efficiency");
+    kinds.retain(|(kind, _)| efficiency(kind).is_some());
+    kinds.sort_by_key(|(kind, _)| Reverse(efficiency(kind)));
     Ok(name_kinds(kinds.into_iter().map(|(_, cpus)| cpus)))
 }

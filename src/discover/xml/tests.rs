@@ -48,9 +48,10 @@ fn formats_2_and_3_with_devices_and_memory_tiers() {
 fn bad_files_say_why() {
     let problem = |text: &str| node(text).unwrap_err().to_string();
     assert!(
-        problem(&format!("<topology>{}", "<object>".repeat(100_000) + &"</object>".repeat(100_000)))
+        problem(&format!("<topology>{}</topology>", "<object>".repeat(100_000) + &"</object>".repeat(100_000)))
             .contains("limit of 128")
     );
+    assert!(problem("<!DOCTYPE t [<!ENTITY a 'b'>]><topology/>").contains("declares entities"));
     assert!(problem("<html/>").contains("not hwloc's XML"));
     assert!(problem(&FORMAT_2[..FORMAT_2.len() - 20]).contains("node.xml: "));
     assert!(problem("<topology>\n<object type='PU' cpuset='0xg'/></topology>").contains("line 2"));
