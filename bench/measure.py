@@ -87,9 +87,11 @@ def scale(scratch: Path) -> None:
 
     path = machine(16)
     ours, peer = medians(
-        15, [["launch", "plan", "-n", "1024", "--topology", path]], [["hwloc-distrib", "-i", path, "1024"]]
+        15,
+        [["launch", "plan", "-n", "1024", "--topology", path, "--format", "json"]],
+        [["hwloc-distrib", "-i", path, "1024"]],
     )
-    compare("1,024 ranks on 4,096 CPUs, from XML", ours, "hwloc-distrib", peer)
+    compare("1,024 ranks on 4,096 CPUs, from XML to JSON", ours, "hwloc-distrib", peer)
     small, large = map(
         float,
         output("cargo", "bench", "-q", "--bench", "planner", "--", machine(2), "128", machine(20), "1280").split(),
