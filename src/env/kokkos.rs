@@ -7,7 +7,7 @@ use crate::wording::joined;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let threads = view.threads().to_string();
-    if changes.current("KOKKOS_NUM_THREADS").is_some_and(|given| *given != *threads) && view.options.is_users("threads")
+    if changes.current("KOKKOS_NUM_THREADS").is_some_and(|given| *given != *threads) && view.options.has_users_threads()
     {
         changes.set("KOKKOS_NUM_THREADS", threads, "it would beat OMP_NUM_THREADS");
     }

@@ -6,9 +6,9 @@ use crate::options::Supplied;
 /// Those that this rank gets, of which a later one beats an earlier one of the same name.
 pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> {
     view.options.variables.iter().filter(move |variable| {
-        let is_for_workers = view.task.program.starts_workers && variable.value.contains("{threads}");
+        let is_withheld = !view.gets_thread_count() && variable.value.contains("{threads}");
         let is_for_others = variable.only_without_gpus && !view.share.gpus.is_empty();
-        !(view.task.inherited.users.has(&variable.name) || is_for_workers || is_for_others)
+        !(view.task.inherited.users.has(&variable.name) || is_withheld || is_for_others)
     })
 }
 

@@ -220,3 +220,10 @@ proptest::proptest! {
         }
     }
 }
+
+#[test]
+fn threads_off_sets_no_count_and_leaves_the_users() {
+    let off = two_sockets().plan(2, "kokkos,threads=off");
+    assert!(["OMP_NUM_THREADS", "KOKKOS_NUM_THREADS"].iter().all(|name| off.values(name) == ["-", "-"]));
+    assert_eq!(with(two_sockets(), 1, "auto,threads=off", &[("OMP_NUM_THREADS", "3")]).ranks()[0].threads, 3);
+}

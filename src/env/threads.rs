@@ -1,6 +1,7 @@
 //! How many threads a rank will run. Its variables, its report and the notes all take the count from here.
 
 use super::{RankView, supplied};
+use crate::options::Count;
 use crate::wording::count;
 
 const VARIABLE: &str = "OMP_NUM_THREADS";
@@ -10,13 +11,21 @@ impl RankView<'_> {
         self.threads_by_variable().unwrap_or(self.planned_threads())
     }
 
+    /// Whether the rank is told how many threads to run. Without a count, runtimes start one for each CPU of the mask.
+    pub(super) fn gets_thread_count(self) -> bool {
+        self.options.threads != Count::Off && !self.task.program.starts_workers
+    }
+
     fn planned_threads(self) -> usize {
-        self.options.threads.unwrap_or(self.share.threads)
+        match self.options.threads {
+            Count::Exactly(threads) => threads,
+            Count::Auto | Count::Off => self.share.threads,
+        }
     }
 
     /// The count in an `OMP_NUM_THREADS` that the user, the site or a preset has set, if that is the one that holds.
     fn threads_by_variable(self) -> Option<usize> {
-        if self.options.is_users("threads") {
+        if self.options.has_users_threads() {
             return None;
         }
         let from_site = || {

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use super::Changes;
 use super::RankView;
 use crate::job::record::without_words;
-use crate::options::Xla;
+use crate::options::Count;
 use crate::wording::joined;
 
 pub(super) const FLAG: &str = "--xla_force_host_platform_device_count";
@@ -21,8 +21,8 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     }
 
     let (devices, reason) = match view.options.xla {
-        Xla::Devices(count) => (count, "xla="),
-        Xla::Auto if view.share.gpus.is_empty() => {
+        Count::Exactly(count) => (count, "xla="),
+        Count::Auto if view.share.gpus.is_empty() => {
             (view.share.cores, "a host device for each core of a rank without GPUs")
         }
         _ => return,
@@ -30,7 +30,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let inherited = changes.current("XLA_FLAGS").unwrap_or_default();
     let is_count = |flag: &[u8]| flag.starts_with(FLAG.as_bytes());
     let has_count = inherited.as_bytes().split(u8::is_ascii_whitespace).any(is_count);
-    let insists = view.options.xla != Xla::Auto && view.options.is_users("xla");
+    let insists = view.options.xla != Count::Auto && view.options.is_users("xla");
     // A value that does not start with a dash is the name of a file.
     let rest = without_words(inherited, is_count);
     if inherited.as_bytes().trim_ascii().first().is_some_and(|&first| first != b'-') || has_count && !insists {

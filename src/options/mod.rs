@@ -71,7 +71,7 @@ pub(crate) struct Options {
     pub(crate) cores: Option<usize>,
     pub(crate) spare: Spare,
     pub(crate) smt: Smt,
-    pub(crate) threads: Option<usize>,
+    pub(crate) threads: Count,
     pub(crate) pin: Pin,
     pub(crate) mem: Mem,
     pub(crate) gpus: GpuChoice,
@@ -80,7 +80,7 @@ pub(crate) struct Options {
     /// The default depends on the launcher and the command.
     pub(crate) visible: Option<Visible>,
     pub(crate) nic: NicVariable,
-    pub(crate) xla: Xla,
+    pub(crate) xla: Count,
     pub(crate) container: Container,
     pub(crate) strict: bool,
     pub(crate) verbose: bool,
@@ -132,6 +132,11 @@ impl Options {
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
     pub(crate) fn is_users(&self, name: &str) -> bool {
         matches!(self.origin(name), Some(Origin::User(_)))
+    }
+
+    /// Whether the user gave a thread count, which then beats that in any variable.
+    pub(crate) fn has_users_threads(&self) -> bool {
+        matches!(self.threads, Count::Exactly(_)) && self.is_users("threads")
     }
 
     /// Passes the blame for an impossible option to the site, if that is where it came from.

@@ -158,20 +158,21 @@ impl Order {
     }
 }
 
+/// A count that we work out, none at all, or the user's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Xla {
+pub(crate) enum Count {
     #[default]
     Auto,
     Off,
-    Devices(usize),
+    Exactly(usize),
 }
 
-impl Xla {
+impl Count {
     pub(crate) const NAMES: &[&str] = &["auto", "off"];
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        if starts_with_digit(text) {
-            return positive(text).map(Self::Devices);
+        if text.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) {
+            return positive(text).map(Self::Exactly);
         }
         match switch(text) {
             Ok(on) => Ok(if on { Self::Auto } else { Self::Off }),
