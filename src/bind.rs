@@ -65,7 +65,7 @@ pub(crate) fn bind(
 
 fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
     match decision.job().binding.cpus.as_ref().map(|binding| binding.source) {
-        Some(MaskSource::Launcher(_) | MaskSource::OuterPlacement) => Ok(()),
+        Some(MaskSource::Launcher { .. } | MaskSource::OuterPlacement) => Ok(()),
         Some(MaskSource::NodePlan) | None => sys::set_affinity(&share.cpus),
     }
 }

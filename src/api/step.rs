@@ -16,7 +16,7 @@ use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::Task;
-use crate::launchers::slurm::{self, Items, PluginStep, UNBOUND};
+use crate::launchers::slurm::{self, Items, PluginStep, flags};
 use crate::launchers::{Identity, Nesting};
 use crate::node::Node;
 use crate::options::Options;
@@ -66,15 +66,14 @@ pub(crate) struct StepInputs {
     node: Node,
     options: Options,
     step: PluginStep,
-    command: Command,
     /// The decision for the job that the tasks are expected to find.
     expected: Option<Decision>,
 }
 
 impl Step {
-    /// The change that srun should make to its own environment, to say whether the user gave a binding.
+    /// The change that srun should make to its own environment, to pass on flags that no variable of the step shows.
     pub fn mark_in_srun(environ: &Environ, arguments: &[OsString]) -> Variable {
-        Variable::new(UNBOUND, slurm::is_unbound(environ, arguments).then_some("1".as_ref()), "")
+        Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), "")
     }
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
@@ -98,6 +97,7 @@ impl Step {
             cpus_per_task: self.cpus_per_task as usize,
             step_cores: self.step_cores.clone(),
             job_cores: self.job_cores.clone(),
+            command: Command(self.command.clone()),
         }
     }
 
@@ -108,8 +108,8 @@ impl Step {
         mut site: Site,
         policy: &mut FailurePolicy,
     ) -> Result<Option<StepInputs>> {
-        let (items, command) = (self.items(), Command(self.command.clone()));
-        if items.is_special() || command.is_mpi_daemon() {
+        let items = self.items();
+        if items.is_special() || items.command.is_mpi_daemon() {
             return Ok(None);
         }
         let nesting = &Nesting::afresh(&host.environ);
@@ -124,7 +124,7 @@ impl Step {
             // A broken file might have switched placement on, which is worth a message but never a job.
             return site.check().map(|()| None);
         }
-        let context = Context { topology, nesting, command: &command, show_adapters: false };
+        let context = Context { topology, nesting, command: &items.command, show_adapters: false };
         let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
         let is_enabled =
             || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, &host.environ);
@@ -136,7 +136,7 @@ impl Step {
         host.environ.panic_on_request("user_init");
         let step = PluginStep::read(&items, host, &node, kokkos, policy.asked)?;
         let expected = step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok());
-        Ok(Some(StepInputs { node, options, step, command, expected }))
+        Ok(Some(StepInputs { node, options, step, expected }))
     }
 }
 
@@ -150,7 +150,7 @@ impl StepInputs {
     ) -> Result<(Cow<'_, Decision>, Identity, Task)> {
         #[cfg(feature = "test-panics")]
         host.environ.panic_on_request("task_init");
-        let Self { node, options, step, command, expected } = self;
+        let Self { node, options, step, expected } = self;
         let own = step.task(host, node, rank);
         let job = step.job(node, &own)?;
         let for_node = match expected {
@@ -161,7 +161,7 @@ impl StepInputs {
             Some(job) => Cow::Owned(decide(node, &job, options)?),
             None => for_node,
         };
-        let task = own.task(|environ| command.inspect(environ));
+        let task = own.task();
         Ok((decision, own.identity, task))
     }
 }
@@ -170,8 +170,8 @@ impl PreparedStep {
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, policy, flags } = self;
-        let claim = |flag: usize, otherwise: bool| flags.as_ref().map_or(otherwise, |flags| flags.claim(flag));
+        let Self { inputs, policy, flags: shared } = self;
+        let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
         let placed = Error::catch(|| {
             // The exec that follows frees it, without first copying every page that it is on.
@@ -182,7 +182,10 @@ impl PreparedStep {
         });
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(variables) => Some(
-                variables.into_iter().chain(environ.raw(UNBOUND).map(|_| Variable::new(UNBOUND, None, ""))).collect(),
+                variables
+                    .into_iter()
+                    .chain(environ.raw(flags::RECORD).map(|_| Variable::new(flags::RECORD, None, "")))
+                    .collect(),
             ),
             Err(error) => {
                 if speaks(Topic::Failure) {

@@ -30,13 +30,8 @@ pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decisi
     let job = reopened(job, options);
     let plan = plan::plan(node, &job, options).map_err(|error| options.blame(error))?;
     let (visible, visible_note) = env::visibility(&job, options, &plan);
-    let overruled = options.given.iter().filter(|given| given.is_new && matches!(given.origin, Origin::User(_)));
-    let overruled = overruled.filter_map(|given| {
-        let (setting, by) = (&given.setting, overruled_by(&job, options, given)?);
-        Some(format!("{}={} gives way to {by}; leave one of them out", setting.info.name, setting.value))
-    });
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
-    let notes = given.chain(overruled).chain(visible_note).unique().collect();
+    let notes = given.chain(overruled_notes(&job, options)).chain(visible_note).unique().collect();
     Ok(Decision { node: node.clone(), job, options: options.clone(), plan, visible, notes })
 }
 
@@ -49,13 +44,27 @@ fn reopened(job: &Job, options: &Options) -> Job {
     job
 }
 
+/// A note for each of the user's options that has no say, or else one if the CPUs were not ours to choose.
+fn overruled_notes(job: &Job, options: &Options) -> Vec<String> {
+    let users = options.given.iter().filter(|given| given.is_new && matches!(given.origin, Origin::User(_)));
+    let note = |given: &Given| {
+        let (setting, by) = (&given.setting, overruled_by(job, options, given)?);
+        Some(format!("{}={} gives way to {by}; leave one of them out", setting.info.name, setting.value))
+    };
+    let notes: Vec<String> = users.filter_map(note).collect();
+    match job.binding.cpus.as_ref().map(|binding| binding.source) {
+        Some(MaskSource::Launcher { note, .. }) if notes.is_empty() && job.asked => vec![note.into()],
+        _ => notes,
+    }
+}
+
 /// What has already fixed that which an option chooses, if anything has.
 fn overruled_by(job: &Job, options: &Options, given: &Given) -> Option<&'static str> {
     let Binding { cpus, memory, gpus, .. } = &job.binding;
     match (given.setting.info.subject, cpus, gpus) {
         // Unless it is off, it only counts the threads of whatever mask there is.
         _ if given.setting.info.name == "smt" && options.smt != Smt::Off => None,
-        (Subject::Cpus, Some(CpuBinding { source: MaskSource::Launcher(by), .. }), _) => Some(by),
+        (Subject::Cpus, Some(CpuBinding { source: MaskSource::Launcher { by, .. }, .. }), _) => Some(by),
         (Subject::Gpus, _, Some(GpuBinding::PerTask(by))) => Some(by),
         (Subject::Memory, ..) if plan::memory_policy(memory.as_ref(), options) != options.mem => Some("--mem-bind"),
         _ => None,

@@ -29,8 +29,9 @@ pub(crate) struct Mask {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MaskSource {
-    /// The launcher has applied them, on account of what is named, and they are not ours to change.
-    Launcher(&'static str),
+    /// The launcher has applied them on account of `by`, and they are not ours to change. A user who asked for
+    /// placement is told so in `note`.
+    Launcher { by: &'static str, note: &'static str },
     /// An outer placement has applied them. New options may choose among their CPUs.
     OuterPlacement,
     /// They come from our own plan for the whole node, and are still to be applied.

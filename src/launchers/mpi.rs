@@ -61,15 +61,18 @@ fn allocation(process: &Process<'_>, own: &CpuSet) -> CpuSet {
 }
 
 /// jsrun may shut each rank into a cpuset of its own.
-fn in_resource_sets(process: &Process<'_>, mut job: Job) -> Job {
+fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
     if launchers_cpus(process, &job.cpus).is_none() || process.host.cpuset().as_ref() != Some(&job.cpus) {
         return Job { cpus: allocation(process, &job.cpus), ..job };
     }
     let note = "the launcher has shut each rank into a cpuset, so its CPUs are kept; \
         give the node's ranks one resource set";
-    job.notes.push(note.into());
     let alone = Alone { rank: process.identity.rank, allocation: None };
-    job.for_one_rank(alone, Mask { cpus: job.cpus.clone(), sharers: 1 }, MaskSource::Launcher("the rank's cpuset"))
+    job.for_one_rank(
+        alone,
+        Mask { cpus: job.cpus.clone(), sharers: 1 },
+        MaskSource::Launcher { by: "the rank's cpuset", note },
+    )
 }
 
 /// MVAPICH binds its ranks unless it is told not to. Under srun it cannot be told from any other MPI.

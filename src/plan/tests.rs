@@ -267,7 +267,10 @@ fn gpus_follow_masks_and_memory_that_the_user_chose() {
         let shares = plan(&node, &job, &Options::default()).unwrap().shares;
         shares.iter().map(|share| format!("{} {} {}", share.cpus, share.gpus[0].0, share.threads)).collect::<Vec<_>>()
     };
-    let masks = CpuBinding { masks: Mask::of_each(&[cpus("16-18"), cpus("5")]), source: MaskSource::Launcher("") };
+    let masks = CpuBinding {
+        masks: Mask::of_each(&[cpus("16-18"), cpus("5")]),
+        source: MaskSource::Launcher { by: "", note: "" },
+    };
     assert_eq!(of(Binding { cpus: Some(masks), ..Binding::default() }), ["16-18 1 3", "5 0 1"]);
     let memory = MemoryBinding::Nodes { prefer: false, nodes: vec!["2".parse().unwrap(), "1".parse().unwrap()] };
     assert_eq!(of(Binding { memory: Some(memory), ..Binding::default() }), ["16-23 1 8", "8-15 0 8"]);

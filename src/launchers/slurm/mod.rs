@@ -2,7 +2,9 @@
 //! [`Step`].
 
 mod conf;
+pub(crate) mod flags;
 mod gpus;
+mod multi_prog;
 mod plugin;
 mod step;
 #[cfg(test)]
@@ -12,7 +14,7 @@ mod variables;
 pub use conf::SlurmConf;
 pub(super) use gpus::own_gpus;
 pub(crate) use gpus::surely_held;
-pub(crate) use plugin::{Items, PluginStep, UNBOUND, is_unbound};
+pub(crate) use plugin::{Items, PluginStep};
 pub(crate) use variables::partition;
 pub(super) use variables::{in_step, step_name, threads_per_core};
 
@@ -35,18 +37,17 @@ fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let Process { host, node, identity, .. } = *process;
     let step = Step::from_variables(host, node, identity.size);
     let task = TaskState::read(host, node, identity, plain.gpus.clone());
-    let mut job = step.job(node, plain, Some(&task))?;
+    let job = step.job(node, plain, Some(&task))?;
     if !task.has_own_gpus() {
         return Ok(job);
     }
     let note = "Slurm has bound a GPU to each task and no task can see the others', so Slurm's CPUs are kept; \
         use srun --cpu-config=auto, or --gpus-per-node without --gpu-bind";
-    job.notes.push(note.into());
     let listed = task.masks.as_ref().map(|masks| Mask::of_each(masks).swap_remove(task.rank));
     let mask = listed.filter(|mask| mask.cpus.is_subset(&task.affinity));
-    let mask = mask.unwrap_or(Mask { cpus: task.affinity, sharers: job.size });
+    let mask = mask.unwrap_or_else(|| task.own_mask(&job.cpus, job.size));
     let alone = Alone { rank: task.rank, allocation: Some(job.cpus.clone()) };
-    let mut job = job.for_one_rank(alone, mask, MaskSource::Launcher(PER_TASK_GPUS));
+    let mut job = job.for_one_rank(alone, mask, MaskSource::Launcher { by: PER_TASK_GPUS, note });
     job.binding.gpus = Some(GpuBinding::PerTask(PER_TASK_GPUS));
     Ok(job)
 }

@@ -1,42 +1,26 @@
 //! A step as the plugin sees it: first from slurmstepd, and then from each task.
 
 use std::cmp::Reverse;
-use std::ffi::OsString;
 
 use itertools::Itertools;
 
+use super::flags::{self, Flag};
 use super::gpus::{GpuBind, confined_to};
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
-use super::variables::{FIRST_SPECIAL_STEP, count, mem_bind, names_cpu_binding};
-use super::{SRUN, SlurmConf};
+use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets, mem_bind, names_cpu_binding};
+use super::{SRUN, SlurmConf, multi_prog};
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Program, Task};
+use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Task};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{Gpu, Node};
 use crate::plan::{Plan, Share};
-
-/// srun sets this when `SLURM_CPU_BIND` is not the user's doing. Its name makes it survive `--export=NONE`.
-pub(crate) const UNBOUND: &str = "SLURM_CPU_CONFIG_UNBOUND";
+use crate::programs::Command;
 
 /// What a container's image may have written over the job's variables by the time that a task's hook runs.
 const IMAGE_DEFAULTS: [&str; 3] = ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND"];
-
-/// Whether srun, started like this, was given no binding. Hints, `--ntasks-per-socket` and an outer step all set
-/// `SLURM_CPU_BIND` too, and only srun can still tell those from the user's own.
-pub(crate) fn is_unbound(environ: &Environ, arguments: &[OsString]) -> bool {
-    let is_flag = |argument: &OsString| {
-        ["--cpu-b", "--cpu_b"].iter().any(|start| argument.as_encoded_bytes().starts_with(start.as_bytes()))
-    };
-    let [verbose, kind, list] =
-        ["VERBOSE", "TYPE", "LIST"].map(|part| environ.text(&format!("SLURM_CPU_BIND_{part}")).unwrap_or_default());
-    let is_exported = environ.get("SLURM_CPU_BIND").is_some_and(|binding| {
-        binding.trim_end_matches(',') != format!("{verbose},{kind}{list}").trim_end_matches(',')
-    });
-    !is_exported && !arguments.iter().any(is_flag)
-}
 
 /// What SPANK says about a step on this node.
 #[derive(Clone, Debug, Default)]
@@ -49,6 +33,7 @@ pub(crate) struct Items {
     pub(crate) cpus_per_task: usize,
     pub(crate) step_cores: CpuSet,
     pub(crate) job_cores: CpuSet,
+    pub(crate) command: Command,
 }
 
 impl Items {
@@ -76,6 +61,7 @@ pub(crate) struct PluginStep {
     identity: Identity,
     nesting: Nesting,
     plain: Job,
+    command: Command,
 }
 
 /// One task of a [`PluginStep`].
@@ -83,6 +69,7 @@ pub(crate) struct PluginTask {
     pub(crate) identity: Identity,
     nesting: Nesting,
     state: TaskState,
+    command: Command,
 }
 
 impl PluginStep {
@@ -97,16 +84,19 @@ impl PluginStep {
         let plain = Job { asked, gpus: launchers::gpus(node, &nesting, can_open), ..plain };
 
         let variable = count(environ, "SLURM_CPUS_PER_TASK");
+        let mut flags = flags::read(environ, &items.command.0);
+        flags.extend(has_cyclic_sockets(environ).then_some(Flag::Cyclic));
         let step = Step {
             cpuset: cpuset(host, items.step_id),
             cores: Some(Cores { step: items.step_cores.clone(), job: items.job_cores.clone() }),
             cpu_count: Some(items.cpu_count),
             // Slurm says 1 when -c was not given, and 22.05's srun does not use the variable that salloc left.
             cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),
-            user_binds_cpus: names_cpu_binding(environ) && !environ.has(UNBOUND),
+            user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind),
+            flags,
             mem_bind: mem_bind(environ, node, items.tasks),
         };
-        Ok(Self { step, identity, nesting, plain })
+        Ok(Self { step, identity, nesting, plain, command: items.command.clone() })
     }
 
     /// The job that the tasks will find, unless Slurm still has a choice to make for them.
@@ -130,7 +120,11 @@ impl PluginStep {
             // A container that has no device files at all tells us nothing.
             self.plain.gpus.clone()
         };
-        PluginTask { state: TaskState::read(host, node, &identity, gpus), identity, nesting }
+        let global_rank = host.environ.get("SLURM_PROCID").and_then(|rank| rank.parse().ok());
+        let listed = global_rank.filter(|_| self.step.flags.contains(&Flag::MultiProg));
+        let command = listed.and_then(|rank| multi_prog::command_of(&self.command, rank));
+        let command = command.unwrap_or_else(|| self.command.clone());
+        PluginTask { state: TaskState::read(host, node, &identity, gpus), identity, nesting, command }
     }
 
     /// The job of all the node's tasks, from facts that every one of them sees alike.
@@ -140,8 +134,8 @@ impl PluginStep {
 }
 
 impl PluginTask {
-    pub(crate) fn task(&self, inspect: impl FnOnce(&Environ) -> Program) -> Task {
-        launchers::task(&self.identity, &self.nesting, inspect(&self.nesting.inherited.users))
+    pub(crate) fn task(&self) -> Task {
+        launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users))
     }
 
     /// Where Slurm has chosen this task's GPUs, its job is the cores that `plan` has for them. Tasks that share a GPU

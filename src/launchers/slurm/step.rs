@@ -1,5 +1,6 @@
 //! A step on one node as plain data, and the job that it makes.
 
+use super::flags::Flag;
 use super::gpus::GpuBind;
 use super::variables::{self, count};
 use crate::error::{Error, Result};
@@ -24,6 +25,8 @@ pub(super) struct Step {
     pub(super) cpus_per_task: Option<usize>,
     /// Whether the user gave `--cpu-bind`. Only the plugin can tell that from Slurm's default.
     pub(super) user_binds_cpus: bool,
+    /// Only the plugin is told these too.
+    pub(super) flags: Vec<Flag>,
     pub(super) mem_bind: Option<MemoryBinding>,
 }
 
@@ -68,6 +71,11 @@ impl TaskState {
         }
     }
 
+    /// Without Slurm's list, the others are as unbound as this task or else have masks of their own.
+    pub(super) fn own_mask(&self, step_cpus: &CpuSet, tasks: usize) -> Mask {
+        Mask { cpus: self.affinity.clone(), sharers: if step_cpus.is_subset(&self.affinity) { tasks } else { 1 } }
+    }
+
     /// Whether `gpus` are this task's alone.
     pub(super) fn has_own_gpus(&self) -> bool {
         self.gpu_bind.is_some()
@@ -83,6 +91,7 @@ impl Step {
             cpu_count: count(environ, "SLURM_CPUS_ON_NODE"),
             cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
             user_binds_cpus: false,
+            flags: variables::has_cyclic_sockets(environ).then_some(Flag::Cyclic).into_iter().collect(),
             mem_bind: variables::mem_bind(environ, node, tasks),
         }
     }
@@ -103,7 +112,7 @@ impl Step {
         Ok(Job {
             cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
             gpus: task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone()),
-            notes: plain.notes.into_iter().chain(self.small_step_note()).collect(),
+            notes: plain.notes.into_iter().chain(self.small_step_note()).chain(self.order_note(plain.size)).collect(),
             cpus,
             binding,
             ..plain
@@ -139,12 +148,22 @@ impl Step {
         if self.cpu_count == Some(held.len()) { 1 } else { widest }
     }
 
+    fn order_note(&self, tasks: usize) -> Option<String> {
+        let note = "--distribution still deals the tasks to nodes, but here they follow their GPUs or else ascend; \
+            add --cpu-bind=cores to keep Slurm's cyclic order";
+        (self.flags.contains(&Flag::Cyclic) && !self.user_binds_cpus && tasks > 1).then(|| note.into())
+    }
+
     /// `srun --exclusive` outside an allocation gives the job the node and the step a core for each task.
     fn small_step_note(&self) -> Option<String> {
         let (step, whole) = self.cores.as_ref().map(|cores| (cores.step.len(), cores.job.len()))?;
-        (self.cpus_per_task.is_none() && step > 0 && step * 2 <= whole).then(|| {
-            format!("this step has {step} of the job's {whole} cores; add --cpus-per-task, or run srun inside salloc")
-        })
+        (self.cpus_per_task.is_none() && !self.flags.contains(&Flag::Exact) && step > 0 && step * 2 <= whole).then(
+            || {
+                format!(
+                    "this step has {step} of the job's {whole} cores; add --cpus-per-task, or run srun inside salloc"
+                )
+            },
+        )
     }
 }
 
@@ -156,10 +175,9 @@ fn cpus_of_cores(node: &Node, numbers: &CpuSet) -> Option<CpuSet> {
 }
 
 fn users_masks(task: &TaskState, step_cpus: &CpuSet, tasks: usize) -> CpuBinding {
-    // Without Slurm's list, the others are as unbound as this task or else have masks of their own.
-    let sharers = if step_cpus.is_subset(&task.affinity) { tasks } else { 1 };
-    let unlisted = || vec![Mask { cpus: task.affinity.clone(), sharers }; tasks];
+    let unlisted = || vec![task.own_mask(step_cpus, tasks); tasks];
     let mut masks = task.masks.as_deref().map_or_else(unlisted, Mask::of_each);
     masks[task.rank].cpus = task.affinity.clone();
-    CpuBinding { masks, source: MaskSource::Launcher("--cpu-bind") }
+    let note = "--cpu-bind has chosen the CPUs, so they are kept; leave it out to have them placed";
+    CpuBinding { masks, source: MaskSource::Launcher { by: "--cpu-bind", note } }
 }

@@ -94,6 +94,13 @@ pub(super) fn names_cpu_binding(environ: &Environ) -> bool {
     environ.get("SLURM_CPU_BIND").is_some_and(|binding| TYPES.iter().any(|word| binding.contains(word)))
 }
 
+/// Whether `--distribution` deals tasks round the sockets. Slurm itself fills in only the part for nodes.
+pub(super) fn has_cyclic_sockets(environ: &Environ) -> bool {
+    environ
+        .get("SLURM_DISTRIBUTION")
+        .is_some_and(|levels| levels.split(':').nth(1).is_some_and(|sockets| sockets.contains("cyclic")))
+}
+
 /// The user's `--mem-bind`.
 pub(super) fn mem_bind(environ: &Environ, node: &Node, ranks: usize) -> Option<MemoryBinding> {
     let binding = environ.get("SLURM_MEM_BIND")?;

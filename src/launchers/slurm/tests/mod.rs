@@ -150,3 +150,11 @@ proptest! {
         prop_assert_eq!(outcome(srun.try_wrapper()), outcome(srun.try_plugin()));
     }
 }
+
+#[test]
+fn one_note_says_that_the_users_masks_are_kept_or_that_their_order_is_not() {
+    let bound = gpu_node(2).with("SLURM_CPU_BIND", "map_cpu:6,4").masks(&["6", "4"]);
+    assert!(matches!(&bound.plugin()[0].notes[..], [note] if note.starts_with("--cpu-bind has chosen")));
+    let cyclic = gpu_node(4).with("SLURM_DISTRIBUTION", "block:cyclic");
+    assert!([cyclic.plugin(), cyclic.wrapper()].iter().all(|tasks| tasks[0].notes[0].starts_with("--distribution")));
+}
