@@ -157,7 +157,7 @@ impl StepInputs {
             Some(decision) if *decision.job() == job => Cow::Borrowed(decision),
             _ => Cow::Owned(decide(node, &job, options)?),
         };
-        let decision = match own.own_job(&job, for_node.plan(), claim_share) {
+        let decision = match own.own_job(&for_node, claim_share) {
             Some(job) => Cow::Owned(decide(node, &job, options)?),
             None => for_node,
         };

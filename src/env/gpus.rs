@@ -17,7 +17,7 @@ fn by_rank(shares: &[Share]) -> Vec<Position> {
 
 fn wanted(job: &Job, options: &Options) -> Visible {
     let usual = match job.indexes_gpus_by_rank {
-        _ if job.gpus.through_mps => Visible::Keep,
+        _ if job.gpus.keeps_list => Visible::Keep,
         true => Visible::ByRank,
         false => Visible::Own,
     };

@@ -45,7 +45,7 @@ pub(crate) enum MemoryBinding {
     None,
     /// The memory is to be that of the task's CPUs, wherever they end up.
     Local { prefer: bool },
-    /// The launcher has bound each rank to these nodes.
+    /// The launcher has bound each rank to these nodes, or left it unbound if there are none.
     Nodes { prefer: bool, nodes: Vec<NumaSet> },
 }
 

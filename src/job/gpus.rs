@@ -16,8 +16,8 @@ pub(crate) struct Gpus {
     pub(crate) allocated: Vec<Entry>,
     /// Whether a variable says what to show.
     pub(crate) is_listed: bool,
-    /// Whether the tasks are clients of CUDA's MPS, which wants the list left alone.
-    pub(crate) through_mps: bool,
+    /// Whether the list is to be left alone: for clients of CUDA's MPS, or because the user told the launcher so.
+    pub(crate) keeps_list: bool,
 }
 
 impl Gpus {
@@ -38,7 +38,7 @@ impl Gpus {
             openable: openable.concat(),
             shown,
             is_listed,
-            through_mps: MPS_VARIABLES.iter().any(|name| environ.has(name)),
+            keeps_list: MPS_VARIABLES.iter().any(|name| environ.has(name)),
         }
     }
 }

@@ -37,9 +37,12 @@ pub(super) fn assign(Problem { node, job, options, .. }: Problem<'_>, plan: &mut
             .into_iter()
             .map(|numa| *nearest_to[numa].get_or_insert_with(|| nearest(&node.numa_nodes[numa])))
             .collect();
-        if let Some(bound) = job.binding.memory_nodes() {
-            share.memory = bound[rank].clone();
-        } else if share.memory.is_empty() {
+        match job.binding.memory_nodes().map(|bound| &bound[rank]) {
+            Some(bound) if bound.is_empty() => share.policy = Mem::Local,
+            Some(bound) => share.memory = bound.clone(),
+            None => {}
+        }
+        if share.memory.is_empty() {
             share.memory = host.clone();
         }
         if policy == Mem::Hbm {
@@ -50,7 +53,7 @@ pub(super) fn assign(Problem { node, job, options, .. }: Problem<'_>, plan: &mut
             }
         }
     }
-    if plan.shares.iter().any(|share| share.policy != policy) {
+    if policy == Mem::Hbm && plan.shares.iter().any(|share| share.policy != policy) {
         plan.notes.push(
             "mem=hbm found no fast memory next to some ranks, which use ordinary memory; see `launch info`".into(),
         );

@@ -1,10 +1,9 @@
-//! Slurm's numbers for GPUs, and its binding of GPUs to tasks.
+//! Slurm's numbers for GPUs.
 
 use itertools::Itertools;
 
-use super::variables::{count, in_step, mapped};
+use super::variables::{count, in_step};
 use crate::environ::Environ;
-use crate::ids::Cpu;
 use crate::job::gpus::variable;
 use crate::job::{Entry, Gpus};
 use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, PciAddress};
@@ -60,28 +59,4 @@ pub(super) fn confined_to(node: &Node, environ: &Environ) -> Option<Vec<PciAddre
     let from_zero = (0..numbers.len()).join(",");
     let is_renumbered = |gpu: &Gpu| environ.get(variable(gpu.vendor)).is_some_and(|list| list == from_zero);
     node.gpus.iter().any(is_renumbered).then(|| cards(node, &numbers, |gpu| gpu.accessible))?
-}
-
-/// Slurm's binding of GPUs to single tasks, from `--gpu-bind`, `--gpus-per-task` or `--ntasks-per-gpu`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum GpuBind {
-    /// `map_gpu` or `mask_gpu`: the words of the step's visible list that each task gets.
-    Listed(Vec<Vec<String>>),
-    /// Slurm chooses, and a task learns only its own.
-    PerTask,
-}
-
-impl GpuBind {
-    pub(super) fn read(environ: &Environ, ranks: usize) -> Option<Self> {
-        let bindings = environ.get("SLURMD_TRES_BIND")?;
-        let own =
-            bindings.split([';', '+']).find_map(|binding| binding.trim_start_matches("gres/").strip_prefix("gpu:"))?;
-        let own = own.trim_start_matches("verbose").trim_start_matches(',');
-        match mapped::<Cpu>(own, "gpu", ranks) {
-            Some(sets) => {
-                Some(Self::Listed(sets.iter().map(|set| set.iter().map(|id| id.to_string()).collect()).collect()))
-            }
-            None => (!matches!(own, "" | "none")).then_some(Self::PerTask),
-        }
-    }
 }

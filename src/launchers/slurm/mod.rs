@@ -1,8 +1,10 @@
 //! Slurm. The wrapper knows a step by its variables and the plugin by SPANK's items, and both describe it as a
 //! [`Step`].
 
+mod bindings;
 mod conf;
 pub(crate) mod flags;
+mod gpu_bind;
 mod gpus;
 mod multi_prog;
 mod plugin;
@@ -36,7 +38,7 @@ pub(super) const SRUN: Launcher = Launcher {
 fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let Process { host, node, identity, .. } = *process;
     let step = Step::from_variables(host, node, identity.size);
-    let task = TaskState::read(host, node, identity, plain.gpus.clone());
+    let task = TaskState::read(host, node, identity, &step, plain.gpus.clone());
     let job = step.job(node, plain, Some(&task))?;
     if !task.has_own_gpus() {
         return Ok(job);

@@ -4,11 +4,13 @@ use std::cmp::Reverse;
 
 use itertools::Itertools;
 
+use super::bindings::{mem_bind, names_cpu_binding};
 use super::flags::{self, Flag};
-use super::gpus::{GpuBind, confined_to};
+use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
-use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets, mem_bind, names_cpu_binding};
+use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets};
 use super::{SRUN, SlurmConf, multi_prog};
+use crate::decide::Decision;
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
@@ -16,7 +18,7 @@ use crate::ids::CpuSet;
 use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Task};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{Gpu, Node};
-use crate::plan::{Plan, Share};
+use crate::plan::Share;
 use crate::programs::Command;
 
 /// What a container's image may have written over the job's variables by the time that a task's hook runs.
@@ -112,7 +114,7 @@ impl PluginStep {
             nesting.inherited.withdraw(name);
         }
         let can_open = |gpu: &Gpu| host.files.can_open_gpu(gpu);
-        let gpus = if GpuBind::read(&host.environ, identity.size).is_some() {
+        let gpus = if self.step.gpu_bind(host, identity.size).is_some() {
             launchers::gpus(node, &nesting, can_open)
         } else if node.gpus.iter().any(can_open) {
             launchers::gpus(node, &self.nesting, can_open)
@@ -124,7 +126,7 @@ impl PluginStep {
         let listed = global_rank.filter(|_| self.step.flags.contains(&Flag::MultiProg));
         let command = listed.and_then(|rank| multi_prog::command_of(&self.command, rank));
         let command = command.unwrap_or_else(|| self.command.clone());
-        PluginTask { state: TaskState::read(host, node, &identity, gpus), identity, nesting, command }
+        PluginTask { state: TaskState::read(host, node, &identity, &self.step, gpus), identity, nesting, command }
     }
 
     /// The job of all the node's tasks, from facts that every one of them sees alike.
@@ -138,9 +140,10 @@ impl PluginTask {
         launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users))
     }
 
-    /// Where Slurm has chosen this task's GPUs, its job is the cores that `plan` has for them. Tasks that share a GPU
-    /// race to `claim` its shares, and each gets one.
-    pub(crate) fn own_job(&self, job: &Job, plan: &Plan, claim: impl Fn(usize) -> bool) -> Option<Job> {
+    /// Where Slurm has chosen this task's GPUs, its job is the cores that the node's decision has for them. Tasks that
+    /// share a GPU race to `claim` its shares, and each gets one.
+    pub(crate) fn own_job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Option<Job> {
+        let (node, job, plan) = (for_node.node(), for_node.job(), for_node.plan());
         let TaskState { rank, gpus, .. } = &self.state;
         if !self.state.has_own_gpus() {
             return None;
@@ -150,11 +153,12 @@ impl PluginTask {
                 .iter()
                 .any(|own| if own.gpu.is_some() { own.gpu == entry.gpu } else { own.word == entry.word })
         };
-        let in_common = |share: &Share| plan.gpus_of(share).filter(is_own).count();
+        let located = gpus.allocated.iter().filter_map(|entry| entry.gpu);
+        let sockets = node.sockets_of(&located.map(|gpu| node.gpus[gpu.0].local_cpus()).collect());
+        let fit = |share: &Share| (plan.gpus_of(share).filter(is_own).count(), share.cpus.intersects(&sockets));
         let mut best_first =
-            (0..plan.shares.len()).sorted_by_key(|&share| (Reverse(in_common(&plan.shares[share])), share != *rank));
-        let is_by_rank =
-            job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() || plan.gpus.assigned.is_some();
+            (0..plan.shares.len()).sorted_by_cached_key(|&share| (Reverse(fit(&plan.shares[share])), share != *rank));
+        let is_by_rank = job.binding.cpus.is_some() || job.binding.memory_nodes().is_some();
         let share =
             &plan.shares[if is_by_rank { *rank } else { best_first.find(|&share| claim(share)).unwrap_or(*rank) }];
 

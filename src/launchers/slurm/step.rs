@@ -1,7 +1,10 @@
 //! A step on one node as plain data, and the job that it makes.
 
+use itertools::Itertools;
+
+use super::bindings;
 use super::flags::Flag;
-use super::gpus::GpuBind;
+use super::gpu_bind::GpuBind;
 use super::variables::{self, count};
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -44,7 +47,7 @@ pub(super) struct TaskState {
     pub(super) affinity: CpuSet,
     /// The mask that task/affinity gave each local task.
     pub(super) masks: Option<Vec<CpuSet>>,
-    /// `None` also for a lone task, whose GPUs are the step's.
+    /// `None` also where it has given all tasks the same GPUs.
     pub(super) gpu_bind: Option<GpuBind>,
     pub(super) gpus: Gpus,
 }
@@ -59,16 +62,23 @@ pub(super) fn cpuset(host: &Host, step_id: u32) -> Option<CpuSet> {
 }
 
 impl TaskState {
-    pub(super) fn read(host: &Host, node: &Node, identity: &Identity, gpus: Gpus) -> Self {
-        let online = |masks: Vec<CpuSet>| masks.iter().map(|mask| mask.intersection(&node.cpus)).collect::<Vec<_>>();
-        let masks = host.affinity.as_ref().and_then(|_| variables::masks(&host.environ, identity.size)).map(online);
-        Self {
-            rank: identity.rank,
-            affinity: allowed_cpus(host, node),
-            masks: masks.filter(|masks| masks.iter().all(|mask| !mask.is_empty())),
-            gpu_bind: GpuBind::read(&host.environ, identity.size).filter(|_| identity.size > 1),
-            gpus,
-        }
+    pub(super) fn read(host: &Host, node: &Node, identity: &Identity, step: &Step, gpus: Gpus) -> Self {
+        // As the kernel has cut them.
+        let allowed = step.cpuset.as_ref().unwrap_or(&node.cpus).intersection(&node.cpus);
+        let cut = |masks: Vec<CpuSet>| masks.iter().map(|mask| mask.intersection(&allowed)).collect::<Vec<_>>();
+        let masks = host.affinity.as_ref().and_then(|_| bindings::masks(&host.environ, node, identity.size)).map(cut);
+        let masks = masks.filter(|masks| masks.iter().all(|mask| !mask.is_empty()));
+        let gpu_bind = step.gpu_bind(host, identity.size).filter(|binding| match binding {
+            GpuBind::None => true,
+            GpuBind::Closest => !masks.iter().flatten().all_equal(),
+            _ => identity.size > 1,
+        });
+        Self { rank: identity.rank, affinity: allowed_cpus(host, node), masks, gpu_bind, gpus }
+    }
+
+    /// Each task's mask, where they are all as unbound as this one if Slurm lists none.
+    fn all_masks(&self, tasks: usize) -> Vec<CpuSet> {
+        self.masks.clone().unwrap_or_else(|| vec![self.affinity.clone(); tasks])
     }
 
     /// Without Slurm's list, the others are as unbound as this task or else have masks of their own.
@@ -78,7 +88,7 @@ impl TaskState {
 
     /// Whether `gpus` are this task's alone.
     pub(super) fn has_own_gpus(&self) -> bool {
-        self.gpu_bind.is_some()
+        self.gpu_bind.as_ref().is_some_and(|binding| *binding != GpuBind::None)
     }
 }
 
@@ -92,26 +102,37 @@ impl Step {
             cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
             user_binds_cpus: false,
             flags: variables::has_cyclic_sockets(environ).then_some(Flag::Cyclic).into_iter().collect(),
-            mem_bind: variables::mem_bind(environ, node, tasks),
+            mem_bind: bindings::mem_bind(environ, node, tasks),
         }
+    }
+
+    /// The binding of the task that `host` is.
+    pub(super) fn gpu_bind(&self, host: &Host, tasks: usize) -> Option<GpuBind> {
+        if self.flags.contains(&Flag::AccelBind) { Some(GpuBind::Closest) } else { GpuBind::read(&host.environ, tasks) }
     }
 
     /// The job of all the step's tasks on this node. Without `task` it is what they can be expected to find.
     pub(super) fn job(&self, node: &Node, plain: Job, task: Option<&TaskState>) -> Result<Job> {
         let cpus = self.cpus(node, &plain, task)?;
+        let expected_gpus = |task: &TaskState| {
+            task.gpu_bind.as_ref()?.expected(node, &plain.gpus.allocated, &task.all_masks(plain.size))
+        };
         let binding = Binding {
             cpus: task.filter(|_| self.user_binds_cpus).map(|task| users_masks(task, &cpus, plain.size)),
             memory: self.mem_bind.clone(),
-            gpus: match task.and_then(|task| task.gpu_bind.clone()) {
-                Some(GpuBind::Listed(words)) => Some(GpuBinding::Listed(words)),
-                _ => None,
-            },
+            gpus: task.and_then(expected_gpus).map(GpuBinding::Listed),
             nics: None,
         };
-        let per_core = self.cpus_per_core(node, &cpus, plain.threads_per_core);
+        // A step can inherit --threads-per-core from its job without being laid out by it.
+        let asked = self.cpus_per_task.unwrap_or(0) * plain.size;
+        let threads_per_core = plain.threads_per_core.filter(|threads| node.cores_of(&cpus).count() * threads >= asked);
+        let per_core = self.cpus_per_core(node, &cpus, threads_per_core);
+        let mut gpus = task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone());
+        gpus.keeps_list |= task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None));
         Ok(Job {
             cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
-            gpus: task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone()),
+            threads_per_core,
+            gpus,
             notes: plain.notes.into_iter().chain(self.small_step_note()).chain(self.order_note(plain.size)).collect(),
             cpus,
             binding,

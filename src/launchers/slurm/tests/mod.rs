@@ -4,8 +4,8 @@ mod srun;
 
 use proptest::prelude::*;
 
-use super::gpus::GpuBind;
-use super::{step, variables};
+use super::gpu_bind::GpuBind;
+use super::{bindings, step};
 use crate::host::Host;
 use crate::host::files::Files;
 use crate::testing::{HDR, Machine, cpus, environ, lists, seeded, tree};
@@ -24,7 +24,12 @@ fn confined(srun: Srun, minors: &[u32]) -> Srun {
 
 #[test]
 fn masks_and_maps_repeat_and_go_round() {
-    let of = |binding| variables::masks(&environ(&[("SLURM_CPU_BIND", binding)]), 4).map(|masks| lists(&masks));
+    let node = Machine::new(1, 3, 1, 2).node().inventory().node;
+    let of = |binding| bindings::masks(&environ(&[("SLURM_CPU_BIND", binding)]), &node, 4).map(|masks| lists(&masks));
+    assert_eq!(of("quiet,rank").unwrap(), ["0", "1", "2", "3"]);
+    assert_eq!(of("quiet,rank_ldom").unwrap(), ["0-1", "2-3", "4-5", "0-1"]);
+    assert_eq!(of("quiet,map_ldom:2,4").unwrap(), ["4-5", "2-3", "4-5", "2-3"]);
+    assert_eq!(of("quiet,mask_ldom:0x3,4").unwrap(), ["0-3", "4-5", "0-3", "4-5"]);
     assert_eq!(of("quiet,mask_cpu:0x03,0x0C").unwrap(), ["0-1", "2-3", "0-1", "2-3"]);
     assert_eq!(of("quiet,map_cpu:5*3,0x10*99999999").unwrap(), ["5", "5", "5", "16"]);
     assert_eq!(of("quiet,none"), None);
@@ -36,7 +41,10 @@ fn gpu_bindings_of_old_and_new_releases() {
     assert_eq!(of("gpu:per_task:1"), Some(GpuBind::PerTask));
     let listed = GpuBind::Listed(vec![vec!["1".into()], vec!["0".into()]]);
     assert_eq!(of("gres/nic:closest+gres/gpu:verbose,map_gpu:1,0"), Some(listed));
-    assert_eq!(of("gres/gpu:none"), None);
+    assert_eq!(of("gres/gpu:none"), Some(GpuBind::None));
+    assert_eq!(of("gres/shard:per_task:2"), Some(GpuBind::PerTask));
+    let words = |list: &str| list.split(',').map(String::from).collect::<Vec<_>>();
+    assert_eq!(of("gpu:mask_gpu:12,0x12"), Some(GpuBind::Listed(vec![words("2,3"), words("1,4")])));
 }
 
 #[test]
@@ -157,4 +165,47 @@ fn one_note_says_that_the_users_masks_are_kept_or_that_their_order_is_not() {
     assert!(matches!(&bound.plugin()[0].notes[..], [note] if note.starts_with("--cpu-bind has chosen")));
     let cyclic = gpu_node(4).with("SLURM_DISTRIBUTION", "block:cyclic");
     assert!([cyclic.plugin(), cyclic.wrapper()].iter().all(|tasks| tasks[0].notes[0].starts_with("--distribution")));
+}
+
+#[test]
+fn ranks_bound_by_numa_node_each_get_its_gpu() {
+    let srun = gpu_node(4).with("SLURM_CPU_BIND", "map_ldom:3,2,1,0").masks(&["6-7", "4-5", "2-3", "0-1"]);
+    let tasks = srun.in_tasks("SLURM_CPU_BIND_TYPE", "map_ldom:").in_tasks("SLURM_CPU_BIND_LIST", "3,2,1,0").plugin();
+    assert_eq!(gpu_lists(&tasks).concat(), "3210");
+}
+
+#[test]
+fn gpu_bind_none_keeps_the_list_unless_an_option_asks() {
+    let srun = gpu_node(4).in_tasks("SLURMD_TRES_BIND", "gpu:none");
+    assert!([srun.plugin(), srun.wrapper()].iter().all(|tasks| tasks[1].value("CUDA_VISIBLE_DEVICES") == "-"));
+    assert_eq!(srun.options("auto,visible=own").plugin()[1].value("CUDA_VISIBLE_DEVICES"), "1");
+}
+
+#[test]
+fn tasks_stay_next_to_the_gpus_that_were_closest_to_slurms_masks() {
+    let cyclic = gpu_node(4).masks(&["0-1", "4-5", "2-3", "6-7"]);
+    let devices = Some([[0, 1], [2, 3], [0, 1], [2, 3]].map(Vec::from).into());
+    let closest = Srun { devices, ..cyclic.clone() }.in_tasks("CUDA_VISIBLE_DEVICES", "0,1");
+    for srun in [
+        closest.clone().in_tasks("SLURMD_TRES_BIND", "gpu:closest"),
+        closest.with("SLURM_CPU_CONFIG_FLAGS", "srun,AccelBind"),
+    ] {
+        assert_eq!(cpu_lists(&srun.plugin()), ["0-1", "4-5", "2-3", "6-7"]);
+    }
+    let single = confined(cyclic.in_tasks("SLURMD_TRES_BIND", "gpu:single:1"), &[0, 3, 0, 3]).plugin();
+    assert!(single.iter().enumerate().all(|(rank, task)| task.rank.cpus.is_subset(&cpus(["0-3", "4-7"][rank % 2]))));
+}
+
+#[test]
+fn mem_bind_rank_leaves_tasks_beyond_the_last_node_unbound() {
+    let tasks = Srun::new(Machine::new(2, 1, 1, 4), 3).with("SLURM_MEM_BIND", "quiet,rank").plugin();
+    assert_eq!(tasks.iter().map(|task| task.rank.memory_policy).collect::<Vec<_>>(), ["bind", "bind", "local"]);
+}
+
+#[test]
+fn an_inherited_threads_per_core_does_not_halve_cpus_per_task() {
+    let srun = Srun { cpus_per_task: Some(4), ..Srun::new(Machine::new(1, 1, 1, 4).smt(2), 2) };
+    let srun = srun.with("SLURM_THREADS_PER_CORE", "1");
+    assert_eq!(cpu_lists(&srun.plugin()), ["0-1,4-5", "2-3,6-7"]);
+    assert_eq!(cpu_lists(&Srun { cpus_per_task: Some(2), ..srun }.plugin()), ["0-1", "2-3"]);
 }
