@@ -8,6 +8,8 @@ pub(crate) struct FailurePolicy {
     pub(crate) strict: bool,
     /// Whether the user asked for placement. One who did not must never lose a job to it.
     pub(crate) asked: bool,
+    /// Whether a task runs unplaced without a word, as one that did not ask does once the site's file has been read.
+    pub(crate) silent: bool,
 }
 
 impl FailurePolicy {
@@ -19,7 +21,7 @@ impl FailurePolicy {
     /// Lets a task run as it is where that can be tolerated, and says so if it `speaks` for the node.
     pub(crate) fn run_unplaced(self, error: Error, speaks: impl FnOnce() -> bool) -> Result<()> {
         let error = self.tolerate(error)?;
-        if speaks() {
+        if !self.silent && speaks() {
             error.log_unplaced();
         }
         Ok(())

@@ -7,7 +7,9 @@ use crate::failure::FailurePolicy;
 use crate::job::Kokkos;
 use crate::launchers::{Nesting, slurm};
 use crate::node::Node;
-use crate::options::{Head, Layer, NicVariable, OptionString, Options, Origin, Reach, Setting};
+use crate::options::{
+    Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, Visible,
+};
 use crate::programs::{Command, kokkos};
 use crate::site::{Enable, Site};
 
@@ -104,20 +106,22 @@ impl UserOptions {
         context: &Context<'_>,
         policy: &mut FailurePolicy,
     ) -> Result<Resolved> {
-        let mut early = Options::default();
+        let mut early = defaults(policy.asked);
         for layer in site.defaults().chain(self.layers.iter().map(|user| &user.layer)) {
             early.apply(layer, Reach::Rank)?;
         }
         policy.strict = early.strict;
         site.check()?;
+        policy.silent = !policy.asked && early.quiet;
 
         let environ = &context.nesting.inherited.users;
         let kokkos = kokkos::devices(environ, context.command)?;
-        let users = self.spelt_out(&site, kokkos::as_options(environ, context.command)?)?;
+        let as_options = if policy.asked { kokkos::as_options(environ, context.command)? } else { Vec::new() };
+        let users = self.spelt_out(&site, as_options)?;
         let hardware = Hardware::read(context.topology)?;
         let rules = site.matching(&hardware, &slurm::partition(environ))?;
 
-        let mut options = if policy.asked { Options::default() } else { unasked_defaults()? };
+        let mut options = defaults(policy.asked);
         let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };
         for rule in &rules {
             options.apply(&rule.layer, site_reach)?;
@@ -125,7 +129,7 @@ impl UserOptions {
         for (layer, reach) in &users {
             options.apply(layer, *reach)?;
         }
-        policy.strict = options.strict;
+        (policy.strict, policy.silent) = (options.strict, !policy.asked && options.quiet);
         options.preset = self.layers.iter().rev().find_map(|user| user.preset.clone());
         options.rules = rules.iter().filter_map(|rule| rule.name.clone()).collect();
         read_named_hardware(&mut options, &hardware, context.show_adapters)?;
@@ -146,12 +150,20 @@ impl UserOptions {
     }
 }
 
-/// Both can break a program that works.
-fn unasked_defaults() -> Result<Options> {
-    let settings = OptionString::parse("auto,visible=keep,xla=off").map_err(Error::Panic)?.settings;
-    let layer = Layer::new(Origin::Site("the defaults for a job that did not ask".into()), settings);
-    let mut options = Options::default();
-    options.apply(&layer, Reach::Node).map(|()| options)
+/// What holds unless the site or the user says otherwise. A job that did not ask gets nothing that could break a
+/// working program, and a count of threads that leaves `nproc` as it was.
+fn defaults(asked: bool) -> Options {
+    if asked {
+        return Options::default();
+    }
+    Options {
+        visible: Some(Visible::Keep),
+        xla: Count::Off,
+        pin: Pin::Off,
+        smt: Smt::On,
+        quiet: true,
+        ..Options::default()
+    }
 }
 
 fn read_named_hardware(options: &mut Options, hardware: &Hardware<'_>, show_adapters: bool) -> Result<()> {

@@ -83,7 +83,7 @@ impl Request {
     }
 
     pub(crate) fn decide_on(&self, host: &Host, nesting: &Nesting) -> Result<Decision> {
-        let mut policy = FailurePolicy { asked: true, strict: false };
+        let mut policy = FailurePolicy { asked: true, ..FailurePolicy::default() };
         Error::catch(|| self.place(host, nesting, &mut policy))
             .or_else(|error| policy.tolerate(error).map(Decision::Unplaced))
     }

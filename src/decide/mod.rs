@@ -3,6 +3,7 @@
 
 mod explain;
 mod rank;
+mod unasked;
 
 use itertools::Itertools;
 pub use rank::Rank;
@@ -28,7 +29,12 @@ pub(crate) struct Decision {
 
 pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
     let job = reopened(job, options);
-    let plan = plan::plan(node, &job, options).map_err(|error| options.blame(error))?;
+    let planned = if job.asked {
+        plan::plan(node, &job, options).map(|plan| (job, plan))
+    } else {
+        unasked::plan(node, job, options)
+    };
+    let (job, plan) = planned.map_err(|error| options.blame(error))?;
     let (visible, visible_note) = env::visibility(&job, options, &plan);
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
     let notes = given.chain(overruled_notes(&job, options)).chain(visible_note).unique().collect();

@@ -64,7 +64,7 @@ pub(super) fn list<'a>(view: RankView<'a>) -> Vec<&'a Entry> {
 pub(super) fn ordinals(view: RankView<'_>) -> Option<Vec<usize>> {
     let list = list(view);
     let ordinals: Option<Vec<usize>> = view.gpus().map(|own| list.iter().position(|&entry| entry == own)).collect();
-    ordinals.filter(|ordinals| !ordinals.is_empty() && (view.job.asked || view.visible != Visible::Keep))
+    ordinals.filter(|ordinals| !ordinals.is_empty() && view.steers_gpus())
 }
 
 /// Level Zero shows a card whose tiles are all named as one device.
@@ -91,6 +91,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     for vendor in [Vendor::Amd, Vendor::Nvidia, Vendor::Intel].into_iter().filter(is_dealt) {
         let entries: Vec<&Entry> = list(view).into_iter().filter(|entry| entry.vendor == vendor).collect();
         if vendor == Vendor::Nvidia
+            && view.steers_gpus()
             && !view.plan.gpus.entries.is_empty()
             && changes.current("CUDA_DEVICE_ORDER").is_none()
         {

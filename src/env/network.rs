@@ -3,12 +3,15 @@
 
 use super::Changes;
 use super::RankView;
+use crate::job::{CpuBinding, MaskSource};
 use crate::node::Nic;
 use crate::options::NicVariable;
 use crate::wording::joined;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    for name in &view.task.affinity_switches {
+    let is_launchers = |binding: &CpuBinding| matches!(binding.source, MaskSource::Launcher { .. });
+    let is_untouched = !view.job.asked && view.job.binding.cpus.as_ref().is_some_and(is_launchers);
+    for name in view.task.affinity_switches.iter().filter(|_| !is_untouched) {
         changes.offer(name, "0", false, "MVAPICH would bind the rank again");
     }
 

@@ -32,7 +32,9 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     changes.narrow(record::SET, records, for_nesting);
     let entries = word("entries", joined(view.gpus().map(|entry| &entry.word), ",").as_ref());
     let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
-    changes.narrow(record::SEEN, joined(view.task.marks.iter().chain([&entries]).chain(&options), " "), for_nesting);
+    // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
+    let marks = view.task.marks.iter().filter(|_| view.job.asked);
+    changes.narrow(record::SEEN, joined(marks.chain([&entries]).chain(&options), " "), for_nesting);
     changes.narrow(record::OPTIONS, lasting_options(view), for_nesting);
     changes.narrow(record::ALLOCATION, view.allocation.to_string(), for_nesting);
 

@@ -13,7 +13,8 @@ impl RankView<'_> {
 
     /// Whether the rank is told how many threads to run. Without a count, runtimes start one for each CPU of the mask.
     pub(super) fn gets_thread_count(self) -> bool {
-        self.options.threads != Count::Off && !self.task.program.starts_workers
+        let is_lone_and_unasked = !self.job.asked && self.job.size == 1 && self.options.origin("threads").is_none();
+        self.options.threads != Count::Off && !is_lone_and_unasked && !self.task.program.starts_workers
     }
 
     fn planned_threads(self) -> usize {

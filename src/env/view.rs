@@ -26,6 +26,11 @@ impl<'a> RankView<'a> {
         self.plan.gpus_of(self.share)
     }
 
+    /// False where programs are to be left to their own choice of GPU.
+    pub(super) fn steers_gpus(self) -> bool {
+        self.job.asked || self.visible != Visible::Keep
+    }
+
     /// Whether a mask that we did not choose is also another rank's.
     pub(super) fn shares_its_cores(self) -> bool {
         let place = self.rank - self.job.ranks().start;

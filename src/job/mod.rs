@@ -37,6 +37,8 @@ pub(crate) struct Job {
     pub(crate) cpus_per_task: Option<CpusPerTask>,
     pub(crate) threads_per_core: Option<usize>,
     pub(crate) binding: Binding,
+    /// What the launcher gave each rank of its own accord. Only a job that did not ask has them.
+    pub(crate) launchers_masks: Option<Vec<CpuSet>>,
     pub(crate) kokkos: Kokkos,
     /// Whether this launcher's programs use the GPU whose number is their local rank.
     pub(crate) indexes_gpus_by_rank: bool,
@@ -86,6 +88,6 @@ impl Job {
             ..Binding::default()
         };
         let demands = self.demands.get(alone.rank).into_iter().copied().collect();
-        Self { alone: Some(alone), demands, cpus, binding, ..self.clone() }
+        Self { alone: Some(alone), demands, cpus, binding, launchers_masks: None, ..self.clone() }
     }
 }

@@ -28,6 +28,7 @@ mod usable;
 
 pub(crate) use memory::policy as memory_policy;
 pub(crate) use selection::Position;
+pub(crate) use usable::reserved_cpus;
 
 use crate::error::Result;
 use crate::ids::{CpuSet, NumaSet};

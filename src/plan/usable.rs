@@ -6,7 +6,7 @@ use super::{Problem, subset};
 use crate::error::{Error, Result};
 use crate::ids::{CpuSet, Labels};
 use crate::node::Node;
-use crate::options::{Domain, Reserve};
+use crate::options::{Domain, Options, Reserve};
 
 pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<CpuSet> {
     let mut cpus = job.cpus.clone();
@@ -24,20 +24,22 @@ pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<Cp
     if let Some(threads) = job.threads_per_core {
         cpus = node.cores.iter().flat_map(|core| core.iter().filter(|&cpu| cpus.contains(cpu)).take(threads)).collect();
     }
-    for reserve in [&options.site_reserve, &options.reserve].into_iter().flatten() {
-        let left = cpus.without(&reserved(node, reserve));
-        if left.is_empty() {
-            return Err(Error::option(
-                "reserve",
-                format!("reserve: all of the CPUs {cpus} are reserved; ask for more cores"),
-            ));
-        }
-        cpus = left;
+    let reserved = reserved_cpus(node, options);
+    if cpus.is_subset(&reserved) {
+        let problem = format!("reserve: all of the CPUs {cpus} are reserved; ask for more cores");
+        return Err(Error::option("reserve", problem));
     }
+    let cpus = cpus.without(&reserved);
     options
         .subset
         .as_ref()
         .map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted, &options.subset_domains))
+}
+
+/// The site's and the user's together.
+pub(crate) fn reserved_cpus(node: &Node, options: &Options) -> CpuSet {
+    let parts = [&options.site_reserve, &options.reserve].into_iter().flatten().map(|reserve| reserved(node, reserve));
+    parts.collect::<Vec<_>>().iter().collect()
 }
 
 fn reserved(node: &Node, reserve: &Reserve) -> CpuSet {

@@ -22,8 +22,7 @@ fn on_for_all_with_careful_defaults_and_a_way_out() {
 fn a_user_who_did_not_ask_never_loses_a_job() {
     let cluster = Cluster::new();
     cluster.site("enable = 'all'");
-    let outcome = cluster.run("KOKKOS_MAP_DEVICE_ID_BY=nonsense srun $TWO true").ok();
-    assert!(messages(&outcome.stderr)[0].starts_with("running unplaced: KOKKOS_MAP_DEVICE_ID_BY"));
+    assert_eq!(cluster.run("KOKKOS_MAP_DEVICE_ID_BY=nonsense srun $TWO true").ok().stderr, "");
     cluster.run("CPU_CONFIG=nonsense, srun $TWO --cpu-config=off true").ok();
     cluster.site("not TOML");
     cluster.load("required", "cpu_config.so", "strict");

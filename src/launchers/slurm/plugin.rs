@@ -94,7 +94,8 @@ impl PluginStep {
             cpu_count: Some(items.cpu_count),
             // Slurm says 1 when -c was not given, and 22.05's srun does not use the variable that salloc left.
             cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),
-            user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind),
+            user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind)
+                || !asked && flags.contains(&Flag::Cyclic),
             flags,
             mem_bind: mem_bind(environ, node, items.tasks),
         };
@@ -103,7 +104,8 @@ impl PluginStep {
 
     /// The job that the tasks will find, unless Slurm still has a choice to make for them.
     pub(crate) fn expected_job(&self, node: &Node) -> Option<Job> {
-        self.step.job(node, self.plain.clone(), None).ok().filter(|_| !self.step.user_binds_cpus)
+        let is_foreseeable = self.plain.asked && !self.step.user_binds_cpus;
+        self.step.job(node, self.plain.clone(), None).ok().filter(|_| is_foreseeable)
     }
 
     /// Looks at the task that `host` is.

@@ -131,6 +131,7 @@ impl Step {
         gpus.keeps_list |= task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None));
         Ok(Job {
             cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
+            launchers_masks: task.filter(|_| !plain.asked).map(|task| task.all_masks(plain.size)),
             threads_per_core,
             gpus,
             notes: plain.notes.into_iter().chain(self.small_step_note()).chain(self.order_note(plain.size)).collect(),

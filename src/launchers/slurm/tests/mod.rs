@@ -1,6 +1,7 @@
 //! Slurm steps, each described as data and decided as the plugin and the wrapper would.
 
 mod srun;
+mod unasked;
 
 use proptest::prelude::*;
 
