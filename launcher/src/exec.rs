@@ -1,6 +1,6 @@
 //! Becoming the command.
 
-use std::ffi::{CString, OsString};
+use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 
 use cpu_config::{Decision, Placement, Request};
@@ -20,13 +20,14 @@ pub fn decide(request: &Request, speaks: impl FnOnce() -> bool) -> Result<Option
 
 pub fn as_local_rank(request: &Request) -> Result<i32> {
     let placement = decide(request, || request.identity().is_ok_and(|identity| identity.rank == 0))?;
-    become_command(placement.as_deref().map(|placement| (placement, placement.local_rank())), &request.command)
+    become_command(request, placement.as_deref().map(|placement| (placement, placement.local_rank())))
 }
 
 /// Returns only if the command cannot be run, with the status that a shell would give.
 #[allow(unsafe_code)]
-pub fn become_command(seat: Option<(&Placement, usize)>, command: &[OsString]) -> Result<i32> {
-    for variable in seat.map(|(placement, rank)| placement.enter(rank)).transpose()?.unwrap_or_default() {
+pub fn become_command(request: &Request, placed: Option<(&Placement, usize)>) -> Result<i32> {
+    let command = &request.command;
+    for variable in placed.map_or_else(|| Ok(request.leftovers()), |(placement, rank)| placement.enter(rank))? {
         // SAFETY: this process has one thread.
         unsafe {
             match variable.value {

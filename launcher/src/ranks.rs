@@ -84,7 +84,7 @@ fn become_rank(
     if rank > 0 {
         unistd::dup2_stdin(File::open("/dev/null")?)?;
     }
-    exec::become_command(placement.map(|placement| (placement, rank)), &request.command)
+    exec::become_command(request, placement.map(|placement| (placement, rank)))
 }
 
 /// A child that has ended, with its status as a shell would give it. nix cannot name a real-time signal here.

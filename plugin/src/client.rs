@@ -3,7 +3,7 @@
 use std::ffi::{CStr, OsString, c_char, c_int};
 use std::sync::OnceLock;
 
-use cpu_config::{Error, Site, Step};
+use cpu_config::{Environ, Error, Site, Step};
 
 use crate::spank::Spank;
 
@@ -13,14 +13,14 @@ static ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
 pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
     ARGUMENTS.get_or_init(|| arguments);
     spank.register_option(check);
-    if is_srun {
-        let words: Vec<OsString> = std::env::args_os().collect();
-        let mark = Step::mark_in_srun(&std::env::vars_os().collect(), &words);
-        // SAFETY: srun loads its plugins before it starts any thread.
+    let (environ, words): (Environ, Vec<OsString>) = (std::env::vars_os().collect(), std::env::args_os().collect());
+    let mark = is_srun.then(|| Step::mark_in_srun(&environ, &words));
+    for variable in Step::leftovers(&environ).into_iter().chain(mark) {
+        // SAFETY: these programs load their plugins before they start any thread.
         unsafe {
-            match mark.value {
-                Some(value) => std::env::set_var(mark.name, value),
-                None => std::env::remove_var(mark.name),
+            match variable.value {
+                Some(value) => std::env::set_var(variable.name, value),
+                None => std::env::remove_var(variable.name),
             }
         }
     }

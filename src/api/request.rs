@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use super::{Decision, Node, Placement};
 use crate::decide::decide;
 use crate::discover::Topology;
+use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
@@ -74,6 +75,13 @@ impl Request {
     /// How many GPUs the command's runtime would show.
     pub fn visible_gpus(&self, node: &Node) -> usize {
         launchers::gpus(&node.inventory().node, &self.surroundings().1, |gpu| gpu.accessible).allocated.len()
+    }
+
+    /// The changes for a command that is not placed, where its variables come from the placement of another step.
+    #[doc(hidden)]
+    pub fn leftovers(&self) -> Vec<Variable> {
+        let is_inside = Nesting::read(&self.environ).parent.is_some();
+        if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) }
     }
 
     /// Plans the node. An error is the user's own mistake, or any failure under `strict`.

@@ -17,7 +17,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::Task;
 use crate::launchers::slurm::{self, Items, PluginStep, flags};
-use crate::launchers::{Identity, Nesting};
+use crate::launchers::{self, Identity, Nesting};
 use crate::node::Node;
 use crate::options::Options;
 use crate::programs::Command;
@@ -74,6 +74,13 @@ impl Step {
     /// The change that srun should make to its own environment, to pass on flags that no variable of the step shows.
     pub fn mark_in_srun(environ: &Environ, arguments: &[OsString]) -> Variable {
         Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), "")
+    }
+
+    /// The changes that srun, sbatch and salloc should make to their own environment, so that a placement that they
+    /// run in does not reach the job or step that they start.
+    #[doc(hidden)]
+    pub fn leftovers(environ: &Environ) -> Vec<Variable> {
+        launchers::widened(environ).chain(launchers::leftovers(environ)).collect()
     }
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would

@@ -5,14 +5,15 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::RankView;
 use super::{Changes, Variable, xla};
-use crate::job::record::{self, word};
+use crate::job::record::{self, Narrowed, word};
 use crate::options::{Container, Reach};
 use crate::wording::joined;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
+    let narrowed = narrowed(changes);
     let for_scripts = "the rank's placement, for scripts";
     for (name, value) in view.facts(view.threads()) {
-        let name = format!("CPU_CONFIG_{}", name.to_ascii_uppercase());
+        let name = record::fact_variable(name);
         if value.is_empty() { changes.unset(&name, for_scripts) } else { changes.narrow(&name, value, for_scripts) }
     }
     copy_for_container(view.options.container, changes);
@@ -30,6 +31,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let records = joined(records, " ");
     let for_nesting = "for a nested launch";
     changes.narrow(record::SET, records, for_nesting);
+    changes.narrow(record::NARROWED, narrowed, for_nesting);
     let entries = word("entries", joined(view.gpus().map(|entry| &entry.word), ",").as_ref());
     let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
     // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
@@ -44,6 +46,19 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
             changes.push(Variable::new(name, value, "it was not the user's, and no longer applies"), false);
         }
     }
+}
+
+/// What this placement and those around it have narrowed.
+fn narrowed(changes: &Changes<'_>) -> String {
+    let mut list = Narrowed::read(changes.users);
+    for (Variable { name, value, .. }, _) in changes.list.iter().filter(|(_, recomputed)| !recomputed) {
+        let ours = value.as_ref().map(|value| value.to_string_lossy().into_owned());
+        match list.iter_mut().find(|outer| outer.name == *name) {
+            Some(outer) => outer.ours = ours,
+            None => list.push(Narrowed { name: name.clone(), ours, before: changes.users.text(name).map(Into::into) }),
+        }
+    }
+    joined(list.iter().map(Narrowed::word), " ")
 }
 
 /// The user's options that a wrapper inside this task must go on honouring.

@@ -13,8 +13,8 @@ pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> 
 }
 
 pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) -> String {
-    let fill = |text: String, (name, value): &(&str, String)| text.replace(&format!("{{{name}}}"), value);
-    view.facts(threads).iter().fold(variable.value.clone(), fill)
+    let fill = |text: String, (name, value): (&str, String)| text.replace(&format!("{{{name}}}"), &value);
+    view.facts(threads).fold(variable.value.clone(), fill)
 }
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {

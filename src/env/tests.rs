@@ -227,3 +227,20 @@ fn threads_off_sets_no_count_and_leaves_the_users() {
     assert!(["OMP_NUM_THREADS", "KOKKOS_NUM_THREADS"].iter().all(|name| off.values(name) == ["-", "-"]));
     assert_eq!(with(two_sockets(), 1, "auto,threads=off", &[("OMP_NUM_THREADS", "3")]).ranks()[0].threads, 3);
 }
+
+#[test]
+fn a_new_job_starts_with_the_variables_from_before_any_placement() {
+    let users = [("CPU_CONFIG_FILE", "/dev/null"), ("CUDA_VISIBLE_DEVICES", "0,1,2,3"), ("CPU_CONFIG_OTHER", "1")];
+    let mut environ = crate::testing::environ(&users);
+    let apply = |environ: &mut crate::Environ, variables: Vec<crate::Variable>| {
+        variables.iter().for_each(|variable| environ.set(&variable.name, variable.value.as_deref()))
+    };
+    for _ in 0..2 {
+        let request = Request { environ: environ.clone(), ..four_gpus().request(2, "kokkos", &[]) };
+        apply(&mut environ, placed(&request).unwrap().variables(1));
+    }
+    assert_eq!(environ.get("CUDA_VISIBLE_DEVICES").unwrap(), "3");
+    let leftovers = crate::Step::leftovers(&environ);
+    apply(&mut environ, leftovers);
+    assert_eq!(environ, crate::testing::environ(&[users[0], users[2], users[1]]));
+}

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use crate::ids::CpuSet;
+use crate::job::record::FACTS;
 use crate::job::{Entry, Job, Task};
 use crate::node::Node;
 use crate::options::{NicVariable, Options, Visible};
@@ -37,19 +38,20 @@ impl<'a> RankView<'a> {
         self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[place].sharers > 1)
     }
 
-    /// What scripts get as `CPU_CONFIG_NAME`, and a site's variables as `{name}`, in a rank that runs so many threads.
-    pub(super) fn facts(self, threads: usize) -> [(&'static str, String); 8] {
+    /// Each of the [`FACTS`] with its value, in a rank that runs so many threads.
+    pub(super) fn facts(self, threads: usize) -> impl Iterator<Item = (&'static str, String)> {
         // Adapters are read only on request, and a plan must show what a run would set.
         let nics = self.share.nics.iter().filter(|_| self.options.nic != NicVariable::None);
-        [
-            ("local_rank", self.rank.to_string()),
-            ("local_size", self.job.size.to_string()),
-            ("cpus", self.share.cpus.to_string()),
-            ("cores", self.share.cores.to_string()),
-            ("threads", threads.to_string()),
-            ("numa", self.share.memory.to_string()),
-            ("gpus", self.gpus().filter_map(|entry| entry.gpu).join(",")),
-            ("nics", nics.map(|nic| &nic.name).join(",")),
-        ]
+        let values: [String; FACTS.len()] = [
+            self.rank.to_string(),
+            self.job.size.to_string(),
+            self.share.cpus.to_string(),
+            self.share.cores.to_string(),
+            threads.to_string(),
+            self.share.memory.to_string(),
+            self.gpus().filter_map(|entry| entry.gpu).join(","),
+            nics.map(|nic| &nic.name).join(","),
+        ];
+        FACTS.into_iter().zip(values)
     }
 }

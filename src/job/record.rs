@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
+use crate::environ::Environ;
+
 /// The variables that a nested launch must compute afresh, each with the value that we gave it.
 pub(crate) const SET: &str = "CPU_CONFIG_SET";
 /// The step, the launchers and the `CPU_CONFIG` that a placement has accounted for, and the GPU entries that it dealt.
@@ -11,6 +13,43 @@ pub(crate) const SEEN: &str = "CPU_CONFIG_SEEN";
 pub(crate) const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
 pub(crate) const GROUP: &str = "CPU_CONFIG_GROUP";
 pub(crate) const ALLOCATION: &str = "CPU_CONFIG_ALLOCATION";
+/// The variables that a nested launch builds on, but that must not reach another job; see [`Narrowed`].
+pub(crate) const NARROWED: &str = "CPU_CONFIG_NARROWED";
+
+/// What scripts get as `CPU_CONFIG_NAME`, and a site's variables as `{name}`.
+pub(crate) const FACTS: [&str; 8] = ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics"];
+
+pub(crate) fn fact_variable(name: &str) -> String {
+    format!("CPU_CONFIG_{}", name.to_ascii_uppercase())
+}
+
+/// A variable such as a visible-device list, with our value and the one before any placement. `None` is unset.
+pub(crate) struct Narrowed {
+    pub(crate) name: String,
+    pub(crate) ours: Option<String>,
+    pub(crate) before: Option<String>,
+}
+
+impl Narrowed {
+    /// Those that nobody has changed since.
+    pub(crate) fn read(environ: &Environ) -> Vec<Self> {
+        let parse = |word: &str| {
+            let [name, ours, before] = word.split(';').collect::<Vec<_>>()[..] else { return None };
+            let [ours, before] = [ours, before].map(|part| part.strip_prefix('=').map(str::to_owned));
+            let is_current = Environ::is_name(name) && environ.text(name).as_deref() == ours.as_deref();
+            is_current.then(|| Self { name: name.to_owned(), ours, before })
+        };
+        environ.get(NARROWED).unwrap_or_default().split(' ').take(MOST).filter_map(parse).collect()
+    }
+
+    pub(crate) fn word(&self) -> String {
+        let part = |value: &Option<String>| value.as_ref().map(|text| format!("={}", text.replace(' ', "")));
+        format!("{};{};{}", self.name, part(&self.ours).unwrap_or_default(), part(&self.before).unwrap_or_default())
+    }
+}
+
+/// Far more variables than any placement sets.
+pub(crate) const MOST: usize = 512;
 
 /// A record is words between spaces, and is only ever compared, so it need not keep spaces or odd bytes.
 pub(crate) fn word(name: &str, value: &OsStr) -> String {

@@ -9,7 +9,7 @@ pub(crate) mod slurm;
 mod torchrun;
 
 pub use identity::Identity;
-pub(crate) use nested::Nesting;
+pub(crate) use nested::{Nesting, leftovers, widened};
 pub use slurm::SlurmConf;
 
 use crate::environ::Environ;

@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 
 use super::{Identity, Process, slurm};
+use crate::env::Variable;
 use crate::environ::Environ;
 use crate::ids::CpuSet;
-use crate::job::record::{self, without_words, word};
+use crate::job::record::{self, Narrowed, without_words, word};
 use crate::job::{Alone, Entry, Gpus, Inherited, Job, Mask, MaskSource};
 use crate::node::GpuIndex;
-
-/// Far more variables than any placement sets.
-const MOST_RECORDS: usize = 512;
 
 /// A process's environment, split into what the user set and what an outer placement did.
 #[derive(Clone, Debug)]
@@ -73,10 +71,29 @@ impl Nesting {
     }
 }
 
+const OUTLIVED: &str = "it belonged to an earlier placement";
+
+/// The changes that take a placement's counts and records out of an environment that has left it.
+pub(crate) fn leftovers(environ: &Environ) -> Vec<Variable> {
+    let Inherited { users, withdrawn } = without_ours(environ);
+    let records = [record::SET, record::NARROWED, record::SEEN, record::OPTIONS, record::GROUP, record::ALLOCATION];
+    let own = record::FACTS.map(record::fact_variable).into_iter().chain(records.map(str::to_owned));
+    let own = own.filter(|name| environ.raw(record::SET).and(environ.raw(name)).is_some());
+    let restored = |name: &String| Variable::new(name, users.raw(name).filter(|value| !value.is_empty()), OUTLIVED);
+    withdrawn.iter().map(restored).chain(own.map(|name| Variable::new(&name, None, OUTLIVED))).collect()
+}
+
+/// The changes that bring back the device lists from before any placement. They are right only before a launcher has
+/// written lists of its own.
+pub(crate) fn widened(environ: &Environ) -> impl Iterator<Item = Variable> {
+    let restored = |own: Narrowed| Variable::new(&own.name, own.before.as_ref().map(AsRef::as_ref), OUTLIVED);
+    Narrowed::read(environ).into_iter().map(restored)
+}
+
 /// Withdraws each variable that still has the value that we gave it.
 fn without_ours(environ: &Environ) -> Inherited {
     let mut inherited = Inherited { users: environ.clone(), withdrawn: Vec::new() };
-    for record in environ.get(record::SET).unwrap_or_default().split(' ').take(MOST_RECORDS) {
+    for record in environ.get(record::SET).unwrap_or_default().split(' ').take(record::MOST) {
         let Some((name, ours)) = record.split_once('=').filter(|(name, _)| Environ::is_name(name)) else { continue };
         let Some(value) = environ.raw(name) else { continue };
         if word(name, value) == record {

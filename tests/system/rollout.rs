@@ -73,3 +73,17 @@ fn the_released_plugin_exports_only_spanks_symbols() {
     );
     assert_eq!(cluster.run(&format!("nm -D --undefined-only {library} | grep -wE 'pthread_create|fork|execvp|posix_spawnp?'; grep -c TEST_PANIC {library}")).stdout, "0\n");
 }
+
+#[test]
+fn our_variables_reach_no_other_job_and_no_step_that_says_off() {
+    let cluster = Cluster::new();
+    let outer = "salloc -w n1 --exclusive srun -n1 --cpu-config=openmp";
+    let job = "env -u SLURM_CPU_BIND sbatch --quiet --wait -w n2 -n1 -o nested --wrap report; cat nested";
+    assert_unplaced(&cluster.reports(&format!("{outer} sh -c '{job}'")), 1);
+    assert_unplaced(&cluster.reports(&format!("{outer} srun --overlap --cpu-config=off report")), 1);
+    std::fs::write(cluster.folder.join("plugstack.conf"), "").unwrap();
+    assert_unplaced(
+        &cluster.reports("salloc -N1 --exclusive launch -- env srun -n1 launch --cpu-config off -- report"),
+        1,
+    );
+}
