@@ -17,10 +17,11 @@ pub(crate) enum Topic {
     Notes,
     Failure,
     Memory,
+    Variable,
 }
 
 impl Topic {
-    pub(crate) const COUNT: usize = 3;
+    pub(crate) const COUNT: usize = 4;
 }
 
 /// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether

@@ -142,7 +142,8 @@ impl UserOptions {
         let mut layers: Vec<(Layer, Reach)> = kokkos.into_iter().map(|layer| (layer, Reach::Rank)).collect();
         for UserLayer { preset, layer, reach } in &self.layers {
             if let Some(name) = preset {
-                layers.push((site.preset(name)?, *reach));
+                let named = |error: Error| Error::usage(format!("{}: {error}", layer.origin));
+                layers.push((site.preset(name).map_err(named)?, *reach));
             }
             layers.push((layer.clone(), *reach));
         }

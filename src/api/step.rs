@@ -58,6 +58,8 @@ pub struct PreparedStep {
     /// `None` if the step is to be left alone.
     inputs: Result<Option<StepInputs>>,
     policy: FailurePolicy,
+    /// On a `CPU_CONFIG` that is not ours.
+    note: Option<String>,
     /// One for each [`Topic`], and then one for each share of the plan.
     flags: Option<SharedFlags>,
 }
@@ -85,13 +87,24 @@ impl Step {
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
-    pub fn prepare(self, site: Site) -> PreparedStep {
-        let mut policy = FailurePolicy::default();
-        let inputs =
-            Error::catch(|| self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut policy));
-        let count = Topic::COUNT + self.tasks as usize;
-        let flags = if matches!(inputs, Ok(None)) { None } else { SharedFlags::new(count).ok() };
-        PreparedStep { inputs, policy, flags }
+    pub fn prepare(mut self, site: Site) -> PreparedStep {
+        let (mut policy, mut note) = (FailurePolicy::default(), None);
+        let inputs = Error::catch(|| {
+            note = self.ignore_foreign_variable(&site);
+            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut policy)
+        });
+        let is_idle = matches!(inputs, Ok(None)) && note.is_none();
+        let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + self.tasks as usize).ok() };
+        PreparedStep { inputs, policy, note, flags }
+    }
+
+    /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.
+    fn ignore_foreign_variable(&mut self, site: &Site) -> Option<String> {
+        let problem = site.disowns(&self.environ.get("CPU_CONFIG")?)?;
+        self.environ.set("CPU_CONFIG", None);
+        let is_off = self.option_string.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case("off"));
+        let note = format!("CPU_CONFIG is taken for another program's and ignored: {problem}");
+        (!is_off && !self.items().is_special()).then_some(note)
     }
 
     fn items(&self) -> Items {
@@ -177,9 +190,12 @@ impl PreparedStep {
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, policy, flags: shared } = self;
+        let Self { inputs, policy, note, flags: shared } = self;
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
+        if let Some(note) = note.filter(|_| speaks(Topic::Variable)) {
+            log::warn!("{note}");
+        }
         let placed = Error::catch(|| {
             // The exec that follows frees it, without first copying every page that it is on.
             let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };

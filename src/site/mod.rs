@@ -110,6 +110,11 @@ impl Site {
         }
     }
 
+    /// Why a value of `CPU_CONFIG` does not even start as an option string, and so may be another program's.
+    pub(crate) fn disowns(&self, text: &str) -> Option<Error> {
+        self.check_option_string(text.split(',').next().unwrap_or_default()).err()
+    }
+
     /// The site's preset of this name, or else ours.
     pub(crate) fn preset(&self, name: &str) -> Result<Layer> {
         let built_in =

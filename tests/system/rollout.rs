@@ -87,3 +87,16 @@ fn our_variables_reach_no_other_job_and_no_step_that_says_off() {
         1,
     );
 }
+
+#[test]
+fn another_programs_variable_costs_one_note() {
+    let cluster = Cluster::new();
+    for (site, value, flag) in
+        [("", "0", ""), ("enable = 'all'", "/opt/cpu.yaml", ""), ("", "none", "--cpu-config=auto")]
+    {
+        cluster.site(site);
+        let outcome = cluster.run(&format!("CPU_CONFIG={value} srun $TWO {flag} printenv CPU_CONFIG")).ok();
+        assert_eq!(outcome.stdout, format!("{value}\n{value}\n"));
+        assert!(matches!(messages(&outcome.stderr)[..], [note] if note.starts_with("CPU_CONFIG is")), "{outcome:?}");
+    }
+}
