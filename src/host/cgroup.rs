@@ -9,6 +9,18 @@ pub(crate) struct Cgroup {
     pub(crate) is_v2: bool,
 }
 
+impl Cgroup {
+    /// The folder of the innermost group, this one included, whose name is `wanted`.
+    pub(crate) fn up_to(&self, wanted: impl Fn(&str) -> bool) -> Option<&str> {
+        self.folders().find(|folder| folder.rsplit('/').next().is_some_and(&wanted))
+    }
+
+    /// Its own folder and then those above it.
+    pub(crate) fn folders(&self) -> impl Iterator<Item = &str> {
+        std::iter::successors(Some(self.folder.trim_end_matches('/')), |folder| Some(folder.rsplit_once('/')?.0))
+    }
+}
+
 impl Host {
     pub(crate) fn cgroup(&self, controller: &str) -> Option<Cgroup> {
         let text = self.files.text("proc/self/cgroup")?;

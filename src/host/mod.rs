@@ -40,6 +40,15 @@ impl Host {
         self.status("self", "Mems_allowed_list")?.parse().ok()
     }
 
+    pub(crate) fn name_of(&self, pid: i32) -> Option<String> {
+        self.status(pid, "Name")
+    }
+
+    /// Whether the kernel knows CPUs that are not among these.
+    pub(crate) fn has_cpus_besides(&self, online: &CpuSet) -> bool {
+        self.cpus_in("sys/devices/system/cpu/present").is_some_and(|present| !present.is_subset(online))
+    }
+
     pub(crate) fn affinity_of(&self, pid: i32) -> Option<CpuSet> {
         self.status(pid, "Cpus_allowed_list")?.parse().ok()
     }

@@ -1,6 +1,6 @@
 //! Which launcher started a process, and as which of how many ranks on its node.
 
-use super::{LAUNCHERS, Launcher, Nesting, torchrun};
+use super::{LAUNCHERS, Launcher, Nesting, slurm, torchrun};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::LIMIT;
@@ -40,7 +40,12 @@ impl Identity {
     pub(crate) fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
         let environ = &host.environ;
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
-        let launcher = LAUNCHERS.into_iter().find(is_new);
+        // Whatever its variables look like, srun has started a process whose launcher is slurmstepd.
+        let is_real = |launcher: &&Launcher| {
+            launcher.name == slurm::SRUN.name
+                || !launcher.rank_variable(environ).is_some_and(|name| slurm::has_set(host, name))
+        };
+        let launcher = LAUNCHERS.into_iter().filter(is_new).find(is_real);
         let agrees = |own: &Self| rank.is_none_or(|rank| rank == own.rank) && size.is_none_or(|size| size == own.size);
         let placed_as = nesting.parent.as_ref().and_then(|parent| parent.identity.clone());
         if let Some(own) = placed_as.filter(|own| launcher.is_none() && agrees(own)) {

@@ -36,6 +36,8 @@ pub(super) const HYDRA: Launcher = Launcher {
 pub(super) const PALS: Launcher = Launcher {
     name: "pals",
     ranks: &["PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"],
+    // srun's plugin for Cray's MPI sets these too.
+    is_behind: |environ| !slurm::in_step(environ),
     size: |environ| first_number(environ, &["PALS_LOCAL_SIZE", "PMI_LOCAL_SIZE"]),
     ..BINDING
 };

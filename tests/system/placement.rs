@@ -179,3 +179,28 @@ fn three_hundred_steps_are_all_placed() {
     }
     cluster.assert_idle();
 }
+
+#[test]
+fn another_launchers_variables_do_not_lead_out_of_the_step() {
+    let cluster = Cluster::new();
+    for variables in ["PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1", "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1"] {
+        let task = cluster.reports(&format!("{variables} srun -n1 $CORE launch -- report")).remove(0);
+        assert_eq!(task.cpus(), NODE.cores[0], "{variables}");
+    }
+}
+
+#[test]
+fn sruns_flags_are_told_from_the_programs_and_each_program_of_a_multi_prog_is_looked_at() {
+    let cluster = Cluster::new();
+    let inside = "salloc -Q -N1 --exclusive srun -n1 --threads-per-core=1";
+    for (flags, arguments) in [("--cpu-bind=verbose", ""), ("", "--cpu-bind=cores")] {
+        let tasks = cluster.reports(&format!("{inside} {flags} {AUTO},cores=2 report {arguments}"));
+        assert_eq!(column(&tasks, "CPU_CONFIG_CORES"), ["2"], "{flags}{arguments}");
+    }
+    let notes = |line: &str| messages(&cluster.run(line).ok().stderr).concat();
+    assert!(notes(&format!("srun $TWO -m cyclic {AUTO} true")).starts_with("--distribution"));
+    assert_eq!(notes(&format!("salloc $TWO srun -n1 --exact {AUTO} true")), "");
+    let programs = "printf '0 report-libgomp\\n1 report\\n' >programs";
+    let tasks = cluster.reports(&format!("{programs}; srun $TWO {AUTO} --multi-prog programs"));
+    assert_eq!(tasks.iter().map(|task| task.get("OMP_PLACES") != "-").collect::<Vec<_>>(), [true, false]);
+}

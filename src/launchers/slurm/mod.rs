@@ -22,6 +22,7 @@ pub(super) use variables::{in_step, step_name, threads_per_core};
 
 use super::{Launcher, Process};
 use crate::error::Result;
+use crate::host::Host;
 use crate::job::{Alone, GpuBinding, Job, Mask, MaskSource};
 use step::{PER_TASK_GPUS, Step, TaskState};
 
@@ -34,6 +35,12 @@ pub(super) const SRUN: Launcher = Launcher {
     job: wrappers_job,
     ..Launcher::PLAIN
 };
+
+/// Whether a rank's variable was already there when slurmstepd started the task.
+pub(super) fn has_set(host: &Host, variable: &str) -> bool {
+    in_step(&host.environ)
+        && host.ancestor_without(variable).and_then(|pid| host.name_of(pid)).as_deref() == Some("slurmstepd")
+}
 
 fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let Process { host, node, identity, .. } = *process;

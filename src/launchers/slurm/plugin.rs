@@ -90,7 +90,11 @@ impl PluginStep {
         flags.extend(has_cyclic_sockets(environ).then_some(Flag::Cyclic));
         let step = Step {
             cpuset: cpuset(host, items.step_id),
-            cores: Some(Cores { step: items.step_cores.clone(), job: items.job_cores.clone() }),
+            cores: Some(Cores {
+                step: items.step_cores.clone(),
+                job: items.job_cores.clone(),
+                may_be_stale: items.step_cores.len() < node.cores.len() && host.has_cpus_besides(&node.cpus),
+            }),
             cpu_count: Some(items.cpu_count),
             // Slurm says 1 when -c was not given, and 22.05's srun does not use the variable that salloc left.
             cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),

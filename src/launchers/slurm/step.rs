@@ -38,6 +38,8 @@ pub(super) struct Step {
 pub(super) struct Cores {
     pub(super) step: CpuSet,
     pub(super) job: CpuSet,
+    /// Slurm numbered the cores when slurmd started, so a CPU that has gone offline since may have shifted them.
+    pub(super) may_be_stale: bool,
 }
 
 /// What Slurm has done for a task by the time that it is about to start.
@@ -56,9 +58,9 @@ pub(super) struct TaskState {
 /// which has the whole job's CPUs; the step's are in its sibling.
 pub(super) fn cpuset(host: &Host, step_id: u32) -> Option<CpuSet> {
     let cgroup = host.cgroup("cpuset")?;
-    let name = format!("/step_{step_id}/");
-    let end = format!("{}/", cgroup.folder).rfind(&name)? + name.len() - 1;
-    host.cpus_in(&format!("{}{}/cpuset.cpus", &cgroup.folder[..end], if cgroup.is_v2 { "/user" } else { "" }))
+    // A component of a heterogeneous step is `step_N+C`.
+    let folder = cgroup.up_to(|name| name.split('+').next() == Some(&format!("step_{step_id}")))?;
+    host.cpus_in(&format!("{}{}/cpuset.cpus", folder, if cgroup.is_v2 { "/user" } else { "" }))
 }
 
 impl TaskState {
@@ -153,10 +155,13 @@ impl Step {
         let is_counted = |cpus: &CpuSet| {
             [cpus.len(), cores.step.len() * plain.threads_per_core.unwrap_or(0)].map(Some).contains(&self.cpu_count)
         };
-        match (cpus_of_cores(node, &cores.step), masked) {
+        match (cpus_of_cores(node, &cores.step).filter(|_| !cores.may_be_stale), masked) {
             (Some(listed), Some(masked)) if !(is_counted(&listed) && masked.is_subset(&listed)) => Ok(masked),
             (Some(cpus), _) | (None, Some(cpus)) => Ok(cpus),
             (None, None) if self.user_binds_cpus => Ok(node.cpus.clone()),
+            (None, None) if cores.may_be_stale => {
+                Err(Error::Site("a CPU is offline, so Slurm's core numbers may be stale; use task/cgroup".into()))
+            }
             (None, None) => {
                 Err(Error::Site("slurm.conf gives this node cores that it does not have; run `launch doctor`".into()))
             }

@@ -59,6 +59,8 @@ fn the_steps_cpuset_under_both_cgroup_versions() {
     assert_eq!(of("0::/system.slice/n1_slurmstepd.scope/job_7/step_1/user/task_0", v2), Some(cpus("2-3")));
     assert_eq!(of("0::/system.slice/n1_slurmstepd.scope/job_7/step_10/slurm", v2), None);
     let v1 = "sys/fs/cgroup/cpuset/slurm/uid_0/job_7/step_1/cpuset.cpus";
+    let component = "sys/fs/cgroup/job_7/step_1+1/user/cpuset.cpus";
+    assert_eq!(of("0::/job_7/step_1+1/slurm", component), Some(cpus("2-3")));
     assert_eq!(of("4:memory:/other\n3:cpuset:/slurm/uid_0/job_7/step_1\n0::/", v1), Some(cpus("2-3")));
 }
 
@@ -209,4 +211,17 @@ fn an_inherited_threads_per_core_does_not_halve_cpus_per_task() {
     let srun = srun.with("SLURM_THREADS_PER_CORE", "1");
     assert_eq!(cpu_lists(&srun.plugin()), ["0-1,4-5", "2-3,6-7"]);
     assert_eq!(cpu_lists(&Srun { cpus_per_task: Some(2), ..srun }.plugin()), ["0-1", "2-3"]);
+}
+
+#[test]
+fn an_offline_cpu_does_not_shift_a_step_onto_other_cores() {
+    let mut srun = Srun { cpus: cpus("0-3"), has_cpuset: false, ..Srun::new(Machine::new(1, 1, 1, 8), 1) };
+    srun.machine = srun.machine.with("sys/devices/system/cpu/online", "0,2-7");
+    assert_eq!(cpu_lists(&srun.plugin()), ["0,2-3"]);
+}
+
+#[test]
+fn crays_variables_do_not_turn_srun_into_another_launcher() {
+    let srun = Srun { cpus: cpus("2-5"), ..Srun::new(Machine::new(1, 1, 1, 8), 1) }.masks(&["2"]);
+    assert_eq!(cpu_lists(&srun.in_tasks("PALS_LOCAL_RANKID", "0").in_tasks("PMI_LOCAL_SIZE", "1").wrapper()), ["2-5"]);
 }

@@ -20,6 +20,8 @@ pub(super) struct Srun {
     pub(super) tasks: usize,
     /// What the step holds.
     pub(super) cpus: CpuSet,
+    /// The CPUs that slurmd found, and numbered the cores by.
+    pub(super) present: CpuSet,
     pub(super) has_cpuset: bool,
     /// Slurm's mask for each task, which is otherwise all of the step.
     pub(super) masks: Option<Vec<CpuSet>>,
@@ -61,6 +63,7 @@ impl Srun {
     pub(super) fn new(machine: Machine, tasks: usize) -> Self {
         Self {
             cpus: machine.node().cpus,
+            present: machine.node().cpus,
             machine,
             tasks,
             has_cpuset: true,
@@ -116,6 +119,7 @@ impl Srun {
 
         let mut files = Tree::new();
         let mut put = |path: &str, text: String| files.insert(path.into(), Entry::Text(text));
+        put("sys/devices/system/cpu/present", self.present.to_string());
         if self.has_cpuset {
             put(
                 "proc/self/cgroup",
@@ -137,7 +141,7 @@ impl Srun {
 
     /// Nothing, if the plugin leaves the step alone.
     pub(super) fn try_plugin(&self) -> Result<Vec<Placed>, Error> {
-        let node = self.machine.node().inventory().node;
+        let node = self.machine.clone().with("sys/devices/system/cpu/online", &self.present).node().inventory().node;
         let held = node.logical_cores().into_iter().positions(|core| core.intersects(&self.cpus));
         let cores: CpuSet = held.map(|core| Cpu(core as u32)).collect();
         let step = Step {
