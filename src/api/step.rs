@@ -146,8 +146,7 @@ impl Step {
         }
         let context = Context { topology, nesting, command: &items.command, show_adapters: false };
         let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
-        let is_enabled =
-            || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, &host.environ);
+        let is_enabled = || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, host);
         if !policy.asked && !is_enabled() {
             return Ok(None);
         }

@@ -67,9 +67,8 @@ pub fn run(name: Option<String>) -> Result<i32> {
 
 fn task_plugins(conf: &SlurmConf, findings: &mut Findings) {
     let plugins = conf.get("TaskPlugin").unwrap_or("task/none");
-    let cgroup_conf =
-        std::fs::read_to_string(conf.path().with_file_name("cgroup.conf")).unwrap_or_default().to_lowercase();
-    let constrains = cgroup_conf.lines().any(|line| line.trim().starts_with("constraincores=yes"));
+    let cgroup_conf = SlurmConf::open(conf.path().with_file_name("cgroup.conf"));
+    let constrains = cgroup_conf.is_ok_and(|conf| conf.is_on("ConstrainCores"));
     let fix = "set TaskPlugin=task/cgroup,task/affinity in slurm.conf and ConstrainCores=yes in cgroup.conf";
     if plugins.contains("cgroup") && constrains {
         findings.fine(format!("TaskPlugin={plugins} gives each step an exact cpuset"));

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use crate::error::{Error, Result};
 use crate::host::files::read_limited;
-use crate::ids::CpuSet;
 
 const USUAL_PLACES: [&str; 4] =
     ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf"];
@@ -24,15 +25,27 @@ impl SlurmConf {
     /// slurmd's, never a job's.
     pub fn read() -> Result<Self> {
         let usual = || USUAL_PLACES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(USUAL_PLACES[0]).into();
-        let mut conf =
-            Self { path: std::env::var_os("SLURM_CONF").map_or_else(usual, PathBuf::from), lines: Vec::new() };
+        Self::open(std::env::var_os("SLURM_CONF").map_or_else(usual, PathBuf::from))
+    }
+
+    /// Any file of this syntax, such as cgroup.conf.
+    #[doc(hidden)]
+    pub fn open(path: PathBuf) -> Result<Self> {
+        let mut conf = Self { path, lines: Vec::new() };
         conf.add_file(&conf.path.clone(), 0).map(|()| conf)
     }
 
     fn add_file(&mut self, path: &Path, depth: usize) -> Result<()> {
         let bytes = read_limited(File::open(path).map_err(|error| Error::read(path, error))?, path, 32)?;
-        for line in String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace("\\\n", " ").lines() {
-            let words: Vec<&str> = line.split('#').next().unwrap_or_default().split_whitespace().collect();
+        let text = String::from_utf8_lossy(&bytes);
+        // Comments go first, so one may follow the backslash that continues a line.
+        let mut lines = text
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .map(|line| line.split('#').next().unwrap_or_default().trim_end());
+        for line in lines.join("\n").replace("\\\n", "").lines() {
+            let line = line.split('=').map(str::trim).join("=");
+            let words: Vec<&str> = line.split_whitespace().collect();
             match words[..] {
                 [keyword, name] if keyword.eq_ignore_ascii_case("include") && depth < DEEPEST_INCLUDE => {
                     let name = name.replace("%c", &self.get("ClusterName").unwrap_or_default().to_ascii_lowercase());
@@ -53,9 +66,23 @@ impl SlurmConf {
         &self.path
     }
 
-    /// A setting that has a line of its own, such as `TaskPlugin`.
+    /// A setting of the whole cluster, such as `TaskPlugin`.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.lines.iter().rev().find_map(|line| value(line.get(..1)?, key))
+        // The other settings on the line of a node or a partition are its own.
+        let is_general =
+            |line: &&Vec<(String, String)>| ["NodeName", "PartitionName"].iter().all(|key| value(line, key).is_none());
+        self.lines.iter().rev().find_map(|line| value(if is_general(&line) { line } else { line.get(..1)? }, key))
+    }
+
+    /// Whether a setting is there, in any of Slurm's ways to say yes.
+    #[doc(hidden)]
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|word| ["yes", "up", "true", "1"].iter().any(|yes| word.eq_ignore_ascii_case(yes)))
+    }
+
+    pub(crate) fn partitions(&self) -> Vec<&str> {
+        let names = self.lines.iter().filter_map(|line| value(line, "PartitionName"));
+        names.filter(|name| !name.eq_ignore_ascii_case("default")).collect()
     }
 
     /// A setting on a node's `NodeName` line, or on a `NodeName=DEFAULT` line before it. `node` is a name or a host.
@@ -74,14 +101,6 @@ impl SlurmConf {
             }
         }
         None
-    }
-
-    /// How many of a node's cores Slurm keeps from every job.
-    pub(crate) fn specialised_cores(&self, node: &str) -> usize {
-        let number = |key: &str| self.of_node(node, key)?.parse::<usize>().ok();
-        let listed = || Some(self.of_node(node, "CpuSpecList")?.parse::<CpuSet>().ok()?.len());
-        let threads = number("ThreadsPerCore").unwrap_or(1).max(1);
-        number("CoreSpecCount").or_else(|| listed().map(|cpus| cpus.div_ceil(threads))).unwrap_or(0)
     }
 }
 
@@ -132,13 +151,13 @@ mod tests {
     fn includes_defaults_and_continued_lines() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("slurm.conf");
-        std::fs::write(&path, "slurmuser=slurm # owner\r\nInclude nodes.conf\n").unwrap();
+        std::fs::write(&path, "slurmuser = slurm ConstrainCores= True # owner\r\nInclude nodes.conf\n").unwrap();
         let nodes =
-            "NodeName=DEFAULT ThreadsPerCore=2\nNodeName=a[1-2] \\\n CpuSpecList=0-3\nNodeName=b CoreSpecCount=1\n";
+            "NodeName=DEFAULT ThreadsPerCore=2\nNodeName=a[1-2] \\ # racks\n CpuSpecList =0-3 # \\\nNodeName=b\n";
         std::fs::write(folder.path().join("nodes.conf"), nodes).unwrap();
-        let mut conf = SlurmConf { path: path.clone(), lines: Vec::new() };
-        conf.add_file(&path, 0).unwrap();
-        assert_eq!(conf.get("SlurmUser"), Some("slurm"));
-        assert_eq!(["a2", "b", "c"].map(|node| conf.specialised_cores(node)), [2, 1, 0]);
+        let conf = SlurmConf::open(path).unwrap();
+        assert_eq!((conf.get("SlurmUser"), conf.is_on("ConstrainCores")), (Some("slurm"), true));
+        assert_eq!(["a2", "b"].map(|node| conf.of_node(node, "CpuSpecList")), [Some("0-3"), None]);
+        assert_eq!(["b", "c"].map(|node| conf.of_node(node, "ThreadsPerCore")), [Some("2"), None]);
     }
 }

@@ -12,6 +12,7 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod variables;
+mod whole_node;
 
 pub use conf::SlurmConf;
 pub(super) use gpus::own_gpus;
@@ -35,6 +36,12 @@ pub(super) const SRUN: Launcher = Launcher {
     job: wrappers_job,
     ..Launcher::PLAIN
 };
+
+/// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
+pub(crate) fn node_name() -> Option<String> {
+    let host = || Some(nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.to_owned());
+    std::env::var("SLURMD_NODENAME").ok().or_else(host)
+}
 
 /// Whether a rank's variable was already there when slurmstepd started the task.
 pub(super) fn has_set(host: &Host, variable: &str) -> bool {

@@ -9,7 +9,7 @@ use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
 use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets};
-use super::{SRUN, SlurmConf, multi_prog};
+use super::{SRUN, multi_prog, whole_node};
 use crate::decide::Decision;
 use crate::environ::Environ;
 use crate::error::Result;
@@ -44,16 +44,8 @@ impl Items {
         self.step_id >= FIRST_SPECIAL_STEP
     }
 
-    pub(crate) fn holds_whole(&self, node: &Node, environ: &Environ) -> bool {
-        let specialised = || {
-            let name = std::env::var("SLURMD_NODENAME").ok().or(environ.get("SLURMD_NODENAME").map(String::from));
-            let name =
-                name.or_else(|| Some(nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.to_owned()))?;
-            Some(SlurmConf::read().ok()?.specialised_cores(&name))
-        };
-        // Nobody specialises half of a node, so small jobs are spared the reading of slurm.conf.
-        let (held, cores) = (self.job_cores.len(), node.cores.len());
-        held >= cores || held * 2 >= cores && held + specialised().unwrap_or(0) >= cores
+    pub(crate) fn holds_whole(&self, node: &Node, host: &Host) -> bool {
+        whole_node::is_held(&self.job_cores, host, node)
     }
 }
 
