@@ -5,13 +5,13 @@ use crate::discover::{Hardware, Topology};
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::job::Kokkos;
-use crate::launchers::{Nesting, slurm};
+use crate::launchers::Nesting;
 use crate::node::Node;
 use crate::options::{
     Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, Visible,
 };
 use crate::programs::{Command, kokkos};
-use crate::site::{Enable, Site};
+use crate::site::{Enable, Site, Submission};
 
 /// What the user asked for.
 #[derive(Default)]
@@ -34,6 +34,7 @@ pub(crate) struct Context<'a> {
     pub(crate) topology: &'a Topology,
     pub(crate) nesting: &'a Nesting,
     pub(crate) command: &'a Command,
+    pub(crate) submission: &'a Submission,
     /// Read the adapters even if no option needs them.
     pub(crate) show_adapters: bool,
 }
@@ -119,7 +120,7 @@ impl UserOptions {
         let as_options = if policy.asked { kokkos::as_options(environ, context.command)? } else { Vec::new() };
         let users = self.spelt_out(&site, as_options)?;
         let hardware = Hardware::read(context.topology)?;
-        let rules = site.matching(&hardware, &slurm::partition(environ))?;
+        let rules = site.matching(&hardware, context.submission)?;
 
         let mut options = defaults(policy.asked);
         let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };

@@ -12,10 +12,10 @@ use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::launchers::{self, Identity, Nesting, Process};
+use crate::launchers::{self, Identity, Nesting, Process, slurm};
 use crate::programs::Command;
 use crate::resolve::{Context, Resolved, UserOptions};
-use crate::site::Site;
+use crate::site::{Site, Submission};
 
 /// What the wrapper was asked to do.
 #[derive(Default)]
@@ -105,7 +105,14 @@ impl Request {
         }
         let (identity, command, live) = (identity?, &Command(self.command.clone()), Topology::live());
         let topology = self.topology.as_ref().unwrap_or(&live);
-        let context = Context { topology, nesting, command, show_adapters: self.show_adapters || self.read_everything };
+        let submission = &Submission { partitions: slurm::partitions(&self.environ, None) };
+        let context = Context {
+            topology,
+            nesting,
+            command,
+            submission,
+            show_adapters: self.show_adapters || self.read_everything,
+        };
         let Resolved { node, options, kokkos, .. } =
             user.resolve(Site::for_wrapper(&self.environ), &context, policy)?;
         let job = Process { host, node: &node, identity: &identity, nesting }.job(kokkos)?;

@@ -22,7 +22,7 @@ use crate::node::Node;
 use crate::options::Options;
 use crate::programs::Command;
 use crate::resolve::{Context, Resolved, UserOptions};
-use crate::site::{Enable, Site};
+use crate::site::{Enable, Site, Submission};
 use crate::sys::SharedFlags;
 
 /// What Slurm says about a step on this node.
@@ -140,11 +140,12 @@ impl Step {
         if user.is_off() {
             return Ok(None);
         }
-        if !policy.asked && !site.may_enable(&slurm::partition(&host.environ)) {
+        let submission = &Submission { partitions: slurm::partitions(&host.environ, Some(self.job_id)) };
+        if !policy.asked && !site.may_enable(submission) {
             // A broken file might have switched placement on, which is worth a message but never a job.
             return site.check().map(|()| None);
         }
-        let context = Context { topology, nesting, command: &items.command, show_adapters: false };
+        let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
         let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
         let is_enabled = || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, host);
         if !policy.asked && !is_enabled() {

@@ -10,7 +10,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-pub(crate) use rules::Enable;
+pub(crate) use rules::{Enable, Submission};
 
 use crate::discover::Hardware;
 use crate::environ::Environ;
@@ -133,19 +133,19 @@ impl Site {
     }
 
     /// The defaults and then the rules that match, in the order in which they are applied.
-    pub(crate) fn matching(&self, hardware: &Hardware<'_>, partition: &str) -> Result<Vec<&Rule>> {
+    pub(crate) fn matching(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<Vec<&Rule>> {
         let mut matching = Vec::new();
         for rule in &self.contents.rules {
-            matching.extend(rule.matches(hardware, partition)?.then_some(rule));
+            matching.extend(rule.matches(hardware, submission)?.then_some(rule));
         }
         Ok(matching)
     }
 
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.
-    pub(crate) fn may_enable(&self, partition: &str) -> bool {
+    pub(crate) fn may_enable(&self, submission: &Submission) -> bool {
         self.contents
             .rules
             .iter()
-            .any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn) && rule.is_for(partition))
+            .any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn) && rule.is_for(submission))
     }
 }

@@ -9,6 +9,13 @@ use crate::wording::{quoted, suggestion};
 
 choice!(Enable { OptIn = "opt-in", WholeNode = "whole-node", All = "all" });
 
+/// What rules can ask about a job, as opposed to its node.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Submission {
+    /// Those that it may be running in.
+    pub(crate) partitions: Vec<String>,
+}
+
 /// One key under a rule's `match`. It holds if any of its values does, but every feature must.
 #[derive(Clone, Debug)]
 pub(super) enum Condition {
@@ -58,7 +65,7 @@ impl Condition {
         .map_err(|problem| format!("{key}: {problem}"))
     }
 
-    fn holds(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
+    fn holds(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {
         let node = &hardware.node;
         let among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
         let counted = |counts: &CpuSet, count: usize| counts.contains(Cpu(count as u32));
@@ -80,13 +87,14 @@ impl Condition {
                 node.gpus.iter().any(|gpu| names.contains(&gpu.vendor.name()))
                     || node.gpus.is_empty() && names.contains(&"none")
             }
-            Self::Partition(_) => self.allows(partition),
+            Self::Partition(_) => self.allows(submission),
         })
     }
 
     /// False only for a condition on the partition that does not hold.
-    fn allows(&self, partition: &str) -> bool {
-        !matches!(self, Self::Partition(names) if names.iter().all(|name| name != partition))
+    fn allows(&self, submission: &Submission) -> bool {
+        let Self::Partition(names) = self else { return true };
+        !submission.partitions.is_empty() && submission.partitions.iter().all(|partition| names.contains(partition))
     }
 }
 
@@ -100,15 +108,15 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(super) fn matches(&self, hardware: &Hardware<'_>, partition: &str) -> Result<bool, Error> {
-        if !self.is_for(partition) {
+    pub(super) fn matches(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {
+        if !self.is_for(submission) {
             return Ok(false);
         }
-        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.holds(hardware, partition)?))
+        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.holds(hardware, submission)?))
     }
 
     /// Whether it could match, as far as can be told before the node is read.
-    pub(super) fn is_for(&self, partition: &str) -> bool {
-        self.conditions.iter().all(|condition| condition.allows(partition))
+    pub(super) fn is_for(&self, submission: &Submission) -> bool {
+        self.conditions.iter().all(|condition| condition.allows(submission))
     }
 }

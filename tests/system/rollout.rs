@@ -100,3 +100,13 @@ fn another_programs_variable_costs_one_note() {
         assert!(matches!(messages(&outcome.stderr)[..], [note] if note.starts_with("CPU_CONFIG is")), "{outcome:?}");
     }
 }
+
+#[test]
+fn a_partition_rule_holds_only_for_tasks_that_are_surely_in_it() {
+    let cluster = Cluster::new();
+    cluster.site("[[rule]]\nmatch.partition = 'other'\nenv.SITE_RULE = 'other'");
+    let of = |line: &str| column(&cluster.reports(&format!("CPU_CONFIG=auto {line}")), "SITE_RULE").join(" ");
+    assert_eq!(of("srun -w n1 -p main report : -w n2 -p other report"), "- other");
+    assert_eq!(of("srun -w n1 -p other report : -w n2 -p main report"), "other -");
+    assert_eq!([of("srun -p main,other report"), of("srun -p other report")], ["-", "other"]);
+}

@@ -18,7 +18,7 @@ pub use conf::SlurmConf;
 pub(super) use gpus::own_gpus;
 pub(crate) use gpus::surely_held;
 pub(crate) use plugin::{Items, PluginStep};
-pub(crate) use variables::partition;
+pub(crate) use variables::partitions;
 pub(super) use variables::{in_step, step_name, threads_per_core};
 
 use super::{Launcher, Process};

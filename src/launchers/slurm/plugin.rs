@@ -11,7 +11,6 @@ use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
 use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets};
 use super::{SRUN, multi_prog, whole_node};
 use crate::decide::Decision;
-use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::ids::CpuSet;

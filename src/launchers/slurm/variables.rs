@@ -7,6 +7,9 @@ use crate::wording::quoted;
 /// The batch, extern and interactive steps have ids from here up.
 pub(super) const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
+/// Slurm's limit for a heterogeneous job.
+const MOST_COMPONENTS: usize = 128;
+
 pub(super) fn step_id(environ: &Environ) -> Option<u32> {
     environ.get("SLURM_STEP_ID").or(environ.get("SLURM_STEPID"))?.parse().ok()
 }
@@ -51,8 +54,21 @@ pub(crate) fn threads_per_core(environ: &Environ) -> Option<usize> {
     count(environ, "SLURM_THREADS_PER_CORE")
 }
 
-pub(crate) fn partition(environ: &Environ) -> String {
-    environ.get("SLURM_JOB_PARTITION").unwrap_or_default().into_owned()
+/// The partitions that a job may be running in. After `-p a,b` Slurm lists them all, and in a heterogeneous job the
+/// plain variable is the last component's. Only the plugin knows `job_id`, that of its own component.
+pub(crate) fn partitions(environ: &Environ, job_id: Option<u32>) -> Vec<String> {
+    let of_component = |name: &str, component: usize| {
+        ["HET", "PACK"].iter().find_map(|word| environ.get(&format!("SLURM_JOB_{name}_{word}_GROUP_{component}")))
+    };
+    let ids: Vec<_> = (0..MOST_COMPONENTS).map_while(|component| of_component("ID", component)).collect();
+    let is_heterogeneous = environ.get("SLURM_JOB_ID").is_some_and(|id| ids.contains(&id));
+    let own = (0..ids.len()).filter(|&component| job_id.is_none_or(|id| ids[component] == id.to_string()));
+    let lists: Vec<_> = if is_heterogeneous {
+        own.filter_map(|component| of_component("PARTITION", component)).collect()
+    } else {
+        environ.get("SLURM_JOB_PARTITION").into_iter().collect()
+    };
+    lists.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
 }
 
 /// Whether `--distribution` deals tasks round the sockets. Slurm itself fills in only the part for nodes.
