@@ -37,10 +37,18 @@ pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &
 
 /// What to write in place of a word that is none of `known`: the likely one, or else all of them.
 pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
-    let word: String = word.chars().take(LONGEST_QUOTE).map(|c| c.to_ascii_lowercase()).collect();
-    let nearest = known.iter().map(|name| (strsim::osa_distance(&word, name), name)).min_by_key(|found| found.0);
-    match nearest {
-        Some((distance, name)) if distance <= name.len().div_ceil(3) => format!("did you mean {name:?}?"),
-        _ => format!("use one of {}", known.join(", ")),
+    match likely(word, known) {
+        Some(name) => format!("did you mean {name:?}?"),
+        None => format!("use one of {}", known.join(", ")),
     }
+}
+
+/// The one of `known` that a word is a slip for, if any.
+pub(crate) fn likely<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+    let word: String = word.chars().take(LONGEST_QUOTE).map(|c| c.to_ascii_lowercase()).collect();
+    let distances = known.iter().map(|&name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
+    distances
+        .min_by_key(|found| found.0)
+        .filter(|(distance, name)| *distance <= name.len().div_ceil(3))
+        .map(|found| found.1)
 }

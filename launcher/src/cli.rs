@@ -23,7 +23,10 @@ pub enum Action {
         json: bool,
     },
     Capture(Topology, Option<PathBuf>),
-    Doctor(Option<String>),
+    Doctor {
+        node: Option<String>,
+        json: bool,
+    },
     Manual(PathBuf),
     Help(String),
 }
@@ -155,7 +158,9 @@ pub fn command() -> Command {
             },
         ),
         Command::new("doctor").about("Check the site's file, Slurm's configuration and the hardware").defer(|doctor| {
-            doctor.arg(flag("node", "NAME", "This node's name in slurm.conf, if that is not its host name"))
+            doctor
+                .arg(flag("node", "NAME", "This node's name in slurm.conf, if that is not its host name"))
+                .arg(format(&["table", "json"]))
         }),
         Command::new("manual")
             .about("Write the man pages, shell completions and option table")
@@ -239,7 +244,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
                 .product(),
         ),
         "capture" => Action::Capture(request.topology.unwrap_or_else(Topology::live), value(matches, "file")),
-        "doctor" => Action::Doctor(value(matches, "node")),
+        "doctor" => Action::Doctor { node: value(matches, "node"), json: format == "json" },
         "manual" => Action::Manual(value(matches, "folder").unwrap_or_default()),
         _ if request.command.is_empty() => {
             return Err(format!("there is no command to run; see launch --help\n\nUsage: {USAGE}").into());

@@ -52,7 +52,7 @@ fn run(words: Vec<OsString>) -> Result<i32> {
         Action::BatchSize(request, item_bytes) => batch_size::print(request, item_bytes),
         Action::Check { request, pids, json } => check::run(&request, &pids, json),
         Action::Capture(topology, file) => output::save(&topology.capture()?, file.as_deref()),
-        Action::Doctor(node) => doctor::run(node),
+        Action::Doctor { node, json } => doctor::run(node, json),
         Action::Manual(folder) => manual::write(&folder),
         Action::Help(text) => output::print(text),
     }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::ids::CpuSet;
 use crate::job::{Binding, CpuBinding, GpuBinding, Job, MaskSource, Task};
 use crate::node::Node;
-use crate::options::{Given, Options, Origin, Smt, Subject, Visible};
+use crate::options::{Given, Options, Origin, Smt, Subject, Supplied, Visible};
 use crate::plan::{self, Plan, Share};
 
 /// What every rank of a job gets, together with what that was decided from.
@@ -37,7 +37,12 @@ pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decisi
     let (job, plan) = planned.map_err(|error| options.blame(error))?;
     let (visible, visible_note) = env::visibility(&job, options, &plan);
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
-    let notes = given.chain(overruled_notes(&job, options)).chain(visible_note).unique().collect();
+    let notes = given
+        .chain(options.variables.iter().filter_map(Supplied::misspelling))
+        .chain(overruled_notes(&job, options))
+        .chain(visible_note)
+        .unique()
+        .collect();
     Ok(Decision { node: node.clone(), job, options: options.clone(), plan, visible, notes })
 }
 

@@ -16,6 +16,7 @@ pub use inventory::Cache;
 pub(crate) use inventory::{Inventory, Structure};
 pub use kinds::CoreKind;
 pub(crate) use kinds::{group_by_speed, name_kinds};
+pub(crate) use microarchitecture::names as microarchitectures;
 pub use nic::Nic;
 pub(crate) use nic::{NIC_CLASSES, NIC_TYPES, Port, rails, tidy_nics};
 pub use pci::PciAddress;

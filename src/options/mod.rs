@@ -18,7 +18,9 @@ pub(crate) use values::*;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
+use crate::job::record::FACTS;
 use crate::node::Nic;
+use crate::wording::{likely, quoted};
 
 /// Who set an option.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -44,6 +46,22 @@ pub(crate) struct Supplied {
     pub(crate) value: String,
     pub(crate) only_without_gpus: bool,
     pub(crate) origin: Origin,
+}
+
+impl Supplied {
+    /// On a word in braces that is nearly a placeholder. Other braces are just text.
+    pub(crate) fn misspelling(&self) -> Option<String> {
+        let mut words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let is_shells = |word: &str| self.value.contains(&format!("${{{word}}}"));
+        let (word, meant) = words.find_map(|word| {
+            Some((word, likely(word.trim(), &FACTS).filter(|_| !FACTS.contains(&word) && !is_shells(word))?))
+        })?;
+        let Self { name, origin, .. } = self;
+        Some(format!(
+            "{} in the value of {name}, from {origin}, stays as it is; write {{{meant}}}",
+            quoted(&format!("{{{word}}}"))
+        ))
+    }
 }
 
 /// Options and variables from one place.

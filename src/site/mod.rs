@@ -1,6 +1,7 @@
 //! The site's configuration: its plugstack.conf arguments and its file.
 #![forbid(unsafe_code)]
 
+mod review;
 mod rules;
 mod toml_file;
 mod trust;

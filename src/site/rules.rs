@@ -53,6 +53,7 @@ impl Condition {
             "gpu_vendor" => {
                 among(Vendor::ALL.map(Vendor::name).into_iter().chain(["none"]).collect()).map(Self::GpuVendor)
             }
+            "partition" if text.contains(['*', '?', '[']) => Err("takes no wildcards; list each name".into()),
             "partition" => Ok(Self::Partition(words)),
             _ => {
                 return Err(format!(
@@ -65,7 +66,8 @@ impl Condition {
         .map_err(|problem| format!("{key}: {problem}"))
     }
 
-    fn holds(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {
+    /// False only for a condition on the node that does not hold.
+    fn fits(&self, hardware: &Hardware<'_>) -> Result<bool, Error> {
         let node = &hardware.node;
         let among = |names: &[String], name: &str| names.iter().any(|wanted| wanted.eq_ignore_ascii_case(name));
         let counted = |counts: &CpuSet, count: usize| counts.contains(Cpu(count as u32));
@@ -87,7 +89,7 @@ impl Condition {
                 node.gpus.iter().any(|gpu| names.contains(&gpu.vendor.name()))
                     || node.gpus.is_empty() && names.contains(&"none")
             }
-            Self::Partition(_) => self.allows(submission),
+            Self::Partition(_) => true,
         })
     }
 
@@ -109,10 +111,12 @@ pub(crate) struct Rule {
 
 impl Rule {
     pub(super) fn matches(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {
-        if !self.is_for(submission) {
-            return Ok(false);
-        }
-        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.holds(hardware, submission)?))
+        Ok(self.is_for(submission) && self.fits(hardware)?)
+    }
+
+    /// Whether it could match some job on this node.
+    pub(super) fn fits(&self, hardware: &Hardware<'_>) -> Result<bool, Error> {
+        self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.fits(hardware)?))
     }
 
     /// Whether it could match, as far as can be told before the node is read.

@@ -29,4 +29,8 @@ fn a_sound_node_passes_and_each_problem_has_its_fix() {
         let (status, text) = after(change);
         assert!(status == 1 && text.contains(fix), "{change}: {text}");
     }
+    cluster.site("[[rule]]\nmatch.partition = 'Main'");
+    let report: serde_json::Value = serde_json::from_str(&cluster.run("launch doctor --format json").stdout).unwrap();
+    let problem = report["findings"].as_array().unwrap().iter().find(|finding| finding["status"] == "problem");
+    assert_eq!(problem.unwrap()["fix"], "did you mean \"main\"?");
 }

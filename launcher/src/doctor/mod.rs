@@ -4,47 +4,72 @@ mod hardware;
 mod plugstack;
 
 use cpu_config::{Site, SlurmConf, Topology};
+use serde::Serialize;
 
 use crate::Result;
 use crate::output::{self, wrapped};
 
-#[derive(Default)]
-struct Findings {
-    text: String,
-    problems: bool,
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Status {
+    Ok,
+    Advice,
+    Problem,
 }
 
+#[derive(Serialize)]
+struct Finding {
+    status: Status,
+    what: String,
+    fix: Option<String>,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
 impl Findings {
-    fn fine(&mut self, what: impl AsRef<str>) {
-        self.text += &wrapped("ok       ", what.as_ref());
+    fn fine(&mut self, what: impl Into<String>) {
+        self.0.push(Finding { status: Status::Ok, what: what.into(), fix: None });
     }
 
-    fn advice(&mut self, what: impl AsRef<str>, fix: impl AsRef<str>) {
-        self.text += &(wrapped("advice   ", what.as_ref()) + &wrapped("    fix: ", fix.as_ref()));
+    fn advice(&mut self, what: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Finding { status: Status::Advice, what: what.into(), fix: Some(fix.into()) });
     }
 
-    fn problem(&mut self, what: impl AsRef<str>, fix: impl AsRef<str>) {
-        self.text += &(wrapped("PROBLEM  ", what.as_ref()) + &wrapped("    fix: ", fix.as_ref()));
-        self.problems = true;
+    fn problem(&mut self, what: impl Into<String>, fix: impl Into<String>) {
+        self.0.push(Finding { status: Status::Problem, what: what.into(), fix: Some(fix.into()) });
     }
 
-    fn site(&mut self, whose: &str, mut site: Site) {
-        match site.check() {
-            Ok(()) => self.fine(format!("{whose} configuration can be used")),
-            Err(error) => self.problem(
-                format!("{whose} configuration cannot be used: {error}"),
-                "correct it; until then tasks run unplaced",
-            ),
+    fn site(&mut self, whose: &str, mut site: Site, conf: Option<&SlurmConf>) {
+        if let Err(error) = site.check() {
+            let problem = format!("{whose} configuration cannot be used: {error}");
+            return self.problem(problem, "correct it; until then tasks run unplaced");
         }
+        self.fine(format!("{whose} configuration can be used"));
+        // A node that cannot be read has a finding of its own.
+        for (problem, fix) in site.mistakes(&Topology::live(), conf).unwrap_or_default() {
+            if self.0.iter().all(|earlier| earlier.what != problem) {
+                self.problem(problem, fix);
+            }
+        }
+    }
+
+    fn text(&self) -> String {
+        let lines = |Finding { status, what, fix }: &Finding| {
+            let lead = ["ok       ", "advice   ", "PROBLEM  "][*status as usize];
+            wrapped(lead, what) + &fix.as_ref().map(|fix| wrapped("    fix: ", fix)).unwrap_or_default()
+        };
+        self.0.iter().map(lines).collect()
     }
 }
 
 /// `name` is this node's in slurm.conf.
-pub fn run(name: Option<String>) -> Result<i32> {
+pub fn run(name: Option<String>, json: bool) -> Result<i32> {
     let mut findings = Findings::default();
-    findings.site("the wrapper's", Site::for_wrapper(&std::env::vars_os().collect()));
+    let conf = SlurmConf::read();
+    findings.site("the wrapper's", Site::for_wrapper(&std::env::vars_os().collect()), conf.as_ref().ok());
     let node = Topology::live().read();
-    match SlurmConf::read() {
+    match conf {
         Ok(conf) => {
             plugstack::check(&conf, &mut findings);
             task_plugins(&conf, &mut findings);
@@ -61,8 +86,12 @@ pub fn run(name: Option<String>) -> Result<i32> {
         Ok(node) => hardware::against_cpuid(&node, &mut findings),
         Err(error) => findings.problem(error.to_string(), "make /sys readable; until then tasks run unplaced"),
     }
-    output::print(&findings.text)?;
-    Ok(findings.problems.into())
+    if json {
+        output::print_json(&serde_json::json!({"schema": 1, "findings": findings.0}))?;
+    } else {
+        output::print(findings.text())?;
+    }
+    Ok(findings.0.iter().any(|finding| finding.status == Status::Problem).into())
 }
 
 fn task_plugins(conf: &SlurmConf, findings: &mut Findings) {

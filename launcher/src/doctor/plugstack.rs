@@ -79,7 +79,7 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
             "write `optional`, and add `strict` if tasks must not run unplaced",
         );
     }
-    findings.site("the plugin's", Site::for_plugin(&line.arguments));
+    findings.site("the plugin's", Site::for_plugin(&line.arguments), Some(conf));
 
     let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');
     let library = folders.map(|folder| Path::new(folder).join(&line.library)).find(|path| path.exists());
