@@ -95,10 +95,16 @@ pub(super) fn unpack(bytes: &[u8], name: &Path) -> Result<Tree> {
     match tree.get(MARKER) {
         Some(Entry::Text(format)) if format.trim() == FORMAT => Ok(tree),
         Some(_) => Err(Error::file(name, "was captured by a later release of cpu-config; use that one to read it")),
-        None => {
-            Err(Error::file(name, "was not made by `launch capture`; unpack it and name the folder that holds sys/"))
-        }
+        None => below_root(tree).ok_or_else(|| {
+            Error::file(name, "holds no sys/ folder; name a file from `launch capture` or hwloc-gather-topology")
+        }),
     }
+}
+
+/// hwloc-gather-topology puts sys/ and proc/ into a folder of the archive's name.
+fn below_root(tree: Tree) -> Option<Tree> {
+    let root = tree.keys().find_map(|path| path.split_once("sys/devices/system/cpu/"))?.0.to_owned();
+    Some(tree.into_iter().filter_map(|(path, entry)| Some((path.strip_prefix(&root)?.to_owned(), entry))).collect())
 }
 
 fn read(bytes: &[u8]) -> io::Result<Tree> {
@@ -116,9 +122,9 @@ fn read(bytes: &[u8]) -> io::Result<Tree> {
                 Entry::Link(String::from_utf8_lossy(&member.link_name_bytes().unwrap_or_default()).into())
             }
             EntryType::Regular => {
-                let mut text = String::new();
-                member.read_to_string(&mut text)?;
-                Entry::Text(text)
+                let mut bytes = Vec::new();
+                member.read_to_end(&mut bytes)?;
+                Entry::Text(String::from_utf8_lossy(&bytes).into_owned())
             }
             _ => Entry::Folder,
         };

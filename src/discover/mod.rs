@@ -3,6 +3,8 @@
 
 #[cfg(feature = "saved-topologies")]
 mod capture;
+#[cfg(feature = "saved-topologies")]
+mod compressed;
 mod cpuid;
 mod hardware;
 #[cfg(any(test, target_os = "macos"))]
@@ -131,8 +133,9 @@ impl Topology {
         }
     }
 
-    /// An hwloc XML file or a capture that is already in memory. `name` stands for it in messages.
+    /// An hwloc XML file or a capture that is already in memory, compressed or not. `name` stands for it in messages.
     pub fn from_bytes(bytes: &[u8], name: &Path) -> Result<Self> {
+        let bytes = &*compressed::unpacked(bytes, name)?;
         if capture::is_archive(bytes) {
             return Ok(Self(Source::Files(Files::in_memory(capture::unpack(bytes, name)?))));
         }

@@ -102,5 +102,7 @@ fn hwloc_reads_this_machine_as_we_do() {
             of("launch info")
         );
     }
+    let gathered = "hwloc-gather-topology --no-cpuid $PWD/here >&2; launch info --topology here.tar.bz2";
+    assert_eq!(of(gathered), of("launch info"));
     assert_eq!(of("hwloc-gather-cpuid dump >&2; launch info --topology dump"), of("launch info --source cpuid"));
 }

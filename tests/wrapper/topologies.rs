@@ -36,7 +36,7 @@ fn files_that_are_no_topology_say_why() {
     for (make, reason) in [
         ("truncate -s 33M node", "limit of 32 MiB"),
         ("head -c 20480 $MACHINES/capture-1.tar >node", "damaged"),
-        ("gzip -c $NODE >node", "unpacked"),
+        ("head -c 270M /dev/zero | gzip -1 >node", "limit of 256 MiB"),
         ("mkdir node", "neither sys/"),
         ("true", "cannot read node"),
         ("mkdir node; touch node/hwloc-cpuid-info; echo 1 2 >node/pu0", "line 1 is not a CPUID leaf"),
@@ -45,4 +45,13 @@ fn files_that_are_no_topology_say_why() {
         assert!(outcome.status == 125 && outcome.stderr.contains(reason), "{outcome:?}");
     }
     assert!(run("truncate -s 2M site; CPU_CONFIG_FILE=site launch plan").stderr.contains("limit of 1 MiB"));
+}
+
+#[test]
+fn a_compressed_topology_gives_the_same_plan() {
+    let scratch = Scratch::new();
+    scratch.run("gzip <$NODE >node.gz; mkdir n1; tar -C n1 -xf $MACHINES/capture-1.tar; tar -czf n1.tar.gz n1").ok();
+    let of = |topology: &str| scratch.run(&format!("launch plan -n 3 --topology {topology}")).ok().stdout;
+    assert_eq!([of("node.gz"), of("n1.tar.gz")], [of("$NODE"), of("n1")]);
+    assert!(scratch.run("head -c 200 node.gz >cut; launch info --topology cut").stderr.contains("copy it again"));
 }

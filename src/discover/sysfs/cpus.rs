@@ -7,6 +7,10 @@ use crate::error::Result;
 use crate::ids::{Cpu, CpuSet};
 use crate::node::Node;
 
+/// Linux 5.3 added the second names, and some trees have only those.
+const CORE: &[&str] = &["thread_siblings", "core_cpus"];
+const PACKAGE: &[&str] = &["core_siblings", "package_cpus"];
+
 /// A node with only its CPUs, cores and packages.
 pub(super) fn read(files: &Files) -> Result<Node> {
     let online = files.list(&format!("{CPUS}/online"))?;
@@ -14,7 +18,7 @@ pub(super) fn read(files: &Files) -> Result<Node> {
         let is_online = |cpu: &u32| files.line(&format!("{CPUS}/cpu{cpu}/online")).as_deref() != Some("0");
         files.numbered(CPUS, "cpu").into_iter().filter(is_online).map(Cpu).collect()
     });
-    let mut cores = domains(files, &cpus, "thread_siblings")?;
+    let mut cores = domains(files, &cpus, CORE)?;
     // The oldest kernels show that a CPU is offline only by taking its topology away.
     if online.is_none() && !cores.is_empty() {
         cpus = cores.iter().collect();
@@ -22,24 +26,30 @@ pub(super) fn read(files: &Files) -> Result<Node> {
     if is_compute_unit(files, &cores) {
         cores = cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
     }
-    Ok(Node { packages: domains(files, &cpus, "core_siblings")?, cpus, cores, ..Node::default() })
+    Ok(Node { packages: domains(files, &cpus, PACKAGE)?, cpus, cores, ..Node::default() })
 }
 
 pub(in crate::discover) fn has_topology(files: &Files, node: &Node) -> Result<bool> {
-    Ok(!domains(files, &node.cpus, "core_siblings")?.is_empty())
+    Ok(!domains(files, &node.cpus, PACKAGE)?.is_empty())
 }
 
 pub(super) fn dies(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
-    domains(files, &node.cpus, "die_cpus")
+    domains(files, &node.cpus, &["die_cpus"])
 }
 
 pub(super) fn modules(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
-    let siblings = domains(files, &node.cpus, "thread_siblings")?;
-    if is_compute_unit(files, &siblings) { Ok(siblings) } else { domains(files, &node.cpus, "cluster_cpus") }
+    let siblings = domains(files, &node.cpus, CORE)?;
+    if is_compute_unit(files, &siblings) { Ok(siblings) } else { domains(files, &node.cpus, &["cluster_cpus"]) }
+}
+
+/// By the first of `names` that the tree has.
+fn domains(files: &Files, online: &CpuSet, names: &[&str]) -> Result<Vec<CpuSet>> {
+    let mut found = names.iter().map(|name| domains_named(files, online, name));
+    found.find(|domains| !matches!(domains, Ok(list) if list.is_empty())).unwrap_or(Ok(Vec::new()))
 }
 
 /// Reads `topology/NAME` for the first CPU of each domain.
-fn domains(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
+fn domains_named(files: &Files, online: &CpuSet, name: &str) -> Result<Vec<CpuSet>> {
     let (mut found, mut seen, list) = (Vec::new(), HashSet::new(), format!("{name}_list"));
     for cpu in online.iter() {
         if !seen.contains(&cpu)

@@ -39,6 +39,14 @@ fn an_old_kernel_has_only_masks_and_leaves_a_nul() {
 }
 
 #[test]
+fn a_tree_may_have_only_the_newer_names() {
+    let mut machine = Machine::new(2, 1, 1, 1).smt(2);
+    let renamed = |path: String| path.replace("thread_siblings", "core_cpus").replace("core_siblings", "package_cpus");
+    machine.files = machine.files.into_iter().map(|(path, entry)| (renamed(path), entry)).collect();
+    assert_eq!([lists(&machine.node().cores), lists(&machine.node().packages)], [["0,2", "1,3"]; 2]);
+}
+
+#[test]
 fn the_cores_of_a_bulldozer_compute_unit_are_cores() {
     let machine = Machine::new(1, 1, 1, 1).smt(2).with(format!("{CPUS}/cpu0/topology/core_id"), 0);
     assert_eq!(machine.with(format!("{CPUS}/cpu1/topology/core_id"), 1).node().cores.len(), 2);

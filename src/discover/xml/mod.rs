@@ -35,7 +35,7 @@ const PROCESSOR_FIELDS: &[(&str, &str)] = &[
 ];
 
 pub(super) fn read(bytes: &[u8], name: &Path) -> Result<Inventory> {
-    let advice = "name a file from `lstopo node.xml` or `launch capture`, unpacked if it is compressed";
+    let advice = "name a file from `lstopo node.xml` or `launch capture`";
     let text = as_text(bytes, name).map_err(|error| Error::usage(format!("{error}, or {advice}")))?;
     parse(text).map_err(|problem| Error::file(name, format!("{problem}; {advice}")))
 }
