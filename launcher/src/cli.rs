@@ -13,6 +13,8 @@ use crate::show::View;
 
 pub enum Action {
     Run(Request),
+    /// `-n`, with the seconds of `--grace`.
+    Start(Request, u32),
     Plan(Request, View),
     Info(Request, String),
     /// With the bytes of one item of a batch.
@@ -86,9 +88,11 @@ fn identity() -> [Arg; 2] {
 /// What running, `plan` and `batch-size` all take.
 fn with_placement(command: Command) -> Command {
     let ranks = flag("ranks", "N", "The number of ranks on this node, without a launcher").short('n');
+    let grace = flag("grace", "SECONDS", "With -n, the time between the first signal and SIGKILL [default: 5]");
     command
         .args_override_self(true)
         .arg(ranks.value_parser(value_parser!(u32).range(1..=65_536)).conflicts_with("local-size"))
+        .arg(grace.value_parser(value_parser!(u32)).requires("ranks"))
         .args(identity())
         .arg(flag("cpu-config", "STRING", "A preset and options, as for srun: pytorch,smt=off"))
         .arg(
@@ -252,6 +256,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         _ if request.ranks.is_some() && request.local_rank.is_some() => {
             return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());
         }
+        _ if request.ranks.is_some() => Action::Start(request, value(matches, "grace").unwrap_or(5)),
         _ => Action::Run(request),
     })
 }

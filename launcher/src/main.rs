@@ -45,7 +45,7 @@ extern "C" fn c_main(count: libc::c_int, arguments: *const *const libc::c_char) 
 
 fn run(words: Vec<OsString>) -> Result<i32> {
     match cli::parse(words)? {
-        Action::Run(request) if request.ranks.is_some() => ranks::start(&request),
+        Action::Start(request, grace) => ranks::start(&request, grace),
         Action::Run(request) => exec::as_local_rank(&request),
         Action::Plan(request, view) => show::plan(request, view),
         Action::Info(request, format) => show::info(request, &format),

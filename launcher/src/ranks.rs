@@ -1,6 +1,7 @@
 //! `launch -n N`: starting the ranks, and seeing to it that none of their processes outlives us.
 //!
-//! The ranks stay in our process group, so that the terminal's keys and job control work as for any command.
+//! We fork a supervisor, which forks the ranks and is still there to end their families if we get SIGKILL. All stay in
+//! our process group, so that the terminal's keys and job control work as for any command.
 #![allow(unsafe_code)]
 
 use std::collections::BTreeMap;
@@ -13,9 +14,9 @@ use nix::unistd::{self, ForkResult, Pid, alarm};
 
 use crate::{FAILED, Result, exec};
 
-/// Seconds between asking the ranks to end and killing them.
-const GRACE: u32 = 5;
 const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+/// Tells the supervisor that we are gone.
+const ORPHANED: Signal = Signal::SIGURG;
 const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
 
 /// Our signal state as we found it, which each rank gets back.
@@ -35,21 +36,28 @@ fn is_ignored(signal: Signal) -> bool {
     }
 }
 
-pub fn start(request: &Request) -> Result<i32> {
+/// `grace` is the seconds between asking the ranks to end and killing them.
+pub fn start(request: &Request, grace: u32) -> Result<i32> {
     let placement = exec::decide(request, || true)?;
     // Under nohup, a hangup is not our business either.
     let outside = ENDING.into_iter().chain(PASSED_ON).filter(|&signal| !is_ignored(signal));
-    let awaited: SigSet = outside.chain([Signal::SIGCHLD, Signal::SIGALRM]).collect();
+    let awaited: SigSet = outside.chain([Signal::SIGCHLD, Signal::SIGALRM, ORPHANED]).collect();
     let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: the handler does nothing. Without one, an ignored SIGCHLD would take the ranks' statuses with it.
     let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::Handler(do_nothing)) }?;
     let inherited = Inherited { mask, on_child };
+    let outermost = unistd::getpid();
+    // SAFETY: this process has one thread.
+    if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
+        return relay(child, &awaited);
+    }
     #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_child_subreaper(true)?;
+    nix::sys::prctl::set_child_subreaper(true).and(nix::sys::prctl::set_pdeathsig(ORPHANED))?;
+    if unistd::getppid() != outermost {
+        return Ok(FAILED);
+    }
 
-    // A shell that execs us may leave us children of its own, which are not ours to end.
-    let mut family = Family { ranks: Vec::new(), strangers: Vec::new(), status: 0, ending: false };
-    family.strangers = if reap().is_err() { Vec::new() } else { family.descendants() };
+    let mut family = Family { ranks: Vec::new(), status: 0, ending: false, grace, outermost };
     let parent = unistd::getpid();
     for rank in 0..request.ranks.unwrap_or(1) {
         // SAFETY: this process has one thread.
@@ -64,6 +72,33 @@ pub fn start(request: &Request) -> Result<i32> {
         }
     }
     family.supervise(&awaited)
+}
+
+/// Passes signals on to the supervisor, and ends as it does.
+fn relay(supervisor: Pid, awaited: &SigSet) -> Result<i32> {
+    let mut is_interrupted = false;
+    let status = loop {
+        match reap()? {
+            Some((pid, status)) if pid == supervisor => break status,
+            // A shell that execs us may leave us children of its own.
+            Some(_) => continue,
+            None => {}
+        }
+        match next_signal(awaited) {
+            Ok((Signal::SIGCHLD, _)) | Err(Errno::EINTR) => {}
+            Ok((signal, already_sent)) => {
+                is_interrupted |= signal == Signal::SIGINT;
+                Family::send(if already_sent { &[] } else { std::slice::from_ref(&supervisor) }, signal);
+            }
+            Err(error) => return Err(error.into()),
+        }
+    };
+    // A shell goes on with its loop unless its child dies of the interrupt.
+    if is_interrupted {
+        SigSet::from(Signal::SIGINT).thread_unblock()?;
+        signal::raise(Signal::SIGINT)?;
+    }
+    Ok(status)
 }
 
 fn become_rank(
@@ -112,10 +147,12 @@ fn next_signal(awaited: &SigSet) -> nix::Result<(Signal, bool)> {
 struct Family {
     /// The ranks that still run.
     ranks: Vec<Pid>,
-    strangers: Vec<Pid>,
     /// The first failure.
     status: i32,
     ending: bool,
+    grace: u32,
+    /// The process that the user started.
+    outermost: Pid,
 }
 
 impl Family {
@@ -135,7 +172,7 @@ impl Family {
                     .ok()?;
                 Some((Pid::from_raw(parent), Pid::from_raw(pid)))
             };
-            if let Some((parent, pid)) = parent().filter(|(_, pid)| !self.strangers.contains(pid)) {
+            if let Some((parent, pid)) = parent() {
                 children.entry(parent).or_default().push(pid);
             }
         }
@@ -158,11 +195,19 @@ impl Family {
     fn end(&mut self, status: i32, signal: Option<Signal>) {
         if !std::mem::replace(&mut self.ending, true) {
             self.status = status;
-            alarm::set(GRACE);
+            alarm::set(self.grace.max(1));
         }
-        if let Some(signal) = signal {
+        if self.grace == 0 {
+            self.kill();
+        } else if let Some(signal) = signal {
             Self::send(&self.descendants(), signal);
         }
+    }
+
+    /// Again every second, for what was forked meanwhile.
+    fn kill(&self) {
+        Self::send(&self.descendants(), Signal::SIGKILL);
+        alarm::set(1);
     }
 
     fn supervise(mut self, awaited: &SigSet) -> Result<i32> {
@@ -183,9 +228,10 @@ impl Family {
             }
             match next_signal(awaited) {
                 Ok((Signal::SIGCHLD, _)) | Err(Errno::EINTR) => {}
-                Ok((Signal::SIGALRM, _)) if self.ending => {
-                    Self::send(&self.descendants(), Signal::SIGKILL);
-                    alarm::set(1);
+                Ok((Signal::SIGALRM, _)) if self.ending => self.kill(),
+                Ok((ORPHANED, _)) if unistd::getppid() != self.outermost => {
+                    self.grace = 0;
+                    self.end(FAILED, None);
                 }
                 Ok((signal, _)) if !ENDING.contains(&signal) => Self::send(&self.ranks, signal),
                 Ok((signal, already_sent)) => self.end(128 + signal as i32, (!already_sent).then_some(signal)),

@@ -33,8 +33,10 @@ fn a_failing_rank_ends_all_others_and_gives_the_status() {
 #[test]
 fn a_signal_ends_even_ranks_that_ignore_it() {
     let scratch = Scratch::new();
-    let mut launch =
-        scratch.command(&format!("exec launch -n 2 -- sh -c 'trap \"\" TERM; {FAMILY}; wait'")).spawn().unwrap();
+    let mut launch = scratch
+        .command(&format!("exec launch -n 2 --grace 1 -- sh -c 'trap \"\" TERM; {FAMILY}; wait'"))
+        .spawn()
+        .unwrap();
     eventually(|| scratch.read("pids").lines().count() == 2);
     kill(Pid::from_raw(launch.id() as i32), Signal::SIGTERM).unwrap();
     assert_eq!((launch.wait().unwrap().code(), survivors(&scratch)), (Some(143), 0));
@@ -48,4 +50,31 @@ fn user_signals_are_passed_on_and_stragglers_do_not_outlive_success() {
     eventually(|| scratch.read("pids").lines().count() == 2);
     kill(Pid::from_raw(launch.id() as i32), Signal::SIGUSR1).unwrap();
     assert_eq!((launch.wait().unwrap().code(), survivors(&scratch)), (Some(0), 0));
+}
+
+#[test]
+fn nothing_outlives_a_launch_that_is_killed() {
+    let scratch = Scratch::new();
+    let mut launch = scratch.command(&format!("exec launch -n 2 -- sh -c '{FAMILY}; wait'")).spawn().unwrap();
+    eventually(|| scratch.read("pids").lines().count() == 2);
+    launch.kill().unwrap();
+    launch.wait().unwrap();
+    eventually(|| survivors(&scratch) == 0);
+}
+
+#[test]
+fn an_interrupt_stops_the_shells_loop() {
+    let scratch = Scratch::new();
+    let script = "for round in 1 2; do launch -n 1 -- sh -c 'echo started >>rounds; exec sleep 30'; done";
+    let mut shell = std::os::unix::process::CommandExt::process_group(&mut scratch.command(script), 0).spawn().unwrap();
+    eventually(|| !scratch.read("rounds").is_empty());
+    kill(Pid::from_raw(-(shell.id() as i32)), Signal::SIGINT).unwrap();
+    assert_eq!((shell.wait().unwrap().code(), scratch.read("rounds")), (None, "started\n".into()));
+}
+
+#[test]
+fn grace_is_how_long_a_checkpoint_may_take() {
+    let rank = "trap \"sleep 0.2; echo saved; exit\" TERM; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && touch ready && while :; do sleep 0.1; done; until [ -e ready ]; do sleep 0.05; done; exit 3";
+    let of = |grace: u32| run(&format!("launch -n 2 --grace {grace} -- sh -c '{rank}'")).stdout;
+    assert_eq!([of(600), of(0)], ["saved\n", ""]);
 }
