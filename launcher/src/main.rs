@@ -10,6 +10,7 @@ mod cli;
 mod doctor;
 mod exec;
 mod manual;
+mod meeting;
 mod output;
 mod ranks;
 mod show;

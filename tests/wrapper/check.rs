@@ -34,3 +34,13 @@ fn running_processes_can_be_judged() {
     assert_eq!((outcome.status, faults(&outcome)), (1, vec!["too_many_threads".into()]));
     assert_eq!(scratch.run(&format!("launch check --pid {}", sleeper.id())).status, 125);
 }
+
+#[test]
+fn checks_of_the_same_ranks_can_run_at_once() {
+    let outcome = run("launch -n 2 -- sh -c 'for round in 1 2 3 4; do launch check --format json & done; wait'").ok();
+    assert_eq!((outcome.stdout.lines().count(), outcome.stderr.as_str()), (4, ""));
+    for line in outcome.stdout.lines() {
+        let ranks = serde_json::from_str::<serde_json::Value>(line).unwrap()["ranks"].clone();
+        assert_eq!([&ranks[0]["local_rank"], &ranks[1]["local_rank"]], [0, 1]);
+    }
+}

@@ -1,12 +1,11 @@
 //! `launch check`: each rank reports what the kernel really gave it, and a node's ranks are judged together.
 
-mod meeting;
-
 use cpu_config::{Finding, GpuIndex, Node, Observation, Request, Topology};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::Result;
+use crate::meeting::Meeting;
 use crate::output::{self, joined, wrapped};
 use crate::show::table::{heading, table};
 
@@ -67,7 +66,9 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
         );
     }
     let identity = request.identity()?;
-    meeting::attend(&identity, Report::of(identity.rank, std::process::id(), &node)?, conclude)
+    let advice = "run `launch check` on every rank, in one network namespace";
+    Meeting { identity: &identity, purpose: "check", advice }
+        .attend(Report::of(identity.rank, std::process::id(), &node)?, conclude)
 }
 
 fn print(node: &Node, reports: &[Report], findings: &[Finding], json: bool) -> Result<i32> {
