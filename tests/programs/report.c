@@ -56,6 +56,23 @@ static void print_devices(void)
     }
 }
 
+/* The CPUs of a Slurm step's cgroup, under cgroup v2. */
+static void print_step(void)
+{
+    char group[512] = "", path[600], cpus[256] = "";
+    FILE *file = fopen("/proc/self/cgroup", "r");
+    if (!file)
+        return;
+    int found = fscanf(file, "0::%511s", group) == 1 && strstr(group, "/step_");
+    fclose(file);
+    snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpuset.cpus.effective", group);
+    if (!found || !(file = fopen(path, "r")))
+        return;
+    if (fscanf(file, "%255s", cpus) == 1)
+        printf("\tstep=%s", cpus);
+    fclose(file);
+}
+
 int main(void)
 {
     static char buffer[1 << 16], masks[MOST_THREADS][256];
@@ -79,6 +96,7 @@ int main(void)
         printf("%s;", masks[thread]);
     print_memory();
     print_devices();
+    print_step();
     for (char **variable = environ; *variable; variable++)
         for (size_t prefix = 0; prefix < sizeof prefixes / sizeof *prefixes; prefix++)
             if (!strncmp(*variable, prefixes[prefix], strlen(prefixes[prefix])) && strncmp(*variable, "OMPI_MCA", 8))

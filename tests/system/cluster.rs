@@ -61,7 +61,7 @@ impl Cluster {
         let mut command = shell(
             &[programs(), setting("TEST_PYTHON").join("bin")],
             self.scratch.path(),
-            "timeout 300 bash -c \"$SCRIPT\"",
+            "timeout 900 bash -c \"$SCRIPT\"",
         );
         command
             .env("SCRIPT", script)

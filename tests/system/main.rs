@@ -1,6 +1,7 @@
 //! The release builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
 
 mod cluster;
+mod differential;
 mod doctor;
 mod failures;
 mod launchers;

@@ -7,8 +7,16 @@ use std::process::Command;
 use cpu_config::{Cpu, CpuSet};
 
 use crate::cluster::programs;
+use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{finish, repository};
+
+/// Which cases to run besides those of every boot.
+enum Part {
+    Common,
+    Everything,
+    Differential,
+}
 
 struct Booted {
     folder: PathBuf,
@@ -17,7 +25,7 @@ struct Booted {
 }
 
 impl Booted {
-    fn new(cgroup: &str, split: bool, minors: [usize; 4], everything: bool) -> Self {
+    fn new(cgroup: &str, split: bool, minors: [usize; 4], part: Part) -> Self {
         let siblings = if split { "split" } else { "adjacent" };
         let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("vnode-{cgroup}-{siblings}"));
         let _ = fs::remove_dir_all(&folder);
@@ -25,8 +33,13 @@ impl Booted {
         for name in ["launch", "cpu_config.so", "report", "report-libgomp"] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
-        if everything {
-            fs::write(folder.join("everything"), "").unwrap();
+        match part {
+            Part::Common => {}
+            Part::Everything => fs::write(folder.join("everything"), "").unwrap(),
+            Part::Differential => {
+                fs::write(folder.join("stages"), STAGES.join(" ")).unwrap();
+                finish(Command::new("cp").arg("-r").arg(repository().join("tests/differential")).arg(&folder)).ok();
+            }
         }
         let mut boot = Command::new(repository().join("tests/vnode/boot"));
         boot.arg(&folder).arg(repository().join("tests/vnode/cases")).env("CGROUP", cgroup).env("SIBLINGS", siblings);
@@ -59,7 +72,10 @@ impl Booted {
     /// The GPUs that CUDA would show: its list counts those that can be opened, in PCI order.
     fn gpus(&self, task: &Report) -> Vec<usize> {
         let open: Vec<usize> = (0..4).filter(|&gpu| task.get("open").contains(&self.minors[gpu].to_string())).collect();
-        task.get("CUDA_VISIBLE_DEVICES").split(',').map(|entry| open[entry.parse::<usize>().unwrap()]).collect()
+        match task.get("CUDA_VISIBLE_DEVICES") {
+            "-" => open,
+            list => list.split(',').map(|entry| open[entry.parse::<usize>().unwrap()]).collect(),
+        }
     }
 
     #[track_caller]
@@ -163,6 +179,13 @@ impl Booted {
                 (pages.into(), vec!["2"; 4])
             );
         }
+        assert_eq!(self.gpus_of("ldom").concat(), [3, 2, 1, 0]);
+        assert_eq!(self.gpus_of("gpu-bind-none"), [[0, 1, 2, 3]; 2]);
+        for task in ["closest", "accel-bind"].iter().flat_map(|case| self.tasks(case)) {
+            let socket = self.cpus(&task).first().unwrap().0 as usize / 8;
+            assert_eq!((self.gpus(&task), self.cpus(&task).len()), (vec![2 * socket, 2 * socket + 1], 4));
+        }
+        assert!(self.tasks("inherited-threads").iter().all(|task| task.cpus().len() == 4));
         let sharers = self.tasks("shared-gpus");
         assert!(sharers.iter().all(|task| task.get("pages") == self.gpus(task)[0].to_string()));
         assert_eq!(sharers.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 16);
@@ -199,6 +222,16 @@ impl Booted {
         }
     }
 
+    fn jobs_that_did_not_ask_are_no_worse_off(&self) {
+        let cpus = |list: String| list.parse::<CpuSet>().unwrap();
+        let socket = |gpu: usize| cpus(["0-3,8-11", "4-7,12-15"][gpu / 2].into());
+        let hardware = Hardware {
+            cores: (0..8).map(|core| cpus(format!("{core},{}", core + 8))).collect(),
+            sockets_of_gpus: &|task| self.gpus(task).into_iter().map(socket).collect(),
+        };
+        assert!(differential::judge("vnode", &self.folder.join("runs"), &hardware) >= 4);
+    }
+
     fn other_users_and_failures(&self) {
         assert_eq!(self.masks("nobody"), ["0-7", "8-15"]);
         assert_eq!(self.masks("no-sysfs"), ["0-7", "8-15"]);
@@ -219,7 +252,7 @@ impl Booted {
 
 #[test]
 fn cgroup_v2_with_every_case() {
-    let node = Booted::new("v2", false, [0, 1, 2, 3], true);
+    let node = Booted::new("v2", false, [0, 1, 2, 3], Part::Everything);
     node.steps_are_placed();
     node.neighbours_are_respected();
     node.the_users_bindings_win();
@@ -230,14 +263,15 @@ fn cgroup_v2_with_every_case() {
 
 #[test]
 fn cgroup_v1_with_split_siblings() {
-    let node = Booted::new("v1", true, [0, 1, 2, 3], false);
+    let node = Booted::new("v1", true, [0, 1, 2, 3], Part::Common);
     node.steps_are_placed();
     node.neighbours_are_respected();
 }
 
 #[test]
 fn cgroup_v2_with_split_siblings_and_minors_out_of_pci_order() {
-    let node = Booted::new("v2", true, [1, 0, 3, 2], false);
+    let node = Booted::new("v2", true, [1, 0, 3, 2], Part::Differential);
     node.steps_are_placed();
     node.neighbours_are_respected();
+    node.jobs_that_did_not_ask_are_no_worse_off();
 }
