@@ -113,12 +113,13 @@ impl Request {
             submission,
             show_adapters: self.show_adapters || self.read_everything,
         };
-        let Resolved { node, options, kokkos, .. } =
-            user.resolve(Site::for_wrapper(&self.environ), &context, policy)?;
+        let site = Site::for_wrapper(&self.environ);
+        let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
+        let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
         let job = Process { host, node: &node, identity: &identity, nesting }.job(kokkos)?;
         let decision = decide(&node, &job, &options)?;
 
-        let task = launchers::task(&identity, nesting, command.inspect(&self.environ));
+        let task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
         let node = if self.read_everything { topology.read()?.into() } else { OnceCell::new() };
         let notes = decision.notes(&task);
         Ok(Decision::Place(Box::new(Placement { decision, identity, task, policy: *policy, notes, node })))

@@ -20,7 +20,7 @@ use crate::launchers::slurm::{self, Items, PluginStep, flags};
 use crate::launchers::{self, Identity, Nesting};
 use crate::node::Node;
 use crate::options::Options;
-use crate::programs::Command;
+use crate::programs::{Command, Kind, Known};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Enable, Site, Submission};
 use crate::sys::SharedFlags;
@@ -68,6 +68,7 @@ pub(crate) struct StepInputs {
     node: Node,
     options: Options,
     step: PluginStep,
+    programs: Vec<Known>,
     /// The decision for the job that the tasks are expected to find.
     expected: Option<Decision>,
 }
@@ -129,7 +130,7 @@ impl Step {
         policy: &mut FailurePolicy,
     ) -> Result<Option<StepInputs>> {
         let items = self.items();
-        if items.is_special() || items.command.is_mpi_daemon() {
+        if items.is_special() {
             return Ok(None);
         }
         let nesting = &Nesting::afresh(&host.environ);
@@ -145,6 +146,10 @@ impl Step {
             // A broken file might have switched placement on, which is worth a message but never a job.
             return site.check().map(|()| None);
         }
+        let programs = site.programs()?;
+        if items.command.kind(&programs) == Some(Kind::Daemon) {
+            return Ok(None);
+        }
         let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
         let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
         let is_enabled = || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, host);
@@ -156,7 +161,7 @@ impl Step {
         host.environ.panic_on_request("user_init");
         let step = PluginStep::read(&items, host, &node, kokkos, policy.asked)?;
         let expected = step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok());
-        Ok(Some(StepInputs { node, options, step, expected }))
+        Ok(Some(StepInputs { node, options, step, programs, expected }))
     }
 }
 
@@ -170,7 +175,7 @@ impl StepInputs {
     ) -> Result<(Cow<'_, Decision>, Identity, Task)> {
         #[cfg(feature = "test-panics")]
         host.environ.panic_on_request("task_init");
-        let Self { node, options, step, expected } = self;
+        let Self { node, options, step, programs, expected } = self;
         let own = step.task(host, node, rank);
         let job = step.job(node, &own)?;
         let for_node = match expected {
@@ -181,7 +186,7 @@ impl StepInputs {
             Some(job) => Cow::Owned(decide(node, &job, options)?),
             None => for_node,
         };
-        let task = own.task();
+        let task = own.task(programs);
         Ok((decision, own.identity, task))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::{Decision, overruled_by};
 use crate::ids::CpuSet;
-use crate::job::{Entry, GpuBinding, Task};
+use crate::job::{Entry, GpuBinding, OwnThreads, Task};
 use crate::options::{Given, Mem, Order};
 use crate::wording::{count, joined};
 
@@ -88,6 +88,9 @@ impl Decision {
             ));
         }
 
+        if let Some(OwnThreads::Flag(flag)) = &task.program.own_threads {
+            lines.push(format!("The program takes its thread count from {flag}."));
+        }
         let changed = self.variables(rank, task);
         let watched =
             ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND", "KMP_AFFINITY", "GOMP_CPU_AFFINITY", "XLA_FLAGS"];

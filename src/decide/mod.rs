@@ -126,7 +126,7 @@ impl Decision {
 
     /// The compromises, each with what to change.
     pub(crate) fn notes(&self, task: &Task) -> Vec<String> {
-        let on_threads = self.job.ranks().find_map(|rank| env::thread_note(self.view(rank, task)?));
-        self.notes.iter().cloned().chain(on_threads).collect()
+        let on_variables = self.job.ranks().filter_map(|rank| self.view(rank, task)).flat_map(env::notes);
+        self.notes.iter().cloned().chain(on_variables.unique_by(|(kind, _)| *kind).map(|(_, note)| note)).collect()
     }
 }

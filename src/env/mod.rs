@@ -17,7 +17,6 @@ mod xla;
 use std::ffi::{OsStr, OsString};
 
 pub(crate) use gpus::visibility;
-pub(crate) use threads::note as thread_note;
 pub(crate) use view::RankView;
 
 use crate::environ::Environ;
@@ -95,4 +94,10 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
     network::set(view, &mut changes);
     record::set(view, &mut changes);
     changes.list.into_iter().map(|(variable, _)| variable).collect()
+}
+
+/// On what a rank's variables cannot do, each with a number for its kind.
+pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
+    let notes = [threads::excess_note(view), threads::withheld_note(view), openmp::note(view)];
+    notes.into_iter().enumerate().filter_map(|(kind, note)| Some((kind, note?)))
 }

@@ -2,7 +2,9 @@
 
 use super::Changes;
 use super::RankView;
+use crate::job::Pinnable;
 use crate::options::{Count, Pin, Smt};
+use crate::wording::joined;
 
 const USERS_PINNING: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
 /// Above this numexpr falls to one thread, unless it is told a higher limit.
@@ -12,7 +14,9 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     if view.gets_thread_count() {
         set_count(view, changes);
     }
-    if !view.task.program.starts_workers {
+    // Ranks that share a mask would all pin to the same first cores.
+    let is_ours = USERS_PINNING.iter().all(|name| changes.current(name).is_none());
+    if is_ours && !view.task.program.starts_workers() && !view.shares_its_cores() {
         pin(view, changes);
     }
 }
@@ -36,16 +40,37 @@ fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
 }
 
 fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {
-    let options = view.options;
-    let reason = match options.pin {
-        Pin::On => "pin=on",
-        Pin::Auto if view.task.program.is_plain_openmp => "the program links OpenMP and no other thread pool",
-        _ => return,
-    };
-    // Ranks that share a mask would all pin to the same first cores.
-    if USERS_PINNING.iter().all(|name| changes.current(name).is_none()) && !view.shares_its_cores() {
-        // These places are relative to the mask. With an explicit list, libomp 14 crashes forked children.
-        changes.set("OMP_PLACES", if options.smt == Smt::On { "threads" } else { "cores" }, reason);
-        changes.set("OMP_PROC_BIND", "spread", reason);
+    let Pinnable { all_safely, workers_safely, never_workers } = view.task.program.pinnable;
+    match view.options.pin {
+        Pin::On => pin_all(view, changes, "pin=on"),
+        Pin::Auto if all_safely => pin_all(view, changes, "the program links OpenMP and starts nothing else"),
+        Pin::Workers if !never_workers => pin_workers(view, changes, "pin=workers"),
+        Pin::Auto if workers_safely => pin_workers(view, changes, "the program's libraries may start threads"),
+        _ => {}
     }
+}
+
+/// These places are relative to the mask. With an explicit list, libomp 14 crashes forked children.
+fn pin_all(view: RankView<'_>, changes: &mut Changes<'_>, reason: &str) {
+    changes.set("OMP_PLACES", if view.options.smt == Smt::On { "threads" } else { "cores" }, reason);
+    changes.set("OMP_PROC_BIND", "spread", reason);
+}
+
+/// The main thread takes the first place, which is the whole mask, and hands that down to whatever it starts.
+fn pin_workers(view: RankView<'_>, changes: &mut Changes<'_>, reason: &str) {
+    let mask = &view.share.cpus;
+    let computing = mask.without(&view.share.helper_cpus);
+    let cores = view.node.cores_of(&computing).map(|core| core.intersection(mask));
+    let places: Vec<String> = match view.options.smt {
+        Smt::On => cores.flat_map(|core| core.iter().map(|cpu| cpu.to_string()).collect::<Vec<_>>()).collect(),
+        _ => cores.map(|core| joined(core.iter(), ",")).collect(),
+    };
+    let places = [joined(mask.iter(), ",")].into_iter().chain(places.into_iter().skip(1));
+    changes.set("OMP_PLACES", joined(places.map(|cpus| format!("{{{cpus}}}")), ","), reason);
+    changes.set("OMP_PROC_BIND", "close", reason);
+}
+
+pub(super) fn note(view: RankView<'_>) -> Option<String> {
+    let note = "pin=workers pins nothing, since only libgomp can leave the main thread free; use pin=on or pin=off";
+    (view.options.pin == Pin::Workers && view.task.program.pinnable.never_workers).then(|| note.into())
 }

@@ -244,3 +244,10 @@ fn a_new_job_starts_with_the_variables_from_before_any_placement() {
     apply(&mut environ, leftovers);
     assert_eq!(environ, crate::testing::environ(&[users[0], users[2], users[1]]));
 }
+
+#[test]
+fn workers_are_pinned_and_the_first_place_is_the_whole_mask() {
+    let places = |options| Machine::new(1, 1, 1, 3).smt(2).plan(1, options).values("OMP_PLACES").remove(0);
+    assert_eq!(places("auto,pin=workers"), "{0,1,2,3,4,5},{1,4},{2,5}");
+    assert_eq!(places("auto,pin=workers,smt=on,cores=2"), "{0,1,3,4},{3},{1},{4}");
+}

@@ -1,6 +1,7 @@
 //! How many threads a rank will run. Its variables, its report and the notes all take the count from here.
 
 use super::{RankView, supplied};
+use crate::job::OwnThreads;
 use crate::options::Count;
 use crate::wording::count;
 
@@ -14,7 +15,8 @@ impl RankView<'_> {
     /// Whether the rank is told how many threads to run. Without a count, runtimes start one for each CPU of the mask.
     pub(super) fn gets_thread_count(self) -> bool {
         let is_lone_and_unasked = !self.job.asked && self.job.size == 1 && self.options.origin("threads").is_none();
-        self.options.threads != Count::Off && !is_lone_and_unasked && !self.task.program.starts_workers
+        let is_welcome = self.task.program.own_threads.is_none() || self.options.has_users_threads();
+        self.options.threads != Count::Off && !is_lone_and_unasked && is_welcome
     }
 
     fn planned_threads(self) -> usize {
@@ -38,7 +40,17 @@ impl RankView<'_> {
     }
 }
 
-pub(crate) fn note(view: RankView<'_>) -> Option<String> {
+pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
+    let is_settled = view.options.threads == Count::Off || view.task.inherited.users.has(VARIABLE);
+    match view.task.program.own_threads.as_ref().filter(|_| !is_settled && !view.gets_thread_count())? {
+        OwnThreads::Workers(name) => Some(format!(
+            "{VARIABLE} is not set, since each worker that {name} starts would inherit it; give threads=N or threads=off"
+        )),
+        OwnThreads::Flag(_) => None,
+    }
+}
+
+pub(super) fn excess_note(view: RankView<'_>) -> Option<String> {
     let (threads, cpus) = (view.threads(), view.share.cpus.len());
     (threads > cpus).then(|| {
         let source = if view.threads_by_variable().is_some() { VARIABLE } else { "threads=" };

@@ -12,7 +12,7 @@ use crate::wording::joined;
 pub(super) const FLAG: &str = "--xla_force_host_platform_device_count";
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    if view.task.program.starts_workers {
+    if view.task.program.starts_workers() {
         return;
     }
     // jax.distributed would take the local rank for a device number.

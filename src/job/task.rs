@@ -35,8 +35,31 @@ impl Inherited {
 /// What the command is.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Program {
-    /// It starts workers, each of which would inherit a thread count meant for all of them.
-    pub(crate) starts_workers: bool,
-    /// It links an OpenMP runtime and no other thread pool.
-    pub(crate) is_plain_openmp: bool,
+    pub(crate) own_threads: Option<OwnThreads>,
+    pub(crate) pinnable: Pinnable,
+}
+
+/// Why a program is better off without a thread count of ours.
+#[derive(Clone, Debug)]
+pub(crate) enum OwnThreads {
+    /// What is named starts workers, each of which would inherit a count meant for all of them.
+    Workers(String),
+    /// This flag gives a count, and the program stops if the variable disagrees.
+    Flag(String),
+}
+
+/// Which OpenMP threads of a program can be pinned. Of a script nothing is known.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pinnable {
+    /// No other thread or process would inherit the main thread's one core.
+    pub(crate) all_safely: bool,
+    pub(crate) workers_safely: bool,
+    /// Its runtime is not libgomp, the only one that is safe with a list of places.
+    pub(crate) never_workers: bool,
+}
+
+impl Program {
+    pub(crate) fn starts_workers(&self) -> bool {
+        matches!(self.own_threads, Some(OwnThreads::Workers(_)))
+    }
 }

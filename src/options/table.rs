@@ -74,7 +74,7 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(threads, Rank, Other, Count::NAMES, Some("N"), Count::parse,
         "Threads for each rank: the count that smt gives, no count at all, or this many"),
     option!(pin, Rank, Other, Pin::NAMES, None, Pin::parse,
-        "Whether OpenMP pins each thread; auto does if the program links OpenMP and no other thread pool"),
+        "Whether OpenMP pins each thread, or all but the main one; auto pins what the program's libraries make safe"),
     option!(mem, Rank, Memory, Mem::NAMES, None, Mem::parse,
         "Memory policy over the rank's NUMA nodes; local is the kernel's first touch, hbm prefers near fast memory"),
     option!(gpus, Node, Gpus, GpuChoice::NAMES, Some("LIST"), GpuChoice::parse,

@@ -1,7 +1,10 @@
-//! What can be told about the command without running it.
+//! What can be told about the command without running it, by the table of known programs.
 #![forbid(unsafe_code)]
 
 pub(crate) mod kokkos;
+mod linked;
+mod script;
+mod table;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -9,78 +12,93 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use elf::ElfStream;
-use elf::abi::{DT_NEEDED, SHT_DYNAMIC};
-use elf::endian::AnyEndian;
+use itertools::Itertools;
+pub(crate) use table::{Kind, Known, Patterns};
 
 use crate::environ::Environ;
-use crate::job::Program;
+use crate::job::{OwnThreads, Program};
+use script::Mentions;
+use table::{kind_of, stem};
 
-/// Programs that start workers, each of which would inherit a thread count meant for all of them.
-const LAUNCHERS: &[&str] =
-    &["torchrun", "mpirun", "mpiexec", "orterun", "prterun", "srun", "jsrun", "aprun", "deepspeed", "accelerate"];
-const LAUNCHER_MODULES: &[&str] = &["torch.distributed.run", "torch.distributed.launch"];
-/// What mpirun starts on each node through srun.
-const MPI_DAEMONS: &[&str] = &["orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy", "pmi_proxy", "mpispawn"];
-
-const OPENMP_RUNTIMES: &[&str] = &["libgomp", "libomp", "libiomp5", "libnvomp", "libcraymp", "libxlsmp", "libfjomp"];
-/// Their threads would inherit the one core to which OpenMP pins the main thread. A plain BLAS is usually OpenBLAS.
-const THREAD_POOLS: &[&str] =
-    &["libpython", "libopenblas", "libblas", "libflexiblas", "libtbb", "libmkl_tbb", "libtorch", "libjulia"];
-/// A program's list of libraries and their names are far smaller than this.
-const LARGEST_SECTION: u64 = 64 << 20;
+/// A script is among the first files that its interpreter's arguments name.
+const MOST_SCRIPTS: usize = 2;
+const MOST_ARGUMENTS: usize = 32;
 
 /// The program and its arguments; empty when a plan is shown without one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Command(pub(crate) Vec<OsString>);
 
+fn kind_of_command(word: &str, table: &[Known]) -> Option<Kind> {
+    kind_of(table, |known| known.commands.hold(stem(word)))
+}
+
 impl Command {
-    /// The program's name, without its folder or a suffix such as `.openmpi`.
-    fn name(&self) -> &str {
-        let file = self.0.first().and_then(|program| Path::new(program).file_name()?.to_str());
-        file.and_then(|name| name.split('.').next()).unwrap_or_default()
+    pub(crate) fn kind(&self, table: &[Known]) -> Option<Kind> {
+        kind_of_command(&self.0.first()?.to_string_lossy(), table)
     }
 
-    fn is_launcher(&self) -> bool {
-        let runs_module =
-            |pair: &[OsString]| pair[0] == "-m" && LAUNCHER_MODULES.iter().any(|module| pair[1] == *module);
-        LAUNCHERS.contains(&self.name()) || self.name().starts_with("python") && self.0.windows(2).any(runs_module)
+    /// This opens files that the user names, so the plugin asks only once it runs as the user.
+    pub(crate) fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
+        let file = self.0.first().and_then(|program| open(&find(program, environ)?));
+        let mentions = self.mentions(file.as_ref(), table);
+        let pinnable = file.filter(|_| self.kind(table).is_none()).and_then(|file| linked::pinnable(file, table));
+        let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
+        let knows_better = is_script && mentions.words.iter().any(|word| word == "OMP_NUM_THREADS");
+        let own_threads = table.iter().filter(|_| !knows_better).find_map(|known| own_threads(known, &mentions));
+        Program { own_threads, pinnable: pinnable.unwrap_or_default() }
     }
 
-    pub(crate) fn is_mpi_daemon(&self) -> bool {
-        MPI_DAEMONS.contains(&self.name())
+    fn mentions(&self, file: Option<&File>, table: &[Known]) -> Mentions {
+        let words: Vec<String> = self.0.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        let is_python = |word: &str| word.ends_with(".py") || kind_of_command(word, table) == Some(Kind::Python);
+        let has_python_head = |text: &str| {
+            text.lines().next().is_some_and(|line| line.starts_with("#!") && line.split(' ').any(is_python))
+        };
+        let mut mentions = Mentions { commands: words.first().into_iter().cloned().collect(), words: Vec::new() };
+        match self.kind(table) {
+            Some(kind @ (Kind::Shell | Kind::Python)) => {
+                words[1..].iter().for_each(|word| mentions.add(word, kind == Kind::Python));
+                // After `sh -c`, one argument is a whole command line.
+                let paths =
+                    words[1..].iter().flat_map(|word| [word.as_str()].into_iter().chain(word.split(' '))).dedup();
+                let scripts =
+                    paths.take(MOST_ARGUMENTS).filter_map(|path| Some((path, script::head(&open(Path::new(path))?)?)));
+                for (path, text) in scripts.take(MOST_SCRIPTS) {
+                    mentions.add(&text, kind == Kind::Python || is_python(path) || has_python_head(&text));
+                }
+            }
+            Some(_) => mentions.words = words,
+            None => file.and_then(script::head).iter().for_each(|text| {
+                mentions.add(text, is_python(&words[0]) || has_python_head(text));
+                // A script may pass its arguments on.
+                mentions.words.extend(words[1..].iter().cloned());
+            }),
+        }
+        mentions
     }
+}
 
-    /// This opens a file that the user names, so the plugin asks only once it runs as the user.
-    pub(crate) fn inspect(&self, environ: &Environ) -> Program {
-        Program { starts_workers: self.is_launcher(), is_plain_openmp: self.is_plain_openmp(environ) }
+fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {
+    let command = mentions.commands.iter().map(|word| stem(word)).find(|name| known.commands.hold(name));
+    let modules = mentions.words.iter().flat_map(|word| [word.as_str(), stem(word)]);
+    let name = command.or_else(|| modules.into_iter().find(|word| known.words.hold(word)))?.to_owned();
+    if known.kind == Kind::Launcher {
+        return Some(OwnThreads::Workers(name));
     }
-
-    fn is_plain_openmp(&self, environ: &Environ) -> bool {
-        let libraries = self.0.first().and_then(|program| libraries(&find(program, environ)?)).unwrap_or_default();
-        let links = |names: &[&str]| libraries.iter().any(|library| names.iter().any(|name| library.starts_with(name)));
-        links(OPENMP_RUNTIMES) && !links(THREAD_POOLS) && !self.name().starts_with("python")
-    }
+    let flag = mentions.words.iter().find(|word| known.thread_flags.hold(word))?;
+    Some(OwnThreads::Flag(format!("{name} {flag}")))
 }
 
 fn find(program: &OsStr, environ: &Environ) -> Option<PathBuf> {
     let is_program = |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
     if program.as_bytes().contains(&b'/') {
-        return Some(program.into()).filter(is_program);
+        return Some(program.into());
     }
     std::env::split_paths(environ.raw("PATH")?).map(|folder| folder.join(program)).find(is_program)
 }
 
-fn libraries(path: &Path) -> Option<Vec<String>> {
-    let file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
-    let mut elf = ElfStream::<AnyEndian, _>::open_stream(file).ok()?;
-    let dynamic = *elf.section_headers().iter().find(|section| section.sh_type == SHT_DYNAMIC)?;
-    let names = *elf
-        .section_headers()
-        .get(dynamic.sh_link as usize)
-        .filter(|names| names.sh_size.max(dynamic.sh_size) < LARGEST_SECTION)?;
-    let offsets: Vec<u64> =
-        elf.dynamic().ok()??.iter().filter(|entry| entry.d_tag == DT_NEEDED).map(|entry| entry.d_val()).collect();
-    let names = elf.section_data_as_strtab(&names).ok()?;
-    Some(offsets.into_iter().filter_map(|offset| names.get(offset as usize).ok()).map(str::to_owned).collect())
+/// Only a regular file: reading a pipe or a device would take the program's input away.
+fn open(path: &Path) -> Option<File> {
+    let is_regular = path.metadata().ok()?.is_file();
+    is_regular.then(|| File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok())?
 }

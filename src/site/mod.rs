@@ -18,6 +18,7 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
 use crate::options::{Head, Layer, OptionString, Origin, Setting};
+use crate::programs::Known;
 use crate::wording::{quoted, suggestion};
 use rules::Rule;
 use toml_file::Contents;
@@ -25,6 +26,7 @@ use trust::check_writers;
 
 const DEFAULT_FILE: &str = "/etc/cpu-config/config.toml";
 const BUILT_IN_PRESETS: &str = include_str!("../../etc/presets.toml");
+const BUILT_IN_PROGRAMS: &str = include_str!("../../etc/programs.toml");
 
 /// A site's defaults, rules and presets.
 #[derive(Debug, Default)]
@@ -126,6 +128,15 @@ impl Site {
                 ["auto", "off"].into_iter().chain(presets().map(|(name, _)| name.as_str())).collect();
             Error::usage(format!("{} is not auto, off or a preset; {}", quoted(name), suggestion(name, &known)))
         })
+    }
+
+    /// The site's entries, and then those of ours that it has not replaced.
+    pub(crate) fn programs(&self) -> Result<Vec<Known>> {
+        let built_in =
+            toml_file::parse(BUILT_IN_PROGRAMS, "").map_err(|problem| Error::file("programs.toml", problem))?;
+        let own = &self.contents.programs;
+        let kept = built_in.programs.into_iter().filter(|known| own.iter().all(|entry| entry.name != known.name));
+        Ok(own.iter().cloned().chain(kept).collect())
     }
 
     /// The layers that hold whatever the node is.

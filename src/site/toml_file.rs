@@ -1,4 +1,4 @@
-//! The format of the site file and of the built-in presets. Every complaint names its line.
+//! The format of the site file and of the built-in presets and programs. Every complaint names its line.
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -6,7 +6,8 @@ use toml::de::{DeTable, DeValue};
 use super::rules::{Condition, Enable, Rule};
 use crate::environ::Environ;
 use crate::options::{Layer, OPTIONS, Origin, Setting, Supplied};
-use crate::wording::{line_at, quoted};
+use crate::programs::{Kind, Known, Patterns};
+use crate::wording::{line_at, quoted, suggestion};
 
 const VERSION: &str = "1";
 
@@ -19,6 +20,7 @@ pub(super) struct Contents {
     /// The defaults first.
     pub(super) rules: Vec<Rule>,
     pub(super) presets: Vec<(String, Layer)>,
+    pub(super) programs: Vec<Known>,
 }
 
 /// `place` stands for the file in explanations.
@@ -93,8 +95,13 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
                     found.presets.push(read_preset(name, preset)?);
                 }
             }
+            "program" => {
+                for (name, program) in entries(table(value, "[program.NAME]")?) {
+                    found.programs.push(read_program(name, program)?);
+                }
+            }
             "enable" => defaults.enable = Some(read_enable(value)?),
-            _ => read_entry(&mut defaults.layer, key, value, &["version", "enable", "rule", "preset"])?,
+            _ => read_entry(&mut defaults.layer, key, value, &["version", "enable", "rule", "preset", "program"])?,
         }
     }
     found.rules.insert(0, defaults);
@@ -144,6 +151,30 @@ fn read_preset(name: &str, source: &Value<'_>) -> Result<(String, Layer), Proble
         read_entry(&mut layer, key, value, &[])?;
     }
     Ok((name, layer))
+}
+
+fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
+    let mut known = Known { name: name.to_ascii_lowercase(), ..Known::default() };
+    for (key, value) in entries(table(source, "[program.NAME]")?) {
+        let text = text_of(key, value)?;
+        let list = match key.to_ascii_lowercase().as_str() {
+            "kind" => {
+                known.kind = Kind::parse(text.trim()).map_err(|problem| at(value)(format!("kind: {problem}")))?;
+                continue;
+            }
+            "commands" => &mut known.commands,
+            "words" => &mut known.words,
+            "libraries" => &mut known.libraries,
+            "symbols" => &mut known.symbols,
+            "thread_flags" => &mut known.thread_flags,
+            _ => {
+                let advice = suggestion(key, &["kind", "commands", "words", "libraries", "symbols", "thread_flags"]);
+                return Err(at(value)(format!("{} says nothing about a program; {advice}", quoted(key))));
+            }
+        };
+        *list = Patterns(text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect());
+    }
+    Ok(known)
 }
 
 /// An option or a table of variables. `others` are the other keys that can stand here.

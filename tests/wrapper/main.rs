@@ -6,6 +6,7 @@ mod copies;
 mod exec;
 mod layers;
 mod manual;
+mod programs;
 #[path = "../running.rs"]
 mod running;
 mod show;

@@ -18,7 +18,7 @@ use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Task};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{Gpu, Node};
 use crate::plan::Share;
-use crate::programs::Command;
+use crate::programs::{Command, Known};
 
 /// What a container's image may have written over the job's variables by the time that a task's hook runs.
 const IMAGE_DEFAULTS: [&str; 3] = ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND"];
@@ -133,8 +133,8 @@ impl PluginStep {
 }
 
 impl PluginTask {
-    pub(crate) fn task(&self) -> Task {
-        launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users))
+    pub(crate) fn task(&self, programs: &[Known]) -> Task {
+        launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users, programs))
     }
 
     /// Where Slurm has chosen this task's GPUs, its job is the cores that the node's decision has for them. Tasks that

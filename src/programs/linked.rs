@@ -1,0 +1,55 @@
+//! What an ELF program links, and so which of its threads can be pinned.
+
+use std::fs::File;
+
+use elf::ElfStream;
+use elf::abi::{DT_NEEDED, SHT_DYNAMIC, SHT_DYNSYM};
+use elf::endian::AnyEndian;
+
+use super::table::{Kind, Known, kind_of, stem};
+use crate::job::Pinnable;
+
+/// A program's lists of libraries and symbols are far smaller than this.
+const LARGEST_SECTION: u64 = 64 << 20;
+
+type Elf = ElfStream<AnyEndian, File>;
+
+pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
+    let mut elf = Elf::open_stream(file).ok()?;
+    let library_kind = |name: &String| kind_of(table, |known| known.libraries.hold(stem(name))).unwrap_or_default();
+    let mut kinds: Vec<Kind> = libraries(&mut elf)?.iter().map(library_kind).collect();
+    let (has_libgomp, has_other) = (kinds.contains(&Kind::Libgomp), kinds.contains(&Kind::Openmp));
+    if !has_libgomp && !has_other {
+        return None;
+    }
+    let symbol_kind = |name: &String| kind_of(table, |known| known.symbols.hold(name));
+    kinds.extend(imports(&mut elf)?.iter().filter_map(symbol_kind));
+    Some(Pinnable {
+        all_safely: kinds.iter().all(|kind| matches!(kind, Kind::Libgomp | Kind::Openmp | Kind::Plain)),
+        // Threads of its own might each start a team, and all teams would pin to the same places.
+        workers_safely: !has_other && !kinds.contains(&Kind::Threads),
+        never_workers: has_other,
+    })
+}
+
+/// The section of names that goes with a kind of section, unless either is absurdly large.
+fn names_for(elf: &Elf, kind: u32) -> Option<elf::section::SectionHeader> {
+    let section = elf.section_headers().iter().find(|section| section.sh_type == kind)?;
+    let names = elf.section_headers().get(section.sh_link as usize)?;
+    (names.sh_size.max(section.sh_size) < LARGEST_SECTION).then_some(*names)
+}
+
+fn libraries(elf: &mut Elf) -> Option<Vec<String>> {
+    let names = names_for(elf, SHT_DYNAMIC)?;
+    let offsets: Vec<u64> =
+        elf.dynamic().ok()??.iter().filter(|entry| entry.d_tag == DT_NEEDED).map(|entry| entry.d_val()).collect();
+    let names = elf.section_data_as_strtab(&names).ok()?;
+    Some(offsets.into_iter().filter_map(|offset| names.get(offset as usize).ok()).map(str::to_owned).collect())
+}
+
+fn imports(elf: &mut Elf) -> Option<Vec<String>> {
+    names_for(elf, SHT_DYNSYM)?;
+    let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+    let undefined = symbols.iter().filter(|symbol| symbol.is_undefined());
+    Some(undefined.filter_map(|symbol| names.get(symbol.st_name as usize).ok()).map(str::to_owned).collect())
+}

@@ -1,0 +1,51 @@
+//! One entry of the table of programs.
+
+use crate::options::choice;
+
+choice!(Kind {
+    Unknown = "unknown",
+    Launcher = "launcher",
+    Daemon = "daemon",
+    Shell = "shell",
+    Python = "python",
+    Threads = "threads",
+    Libgomp = "libgomp",
+    Openmp = "openmp",
+    Plain = "plain"
+});
+
+/// Names, of which one that ends in `*` stands for all that start so.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Patterns(pub(crate) Vec<String>);
+
+impl Patterns {
+    pub(super) fn hold(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Known {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    /// File names up to their first dot.
+    pub(crate) commands: Patterns,
+    /// What gives it away anywhere in a script, such as a Python module.
+    pub(crate) words: Patterns,
+    /// Shared libraries up to their first dot.
+    pub(crate) libraries: Patterns,
+    /// Functions that a program imports.
+    pub(crate) symbols: Patterns,
+    /// Its flags that `OMP_NUM_THREADS` could contradict.
+    pub(crate) thread_flags: Patterns,
+}
+
+/// A file's name without its folder or a suffix such as `.openmpi` or `.so.1`.
+pub(super) fn stem(path: &str) -> &str {
+    path.rsplit('/').next().and_then(|name| name.split('.').next()).unwrap_or_default()
+}
+
+/// The kind of the first entry of which something holds.
+pub(super) fn kind_of(table: &[Known], holds: impl Fn(&Known) -> bool) -> Option<Kind> {
+    table.iter().find(|known| holds(known)).map(|known| known.kind)
+}
