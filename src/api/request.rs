@@ -49,7 +49,9 @@ impl Request {
         if self.topology.as_ref().is_none_or(Topology::is_live) {
             (Host::live(self.environ.clone()), Nesting::read(&self.environ))
         } else {
-            (Host::detached(self.environ.clone()), Nesting::afresh(&self.environ))
+            let host = Host::detached(self.environ.clone());
+            let files = self.topology.as_ref().and_then(Topology::folder).unwrap_or(host.files);
+            (Host { files, ..host }, Nesting::afresh(&self.environ))
         }
     }
 

@@ -54,6 +54,11 @@ impl Topology {
         matches!(self.0, Source::Cpuid) || matches!(&self.0, Source::Files(files) if files.is_live())
     }
 
+    /// The files of a machine that is given as a folder, which may show a process's cgroups too.
+    pub(crate) fn folder(&self) -> Option<Files> {
+        if let Source::Files(files) = &self.0 { files.reopened() } else { None }
+    }
+
     pub(crate) fn described(inventory: Inventory) -> Self {
         Self(Source::Described(Box::new(inventory)))
     }

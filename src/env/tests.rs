@@ -251,3 +251,21 @@ fn workers_are_pinned_and_the_first_place_is_the_whole_mask() {
     assert_eq!(places("auto,pin=workers"), "{0,1,2,3,4,5},{1,4},{2,5}");
     assert_eq!(places("auto,pin=workers,smt=on,cores=2"), "{0,1,3,4},{3},{1},{4}");
 }
+
+#[test]
+fn the_count_that_pbs_sets_is_not_the_users() {
+    let of = |count| with(two_sockets(), 2, "", &[("PBS_JOBID", "7"), ("NCPUS", "8"), ("OMP_NUM_THREADS", count)]);
+    assert_eq!([of("8").ranks()[0].threads, of("3").ranks()[0].threads], [4, 3]);
+}
+
+#[test]
+fn unequal_ranks_get_equal_counts_of_xla_devices() {
+    let flags = two_sockets().plan(3, "auto,spare=share").values("XLA_FLAGS");
+    assert_eq!(flags, ["--xla_force_host_platform_device_count=2"; 3]);
+}
+
+#[test]
+fn isolated_cpus_get_a_note_unless_threads_are_pinned() {
+    let machine = two_sockets().with("sys/devices/system/cpu/isolated", "6-7");
+    assert!(machine.plan(2, "").has_note("CPUs 6-7 are isolated") && machine.plan(2, "openmp").notes().is_empty());
+}

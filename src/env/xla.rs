@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::Changes;
 use super::RankView;
+use crate::job::Alone;
 use crate::job::record::without_words;
 use crate::options::Count;
 use crate::wording::joined;
@@ -23,7 +24,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let (devices, reason) = match view.options.xla {
         Count::Exactly(count) => (count, "xla="),
         Count::Auto if view.share.gpus.is_empty() => {
-            (view.share.cores, "a host device for each core of a rank without GPUs")
+            (host_devices(view), "a host device for each core of the smallest rank without GPUs")
         }
         _ => return,
     };
@@ -42,4 +43,16 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
         flags.extend([" ".into(), rest]);
     }
     changes.set("XLA_FLAGS", flags, reason);
+}
+
+/// The processes of one JAX job must have equal counts, so a rank that cannot see the others' shares assumes even ones.
+fn host_devices(view: RankView<'_>) -> usize {
+    let even = |ranks: usize| (view.node.cores_of(view.allocation).count() / ranks).max(1);
+    let without_gpus = view.plan.shares.iter().filter(|share| share.gpus.is_empty());
+    let smallest = without_gpus.map(|share| share.cores.min(share.threads)).min().unwrap_or(1);
+    match (view.job.most_ranks, &view.job.alone) {
+        (Some(ranks), _) if view.options.cores.is_none() => even(ranks),
+        (_, Some(Alone { allocation: Some(_), .. })) => smallest.min(even(view.job.size)),
+        _ => smallest,
+    }
 }

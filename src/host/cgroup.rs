@@ -3,6 +3,8 @@
 use super::Host;
 use crate::ids::CpuSet;
 
+const ROOT: &str = "sys/fs/cgroup";
+
 /// Where a controller's files for this process are.
 pub(crate) struct Cgroup {
     pub(crate) folder: String,
@@ -18,6 +20,7 @@ impl Cgroup {
     /// Its own folder and then those above it.
     pub(crate) fn folders(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.folder.trim_end_matches('/')), |folder| Some(folder.rsplit_once('/')?.0))
+            .take_while(|folder| folder.starts_with(ROOT))
     }
 }
 
@@ -25,17 +28,36 @@ impl Host {
     pub(crate) fn cgroup(&self, controller: &str) -> Option<Cgroup> {
         let text = self.files.text("proc/self/cgroup")?;
         let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
-        if let Some((_, path)) = groups().find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
+        if let Some((all, path)) =
+            groups().find(|(controllers, _)| controllers.split(',').any(|name| name == controller))
         {
-            return Some(Cgroup { folder: format!("sys/fs/cgroup/{controller}{path}"), is_v2: false });
+            let mount = if self.files.exists(&format!("{ROOT}/{all}")) { all } else { controller };
+            return Some(Cgroup { folder: format!("{ROOT}/{mount}{path}"), is_v2: false });
         }
         let (_, path) = groups().find(|(controllers, _)| controllers.is_empty())?;
-        Some(Cgroup { folder: format!("sys/fs/cgroup{path}"), is_v2: true })
+        Some(Cgroup { folder: format!("{ROOT}{path}"), is_v2: true })
     }
 
     /// The CPUs in a cpuset's file, unless it names none.
     pub(crate) fn cpus_in(&self, path: &str) -> Option<CpuSet> {
         self.files.list(path).ok().flatten().filter(|cpus: &CpuSet| !cpus.is_empty())
+    }
+
+    /// The smallest quota from this process's group up, in thousandths of a CPU.
+    pub(crate) fn cpu_quota(&self) -> Option<usize> {
+        let cgroup = self.cgroup("cpu")?;
+        let quota = |folder: &str| {
+            let read = |name: &str| self.files.line(&format!("{folder}/{name}"));
+            let [time, period]: [usize; 2] = if cgroup.is_v2 {
+                let line = read("cpu.max")?;
+                let (time, period) = line.split_once(' ')?;
+                [time.parse().ok()?, period.parse().ok()?]
+            } else {
+                [read("cpu.cfs_quota_us")?.parse().ok()?, read("cpu.cfs_period_us")?.parse().ok()?]
+            };
+            time.saturating_mul(1000).checked_div(period)
+        };
+        cgroup.folders().filter_map(quota).min()
     }
 
     pub(crate) fn cpuset(&self) -> Option<CpuSet> {

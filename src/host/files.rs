@@ -49,6 +49,14 @@ impl Files {
         Self { store: Store::Memory(tree), log: None }
     }
 
+    /// Another reader of the same folder, unless these files are in memory.
+    pub(crate) fn reopened(&self) -> Option<Self> {
+        match &self.store {
+            Store::Folder(root) => Some(Self::under(root)),
+            Store::Memory(_) => None,
+        }
+    }
+
     pub(crate) fn is_live(&self) -> bool {
         matches!(&self.store, Store::Folder(root) if root == Path::new("/"))
     }
@@ -201,7 +209,7 @@ impl Files {
         parts.join("/")
     }
 
-    fn exists(&self, path: &str) -> bool {
+    pub(crate) fn exists(&self, path: &str) -> bool {
         match &self.store {
             Store::Folder(root) => access(&root.join(path), AccessFlags::R_OK).is_ok(),
             Store::Memory(tree) => tree.contains_key(path) || !self.names(path, &|_| true).is_empty(),

@@ -33,6 +33,10 @@ pub(crate) struct Job {
     pub(crate) cpus: CpuSet,
     /// The NUMA nodes that the cpuset allows, where that is known.
     pub(crate) memory: Option<NumaSet>,
+    /// The time that a cgroup lets all of this node's ranks have, in thousandths of a CPU.
+    pub(crate) cpu_quota: Option<usize>,
+    /// The most ranks that a node of this launch has, where the nodes differ and so may their shares.
+    pub(crate) most_ranks: Option<usize>,
     pub(crate) gpus: Gpus,
     pub(crate) cpus_per_task: Option<CpusPerTask>,
     pub(crate) threads_per_core: Option<usize>,

@@ -5,6 +5,7 @@ mod flux;
 mod identity;
 mod mpi;
 mod nested;
+mod pbs;
 pub(crate) mod slurm;
 mod torchrun;
 
@@ -113,6 +114,8 @@ impl Process<'_> {
         if cpus.is_empty() {
             return Err(Error::file("the topology", "holds none of the CPUs that this process may use"));
         }
+        let outer_ranks =
+            nesting.parent.as_ref().and_then(|parent| parent.identity.as_ref()).filter(|_| !identity.placed);
         let guess = "no launcher says which rank this is, so it is taken for 0; pass --local-rank R";
         Ok(Job {
             launcher: identity.launcher.map(|launcher| launcher.name),
@@ -120,6 +123,7 @@ impl Process<'_> {
             size: identity.size,
             cpus,
             memory: if node.numa_nodes.len() > 1 { host.allowed_memory() } else { None },
+            cpu_quota: host.cpu_quota().map(|quota| quota / outer_ranks.map_or(1, |outer| outer.size)),
             gpus: gpus(node, nesting, |gpu| gpu.accessible),
             threads_per_core: slurm::threads_per_core(&host.environ),
             kokkos,
@@ -137,6 +141,9 @@ pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> 
         if inherited.users.get(name).as_deref() == Some(value) {
             inherited.withdraw(name);
         }
+    }
+    if pbs::has_set_thread_count(&inherited.users) {
+        inherited.withdraw("OMP_NUM_THREADS");
     }
     let environ = &inherited.users;
     let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));

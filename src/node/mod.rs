@@ -31,6 +31,8 @@ use crate::ids::{Cpu, CpuSet, LIMIT, Labels, NumaId, NumaSet};
 pub(crate) struct Node {
     /// The online CPUs.
     pub(crate) cpus: CpuSet,
+    /// Those over which the kernel does not balance threads.
+    pub(crate) isolated: CpuSet,
     /// The hardware threads of each core.
     pub(crate) cores: Vec<CpuSet>,
     pub(crate) packages: Vec<CpuSet>,

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod adapters;
+mod cpu_time;
 mod ctest;
 mod deal;
 mod demands;
@@ -91,6 +92,7 @@ pub(crate) fn plan(node: &Node, job: &Job, options: &Options) -> Result<Plan> {
         Some(binding) => around_masks(problem, &binding.masks)?,
         None => choose_cpus(problem)?,
     };
+    cpu_time::limit(problem, &mut plan);
     memory::assign(problem, &mut plan);
     adapters::assign(problem, &mut plan);
     let notes = [selection.notes(job, options), plan.notes].concat();

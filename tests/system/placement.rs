@@ -26,7 +26,8 @@ fn two_nodes_with_uneven_counts_are_planned_apart() {
         let tasks = cluster.reports(&format!("salloc -N2 --exclusive srun -n3 {placing} report"));
         assert_placed(&tasks, 3);
         assert_eq!(column(&tasks, "CPU_CONFIG_LOCAL_SIZE"), ["2", "2", "1"]);
-        assert_eq!(tasks[2].get("XLA_FLAGS"), format!("--xla_force_host_platform_device_count={}", NODE.cores.len()));
+        let devices = format!("--xla_force_host_platform_device_count={}", NODE.cores.len() / 2);
+        assert_eq!(column(&tasks, "XLA_FLAGS"), [&devices; 3]);
     }
 }
 

@@ -55,3 +55,14 @@ fn a_compressed_topology_gives_the_same_plan() {
     assert_eq!([of("node.gz"), of("n1.tar.gz")], [of("$NODE"), of("n1")]);
     assert!(scratch.run("head -c 200 node.gz >cut; launch info --topology cut").stderr.contains("copy it again"));
 }
+
+#[test]
+fn a_quota_anywhere_up_the_tree_limits_the_threads() {
+    let v2 = "echo 0::/a/b >proc/self/cgroup; mkdir -p $G/a/b; echo 450000 100000 >$G/a/cpu.max; echo max 100000 >$G/a/b/cpu.max";
+    let v1 = "echo 3:cpu,cpuacct:/docker/7 >proc/self/cgroup; G=$G/cpu,cpuacct; mkdir -p $G; echo 50000 >$G/cpu.cfs_quota_us; echo 100000 >$G/cpu.cfs_period_us";
+    for (groups, threads) in [(v2, 2), (v1, 1)] {
+        let tree = "tar -xf $MACHINES/capture-1.tar; mkdir -p proc/self; G=sys/fs/cgroup";
+        let plan = run(&format!("{tree}; {groups}; launch plan -n 2 --topology . --format json")).json();
+        assert!(plan["ranks"][1]["threads"] == threads && plan["notes"].to_string().contains("quota"), "{plan}");
+    }
+}

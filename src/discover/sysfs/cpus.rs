@@ -26,7 +26,9 @@ pub(super) fn read(files: &Files) -> Result<Node> {
     if is_compute_unit(files, &cores) {
         cores = cpus.iter().map(|cpu| CpuSet::from_iter([cpu])).collect();
     }
-    Ok(Node { packages: domains(files, &cpus, PACKAGE)?, cpus, cores, ..Node::default() })
+    // Some kernels write "(null)" for none.
+    let isolated = files.list(&format!("{CPUS}/isolated")).ok().flatten().unwrap_or_default();
+    Ok(Node { isolated, packages: domains(files, &cpus, PACKAGE)?, cpus, cores, ..Node::default() })
 }
 
 pub(in crate::discover) fn has_topology(files: &Files, node: &Node) -> Result<bool> {

@@ -8,7 +8,7 @@ use super::bindings::{mem_bind, names_cpu_binding};
 use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
-use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets};
+use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets, most_tasks};
 use super::{SRUN, multi_prog, whole_node};
 use crate::decide::Decision;
 use crate::error::Result;
@@ -89,6 +89,7 @@ impl PluginStep {
             cpu_count: Some(items.cpu_count),
             // Slurm says 1 when -c was not given, and 22.05's srun does not use the variable that salloc left.
             cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),
+            most_tasks: most_tasks(environ),
             user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind)
                 || !asked && flags.contains(&Flag::Cyclic),
             flags,

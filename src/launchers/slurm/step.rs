@@ -26,6 +26,7 @@ pub(super) struct Step {
     /// How many CPUs Slurm says that it has here, which shows whether Slurm counts cores or hardware threads.
     pub(super) cpu_count: Option<usize>,
     pub(super) cpus_per_task: Option<usize>,
+    pub(super) most_tasks: Option<usize>,
     /// Whether the user gave `--cpu-bind`. Only the plugin can tell that from Slurm's default.
     pub(super) user_binds_cpus: bool,
     /// Only the plugin is told these too.
@@ -102,6 +103,7 @@ impl Step {
             cores: None,
             cpu_count: count(environ, "SLURM_CPUS_ON_NODE"),
             cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
+            most_tasks: variables::most_tasks(environ),
             user_binds_cpus: false,
             flags: variables::has_cyclic_sockets(environ).then_some(Flag::Cyclic).into_iter().collect(),
             mem_bind: bindings::mem_bind(environ, node, tasks),
@@ -134,6 +136,10 @@ impl Step {
         Ok(Job {
             cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
             launchers_masks: task.filter(|_| !plain.asked).map(|task| task.all_masks(plain.size)),
+            // With -c, or with only a CPU for each task, the shares are equal anyway.
+            most_ranks: self
+                .most_tasks
+                .filter(|&most| self.cpus_per_task.is_none() && node.cores_of(&cpus).count() >= most),
             threads_per_core,
             gpus,
             notes: plain.notes.into_iter().chain(self.small_step_note()).chain(self.order_note(plain.size)).collect(),

@@ -45,6 +45,12 @@ pub(super) fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
     ))
 }
 
+/// The most tasks that a node of the step has, if the nodes differ.
+pub(super) fn most_tasks(environ: &Environ) -> Option<usize> {
+    let list = environ.get("SLURM_STEP_TASKS_PER_NODE").filter(|list| list.contains(','))?;
+    list.split(',').filter_map(|entry| entry.split('(').next()?.parse().ok()).max().filter(|&tasks| tasks > 0)
+}
+
 /// A count, unless it is missing or makes no sense.
 pub(super) fn count(environ: &Environ, name: &str) -> Option<usize> {
     environ.number(name).ok().flatten().filter(|&count| count > 0)
