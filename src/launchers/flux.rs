@@ -2,4 +2,12 @@
 
 use super::{Launcher, mpi};
 
-pub(super) const FLUX: Launcher = Launcher { name: "flux", ranks: &["FLUX_TASK_LOCAL_ID"], ..mpi::BINDING };
+pub(super) const FLUX: Launcher = Launcher {
+    name: "flux",
+    ranks: &["FLUX_TASK_LOCAL_ID"],
+    // On several nodes no variable has the count.
+    size: |environ| {
+        if environ.number("FLUX_JOB_NNODES")? == Some(1) { environ.number("FLUX_JOB_SIZE") } else { Ok(None) }
+    },
+    ..mpi::BINDING
+};

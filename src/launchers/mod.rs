@@ -127,6 +127,7 @@ impl Process<'_> {
             gpus: gpus(node, nesting, |gpu| gpu.accessible),
             threads_per_core: slurm::threads_per_core(&host.environ),
             kokkos,
+            indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&host.environ),
             seed: identity.seed(),
             notes: identity.guessed.then(|| guess.to_owned()).into_iter().collect(),
             ..Job::default()

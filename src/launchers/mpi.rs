@@ -12,6 +12,7 @@ pub(super) const OPEN_MPI: Launcher = Launcher {
     name: "openmpi",
     ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
     size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
+    job: |process, job| Ok(Job { cpus: within_cpu_set(process, allocation(process, &job.cpus), &job.cpus), ..job }),
     ..BINDING
 };
 
@@ -62,6 +63,34 @@ fn allocation(process: &Process<'_>, own: &CpuSet) -> CpuSet {
     process.host.cpuset().map_or(wide.clone(), |cpuset| wide.intersection(&cpuset))
 }
 
+/// `mpirun --cpu-set`, as Open MPI 4 and 5 pass it on.
+const CPU_SETS: [&str; 4] = [
+    "OMPI_MCA_hwloc_base_cpu_set",
+    "OMPI_MCA_hwloc_base_cpu_list",
+    "PRTE_MCA_hwloc_default_cpu_list",
+    "PRTE_MCA_hwloc_base_cpu_list",
+];
+
+/// The list counts the cpuset's cores, or else its hardware threads, in hwloc's order.
+fn within_cpu_set(process: &Process<'_>, allocation: CpuSet, own: &CpuSet) -> CpuSet {
+    let Process { host, node, .. } = process;
+    let Some(numbers) = CPU_SETS.iter().find_map(|name| host.environ.get(name)?.parse::<CpuSet>().ok()) else {
+        return allocation;
+    };
+    let cpuset = host.cpuset().unwrap_or_else(|| node.cpus.clone());
+    let cores = node.logical_cores().into_iter().map(|core| core.intersection(&cpuset)).filter(|core| !core.is_empty());
+    let units: Vec<CpuSet> = match host.environ.get("OMPI_MCA_hwloc_base_use_hwthreads_as_cpus").as_deref() {
+        Some("1" | "true") => {
+            cores.flat_map(|core| core.iter().map(|cpu| CpuSet::from_iter([cpu])).collect::<Vec<_>>()).collect()
+        }
+        _ => cores.collect(),
+    };
+    let listed =
+        numbers.iter().filter_map(|number| units.get(number.0 as usize)).collect::<CpuSet>().intersection(&allocation);
+    // Where mpirun has counted otherwise, the mask that it made is the safer guess.
+    if listed.intersects(own) { listed } else { own.clone() }
+}
+
 /// jsrun may shut each rank into a cpuset of its own.
 fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
     if launchers_cpus(process, &job.cpus).is_none() || process.host.cpuset().as_ref() != Some(&job.cpus) {
@@ -81,7 +110,7 @@ fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
 pub(super) fn affinity_switches(identity: &Identity, environ: &Environ) -> Vec<&'static str> {
     let switches = [
         ("MV2_ENABLE_AFFINITY", identity.is_under(&MVAPICH) || slurm::in_step(environ)),
-        ("MVP_ENABLE_AFFINITY", environ.has(MVAPICH_3_RANK)),
+        ("MVP_ENABLE_AFFINITY", environ.has(MVAPICH_3_RANK) || slurm::in_step(environ)),
     ];
     switches.into_iter().filter_map(|(name, applies)| applies.then_some(name)).collect()
 }

@@ -1,22 +1,41 @@
-//! torchrun, which binds nothing.
+//! torchrun, and launchers such as DeepSpeed that follow it. They bind nothing.
 
-use super::Launcher;
+use super::{LAUNCHERS, Launcher, first_number};
 use crate::environ::Environ;
-use crate::job::Job;
 
 const RANK: &str = "LOCAL_RANK";
-const SIZE: &str = "LOCAL_WORLD_SIZE";
+const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
 
 pub(super) const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
     ranks: &[RANK],
-    // Job scripts export a LOCAL_RANK of their own for PyTorch.
-    is_behind: |environ| environ.has(SIZE) || environ.has("TORCHELASTIC_RUN_ID"),
-    size: |environ| environ.number(SIZE),
-    job: |_, job| Ok(Job { indexes_gpus_by_rank: true, ..job }),
+    is_behind: |environ| {
+        environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some_and(|own| !is_copied(own, environ))
+    },
+    size: |environ| first_number(environ, &SIZES),
     defaults: &[("OMP_NUM_THREADS", "1")],
     ..Launcher::PLAIN
 };
+
+/// The rank and the size, if both are set. They are compared as text, so that nonsense is refused later, by name.
+fn place(environ: &Environ) -> Option<[String; 2]> {
+    Some([environ.get(RANK)?.into(), SIZES.iter().find_map(|name| environ.get(name))?.into()])
+}
+
+/// Job scripts export these variables for PyTorch, as copies of those of the launcher or placement that they run under.
+fn is_copied(own: [String; 2], environ: &Environ) -> bool {
+    let place_under = |launcher: &&Launcher| {
+        let size = (launcher.size)(environ).ok()??;
+        Some([environ.get(launcher.rank_variable(environ)?)?.into(), size.to_string()])
+    };
+    let placed = ["CPU_CONFIG_LOCAL_RANK", "CPU_CONFIG_LOCAL_SIZE"].map(|name| environ.get(name).unwrap_or_default());
+    own == placed || LAUNCHERS.iter().filter(|launcher| launcher.name != "torchrun").find_map(place_under) == Some(own)
+}
+
+/// Whether the program is told a local rank, which PyTorch's programs take for the number of their GPU.
+pub(super) fn tells_rank(environ: &Environ) -> bool {
+    environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some()
+}
 
 /// Without a size, `LOCAL_RANK` counts only when no launcher speaks.
 pub(super) fn bare_rank_variable(environ: &Environ) -> Option<&'static str> {

@@ -56,3 +56,18 @@ fn the_recipes_of_the_guide_run() {
         );
     }
 }
+
+#[test]
+fn mpiruns_cpu_set_is_the_allocation_and_copies_of_its_rank_change_nothing() {
+    let cluster = Cluster::new();
+    for core in 0..2 {
+        assert_eq!(
+            cluster.reports(&format!("mpirun.openmpi --cpu-set {core} -n 1 launch -- report"))[0].cpus(),
+            NODE.cores[core]
+        );
+    }
+    let copying = "sh -c 'LOCAL_RANK=$OMPI_COMM_WORLD_LOCAL_RANK LOCAL_WORLD_SIZE=2 launch -- report; true'";
+    let outcome = cluster.run(&format!("mpirun.openmpi --bind-to core -n 2 {copying}")).ok();
+    assert_placed(&crate::report::reports(&outcome.stdout), 2);
+    assert_eq!(outcome.stderr, "");
+}

@@ -225,3 +225,11 @@ fn crays_variables_do_not_turn_srun_into_another_launcher() {
     let srun = Srun { cpus: cpus("2-5"), ..Srun::new(Machine::new(1, 1, 1, 8), 1) }.masks(&["2"]);
     assert_eq!(cpu_lists(&srun.in_tasks("PALS_LOCAL_RANKID", "0").in_tasks("PMI_LOCAL_SIZE", "1").wrapper()), ["2-5"]);
 }
+
+#[test]
+fn copies_of_sruns_variables_for_pytorch_do_not_divide_a_share_again() {
+    let srun = gpu_node(2).masks(&["0-3", "4-7"]).in_tasks("LOCAL_RANK", "1").in_tasks("LOCAL_WORLD_SIZE", "2");
+    let task = srun.wrapper().remove(1);
+    assert_eq!((task.rank.cpus.to_string(), task.value("CUDA_VISIBLE_DEVICES")), ("4-7".into(), "0,2,1,3".into()));
+    assert_eq!(task.value("MVP_ENABLE_AFFINITY"), "0");
+}
