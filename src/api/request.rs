@@ -118,8 +118,14 @@ impl Request {
         let site = Site::for_wrapper(&self.environ);
         let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
         let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
-        let job = Process { host, node: &node, identity: &identity, nesting }.job(kokkos)?;
-        let decision = decide(&node, &job, &options)?;
+        let process = Process { host, node: &node, identity: &identity, nesting };
+        let mut job = process.job(kokkos)?;
+        let own_gpus = if options.is_users("gpus") { None } else { process.take_own_gpus(&mut job) };
+        let mut decision = decide(&node, &job, &options)?;
+        // Wrappers cannot race for shares, so each takes that of its rank.
+        if let Some(gpus) = own_gpus {
+            decision = decide(&node, &gpus.job(&decision, |share| share == identity.rank), &options)?;
+        }
 
         let task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
         let node = if self.read_everything { topology.read()?.into() } else { OnceCell::new() };

@@ -182,8 +182,8 @@ impl StepInputs {
             Some(decision) if *decision.job() == job => Cow::Borrowed(decision),
             _ => Cow::Owned(decide(node, &job, options)?),
         };
-        let decision = match own.own_job(&for_node, claim_share) {
-            Some(job) => Cow::Owned(decide(node, &job, options)?),
+        let decision = match own.own_gpus() {
+            Some(gpus) => Cow::Owned(decide(node, &gpus.job(&for_node, claim_share), options)?),
             None => for_node,
         };
         let task = own.task(programs);

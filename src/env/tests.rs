@@ -269,3 +269,16 @@ fn isolated_cpus_get_a_note_unless_threads_are_pinned() {
     let machine = two_sockets().with("sys/devices/system/cpu/isolated", "6-7");
     assert!(machine.plan(2, "").has_note("CPUs 6-7 are isolated") && machine.plan(2, "openmp").notes().is_empty());
 }
+
+#[test]
+fn a_list_for_one_rank_is_kept_and_the_ranks_still_agree_on_their_cores() {
+    let of = |rank: &str, size: &str, list: &str| {
+        let variables = [("MPI_LOCALRANKID", rank), ("MPI_LOCALNRANKS", size), ("CUDA_VISIBLE_DEVICES", list)];
+        let placement = with(four_gpus(), 0, "", &variables);
+        let own = placement.ranks().into_iter().find(|own| own.local_rank == placement.local_rank()).unwrap();
+        (format!("{} {}", own.cpus, own.gpu_list()), placement.has_note("far from its GPU"))
+    };
+    assert_eq!(["0", "1", "2", "3"].map(|rank| of(rank, "4", rank).0), ["0-1 0", "2-3 1", "4-5 2", "6-7 3"]);
+    assert_eq!(of("0", "4", "3"), ("0-1 3".into(), true));
+    assert_eq!(of("1", "2", "0,1").0, "2-3 1");
+}

@@ -40,6 +40,16 @@ impl Host {
         self.status("self", "Mems_allowed_list")?.parse().ok()
     }
 
+    /// What a process was started with, if we may read it.
+    pub(crate) fn environ_of(&self, pid: i32) -> Option<Environ> {
+        Some(Environ::from_entries(self.files.bytes(&format!("proc/{pid}/environ")).ok()?.split(|&byte| byte == 0)))
+    }
+
+    /// With a NUL between the words.
+    pub(crate) fn command_line_of(&self, pid: i32) -> Option<String> {
+        self.files.text(&format!("proc/{pid}/cmdline"))
+    }
+
     pub(crate) fn name_of(&self, pid: i32) -> Option<String> {
         self.status(pid, "Name")
     }

@@ -5,6 +5,7 @@ mod flux;
 mod identity;
 mod mpi;
 mod nested;
+mod own_gpus;
 mod pbs;
 pub(crate) mod slurm;
 mod torchrun;

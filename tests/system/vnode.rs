@@ -199,6 +199,9 @@ impl Booted {
         assert_eq!(column(&self.tasks("preferred"), "policy"), ["1"; 4]);
         assert_eq!(column(&self.tasks("pinned"), "cpus"), ["0-1;2-3;4-5;6-7", "8-9;10-11;12-13;14-15"]);
         self.assert_a_numa_node_and_its_gpu_each("nested");
+        self.assert_a_numa_node_and_its_gpu_each("select-gpu");
+        assert_eq!(column(&self.tasks("quota"), "threads"), ["2"]);
+        self.assert_says("quota", "the time of 2 CPUs");
     }
 
     fn the_tools_tell_the_truth(&self) {

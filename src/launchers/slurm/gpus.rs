@@ -45,6 +45,12 @@ pub(crate) fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
     gpus
 }
 
+/// Whether a device cgroup shows a task fewer cards than its step holds.
+pub(super) fn are_confined(node: &Node, environ: &Environ) -> bool {
+    let cards = node.gpus.iter().filter(|gpu| gpu.accessible).map(Gpu::pci).dedup().count();
+    (1..numbers(environ).len().min(node.gpus.len())).contains(&cards)
+}
+
 /// All the GPUs that can be opened if the job is known to hold them, whatever a task is shown, and otherwise none.
 pub(crate) fn surely_held(node: &Node, environ: &Environ) -> Vec<GpuIndex> {
     let openable: Vec<GpuIndex> = node.gpus.iter().filter(|gpu| gpu.accessible).map(|gpu| gpu.index).collect();

@@ -54,7 +54,9 @@ fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let step = Step::from_variables(host, node, identity.size);
     let task = TaskState::read(host, node, identity, &step, plain.gpus.clone());
     let job = step.job(node, plain, Some(&task))?;
-    if !task.has_own_gpus() {
+    // No variable shows --accel-bind.
+    let is_confined = job.size > 1 && gpus::are_confined(node, &host.environ);
+    if !task.has_own_gpus() && !is_confined {
         return Ok(job);
     }
     let note = "Slurm has bound a GPU to each task and no task can see the others', so Slurm's CPUs are kept; \

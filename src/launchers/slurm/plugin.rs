@@ -1,23 +1,18 @@
 //! A step as the plugin sees it: first from slurmstepd, and then from each task.
 
-use std::cmp::Reverse;
-
-use itertools::Itertools;
-
 use super::bindings::{mem_bind, names_cpu_binding};
 use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
 use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets, most_tasks};
 use super::{SRUN, multi_prog, whole_node};
-use crate::decide::Decision;
 use crate::error::Result;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Alone, Entry, GpuBinding, Job, Kokkos, Mask, MaskSource, Task};
+use crate::job::{Job, Kokkos, Task};
+use crate::launchers::own_gpus::OwnGpus;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{Gpu, Node};
-use crate::plan::Share;
 use crate::programs::{Command, Known};
 
 /// What a container's image may have written over the job's variables by the time that a task's hook runs.
@@ -138,37 +133,9 @@ impl PluginTask {
         launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users, programs))
     }
 
-    /// Where Slurm has chosen this task's GPUs, its job is the cores that the node's decision has for them. Tasks that
-    /// share a GPU race to `claim` its shares, and each gets one.
-    pub(crate) fn own_job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Option<Job> {
-        let (node, job, plan) = (for_node.node(), for_node.job(), for_node.plan());
-        let TaskState { rank, gpus, .. } = &self.state;
-        if !self.state.has_own_gpus() {
-            return None;
-        }
-        let is_own = |entry: &&Entry| {
-            gpus.allocated
-                .iter()
-                .any(|own| if own.gpu.is_some() { own.gpu == entry.gpu } else { own.word == entry.word })
-        };
-        let located = gpus.allocated.iter().filter_map(|entry| entry.gpu);
-        let sockets = node.sockets_of(&located.map(|gpu| node.gpus[gpu.0].local_cpus()).collect());
-        let fit = |share: &Share| (plan.gpus_of(share).filter(is_own).count(), share.cpus.intersects(&sockets));
-        let mut best_first =
-            (0..plan.shares.len()).sorted_by_cached_key(|&share| (Reverse(fit(&plan.shares[share])), share != *rank));
-        let is_by_rank = job.binding.cpus.is_some() || job.binding.memory_nodes().is_some();
-        let share =
-            &plan.shares[if is_by_rank { *rank } else { best_first.find(|&share| claim(share)).unwrap_or(*rank) }];
-
-        let (mask, source) = match &job.binding.cpus {
-            Some(binding) => (binding.masks[*rank].clone(), binding.source),
-            None => (Mask { cpus: share.cpus.clone(), sharers: 1 }, MaskSource::NodePlan),
-        };
-        let mut own = job.for_one_rank(Alone { rank: *rank, allocation: Some(plan.usable.clone()) }, mask, source);
-        own.gpus = gpus.clone();
-        own.binding.gpus = Some(GpuBinding::PerTask(PER_TASK_GPUS));
-        own.binding.nics = Some(share.nics.iter().map(|nic| nic.name.clone()).collect());
-        own.notes.extend(plan.notes.iter().cloned());
-        Some(own)
+    /// Set where Slurm has chosen them.
+    pub(crate) fn own_gpus(&self) -> Option<OwnGpus> {
+        let TaskState { rank, ref gpus, .. } = self.state;
+        self.state.has_own_gpus().then(|| OwnGpus { rank, gpus: gpus.clone(), by: PER_TASK_GPUS })
     }
 }

@@ -1,0 +1,91 @@
+//! Ranks whose GPUs somebody else has chosen. The node is planned for all the GPUs, and each rank then takes one share.
+
+use std::cmp::Reverse;
+
+use itertools::Itertools;
+
+use super::{Nesting, Process};
+use crate::decide::Decision;
+use crate::job::gpus::{AMD_FILTERS, variable};
+use crate::job::{Alone, Entry, GpuBinding, Gpus, Job, Mask, MaskSource};
+use crate::node::Vendor;
+use crate::plan::Share;
+
+/// A rank's GPUs, and who chose them.
+pub(crate) struct OwnGpus {
+    pub(crate) rank: usize,
+    pub(crate) gpus: Gpus,
+    pub(crate) by: &'static str,
+}
+
+impl OwnGpus {
+    /// The job of this rank alone, with a share of the node's decision. It tries to `claim` those next to its GPUs
+    /// first, so that ranks which share a GPU each get one.
+    pub(crate) fn job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Job {
+        let (node, job, plan) = (for_node.node(), for_node.job(), for_node.plan());
+        let Self { rank, ref gpus, by } = *self;
+        let is_own = |entry: &&Entry| {
+            gpus.allocated
+                .iter()
+                .any(|own| if own.gpu.is_some() { own.gpu == entry.gpu } else { own.word == entry.word })
+        };
+        let located = gpus.allocated.iter().filter_map(|entry| entry.gpu);
+        let sockets = node.sockets_of(&located.map(|gpu| node.gpus[gpu.0].local_cpus()).collect());
+        let fit = |share: &Share| (plan.gpus_of(share).filter(is_own).count(), share.cpus.intersects(&sockets));
+        let mut best_first =
+            (0..plan.shares.len()).sorted_by_cached_key(|&share| (Reverse(fit(&plan.shares[share])), share != rank));
+        let is_by_rank = job.binding.cpus.is_some() || job.binding.memory_nodes().is_some();
+        let share =
+            &plan.shares[if is_by_rank { rank } else { best_first.find(|&share| claim(share)).unwrap_or(rank) }];
+
+        let (mask, source) = match &job.binding.cpus {
+            Some(binding) => (binding.masks[rank].clone(), binding.source),
+            None => (Mask { cpus: share.cpus.clone(), sharers: 1 }, MaskSource::NodePlan),
+        };
+        let mut own = job.for_one_rank(Alone { rank, allocation: Some(plan.usable.clone()) }, mask, source);
+        own.gpus = gpus.clone();
+        own.binding.gpus = Some(GpuBinding::PerTask(by));
+        own.binding.nics = Some(share.nics.iter().map(|nic| nic.name.clone()).collect());
+        own.notes.extend(plan.notes.iter().cloned());
+        if plan.notes.is_empty() && !is_by_rank && !sockets.is_empty() && !share.cpus.intersects(&sockets) {
+            own.notes.push(format!(
+                "rank {rank} runs far from its GPU, which comes from {by}; let cpu-config deal the GPUs"
+            ));
+        }
+        own
+    }
+}
+
+impl Process<'_> {
+    /// Where this rank's visible-device list was made for it alone, puts the launcher's GPUs into `job` and returns
+    /// the rank's.
+    pub(crate) fn take_own_gpus(&self, job: &mut Job) -> Option<OwnGpus> {
+        let Self { host, node, identity, nesting } = *self;
+        if identity.launcher.is_none() || job.size == 1 || job.alone.is_some() || !job.gpus.is_listed {
+            return None;
+        }
+        let names = || Vendor::ALL.map(variable).into_iter().chain(AMD_FILTERS);
+        // As in `mpirun -x CUDA_VISIBLE_DEVICES=0,1`, which is for all ranks.
+        let command_line = identity.launcher_pid.and_then(|pid| host.command_line_of(pid)).unwrap_or_default();
+        if names().any(|name| command_line.contains(&format!("\0{name}"))) {
+            return None;
+        }
+        let launchers = identity.launcher_pid.and_then(|pid| host.environ_of(pid));
+        let mut outer: Nesting = nesting.clone();
+        names()
+            .for_each(|name| outer.inherited.users.set(name, launchers.as_ref().and_then(|environ| environ.raw(name))));
+        let all = super::gpus(node, &outer, |gpu| gpu.accessible);
+
+        let own = &job.gpus.allocated;
+        let is_among_all =
+            |entry: &Entry| entry.gpu.is_some() && all.allocated.iter().any(|other| other.gpu == entry.gpu);
+        let is_a_part = !own.is_empty() && own.len() < all.allocated.len() && own.iter().all(is_among_all);
+        // Enough GPUs for every rank may be a list for all, unless we know that the launcher had another.
+        let is_even_part = own.len() * job.size == all.allocated.len() && (own.len() < job.size || launchers.is_some());
+        (is_a_part && (own.len() == 1 || is_even_part)).then(|| OwnGpus {
+            rank: identity.rank,
+            gpus: std::mem::replace(&mut job.gpus, all),
+            by: "the rank's own list",
+        })
+    }
+}
