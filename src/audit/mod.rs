@@ -93,7 +93,7 @@ pub(crate) fn judge(node: &Node, observed: &[Observation], job_gpus: &[GpuIndex]
 
 fn best(node: &Node, ranks: &[Holding], allocation: &CpuSet) -> Result<Vec<Holding>> {
     // The process that judges may be confined to its own GPU.
-    let mut gpus = Gpus::new(node, &Environ::default(), |_| true);
+    let mut gpus = Gpus::new(node, &Environ::default(), false, |_| true);
     let is_used = |gpu: GpuIndex| ranks.iter().any(|rank| rank.gpus.contains(&gpu));
     gpus.allocated = gpus.openable.iter().filter(|entry| entry.gpu.is_some_and(is_used)).cloned().collect();
     let job = Job { asked: true, size: ranks.len(), cpus: allocation.clone(), gpus, ..Job::default() };

@@ -2,8 +2,8 @@
 
 use super::Changes;
 use super::RankView;
-use crate::job::gpus::{self, AMD_FILTERS};
-use crate::job::{Entry, GpuBinding, Job};
+use crate::job::gpus::{self, AMD_FILTERS, Selector};
+use crate::job::{Entry, GpuBinding, Job, KeptFor};
 use crate::node::{Node, Vendor};
 use crate::options::{GpuChoice, Options, Visible};
 use crate::plan::{Plan, Position, Share};
@@ -17,7 +17,7 @@ fn by_rank(shares: &[Share]) -> Vec<Position> {
 
 fn wanted(job: &Job, options: &Options) -> Visible {
     let usual = match job.indexes_gpus_by_rank {
-        _ if job.gpus.keeps_list => Visible::Keep,
+        _ if job.gpus.kept_for.is_some() => Visible::Keep,
         true => Visible::ByRank,
         false => Visible::Own,
     };
@@ -33,6 +33,13 @@ fn wanted(job: &Job, options: &Options) -> Visible {
 /// The layout of the visible-device list, and a note if it is not the one that was wanted.
 pub(crate) fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible, Option<String>) {
     let (wanted, entries) = (wanted(job, options), &plan.gpus.entries);
+    let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
+    let kept = |obstacle: &str| Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}"));
+    match job.gpus.kept_for.filter(|_| options.visible.is_none() && entries.len() > 1 && job.size > 1) {
+        Some(KeptFor::Mps) => return (wanted, kept("a client of MPS counts the server's")),
+        Some(KeptFor::Selector) => return (wanted, kept("ONEAPI_DEVICE_SELECTOR picks from them")),
+        _ => {}
+    }
     if wanted != Visible::ByRank || entries.is_empty() {
         return (wanted, None);
     }
@@ -46,8 +53,7 @@ pub(crate) fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible,
     } else {
         return (wanted, None);
     };
-    let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
-    (Visible::Keep, Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}")))
+    (Visible::Keep, kept(obstacle))
 }
 
 /// What the rank's runtime will show.
@@ -92,26 +98,46 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
         let entries: Vec<&Entry> = list(view).into_iter().filter(|entry| entry.vendor == vendor).collect();
         if vendor == Vendor::Nvidia
             && view.steers_gpus()
+            && !view.job.gpus.counts_by_speed
             && !view.plan.gpus.entries.is_empty()
             && changes.current("CUDA_DEVICE_ORDER").is_none()
         {
             changes.narrow("CUDA_DEVICE_ORDER", "PCI_BUS_ID", "CUDA would otherwise count the fastest GPU first");
         }
+        let name = gpus::variable(vendor);
+        let is_only_list = || {
+            let list = changes.users.raw(name);
+            list.is_some()
+                && AMD_FILTERS.iter().all(|filter| changes.users.raw(filter).is_none_or(|own| Some(own) == list))
+        };
         let reason = match view.visible {
+            Visible::Keep if vendor == Vendor::Amd && view.steers_gpus() && is_only_list() => {
+                filter_nothing(entries.len(), changes);
+                continue;
+            }
             Visible::Keep => continue,
             _ if entries.is_empty() => "the rank has none of these GPUs",
             Visible::Own => "the rank's own GPUs",
             Visible::ByRank => "entry r is the GPU of rank r",
         };
-        let name = gpus::variable(vendor);
         if vendor != Vendor::Intel {
             changes.narrow(name, joined(entries.iter().map(|entry| &entry.word), ","), reason);
         } else if !entries.is_empty() {
             // An empty mask would show them all.
             changes.narrow(name, intel_words(view.node, &entries).join(","), reason);
+            if gpus::selector(changes.users) != Selector::All {
+                changes.narrow(gpus::SELECTOR, "level_zero:gpu", "its numbers counted the list as it was");
+            }
         }
-        for filter in AMD_FILTERS.into_iter().filter(|_| vendor == Vendor::Amd) {
-            changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again");
+        if vendor == Vendor::Amd {
+            filter_nothing(entries.len(), changes);
         }
     }
+}
+
+/// HIP picks again from the `count` GPUs of ROCm's list, and Ray refuses that list unless HIP's is set too.
+fn filter_nothing(count: usize, changes: &mut Changes<'_>) {
+    let [hip, others @ ..] = AMD_FILTERS;
+    changes.narrow(hip, joined(0..count, ","), "all of ROCR_VISIBLE_DEVICES, as Ray and vLLM want it said");
+    others.iter().for_each(|filter| changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again"));
 }

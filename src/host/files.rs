@@ -216,6 +216,12 @@ impl Files {
         }
     }
 
+    /// Whether a device file has never been made, as opposed to being forbidden. A capture holds neither kind.
+    pub(crate) fn is_missing(&self, path: &str) -> bool {
+        let Store::Folder(root) = &self.store else { return false };
+        access(&root.join(path), AccessFlags::F_OK) == Err(nix::errno::Errno::ENOENT) && self.exists("dev")
+    }
+
     /// Whether a device file may be opened, device cgroups included, without waking the device. A copy of a machine
     /// that has no `dev` folder says nothing against it.
     pub(crate) fn can_open(&self, path: &str) -> bool {

@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use crate::environ::Environ;
 use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, Vendor};
 
@@ -16,13 +18,32 @@ pub(crate) struct Gpus {
     pub(crate) allocated: Vec<Entry>,
     /// Whether a variable says what to show.
     pub(crate) is_listed: bool,
-    /// Whether the list is to be left alone: for clients of CUDA's MPS, or because the user told the launcher so.
-    pub(crate) keeps_list: bool,
+    /// Why the list is to be left alone, unless an option says otherwise.
+    pub(crate) kept_for: Option<KeptFor>,
+    /// Whether the words count NVIDIA's GPUs fastest first, so that `CUDA_DEVICE_ORDER` would change their meaning.
+    pub(crate) counts_by_speed: bool,
+    /// Whether the list had the numbers from outside a container, and has been read as meaning all that is inside.
+    pub(crate) had_hosts_numbers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeptFor {
+    /// The user told the launcher so.
+    User,
+    /// The list of a client of CUDA's MPS counts the server's GPUs.
+    Mps,
+    /// SYCL's selector picks from the list in a way that we do not follow.
+    Selector,
 }
 
 impl Gpus {
-    pub(crate) fn new(node: &Node, environ: &Environ, can_open: impl Fn(&Gpu) -> bool) -> Self {
-        let openable = Vendor::ALL.map(|vendor| openable(node, vendor, environ, &can_open));
+    /// `is_launchers` says that the list is a launcher's, which means PCI order whatever CUDA's would be.
+    pub(crate) fn new(node: &Node, environ: &Environ, is_launchers: bool, can_open: impl Fn(&Gpu) -> bool) -> Self {
+        let models = node.gpus.iter().chain(&node.integrated).filter(|gpu| gpu.vendor == Vendor::Nvidia);
+        let is_users_list = !is_launchers && is_listed(Vendor::Nvidia, environ);
+        let counts_by_speed = !models.map(|gpu| gpu.device.device_id).all_equal()
+            && environ.get("CUDA_DEVICE_ORDER").map_or(is_users_list, |order| order != "PCI_BUS_ID");
+        let openable = Vendor::ALL.map(|vendor| openable(node, vendor, environ, counts_by_speed, &can_open));
         let shown_by = |vendor: Vendor| shown(node, vendor, environ, &openable[vendor as usize]);
         // A program is built for one runtime, so the vendor with the most GPUs on show counts. Where none was
         // discovered, the variables are all that there is to go by.
@@ -38,7 +59,15 @@ impl Gpus {
             openable: openable.concat(),
             shown,
             is_listed,
-            keeps_list: MPS_VARIABLES.iter().any(|name| environ.has(name)),
+            kept_for: match vendor {
+                Some(Vendor::Nvidia) if MPS_VARIABLES.iter().any(|name| environ.has(name)) => Some(KeptFor::Mps),
+                Some(Vendor::Intel) if selector(environ) == Selector::Other => Some(KeptFor::Selector),
+                _ => None,
+            },
+            counts_by_speed,
+            had_hosts_numbers: environ
+                .get(variable(Vendor::Nvidia))
+                .is_some_and(|list| has_hosts_numbers(&list, &openable[Vendor::Nvidia as usize])),
         }
     }
 }
@@ -67,7 +96,7 @@ fn is_listed(vendor: Vendor, environ: &Environ) -> bool {
     match vendor {
         Vendor::Nvidia => environ.raw(variable(vendor)).is_some(),
         Vendor::Amd => AMD_FILTERS.into_iter().chain([variable(vendor)]).any(|name| environ.raw(name).is_some()),
-        Vendor::Intel => environ.has(variable(vendor)),
+        Vendor::Intel => environ.has(variable(vendor)) || matches!(selector(environ), Selector::Devices(_)),
     }
 }
 
@@ -77,11 +106,18 @@ fn is_composite(environ: &Environ) -> bool {
 }
 
 /// What the runtime shows when no variable is set: the GPUs that can be opened, counted from 0.
-fn openable(node: &Node, vendor: Vendor, environ: &Environ, can_open: impl Fn(&Gpu) -> bool) -> Vec<Entry> {
+fn openable(
+    node: &Node,
+    vendor: Vendor,
+    environ: &Environ,
+    by_speed: bool,
+    can_open: impl Fn(&Gpu) -> bool,
+) -> Vec<Entry> {
     let all = node.gpus.iter().map(|gpu| (gpu, Some(gpu.index))).chain(node.integrated.iter().map(|gpu| (gpu, None)));
     let mut found: Vec<(&Gpu, Option<GpuIndex>)> =
         all.filter(|(gpu, _)| gpu.vendor == vendor && can_open(gpu)).collect();
-    found.sort_by_key(|(gpu, _)| gpu.kfd_node);
+    // Otherwise display devices come last, as they do by speed.
+    found.sort_by_key(|(gpu, _)| (gpu.kfd_node, (vendor == Vendor::Nvidia && !by_speed).then(|| gpu.pci())));
     let cards = found.chunk_by(|a, b| vendor == Vendor::Intel && is_composite(environ) && a.0.pci() == b.0.pci());
     let entries = cards.enumerate().flat_map(|(number, tiles)| {
         tiles.iter().map(move |&(tile, gpu)| {
@@ -100,7 +136,19 @@ fn words(list: &str) -> impl Iterator<Item = &str> {
 fn shown(node: &Node, vendor: Vendor, environ: &Environ, all: &[Entry]) -> Vec<Entry> {
     let first = environ.text(variable(vendor));
     match (vendor, &first) {
-        (Vendor::Intel, Some(list)) if is_listed(vendor, environ) => masked(list, all, is_composite(environ)),
+        (Vendor::Intel, _) => {
+            let mask = environ.get(variable(vendor));
+            let masked = mask.map_or_else(|| all.to_vec(), |list| masked(&list, all, is_composite(environ)));
+            let Selector::Devices(numbers) = selector(environ) else { return masked };
+            let devices = masked.chunk_by(|a, b| a.word.split('.').next() == b.word.split('.').next());
+            devices
+                .enumerate()
+                .filter(|(number, _)| numbers.contains(number))
+                .flat_map(|(_, tiles)| tiles)
+                .cloned()
+                .collect()
+        }
+        (Vendor::Nvidia, Some(list)) if has_hosts_numbers(list, all) => all.to_vec(),
         (Vendor::Nvidia, Some(list)) => selected(node, vendor, list, all),
         (Vendor::Amd, _) => {
             let outer = first.as_ref().map_or_else(|| all.to_vec(), |list| selected(node, vendor, list, all));
@@ -123,6 +171,30 @@ fn shown(node: &Node, vendor: Vendor, environ: &Environ, all: &[Entry]) -> Vec<E
         }
         _ => all.to_vec(),
     }
+}
+
+/// A container that holds some of the GPUs counts them from 0, while its list may still be the one from outside.
+fn has_hosts_numbers(list: &str, all: &[Entry]) -> bool {
+    let numbers = || words(list).map(|word| word.parse().ok().map(GpuIndex));
+    numbers().sorted().eq(all.iter().map(|entry| entry.gpu)) && numbers().flatten().any(|number| number.0 >= all.len())
+}
+
+pub(crate) const SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
+
+/// What SYCL picks from the devices that Level Zero's mask shows.
+#[derive(PartialEq)]
+pub(crate) enum Selector {
+    All,
+    Devices(Vec<usize>),
+    Other,
+}
+
+pub(crate) fn selector(environ: &Environ) -> Selector {
+    let Some(text) = environ.get(SELECTOR).filter(|text| text.contains(|c: char| c.is_ascii_digit())) else {
+        return Selector::All;
+    };
+    let numbers = text.strip_prefix("level_zero:").and_then(|list| words(list).map(|word| word.parse().ok()).collect());
+    numbers.map_or(Selector::Other, Selector::Devices)
 }
 
 /// CUDA's and ROCm's lists: indexes and UUIDs, ended by a duplicate or by anything else, such as Slurm's `NoDevFiles`.

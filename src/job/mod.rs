@@ -10,7 +10,7 @@ mod task;
 use std::ops::Range;
 
 pub(crate) use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
-pub(crate) use gpus::{Entry, Gpus};
+pub(crate) use gpus::{Entry, Gpus, KeptFor};
 pub(crate) use kokkos::{Kokkos, pick};
 pub(crate) use task::{Inherited, OwnThreads, Pinnable, Program, Task};
 

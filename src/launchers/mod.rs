@@ -87,7 +87,7 @@ pub(crate) fn allowed_cpus(host: &Host, node: &Node) -> CpuSet {
 /// The GPUs that a process with these variables is meant to use.
 pub(crate) fn gpus(node: &Node, nesting: &Nesting, can_open: impl Fn(&Gpu) -> bool) -> Gpus {
     let environ = &nesting.inherited.users;
-    nesting.own_gpus(slurm::own_gpus(node, environ, Gpus::new(node, environ, can_open)))
+    nesting.own_gpus(slurm::own_gpus(node, environ, Gpus::new(node, environ, slurm::has_given_gpus(environ), can_open)))
 }
 
 /// A process that is one of a node's ranks, or that plans for them.

@@ -130,6 +130,25 @@ const AMD_INTEGRATED: &[u16] = &[
 /// ATI's Rage XL, Radeon 7000 and ES1000, the console chips of older servers.
 const AMD_CONSOLE: &[u16] = &[0x4752, 0x5159, 0x515e, 0x5969];
 
+/// NVIDIA's smallest chips, from GK107 to TU117, and the RTX A400. Beside larger ones they only drive the screen.
+const NVIDIA_DISPLAY: &[RangeInclusive<u16>] = &[
+    0x0fc0..=0x0fff,
+    0x1040..=0x107f,
+    0x1280..=0x12bf,
+    0x1340..=0x13bc,
+    0x1c80..=0x1d7f,
+    0x1f80..=0x1fff,
+    0x25b2..=0x25b2,
+];
+
+/// Takes the display cards out of a node's GPUs.
+pub(super) fn take_display_cards(gpus: &mut Vec<Gpu>) -> Vec<Gpu> {
+    let is_small = |gpu: &Gpu| {
+        gpu.vendor == Vendor::Nvidia && NVIDIA_DISPLAY.iter().any(|ids| ids.contains(&gpu.device.device_id))
+    };
+    if gpus.iter().all(is_small) { Vec::new() } else { gpus.extract_if(.., |gpu| is_small(gpu)).collect() }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GpuRole {
     Compute,

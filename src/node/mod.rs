@@ -44,8 +44,10 @@ pub(crate) struct Node {
     pub(crate) core_kinds: Vec<CoreKind>,
     /// Compute GPUs in PCI order, partitions in turn, whether or not the job may use them.
     pub(crate) gpus: Vec<Gpu>,
-    /// Integrated graphics. They steer nothing, but their vendor's runtime counts them.
+    /// Integrated graphics and display cards. They steer nothing, but their vendor's runtime counts them.
     pub(crate) integrated: Vec<Gpu>,
+    /// Whether there are GPUs of which nothing can be read, as under WSL.
+    pub(crate) has_unseen_gpus: bool,
     /// The CPUs that a saved topology was restricted to.
     pub(crate) allowed: Option<CpuSet>,
     /// The DMI name of the board, on which the wiring of AMD's GPUs depends.
@@ -153,6 +155,7 @@ impl Node {
     }
 
     fn tidy_gpus(&mut self) {
+        self.integrated.extend(gpu::take_display_cards(&mut self.gpus));
         for gpu in self.gpus.iter_mut().chain(&mut self.integrated) {
             gpu.device.keep_online(&self.cpus);
         }

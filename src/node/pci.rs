@@ -26,9 +26,18 @@ impl PciAddress {
 
     /// The device that KFD's `domain` and `location_id` name. KFD numbers partitions in the function's bits or
     /// above the bus, depending on the kernel.
-    pub(crate) fn is_at(self, domain: u64, location: u64) -> bool {
-        (u64::from(self.domain), u64::from(self.bus), u64::from(self.slot))
-            == (domain, location >> 8 & 0xff, location >> 3 & 31)
+    pub(crate) fn at(domain: u64, location: u64) -> Self {
+        Self {
+            domain: domain as u32,
+            bus: (location >> 8) as u8,
+            slot: (location >> 3 & 31) as u8,
+            function: (location & 7) as u8,
+        }
+    }
+
+    /// Whether two functions are in one slot.
+    pub(crate) fn is_beside(self, other: Self) -> bool {
+        Self { function: other.function, ..self } == other
     }
 
     /// The domain and bus, as sysfs names a host bridge.

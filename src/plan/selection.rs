@@ -109,6 +109,10 @@ impl Selection {
                 other.vendor.name()
             ));
         }
+        if job.gpus.had_hosts_numbers {
+            let what = "CUDA_VISIBLE_DEVICES has the host's numbers for GPUs that count from 0 here, and is read so";
+            notes.push(format!("{what}; unset it inside the container"));
+        }
         let unmatched = self.entries.iter().filter(|entry| entry.gpu.is_none()).map(|entry| &entry.word).join(",");
         if !unmatched.is_empty() && !matches!(job.binding.gpus, Some(GpuBinding::PerTask(_))) {
             notes.push(format!(

@@ -127,7 +127,7 @@ fn a_rank_that_fits_no_numa_node_is_not_scattered_over_the_leftovers() {
 fn uneven(machine: &Machine, demands: &[(Option<usize>, Option<usize>, usize)]) -> Result<Vec<String>, String> {
     let node = machine.node().inventory().node;
     let demands: Vec<Demand> = demands.iter().map(|&(cores, gpus, helpers)| Demand { cores, gpus, helpers }).collect();
-    let gpus = Gpus::new(&node, &environ(&[]), |_| true);
+    let gpus = Gpus::new(&node, &environ(&[]), false, |_| true);
     let job = Job { size: demands.len(), demands, cpus: node.cpus.clone(), gpus, ..Job::default() };
     let shares = plan(&node, &job, &Options::default()).map_err(|error| error.to_string())?.shares;
     let gpus = |share: &super::Share| crate::wording::joined(share.gpus.iter().map(|gpu| gpu.0), ",");
@@ -262,7 +262,7 @@ fn adapters_go_by_the_pcie_tree_and_the_fastest_fabric() {
 fn gpus_follow_masks_and_memory_that_the_user_chose() {
     let node = server().nvidia(&[0, 3]).node().inventory().node;
     let of = |binding: Binding| {
-        let gpus = Gpus::new(&node, &environ(&[]), |_| true);
+        let gpus = Gpus::new(&node, &environ(&[]), false, |_| true);
         let job = Job { size: 2, cpus: node.cpus.clone(), gpus, binding, ..Job::default() };
         let shares = plan(&node, &job, &Options::default()).unwrap().shares;
         shares.iter().map(|share| format!("{} {} {}", share.cpus, share.gpus[0].0, share.threads)).collect::<Vec<_>>()

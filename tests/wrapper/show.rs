@@ -51,7 +51,7 @@ fn a_closed_pipe_is_no_error() {
 
 #[test]
 fn the_json_keeps_its_shape() {
-    let plan = run("HIP_VISIBLE_DEVICES=0,1 launch plan --topology $MACHINES/format-2.xml --local-rank 1 --local-size 2 --format json").json();
+    let plan = run("GPU_DEVICE_ORDINAL=0,1 launch plan --topology $MACHINES/format-2.xml --local-rank 1 --local-size 2 --format json").json();
     assert_eq!((&plan["schema"], &plan["local_rank"], &plan["notes"]), (&json!(1), &json!(1), &json!([])));
     let rank = &plan["ranks"][1];
     assert_eq!(
@@ -69,7 +69,7 @@ fn the_json_keeps_its_shape() {
             json!(2),
             json!({"policy": "local", "nodes": "1"}),
             json!([{"index": 1, "pci": "0000:83:00.0", "partition": 0}]),
-            json!(["HIP_VISIBLE_DEVICES"]),
+            json!(["GPU_DEVICE_ORDINAL"]),
             json!("1")
         ]
     );

@@ -66,3 +66,9 @@ fn a_quota_anywhere_up_the_tree_limits_the_threads() {
         assert!(plan["ranks"][1]["threads"] == threads && plan["notes"].to_string().contains("quota"), "{plan}");
     }
 }
+
+#[test]
+fn gpus_whose_device_files_are_not_yet_made_are_dealt_with_a_note() {
+    let plan = run("tar -xf $MACHINES/capture-1.tar; rm dev/nvidia*; launch plan -n 4 --topology .").ok().stdout;
+    assert!(plan.contains("CUDA_VISIBLE_DEVICES=0") && plan.contains("/dev/nvidia"), "{plan}");
+}

@@ -14,8 +14,26 @@ pub(super) fn read(files: &Files, node: &mut Node) {
             GpuRole::Console => {}
         }
     }
+    awaiting_device_files(files, node);
     for gpu in node.gpus.iter_mut().chain(&mut node.integrated) {
         gpu.accessible = files.can_open_gpu(gpu);
+    }
+}
+
+/// NVIDIA's device files are often made only when the first program uses a GPU, and WSL has one file for all.
+fn awaiting_device_files(files: &Files, node: &mut Node) {
+    let mut with_file: Vec<&mut Gpu> =
+        node.gpus.iter_mut().filter(|gpu| gpu.vendor == Vendor::Nvidia && gpu.device_file.is_some()).collect();
+    if !with_file.is_empty() && with_file.iter().flat_map(|gpu| &gpu.device_file).all(|path| files.is_missing(path)) {
+        with_file.iter_mut().for_each(|gpu| gpu.device_file = None);
+        let note = "no /dev/nvidiaN exists, so all of the driver's GPUs are dealt; \
+            run nvidia-smi once to make the files, or add gpus=none in a container without them";
+        node.notes.push(note.into());
+    } else if node.gpus.is_empty() && files.exists("dev/dxg") {
+        node.has_unseen_gpus = true;
+        let note =
+            "WSL's /dev/dxg does not say which GPUs there are; list them in CUDA_VISIBLE_DEVICES to have them dealt";
+        node.notes.push(note.into());
     }
 }
 
@@ -68,10 +86,14 @@ fn amd(files: &Files) -> Vec<Gpu> {
         .filter(|(_, text)| property(text, "simd_count") > 0)
         .collect();
     let mut gpus = Vec::new();
-    for address in addresses {
+    // A partition may have a function's number that no device has, and is then the first one's in its slot.
+    let owner = |text: &str| {
+        let own = PciAddress::at(property(text, "domain"), property(text, "location_id"));
+        addresses.iter().copied().filter(|address| address.is_beside(own)).min_by_key(|&address| address != own)
+    };
+    for &address in &addresses {
         let (whole, _) = drm_device(files, Vendor::Amd, address);
-        let own =
-            nodes.iter().filter(|(_, text)| address.is_at(property(text, "domain"), property(text, "location_id")));
+        let own = nodes.iter().filter(|(_, text)| owner(text) == Some(address));
         let partitions = own.enumerate().map(|(partition, (number, text))| Gpu {
             partition,
             kfd_node: Some(*number),

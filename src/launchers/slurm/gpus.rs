@@ -14,6 +14,10 @@ fn numbers(environ: &Environ) -> Vec<usize> {
     list.split(',').filter_map(|number| number.parse().ok()).take(MOST_GPUS).collect()
 }
 
+pub(crate) fn has_given_gpus(environ: &Environ) -> bool {
+    !numbers(environ).is_empty()
+}
+
 /// The cards that Slurm's numbers name. It counts in PCI order when it detects the GPUs, and otherwise as gres.conf
 /// lists them, usually by minor. The first reading counts under which every card can be opened.
 fn cards(node: &Node, numbers: &[usize], can_open: impl Fn(&Gpu) -> bool) -> Option<Vec<PciAddress>> {

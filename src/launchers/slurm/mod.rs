@@ -15,8 +15,8 @@ mod variables;
 mod whole_node;
 
 pub use conf::SlurmConf;
-pub(super) use gpus::own_gpus;
 pub(crate) use gpus::surely_held;
+pub(super) use gpus::{has_given_gpus, own_gpus};
 pub(crate) use plugin::{Items, PluginStep};
 pub(crate) use variables::partitions;
 pub(super) use variables::{in_step, step_name, threads_per_core};

@@ -9,7 +9,7 @@ use super::variables::{self, count};
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Binding, CpuBinding, CpusPerTask, GpuBinding, Gpus, Job, Mask, MaskSource, MemoryBinding};
+use crate::job::{Binding, CpuBinding, CpusPerTask, GpuBinding, Gpus, Job, KeptFor, Mask, MaskSource, MemoryBinding};
 use crate::launchers::{Identity, allowed_cpus};
 use crate::node::Node;
 
@@ -132,7 +132,9 @@ impl Step {
         let threads_per_core = plain.threads_per_core.filter(|threads| node.cores_of(&cpus).count() * threads >= asked);
         let per_core = self.cpus_per_core(node, &cpus, threads_per_core);
         let mut gpus = task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone());
-        gpus.keeps_list |= task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None));
+        if task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None)) {
+            gpus.kept_for = Some(KeptFor::User);
+        }
         Ok(Job {
             cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
             launchers_masks: task.filter(|_| !plain.asked).map(|task| task.all_masks(plain.size)),

@@ -1,5 +1,7 @@
 //! What a rank's variables become, given those that it inherits.
 
+mod devices;
+
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 
@@ -134,7 +136,7 @@ fn amd_counts_in_kfd_order_with_integrated_graphics_and_filters_once() {
         with(machine(), 1, "", &[("ROCR_VISIBLE_DEVICES", "1,GPU-00000000000000a4"), ("HIP_VISIBLE_DEVICES", "1")]);
     assert_eq!(placement.gpu_lists(), ["0"]);
     assert_eq!(placement.values("ROCR_VISIBLE_DEVICES"), ["GPU-00000000000000a4"]);
-    assert_eq!(placement.values("HIP_VISIBLE_DEVICES"), ["unset"]);
+    assert_eq!(placement.values("HIP_VISIBLE_DEVICES"), ["0"]);
 }
 
 #[test]
