@@ -98,6 +98,6 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
 
 /// On what a rank's variables cannot do, each with a number for its kind.
 pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
-    let notes = [threads::excess_note(view), threads::withheld_note(view), openmp::note(view)];
+    let notes = [threads::excess_note(view), threads::withheld_note(view), openmp::note(view), network::note(view)];
     notes.into_iter().enumerate().filter_map(|(kind, note)| Some((kind, note?)))
 }

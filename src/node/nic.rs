@@ -148,12 +148,15 @@ pub(crate) fn tidy_nics(mut nics: Vec<Nic>, online: &CpuSet) -> Vec<Nic> {
 /// The active adapters of the fastest fabric, which leaves out storage and management ports.
 pub(crate) fn rails(nics: &[Nic]) -> Vec<&Nic> {
     let active = || nics.iter().filter(|nic| nic.active);
-    // Ethernet is what storage and management use, so it has to be known to be faster to win.
-    let merit = |nic: &&Nic| match nic.class {
-        "roce" | "iwarp" => (nic.megabits.unwrap_or(0), false),
-        _ => (nic.megabits.unwrap_or(u32::MAX), true),
+    let is_ethernet = |nic: &Nic| matches!(nic.class, "roce" | "iwarp");
+    let top = active().filter_map(|nic| nic.megabits).max();
+    let may_be_fastest = |nic: &&Nic| nic.megabits == top || nic.megabits.is_none() && !is_ethernet(nic);
+    // Storage and management use Ethernet, often in pairs of ports, so it takes more than three to outweigh another.
+    let weight = |nic: &Nic| if is_ethernet(nic) { 1 } else { 3 };
+    let merit = |nic: &&Nic| {
+        (active().filter(may_be_fastest).filter(|other| other.class == nic.class).count() * weight(nic), weight(nic))
     };
-    let Some(class) = active().max_by_key(merit).map(|nic| nic.class) else { return Vec::new() };
+    let Some(class) = active().filter(may_be_fastest).max_by_key(merit).map(|nic| nic.class) else { return Vec::new() };
     let top = active().filter(|nic| nic.class == class).filter_map(|nic| nic.megabits).max();
     active().filter(|nic| nic.class == class && (nic.megabits.is_none() || nic.megabits == top)).collect()
 }
@@ -189,6 +192,16 @@ mod tests {
             let found = nic(name, ids, rate, ethernet);
             assert_eq!((found.model, found.class), (model, class), "{name}");
         }
+    }
+
+    #[test]
+    fn at_equal_rates_many_ports_beat_a_lone_one() {
+        let class = |ethernet_ports: usize| {
+            let nics: Vec<Nic> =
+                (0..=ethernet_ports).map(|port| nic("mlx5", (0, 0), "400 Gb/sec (4X NDR)", port > 0)).collect();
+            rails(&nics)[0].class
+        };
+        assert_eq!([class(2), class(4)], ["infiniband", "roce"]);
     }
 
     #[test]

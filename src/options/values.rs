@@ -53,7 +53,7 @@ choice!(Pin { Auto = "auto", On = "on", Off = "off", Workers = "workers" });
 choice!(Mem { Local = "local", Preferred = "preferred", Bind = "bind", Interleave = "interleave", Hbm = "hbm" });
 choice!(Near { Socket = "socket", Strict = "strict", Node = "node" });
 choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });
-choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3" });
+choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3", Cray = "cray" });
 choice!(Container { None = "none", Apptainer = "apptainer", Singularity = "singularity" });
 choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
 

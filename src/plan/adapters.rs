@@ -1,10 +1,12 @@
-//! Rule 9: each rank's adapter is the one nearest its GPU in the PCIe tree, or else nearest its cores.
+//! Rule 9: each rank's adapters are those nearest its GPU in the PCIe tree, or else the one nearest its cores.
 
 use std::cmp::Reverse;
 
+use itertools::Itertools;
+
 use super::{Plan, Problem};
 use crate::ids::CpuSet;
-use crate::node::{Gpu, Nic};
+use crate::node::{Gpu, Nic, Node};
 use crate::options::NicVariable;
 
 pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, plan: &mut Plan) {
@@ -41,7 +43,8 @@ pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, pla
                 (Reverse(in_tree), !local, !nic.local_cpus().intersects(&socket), in_memory)
             };
             // Equally near ones are dealt in order.
-            if let Some(&(place, nic)) = rails.iter().min_by_key(|(place, nic)| (distance(nic), uses[*place])) {
+            let nearest = rails.iter().sorted_by_cached_key(|(place, nic)| (distance(nic), uses[*place]));
+            for &(place, nic) in nearest.take(gpu.map_or(1, |gpu| own_count(node, gpu, &fastest))) {
                 uses[place] += 1;
                 if !share.nics.contains(nic) {
                     share.nics.push(nic.clone());
@@ -49,4 +52,13 @@ pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, pla
             }
         }
     }
+}
+
+/// A GPU's part of the adapters under the nearest PCIe switch that has some, and at least one.
+fn own_count(node: &Node, gpu: &Gpu, rails: &[&Nic]) -> usize {
+    let nearest = rails.iter().map(|nic| gpu.device.shared_levels(&nic.device)).max_set();
+    let Some(&depth @ 2..) = nearest.first() else { return 1 };
+    let cards =
+        node.gpus.iter().filter(|other| other.partition == 0 && gpu.device.shared_levels(&other.device) >= depth);
+    (nearest.len() / cards.count().max(1)).max(1)
 }

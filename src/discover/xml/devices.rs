@@ -62,6 +62,11 @@ fn gpus(vendor: Vendor, class: u16, device: &PciDevice, children: &[(Element<'_>
     parts.into_iter().enumerate().map(|(partition, gpu)| Gpu { partition, ..gpu }).collect()
 }
 
+/// The type is a number up to format 2, and a set of bits from format 3 on.
+fn is_open_fabrics(osdev_type: u32) -> bool {
+    osdev_type == 3 || osdev_type & 32 != 0
+}
+
 /// hwloc records no rates, and knows a Slingshot adapter only by its Ethernet interface.
 fn nic(class: u16, device: &PciDevice, object: Element<'_>, name: &str) -> Option<Nic> {
     if device.vendor_id == CRAY {
@@ -70,8 +75,12 @@ fn nic(class: u16, device: &PciDevice, object: Element<'_>, name: &str) -> Optio
         let port = Port { number: 1, active: true, ..Port::default() };
         return Some(Nic::new(format!("cxi{number}"), device.clone(), &port, false));
     }
-    object.info("NodeGUID")?;
-    let active = (1..=4).find(|port| object.info(&format!("Port{port}State")) == Some("4"));
+    if object.info("NodeGUID").is_none() && !object.number("osdev_type").is_some_and(is_open_fabrics) {
+        return None;
+    }
+    // An adapter whose ports are not described is taken to be up.
+    let state = |port: u32| object.info(&format!("Port{port}State"));
+    let active = (1..=4).find(|&port| state(port) == Some("4")).or(state(1).is_none().then_some(1));
     let port = Port {
         number: active.unwrap_or(1),
         active: active.is_some(),

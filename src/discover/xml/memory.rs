@@ -4,11 +4,15 @@ use super::element::{Element, Problem};
 use crate::ids::{CpuSet, LIMIT, NumaId};
 use crate::node::{Memory, NumaNode};
 
+/// What one socket has. The firmware need not label it, and hwloc then takes it for any other memory.
+const XEON_MAX_HBM: u64 = 64 << 30;
+
 /// `objects` are in the order of the file.
 pub(super) fn read(
     topology: Element<'_>,
     machine: Element<'_>,
     objects: &[Element<'_>],
+    model: &str,
 ) -> Result<Vec<NumaNode>, Problem> {
     let mut nodes = Vec::new();
     for &object in objects {
@@ -33,7 +37,9 @@ pub(super) fn read(
             "GPUMemory" => Memory::Gpu,
             _ if !is_extra => Memory::Host,
             "HBM" | "MCDRAM" => Memory::Fast(near),
-            _ if faster => Memory::Fast(near),
+            _ if faster || model.contains("Xeon") && model.contains(" Max") && bytes(object) <= XEON_MAX_HBM => {
+                Memory::Fast(near)
+            }
             _ => Memory::Far,
         };
         if is_extra {

@@ -101,7 +101,7 @@ fn inventory_of<'a>(topology: Element<'a>, machine: Element<'a>) -> Result<Inven
     node.board = anywhere("DMIBoardName").unwrap_or_default().trim().to_owned();
     node.cpus = threads.iter().collect();
     node.allowed = machine.mask("allowed_cpuset")?;
-    node.numa_nodes = memory::read(topology, machine, &numa_nodes)?;
+    node.numa_nodes = memory::read(topology, machine, &numa_nodes, &processor.model_name)?;
     let size = |&object: &Element<'_>| Some((memory::id(object).ok()?, memory::bytes(object)));
     structure.memory_bytes = numa_nodes.iter().filter_map(size).collect();
     node.core_kinds = core_kinds(topology)?;

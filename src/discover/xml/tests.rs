@@ -45,6 +45,24 @@ fn formats_2_and_3_with_devices_and_memory_tiers() {
 }
 
 #[test]
+fn an_adapter_without_a_guid_and_a_xeon_maxs_unlabelled_hbm() {
+    let of = |model: &str| {
+        node(&format!(
+            "<topology><object type='Machine' cpuset='0x1'><info name='CPUVendor' value='GenuineIntel'/>
+            <info name='CPUModel' value='Intel(R) Xeon(R) {model}'/><object type='PU' cpuset='0x1'/>
+            <object type='NUMANode' os_index='0' cpuset='0x1' local_memory='99000000000'/>
+            <object type='NUMANode' os_index='1' cpuset='0x1' local_memory='16000000000'/>
+            <object type='PCIDev' pci_busid='0000:10:00.0' pci_type='0200 [1d0f:efa1]'>
+            <object type='OSDev' name='rdmap16s0' osdev_type='3'/><object type='OSDev' name='eth0' osdev_type='2'/>
+            </object></object></topology>"
+        ))
+        .unwrap()
+    };
+    assert_eq!(["CPU Max 9462", "Platinum 8480"].map(|model| of(model).numa_nodes[1].memory_kind()), ["hbm", "other"]);
+    assert_eq!(of("").rails().iter().map(|nic| nic.class).collect::<Vec<_>>(), ["efa"]);
+}
+
+#[test]
 fn bad_files_say_why() {
     let problem = |text: &str| node(text).unwrap_err().to_string();
     assert!(

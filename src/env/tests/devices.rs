@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::host::files::Entry;
+use crate::testing::HDR;
 
 /// The second of three cards only drives the screen.
 fn workstation() -> Machine {
@@ -57,4 +58,22 @@ fn two_amd_functions_in_one_slot_are_two_gpus() {
         machine.node().gpus.iter().map(|gpu| gpu.pci().to_string()).collect::<Vec<_>>(),
         ["0000:40:00.0", "0000:40:00.1"]
     );
+}
+
+#[test]
+fn a_gpu_gets_all_the_adapters_that_are_its_own() {
+    let machine = (0..4)
+        .fold(two_sockets().nvidia(&[0, 1]), |machine, nic| machine.nic(&format!("mlx5_{nic}"), nic / 2, nic / 2, HDR));
+    assert_eq!(machine.plan(2, "auto,nic=ucx").values("UCX_NET_DEVICES"), ["mlx5_0:1,mlx5_1:1", "mlx5_2:1,mlx5_3:1"]);
+}
+
+#[test]
+fn a_library_gets_no_name_that_it_would_misread() {
+    let named =
+        |names: [&str; 2], options| two_sockets().nic(names[0], 0, 1, HDR).nic(names[1], 1, 0, HDR).plan(4, options);
+    let verbs = named(["mlx5_1", "mlx5_10"], "auto,nic=libfabric");
+    assert!(verbs.values("FI_VERBS_DEVICE_NAME") == ["mlx5_10", "mlx5_10", "-", "-"] && verbs.has_note("mlx5_10"));
+    let ucx = named(["cxi0", "cxi2"], "auto,nic=ucx");
+    assert!(ucx.values("UCX_NET_DEVICES") == ["-"; 4] && ucx.has_note("Slingshot"));
+    assert_eq!(named(["cxi0", "cxi2"], "auto,nic=cray").values("MPICH_OFI_NIC_MAPPING"), ["0:2,3;2:0,1"; 4]);
 }
