@@ -8,8 +8,8 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
 
-use crate::Result;
 use crate::show::View;
+use crate::{Result, advice};
 
 pub enum Action {
     Run(Request),
@@ -221,6 +221,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         Ok(matches) => matches,
         Err(help) if !help.use_stderr() => return Ok(Action::Help(help.to_string())),
         Err(error) => {
+            if let Some(advice) = advice::for_words(&words[1..], |name| command().find_subcommand(name).is_some()) {
+                return Err(advice.into());
+            }
             let is_stray = matches!(
                 error.kind(),
                 ErrorKind::InvalidSubcommand | ErrorKind::UnknownArgument | ErrorKind::ArgumentConflict
@@ -251,7 +254,10 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         "doctor" => Action::Doctor { node: value(matches, "node"), json: format == "json" },
         "manual" => Action::Manual(value(matches, "folder").unwrap_or_default()),
         _ if request.command.is_empty() => {
-            return Err(format!("there is no command to run; see launch --help\n\nUsage: {USAGE}").into());
+            return Err(format!(
+                "there is no command to run; put one after --, or write launch plan to see the plan\n\nUsage: {USAGE}"
+            )
+            .into());
         }
         _ if request.ranks.is_some() && request.local_rank.is_some() => {
             return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());

@@ -4,6 +4,7 @@
 //! command would inherit both.
 #![cfg_attr(not(test), no_main)]
 
+mod advice;
 mod batch_size;
 mod check;
 mod cli;

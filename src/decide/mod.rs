@@ -3,6 +3,7 @@
 
 mod explain;
 mod rank;
+mod slips;
 mod unasked;
 
 use itertools::Itertools;
@@ -13,7 +14,7 @@ use crate::error::Result;
 use crate::ids::CpuSet;
 use crate::job::{Binding, CpuBinding, GpuBinding, Job, MaskSource, Task};
 use crate::node::Node;
-use crate::options::{Given, Options, Origin, Smt, Subject, Supplied, Visible};
+use crate::options::{Given, Options, Origin, Smt, Subject, Visible};
 use crate::plan::{self, Plan, Share};
 
 /// What every rank of a job gets, together with what that was decided from.
@@ -38,7 +39,7 @@ pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decisi
     let (visible, visible_note) = env::visibility(&job, options, &plan);
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
     let notes = given
-        .chain(options.variables.iter().filter_map(Supplied::misspelling))
+        .chain(slips::notes(node, &job, options))
         .chain(overruled_notes(&job, options))
         .chain(visible_note)
         .unique()

@@ -7,7 +7,7 @@ use super::order::shuffle;
 use crate::error::{Error, Result};
 use crate::job::gpus::variable;
 use crate::job::{Entry, GpuBinding, Job};
-use crate::node::{Gpu, Node};
+use crate::node::{Gpu, GpuIndex, Node};
 use crate::options::{GpuChoice, GpuName, Options, Order};
 use crate::wording::{joined, quoted};
 
@@ -143,14 +143,17 @@ fn look_up<'a>(node: &'a Node, option: &'static str, names: &[GpuName]) -> Resul
         found
             .extend(node.gpus.iter().filter(|gpu| [GpuName::Index(gpu.index), GpuName::Pci(gpu.pci())].contains(name)));
         if found.len() == before {
+            let advice = match (name, names.len()) {
+                (GpuName::Index(GpuIndex(count @ 1..)), 1) if *count == node.gpus.len() => {
+                    format!("this is an index, so for all {count} write 0-{}", count - 1)
+                }
+                _ => format!("`launch info` lists its {}", node.gpus.len()),
+            };
             let name = match name {
                 GpuName::Index(index) => index.to_string(),
                 GpuName::Pci(address) => address.to_string(),
             };
-            return Err(Error::option(
-                option,
-                format!("{option}: this node has no GPU {name}; `launch info` lists its {}", node.gpus.len()),
-            ));
+            return Err(Error::option(option, format!("{option}: this node has no GPU {name}; {advice}")));
         }
     }
     Ok(found)

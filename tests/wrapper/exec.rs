@@ -128,3 +128,22 @@ fn a_memory_policy_reaches_the_kernel() {
         assert!(maps.split(' ').nth(1).unwrap().starts_with(policy), "{maps}");
     }
 }
+
+#[test]
+fn a_new_users_mistakes_get_the_right_spelling() {
+    for (line, meant) in [
+        ("-np 4 -- true", "write -n 4"),
+        ("-n 4 --topology x", "write launch plan -n 4 --topology x"),
+        ("-n 4 plan", "write launch plan -n 4"),
+        ("-n 4", "write launch plan"),
+        ("check --quiet", "write launch --quiet -- launch check"),
+        ("plan --topology $NODE --gpus 4", "write 0-3"),
+    ] {
+        let outcome = run(&format!("launch {line}"));
+        assert!(outcome.status == 125 && outcome.stderr.contains(meant), "{outcome:?}");
+    }
+    let notes =
+        |flags: &str| run(&format!("launch plan --topology $NODE --format json {flags}")).json()["notes"].to_string();
+    assert!(notes("-n 2 --gpus 2").contains("gpus=0-1") && notes("--reserve 8").contains("8@socket"));
+    assert!(!notes("--gpus 2").contains("index") && !notes("--reserve 8-8").contains("count"));
+}
