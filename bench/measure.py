@@ -2,48 +2,18 @@
 
 import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+from timing import compare, medians, output
+
+from programs import gain
+
 BENCH = Path(__file__).resolve().parent
-NUMPY = "import numpy\na = numpy.ones((128, 128))\nfor _ in range(3000): a @ a"
-JAX = "import jax\na = jax.numpy.ones((512, 512))\nfor _ in range(300): (a @ a).block_until_ready()"
-
-
-def output(*words: str | Path) -> str:
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def wall_time(*commands: list[str]) -> float:
-    """Seconds until all of the commands, started together, have ended."""
-    paths = [shutil.which(words[0]) for words in commands]
-    quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    environment = dict(os.environb)
-    start = time.perf_counter()
-    pids = [
-        os.posix_spawn(path, words, environment, file_actions=quiet)
-        for path, words in zip(paths, commands, strict=True)
-    ]
-    statuses = [os.waitpid(pid, 0)[1] for pid in pids]
-    if any(statuses):
-        sys.exit(f"{commands} failed")
-    return time.perf_counter() - start
-
-
-def medians(rounds: int, *rivals: list[list[str]]) -> list[float]:
-    """The rivals take turns, so that the machine's moods affect all alike."""
-    times = [[wall_time(*commands) for commands in rivals] for _ in range(rounds)]
-    return [median(column) for column in zip(*times, strict=True)]
-
-
-def compare(what: str, ours: float, peer: str, theirs: float) -> None:
-    print(f"{what}: {ours * 1000:.2f} ms, {ours / theirs:.3f} of {peer} ({theirs * 1000:.2f} ms)")
 
 
 def startup(_: Path) -> None:
@@ -124,19 +94,6 @@ def plugin(scratch: Path) -> None:
         added = cpu_time(ours, option) - without
         print(f"CPU time that the plugin adds to a step that it {what}: {added * 1000:.2f} ms")
     print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
-
-
-def gain(scratch: Path) -> None:
-    output("gcc", "-O2", "-fopenmp", "-o", scratch / "stencil", BENCH / "stencil.c")
-    os.environ["JAX_PLATFORMS"] = "cpu"
-    programs = {
-        "numpy": [sys.executable, "-c", NUMPY],
-        "OpenMP stencil": [str(scratch / "stencil")],
-        "JAX": [sys.executable, "-c", JAX],
-    }
-    for name, words in programs.items():
-        ours, plain = medians(5, [["launch", "-n", "2", "--", *words]], [words, words])
-        compare(f"two ranks of {name}, placed", ours, "unplaced", plain)
 
 
 PARTS: dict[str, Callable[[Path], None]] = {

@@ -10,6 +10,9 @@
 #ifdef _OPENMP
 #include <omp.h>
 #endif
+#ifdef PTHREAD
+#include <pthread.h>
+#endif
 
 enum { MOST_THREADS = 1024, PAGES = 64, NODE_OF_ADDRESS = 3 };
 
@@ -22,6 +25,16 @@ static void read_mask(char list[256])
     if (status)
         fclose(status);
 }
+
+#ifdef PTHREAD
+static void *print_mask(void *unused)
+{
+    char list[256] = "";
+    read_mask(list);
+    printf("pthread=%s\t", list);
+    return unused;
+}
+#endif
 
 /* The policy's number, and the nodes on which fresh pages really land. */
 static void print_memory(void)
@@ -90,6 +103,11 @@ int main(void)
     printf("threads=%d\tplaces=%d\t", threads, omp_get_num_places());
 #else
     read_mask(masks[0]);
+#endif
+#ifdef PTHREAD
+    pthread_t other;
+    if (pthread_create(&other, NULL, print_mask, NULL) || pthread_join(other, NULL))
+        return 1;
 #endif
     printf("cpus=");
     for (int thread = 0; thread < threads && thread < MOST_THREADS; thread++)

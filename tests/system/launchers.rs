@@ -28,8 +28,7 @@ fn mpiruns_daemons_are_left_the_whole_allocation() {
 
 #[test]
 fn torchrun_inside_a_placed_step() {
-    // On Python 3.11, Debian's torch cannot parse its own defaults for --redirects and --tee.
-    let torchrun = "/usr/bin/python3 -m torch.distributed.run --master_addr 127.0.0.1 --master_port $((30000 + RANDOM % 999)) --nproc_per_node 2 --redirects 2 --tee 2 --log_dir logs --no_python";
+    let torchrun = "torchrun --nproc_per_node 2 --no_python";
     let cluster = Cluster::new();
     assert_placed(&cluster.reports(&format!("{torchrun} launch --quiet -- report")), 2);
     let ranks = cluster.reports(&format!(

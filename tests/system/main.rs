@@ -6,6 +6,7 @@ mod doctor;
 mod failures;
 mod launchers;
 mod placement;
+mod programs;
 mod report;
 mod rollout;
 #[path = "../running.rs"]
