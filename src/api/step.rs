@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::Task;
+use crate::job::{Job, Task};
 use crate::launchers::slurm::{self, Items, PluginStep, flags};
 use crate::launchers::{self, Identity, Nesting};
 use crate::node::Node;
@@ -69,8 +69,8 @@ pub(crate) struct StepInputs {
     options: Options,
     step: PluginStep,
     programs: Vec<Known>,
-    /// The decision for the job that the tasks are expected to find.
-    expected: Option<Decision>,
+    /// The job that the tasks are expected to find, and its decision.
+    expected: Option<(Job, Decision)>,
 }
 
 impl Step {
@@ -160,7 +160,8 @@ impl Step {
         #[cfg(feature = "test-panics")]
         host.environ.panic_on_request("user_init");
         let step = PluginStep::read(&items, host, &node, kokkos, policy.asked)?;
-        let expected = step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok());
+        let expected =
+            step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok().map(|decision| (job, decision)));
         Ok(Some(StepInputs { node, options, step, programs, expected }))
     }
 }
@@ -179,7 +180,7 @@ impl StepInputs {
         let own = step.task(host, node, rank);
         let job = step.job(node, &own)?;
         let for_node = match expected {
-            Some(decision) if *decision.job() == job => Cow::Borrowed(decision),
+            Some((expected, decision)) if *expected == job => Cow::Borrowed(decision),
             _ => Cow::Owned(decide(node, &job, options)?),
         };
         let decision = match own.own_gpus() {

@@ -1,6 +1,7 @@
 //! Why a plan is as it is, in sentences.
 
 use super::{Decision, overruled_by};
+use crate::env::RankView;
 use crate::ids::CpuSet;
 use crate::job::{Entry, GpuBinding, OwnThreads, Task};
 use crate::options::{Given, Mem, Order};
@@ -41,6 +42,8 @@ impl Decision {
             _ if job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() => {
                 "it is the nearest that was left"
             }
+            _ if !job.demands.is_empty() => "the roles take the visible GPUs in order",
+            Order::Block => "consecutive ranks share one",
             Order::Cpu => "it is next to the cores, which ascend",
             Order::Random => "the ranks are shuffled",
             _ if plan.shares.len() < plan.gpus.entries.len() => "each rank takes neighbouring GPUs",
@@ -59,7 +62,8 @@ impl Decision {
             ),
             None => format!("GPU {}, since {how}. Where it is, is unknown.", entry.word),
         };
-        let mut lines: Vec<String> = plan.gpus_of(share).map(gpu).collect();
+        let role = self.view(rank, task).and_then(RankView::role).map(|name| format!("Its role is {name}."));
+        let mut lines: Vec<String> = role.into_iter().chain(plan.gpus_of(share).map(gpu)).collect();
 
         let numa = node.numa_of(&share.cpus);
         let l3s = node.l3_groups.iter().filter(|l3| l3.intersects(&share.cpus)).count();
@@ -73,6 +77,9 @@ impl Decision {
             count(numa.len(), "NUMA node"),
             count(l3s, "L3 group")
         ));
+        if !share.helper_cpus.is_empty() {
+            lines.push(format!("CPUs {} are its helper cores, which its thread count leaves out.", share.helper_cpus));
+        }
         let whose = match share.policy {
             Mem::Hbm => "the fast memory next to its cores",
             _ if job.binding.memory_nodes().is_some() => "by --mem-bind",

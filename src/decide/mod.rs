@@ -10,9 +10,9 @@ use itertools::Itertools;
 pub use rank::Rank;
 
 use crate::env::{self, Variable};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-use crate::job::{Binding, CpuBinding, GpuBinding, Job, MaskSource, Task};
+use crate::job::{Binding, CpuBinding, Demand, GpuBinding, Job, MaskSource, Task};
 use crate::node::Node;
 use crate::options::{Given, Options, Origin, Smt, Subject, Visible};
 use crate::plan::{self, Plan, Share};
@@ -29,7 +29,7 @@ pub(crate) struct Decision {
 }
 
 pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
-    let job = reopened(job, options);
+    let job = with_roles(reopened(job, options), options).map_err(|error| options.blame(error))?;
     let planned = if job.asked {
         plan::plan(node, &job, options).map(|plan| (job, plan))
     } else {
@@ -54,6 +54,17 @@ fn reopened(job: &Job, options: &Options) -> Job {
         job.binding.cpus.take_if(|binding| binding.source == MaskSource::OuterPlacement);
     }
     job
+}
+
+/// Gives the ranks the demands of their roles.
+fn with_roles(job: Job, options: &Options) -> Result<Job> {
+    let Some(roles) = &options.roles else { return Ok(job) };
+    let roles = &roles.of_ranks(job.size).map_err(|problem| Error::option("roles", problem))?[job.ranks()];
+    let demands = roles.iter().map(|role| {
+        let demand = Demand { cores: role.cores, gpus: role.gpus, helpers: role.helpers.unwrap_or(options.helpers) };
+        if job.alone.is_some() { demand.alone() } else { demand }
+    });
+    Ok(Job { demands: demands.collect(), roles: roles.iter().map(|role| role.name.clone()).collect(), ..job })
 }
 
 /// A note for each of the user's options that has no say, or else one if the CPUs were not ours to choose.
@@ -113,7 +124,8 @@ impl Decision {
     fn view<'a>(&'a self, rank: usize, task: &'a Task) -> Option<env::RankView<'a>> {
         let Self { node, job, options, plan, visible, .. } = self;
         let (share, allocation) = (self.share(rank)?, self.allocation());
-        Some(env::RankView { rank, share, allocation, node, job, options, plan, visible: *visible, task })
+        let view = env::RankView { rank, share, allocation, node, job, options, plan, visible: *visible, task };
+        Some(if view.hides_gpus() { env::RankView { visible: Visible::Own, ..view } } else { view })
     }
 
     pub(crate) fn rank(&self, rank: usize, task: &Task) -> Option<Rank> {

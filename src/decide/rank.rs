@@ -15,6 +15,10 @@ pub struct Rank {
     pub local_rank: usize,
     /// Its affinity mask.
     pub cpus: CpuSet,
+    /// Those of its CPUs that are kept free of compute threads.
+    pub helper_cpus: CpuSet,
+    /// The name of its role, if that has one.
+    pub role: Option<String>,
     /// How many threads it is told to run.
     pub threads: usize,
     /// A value of the option `mem`.
@@ -34,6 +38,8 @@ impl Rank {
         Self {
             local_rank: view.rank,
             cpus: view.share.cpus.clone(),
+            helper_cpus: view.share.helper_cpus.clone(),
+            role: view.role().map(str::to_owned),
             threads: view.threads(),
             memory_policy: view.share.policy.name(),
             memory_nodes: view.share.memory.clone(),
@@ -56,7 +62,10 @@ impl fmt::Display for Rank {
             "rank {}: cpus {}, threads {}, memory {} {}",
             self.local_rank, self.cpus, self.threads, self.memory_policy, self.memory_nodes
         )?;
-        for (label, list) in [("gpus", self.gpu_list()), ("nics", self.nics.join(","))] {
+        let (helpers, role) = (self.helper_cpus.to_string(), self.role.clone().unwrap_or_default());
+        for (label, list) in
+            [("gpus", self.gpu_list()), ("nics", self.nics.join(",")), ("helpers", helpers), ("role", role)]
+        {
             if !list.is_empty() {
                 write!(f, ", {label} {list}")?;
             }

@@ -53,7 +53,8 @@ fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// These places are relative to the mask. With an explicit list, libomp 14 crashes forked children.
 fn pin_all(view: RankView<'_>, changes: &mut Changes<'_>, reason: &str) {
     changes.set("OMP_PLACES", if view.options.smt == Smt::On { "threads" } else { "cores" }, reason);
-    changes.set("OMP_PROC_BIND", "spread", reason);
+    // Packed from the first place, the threads leave the last cores to the helpers.
+    changes.set("OMP_PROC_BIND", if view.share.helper_cpus.is_empty() { "spread" } else { "close" }, reason);
 }
 
 /// The main thread takes the first place, which is the whole mask, and hands that down to whatever it starts.

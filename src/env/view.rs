@@ -27,6 +27,20 @@ impl<'a> RankView<'a> {
         self.plan.gpus_of(self.share)
     }
 
+    /// Its place among the ranks that were planned.
+    fn place(self) -> usize {
+        self.rank - self.job.ranks().start
+    }
+
+    pub(crate) fn role(self) -> Option<&'a str> {
+        self.job.roles.get(self.place()).map_or(self.task.outer_role.as_deref(), Option::as_deref)
+    }
+
+    /// Whether it was asked to see no GPU.
+    pub(crate) fn hides_gpus(self) -> bool {
+        self.job.demands.get(self.place()).is_some_and(|demand| demand.gpus == Some(0))
+    }
+
     /// False where programs are to be left to their own choice of GPU.
     pub(super) fn steers_gpus(self) -> bool {
         self.job.asked || self.visible != Visible::Keep
@@ -34,8 +48,7 @@ impl<'a> RankView<'a> {
 
     /// Whether a mask that we did not choose is also another rank's.
     pub(super) fn shares_its_cores(self) -> bool {
-        let place = self.rank - self.job.ranks().start;
-        self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[place].sharers > 1)
+        self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[self.place()].sharers > 1)
     }
 
     /// Each of the [`FACTS`] with its value, in a rank that runs so many threads.
@@ -51,6 +64,8 @@ impl<'a> RankView<'a> {
             self.share.memory.to_string(),
             self.gpus().filter_map(|entry| entry.gpu).join(","),
             nics.map(|nic| &nic.name).join(","),
+            self.role().unwrap_or_default().to_owned(),
+            self.share.helper_cpus.to_string(),
         ];
         FACTS.into_iter().zip(values)
     }

@@ -29,6 +29,8 @@ pub(crate) struct Job {
     pub(crate) alone: Option<Alone>,
     /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.
     pub(crate) demands: Vec<Demand>,
+    /// The name of each demand's role.
+    pub(crate) roles: Vec<Option<String>>,
     /// The CPUs to share out.
     pub(crate) cpus: CpuSet,
     /// The NUMA nodes that the cpuset allows, where that is known.
@@ -61,6 +63,18 @@ pub(crate) struct Demand {
     pub(crate) helpers: usize,
 }
 
+impl Demand {
+    /// Its cores if ranks without a count get `share`. Beside its helpers it needs one to compute on.
+    pub(crate) fn cores_at(&self, share: usize) -> usize {
+        self.cores.unwrap_or(share.max(self.helpers + 1))
+    }
+
+    /// For a rank whose GPUs are already settled, and can only be hidden.
+    pub(crate) fn alone(&self) -> Self {
+        Self { gpus: self.gpus.filter(|&gpus| gpus == 0), ..*self }
+    }
+}
+
 /// One rank of several, where the others are already placed or out of our hands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Alone {
@@ -91,7 +105,8 @@ impl Job {
             memory: self.binding.memory.as_ref().map(|memory| memory.of_rank(alone.rank)),
             ..Binding::default()
         };
-        let demands = self.demands.get(alone.rank).into_iter().copied().collect();
-        Self { alone: Some(alone), demands, cpus, binding, launchers_masks: None, ..self.clone() }
+        let demands = self.demands.get(alone.rank).map(Demand::alone).into_iter().collect();
+        let roles = self.roles.get(alone.rank).cloned().into_iter().collect();
+        Self { alone: Some(alone), demands, roles, cpus, binding, launchers_masks: None, ..self.clone() }
     }
 }

@@ -17,7 +17,8 @@ pub(crate) const ALLOCATION: &str = "CPU_CONFIG_ALLOCATION";
 pub(crate) const NARROWED: &str = "CPU_CONFIG_NARROWED";
 
 /// What scripts get as `CPU_CONFIG_NAME`, and a site's variables as `{name}`.
-pub(crate) const FACTS: [&str; 8] = ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics"];
+pub(crate) const FACTS: [&str; 10] =
+    ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics", "role", "helper_cpus"];
 
 pub(crate) fn fact_variable(name: &str) -> String {
     format!("CPU_CONFIG_{}", name.to_ascii_uppercase())

@@ -6,6 +6,8 @@ use crate::environ::Environ;
 pub(crate) struct Task {
     pub(crate) inherited: Inherited,
     pub(crate) program: Program,
+    /// The role of the placed task that this process runs in.
+    pub(crate) outer_role: Option<String>,
     /// Words that tell a nested launch which step and launchers this placement has accounted for.
     pub(crate) marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.

@@ -150,5 +150,6 @@ pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> 
     let environ = &inherited.users;
     let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));
     let marks = [nested::step_mark(environ)].into_iter().chain(launchers).collect();
-    Task { affinity_switches: mpi::affinity_switches(identity, environ), marks, inherited, program }
+    let outer_role = nesting.parent.as_ref().and(environ.get("CPU_CONFIG_ROLE")).map(Into::into);
+    Task { outer_role, affinity_switches: mpi::affinity_switches(identity, environ), marks, inherited, program }
 }

@@ -34,7 +34,7 @@ impl OwnGpus {
         let fit = |share: &Share| (plan.gpus_of(share).filter(is_own).count(), share.cpus.intersects(&sockets));
         let mut best_first =
             (0..plan.shares.len()).sorted_by_cached_key(|&share| (Reverse(fit(&plan.shares[share])), share != rank));
-        let is_by_rank = job.binding.cpus.is_some() || job.binding.memory_nodes().is_some();
+        let is_by_rank = job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() || !job.demands.is_empty();
         let share =
             &plan.shares[if is_by_rank { rank } else { best_first.find(|&share| claim(share)).unwrap_or(rank) }];
 

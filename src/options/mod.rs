@@ -1,6 +1,7 @@
 //! What users and sites can ask for, and who wins when they disagree.
 #![forbid(unsafe_code)]
 
+mod roles;
 mod string;
 pub(crate) mod subset;
 mod table;
@@ -11,6 +12,7 @@ mod values;
 use std::collections::BTreeMap;
 use std::fmt;
 
+pub(crate) use roles::Roles;
 pub(crate) use string::{Head, OptionString};
 pub use table::{OPTIONS, OptionInfo};
 pub(crate) use table::{Reach, Setting, Subject};
@@ -87,6 +89,8 @@ pub(crate) struct Options {
     pub(crate) site_reserve: Option<Reserve>,
     pub(crate) subset: Option<subset::Subset>,
     pub(crate) cores: Option<usize>,
+    pub(crate) roles: Option<Roles>,
+    pub(crate) helpers: usize,
     pub(crate) spare: Spare,
     pub(crate) smt: Smt,
     pub(crate) threads: Count,

@@ -67,6 +67,10 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Use part of the allocation, written as for KMP_HW_SUBSET (2s,4c,1t)"),
     option!(cores, Node, Cpus, &[], Some("N"), positive,
         "Cores for each rank, in place of the largest equal share"),
+    option!(roles, Node, Cpus, &[], Some("ROLES"), Roles::parse,
+        "Ranks that differ, in rank order, each role written [NAME:]RANKS[x[Nc][Ng][Nh]] (solver:8x6c1g,io:restx1c0g)"),
+    option!(helpers, Rank, Other, &[], Some("N"), whole,
+        "The last N cores of each rank stay in its mask, but are not counted in its threads"),
     option!(spare, Rank, Other, Spare::NAMES, None, Spare::parse,
         "Whether cores that are left over stay idle or go to the nearest ranks"),
     option!(smt, Rank, Cpus, Smt::NAMES, None, Smt::parse,
@@ -82,7 +86,7 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(near, Rank, Other, Near::NAMES, None, Near::parse,
         "Where a rank's cores may be: on its GPU's socket, strictly local to its GPU, or anywhere on the node"),
     option!(order, Node, Gpus, Order::NAMES, Some("LIST"), Order::parse,
-        "Whether ranks follow the GPUs, ascend through the cores, are shuffled, or take the GPU indexes listed"),
+        "Whether ranks follow the GPUs, ascend through the cores, are shuffled, share GPUs in blocks, or take the indexes listed"),
     option!(visible, Rank, Other, Visible::NAMES, None, Visible::parse,
         "Show each rank its own GPUs, one list with entry r for rank r (the default under torchrun), or what it had"),
     option!(nic, Rank, Other, NicVariable::NAMES, None, NicVariable::parse,
@@ -122,7 +126,7 @@ impl Setting {
     /// `others` are the words besides options that could have been meant.
     pub(crate) fn parse(name: &str, value: Option<&str>, others: &[&str]) -> Result<Self, String> {
         let Some(info) = OPTIONS.iter().find(|info| info.name.eq_ignore_ascii_case(name.trim())) else {
-            let known: Vec<&str> = OPTIONS.iter().map(|info| info.name).chain(others.iter().copied()).collect();
+            let known: Vec<&str> = others.iter().copied().chain(OPTIONS.iter().map(|info| info.name)).collect();
             return Err(format!("{} is not an option; {}", quoted(name), suggestion(name.trim(), &known)));
         };
         let value = match value.map(str::trim) {

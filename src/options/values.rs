@@ -26,6 +26,11 @@ pub(crate) fn positive(text: &str) -> Result<usize, String> {
     number.ok_or_else(|| format!("{} is not a whole number from 1 to {LIMIT}", quoted(text)))
 }
 
+pub(crate) fn whole(text: &str) -> Result<usize, String> {
+    let number = text.trim().parse().ok().filter(|&number| number <= LIMIT as usize);
+    number.ok_or_else(|| format!("{} is not a whole number from 0 to {LIMIT}", quoted(text)))
+}
+
 /// An enum of words, the first being the default.
 macro_rules! choice {
     ($name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
@@ -144,17 +149,18 @@ pub(crate) enum Order {
     Gpu,
     Cpu,
     Random,
+    Block,
     List(Vec<GpuName>),
 }
 
 impl Order {
-    pub(crate) const NAMES: &[&str] = &["gpu", "cpu", "random"];
+    pub(crate) const NAMES: &[&str] = &["gpu", "cpu", "random", "block"];
 
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         if starts_with_digit(text) {
             return gpu_list(text).map(Self::List);
         }
-        Ok([Self::Gpu, Self::Cpu, Self::Random][choose(text, Self::NAMES)?].clone())
+        Ok([Self::Gpu, Self::Cpu, Self::Random, Self::Block][choose(text, Self::NAMES)?].clone())
     }
 }
 

@@ -8,6 +8,7 @@ use super::locality::{Localities, Locality, LocalityId};
 use super::{Position, Problem};
 use crate::ids::CpuSet;
 use crate::job::Demand;
+use crate::options::Order;
 
 #[derive(Clone, Copy)]
 pub(super) struct Dealer<'a> {
@@ -50,7 +51,11 @@ impl Dealer<'_> {
             neighbours(self.problem, self.localities, gpus, ranks)
         } else {
             let whole_rounds = gpus.iter().copied().cycle().take(ranks - ranks % gpus.len());
-            whole_rounds.chain(self.partial_round(gpus, ranks, size)).map(|gpu| vec![gpu]).collect()
+            let mut dealt: Vec<Position> = whole_rounds.chain(self.partial_round(gpus, ranks, size)).collect();
+            if self.problem.options.order == Order::Block {
+                dealt.sort();
+            }
+            dealt.into_iter().map(|gpu| vec![gpu]).collect()
         }
     }
 

@@ -10,7 +10,7 @@ pub(super) fn of_ranks(problem: Problem<'_>, available: Option<usize>) -> Result
     let Problem { job, options, selection, .. } = problem;
     let cores = options.cores.or_else(|| cores_by_cpus_per_task(problem, available?));
     let demand = |place: usize| {
-        let own = job.demands.get(place).copied().unwrap_or_default();
+        let own = job.demands.get(place).copied().unwrap_or(Demand { helpers: options.helpers, ..Demand::default() });
         Demand { cores: own.cores.or(cores), ..own }
     };
     let demands: Vec<Demand> = (0..job.ranks().len()).map(demand).collect();
@@ -20,9 +20,10 @@ pub(super) fn of_ranks(problem: Problem<'_>, available: Option<usize>) -> Result
     let gpus: usize = demands.iter().filter_map(|demand| demand.gpus).sum();
     if gpus > selection.entries.len() {
         let (asked, there) = (count(gpus, "GPU"), selection.entries.len());
-        return Err(Error::usage(format!(
-            "the ranks ask for {asked}, but the job has {there}; lower a count or ask for more"
-        )));
+        return Err(Error::option(
+            "roles",
+            format!("the roles ask for {asked}, but the job has {there}; lower a count or ask for more"),
+        ));
     }
     Ok(demands)
 }
@@ -41,14 +42,14 @@ fn check_cores(demands: &[Demand], available: usize) -> Result<()> {
             format!("helpers={helpers} leaves none of a rank's {} to compute on; lower it", count(*cores, "core"));
         return Err(Error::option("helpers", problem));
     }
-    let needed: usize = demands.iter().map(|demand| demand.cores.unwrap_or(demand.helpers + 1)).sum();
+    let needed: usize = demands.iter().map(|demand| demand.cores_at(1)).sum();
     // Ranks that ask for nothing can share cores.
     if needed <= available || demands.iter().all(|demand| demand.cores.is_none() && demand.helpers == 0) {
         return Ok(());
     }
     let ranks = count(demands.len(), "rank");
     let (name, what) = match demands[0] {
-        first if demands.iter().any(|demand| *demand != first) => (None, format!("what {ranks} ask for")),
+        first if demands.iter().any(|demand| *demand != first) => (Some("roles"), format!("roles= for {ranks}")),
         Demand { cores: Some(cores), .. } => (Some("cores"), format!("cores={cores} for {ranks}")),
         Demand { helpers, .. } => (Some("helpers"), format!("helpers={helpers} for {ranks}")),
     };

@@ -40,7 +40,7 @@ fn assign(search: &Search<'_>, kinds: &[Vec<CoreId>], size: usize) -> Option<Vec
     let mut free: Vec<usize> = kinds.iter().map(Vec::len).collect();
     let mut ranks = vec![Vec::new(); kinds.len()];
     for (rank, demand) in search.demands.iter().enumerate() {
-        let size = demand.cores.unwrap_or(size.max(demand.helpers + 1));
+        let size = demand.cores_at(size);
         let kind = free.iter().position(|&cores| cores >= size)?;
         free[kind] -= size;
         ranks[kind].push(rank);

@@ -27,6 +27,7 @@ mod subset;
 mod tests;
 mod usable;
 
+use itertools::Itertools;
 pub(crate) use memory::policy as memory_policy;
 pub(crate) use selection::Position;
 pub(crate) use usable::reserved_cpus;
@@ -182,12 +183,14 @@ fn with_gpus(
 impl Share {
     /// A share of these cores, which `sharers` ranks have between them. At least one is left to compute on.
     fn of_cores(cores: &[CpuSet], sharers: usize, demand: &Demand, options: &Options) -> Self {
+        let cores: Vec<&CpuSet> = cores.iter().sorted().collect();
         let (computing, helpers) = cores.split_at(cores.len().saturating_sub(demand.helpers).max(1));
         let own = |count: usize| (count / sharers).max(1);
-        let threads = if options.smt == Smt::On { computing.iter().map(CpuSet::len).sum() } else { computing.len() };
+        let threads =
+            if options.smt == Smt::On { computing.iter().map(|core| core.len()).sum() } else { computing.len() };
         Self {
-            cpus: cores.iter().collect(),
-            helper_cpus: helpers.iter().collect(),
+            cpus: cores.iter().copied().collect(),
+            helper_cpus: helpers.iter().copied().collect(),
             cores: own(computing.len()),
             threads: own(threads),
             ..Self::default()

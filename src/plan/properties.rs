@@ -108,6 +108,36 @@ proptest! {
     }
 
     #[test]
+    fn roles_get_what_they_ask_for_or_are_refused(
+        case in cases(),
+        roles in prop::collection::vec((1..4usize, prop::option::of(1..6usize), prop::option::of(0..3usize), 0..2usize), 1..4),
+        options in prop::sample::subsequence(vec![",near=strict", ",near=node", ",order=cpu", ",order=block"], 0..2),
+    ) {
+        let count = |count: Option<usize>, unit: &str| count.map(|count| format!("{count}{unit}")).unwrap_or_default();
+        let text = roles.iter().map(|&(ranks, cores, gpus, helpers)| format!("{ranks}x{}{}{helpers}h", count(cores, "c"), count(gpus, "g")));
+        let each: Vec<_> = roles.iter().flat_map(|&(ranks, cores, gpus, helpers)| vec![(cores, gpus, helpers); ranks]).collect();
+        let case = Case { ranks: each.len(), ..case };
+        let planned = case.plan(&format!(",roles={}{}", crate::wording::joined(text, "+"), options.concat()));
+
+        let needed: usize = each.iter().map(|&(cores, _, helpers)| cores.unwrap_or(helpers + 1)).sum();
+        let may_share = each.iter().all(|&(cores, _, helpers)| (cores, helpers) == (None, 0));
+        let fits = (needed <= case.cores(&case.allowed) || may_share)
+            && each.iter().filter_map(|rank| rank.1).sum::<usize>() <= case.node.gpus.len()
+            && each.iter().all(|&(cores, _, helpers)| cores.is_none_or(|cores| cores > helpers));
+        prop_assert_eq!(planned.is_ok(), fits, "{:?}", planned.as_ref().err());
+        let ranks = planned.unwrap_or_default();
+        for (number, (rank, (cores, gpus, helpers))) in ranks.iter().zip(each).enumerate() {
+            prop_assert!(rank.cpus.is_subset(&case.allowed) && cores.is_none_or(|cores| case.cores(&rank.cpus) == cores));
+            prop_assert_eq!((case.cores(&rank.helper_cpus), rank.threads + helpers), (helpers, case.cores(&rank.cpus)));
+            prop_assert!(gpus.is_none_or(|gpus| rank.gpus.len() == gpus));
+            for other in ranks.iter().take(number) {
+                prop_assert!(may_share || !case.node.cores_of(&rank.cpus).any(|core| core.intersects(&other.cpus)));
+                prop_assert!(gpus.is_none() || !rank.gpus.iter().any(|gpu| other.gpus.contains(gpu)));
+            }
+        }
+    }
+
+    #[test]
     fn a_count_from_the_user_is_met_or_refused(case in cases(), cores in 1..6usize) {
         let planned = case.plan(&format!(",cores={cores}"));
         prop_assert_eq!(planned.is_ok(), cores * case.ranks <= case.cores(&case.allowed));

@@ -75,7 +75,7 @@ impl Search<'_> {
     /// What each rank gets if those without a count get `size`.
     pub(super) fn needs(&self, size: usize, localities: &[Vec<LocalityId>]) -> Vec<Need> {
         let need = |(demand, localities): (&Demand, &Vec<LocalityId>)| Need {
-            cores: demand.cores.unwrap_or(size),
+            cores: demand.cores_at(size),
             is_exact: demand.cores.is_some(),
             localities: localities.clone(),
         };

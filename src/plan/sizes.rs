@@ -12,13 +12,17 @@ impl Search<'_> {
     /// An equal share of the cores that the ranks with a count leave, if there is a rank without one.
     pub(super) fn even_share(&self) -> Option<usize> {
         let taken: usize = self.demands.iter().filter_map(|demand| demand.cores).sum();
-        (self.cores.len() - taken).checked_div(self.demands.iter().filter(|demand| demand.cores.is_none()).count())
+        let sharers = self.demands.iter().filter(|demand| demand.cores.is_none()).count();
+        let fits = |&share: &usize| {
+            self.demands.iter().map(|demand| demand.cores_at(share)).sum::<usize>() <= self.cores.len()
+        };
+        (1..=(self.cores.len() - taken).checked_div(sharers)?).rev().find(fits)
     }
 
     /// Largest first. With only exact counts there is one, which nobody takes.
     pub(super) fn sizes(&self) -> Vec<usize> {
         let Some(even) = self.even_share() else { return vec![self.demands[0].cores.unwrap_or(1)] };
-        let helpers = self.demands.iter().filter(|demand| demand.cores.is_none()).map(|demand| demand.helpers).max();
+        let helpers = self.demands.iter().filter(|demand| demand.cores.is_none()).map(|demand| demand.helpers).min();
         let least = if self.is_strict { 1 } else { even / 2 }.max(helpers.unwrap_or(0) + 1).min(even);
         let on_socket = self.largest_on_socket(least, even);
 
@@ -56,7 +60,7 @@ impl Search<'_> {
 
     fn fits_inside_numa_nodes(&self, size: usize) -> bool {
         // Most sizes fail this first test, which is far cheaper than dealing the GPUs.
-        if !self.holds_inside(&self.cores, self.demands.iter().map(|demand| demand.cores.unwrap_or(size))) {
+        if !self.holds_inside(&self.cores, self.demands.iter().map(|demand| demand.cores_at(size))) {
             return false;
         }
         let quotas = self.quotas(&self.needs(size, &(self.hands)(Some(size)).localities));

@@ -22,7 +22,9 @@ pub struct Plan<'a> {
 #[derive(Serialize)]
 struct PlannedRank<'a> {
     local_rank: usize,
+    role: Option<&'a str>,
     cpus: String,
+    helper_cpus: String,
     threads: usize,
     memory: Value,
     gpus: Vec<Value>,
@@ -45,7 +47,9 @@ pub fn plan<'a>(placement: &'a Placement, ranks: &'a [Rank], local_rank: Option<
         let reasons = variables.iter().map(|variable| format!("{}: {}", variable.name, variable.reason));
         PlannedRank {
             local_rank: rank.local_rank,
+            role: rank.role.as_deref(),
             cpus: rank.cpus.to_string(),
+            helper_cpus: rank.helper_cpus.to_string(),
             threads: rank.threads,
             memory: json!({"policy": rank.memory_policy, "nodes": rank.memory_nodes.to_string()}),
             gpus: gpus

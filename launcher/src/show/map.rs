@@ -11,6 +11,8 @@ pub struct Map {
     pub devices: Vec<Device>,
     pub sockets: Vec<Socket>,
     pub legend: String,
+    /// A sentence for each role that has a name.
+    pub roles: Vec<String>,
 }
 
 pub struct Socket {
@@ -73,11 +75,24 @@ fn devices<'a>(node: &'a Node, ranks: &[Rank]) -> Vec<(Device, &'a CpuSet)> {
     .collect()
 }
 
+fn roles(ranks: &[Rank]) -> Vec<String> {
+    let sentence = |run: &[Rank]| {
+        let (role, first, last) = (run[0].role.as_ref()?, run[0].local_rank, run[run.len() - 1].local_rank);
+        Some(if first == last {
+            format!("Rank {first} is {role}.")
+        } else {
+            format!("Ranks {first}-{last} are {role}.")
+        })
+    };
+    ranks.chunk_by(|a, b| a.role == b.role).filter_map(sentence).collect()
+}
+
 impl Map {
     /// Without `ranks`, a core shows its kind.
     pub fn new(node: &Node, usable: &CpuSet, ranks: Option<&[Rank]>) -> Self {
         let all = ranks.unwrap_or_default();
         let held = holders(all.iter().map(|rank| &rank.cpus), node);
+        let helpers: CpuSet = all.iter().map(|rank| &rank.helper_cpus).collect();
         let levels = [
             holders(node.packages.iter(), node),
             holders(node.numa_nodes.iter().map(|numa| &numa.cpus), node),
@@ -90,6 +105,7 @@ impl Map {
             let (rank, usable) = (owners().min(), cpus.intersects(usable));
             let kind = node.core_kinds.iter().find(|kind| node.core_kinds.len() > 1 && kind.cpus.contains(first));
             let label = match rank {
+                Some(rank) if cpus.intersects(&helpers) => format!("{rank}h"),
                 Some(rank) => format!("{rank}{}", if owners().max() == Some(rank) { "" } else { "+" }),
                 None if !usable => "-".into(),
                 None if ranks.is_some() => ".".into(),
@@ -122,9 +138,10 @@ impl Map {
         for socket in &mut sockets {
             socket.devices = take(&node.packages[socket.number]);
         }
-        let mut map = Self { devices: take(&node.cpus), sockets, legend: String::new() };
+        let mut map = Self { devices: take(&node.cpus), sockets, legend: String::new(), roles: roles(all) };
         let meanings = [
             ("+", "shared"),
+            ("h", "helper"),
             (".", "idle"),
             ("-", "not available"),
             ("P", "performance"),
@@ -176,10 +193,8 @@ impl Map {
                 text += "\n";
             }
         }
-        text + &wrapped(
-            "",
-            &format!("{}. Brackets enclose an L3, and each line starts with its first CPU.", self.legend),
-        )
+        let legend = format!("{}. Brackets enclose an L3, and each line starts with its first CPU.", self.legend);
+        text + &wrapped("", &joined([&legend].into_iter().chain(&self.roles), " "))
     }
 }
 

@@ -21,7 +21,9 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
         let memory = format!("{} {}", rank.memory_policy, rank.memory_nodes);
         [
             rank.local_rank.to_string(),
+            rank.role.clone().unwrap_or_default(),
             rank.cpus.to_string(),
+            rank.helper_cpus.to_string(),
             rank.threads.to_string(),
             memory,
             rank.gpu_list(),
@@ -29,7 +31,10 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
         ]
     };
     let mut parts = vec![
-        table(heading(["RANK", "CPUS", "THREADS", "MEMORY", "GPUS", "NICS"]).chain(ranks.iter().map(row))),
+        table(
+            heading(["RANK", "ROLE", "CPUS", "HELPERS", "THREADS", "MEMORY", "GPUS", "NICS"])
+                .chain(ranks.iter().map(row)),
+        ),
         map.text(uses_colour()),
     ];
     if explain {

@@ -5,6 +5,8 @@ use crate::output::plain;
 
 const WIDTH: usize = 940;
 const CELL: usize = 24;
+/// A cell holds its label, and its first CPU below that.
+const ROW: usize = 32;
 const PAD: usize = 8;
 const LINE: usize = 22;
 /// Light enough for dark text, and told apart with the common kinds of colour blindness.
@@ -74,14 +76,15 @@ fn chip(device: &Device) -> Piece {
 
 fn group(cores: &[Core], cell: usize) -> Piece {
     let columns = if cores.len() <= 8 { cores.len() } else { cores.len().div_ceil(cores.len().div_ceil(12)) };
-    let (width, height) = (columns * cell + 6, cores.len().div_ceil(columns) * CELL + 6);
+    let (width, height) = (columns * cell + 6, cores.len().div_ceil(columns) * ROW + 6);
     let mut body = rect(0, 0, width, height, "#cfd6de", "none");
     for (place, core) in cores.iter().enumerate() {
-        let (x, y) = (4 + place % columns * cell, 4 + place / columns * CELL);
-        let text = if core.label == "o" { core.first_cpu.to_string() } else { core.label.clone() };
+        let (x, y) = (4 + place % columns * cell, 4 + place / columns * ROW);
+        let text = if core.label == "o" { "" } else { &core.label };
         body += &format!("<g><title>CPU {}</title>\n", core.first_cpu);
-        body += &rect(x, y, cell - 2, CELL - 2, if core.usable { fill(core.rank) } else { "#aab2bc" }, "none");
-        body += &label(x + cell / 2 - 1, y + 15, r#"text-anchor="middle" font-size="10""#, &text);
+        body += &rect(x, y, cell - 2, ROW - 2, if core.usable { fill(core.rank) } else { "#aab2bc" }, "none");
+        body += &label(x + cell / 2 - 1, y + 14, r#"text-anchor="middle" font-size="11""#, text);
+        body += &label(x + cell / 2 - 1, y + 26, r#"text-anchor="middle" font-size="8""#, &core.first_cpu.to_string());
         body += "</g>\n";
     }
     Piece { width, height, body }
@@ -100,10 +103,11 @@ pub fn draw(map: &Map) -> String {
     let node = Piece::flow(sockets.chain(map.devices.iter().map(chip)), WIDTH, PAD);
     let legend = [
         format!("{}.", map.legend),
-        "Grey encloses an L3. A device has the colour of the first rank that uses it.".into(),
+        "The small number is its first CPU. Grey encloses an L3. A device has the colour of its first rank.".into(),
     ];
+    let legend = [&legend[..], &map.roles].concat();
     let width = node.width.max(legend.iter().map(String::len).max().unwrap_or(0) * 13 / 2) + 2 * PAD;
-    let height = node.height + 2 * PAD + 2 * 16;
+    let height = node.height + 2 * PAD + legend.len() * 16;
     let lines =
         (1..).zip(&legend).map(|(line, text)| label(PAD, PAD + node.height + 2 + line * 16, r#"font-size="11""#, text));
     format!(

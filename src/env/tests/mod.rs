@@ -284,3 +284,20 @@ fn a_list_for_one_rank_is_kept_and_the_ranks_still_agree_on_their_cores() {
     assert_eq!(of("0", "4", "3"), ("0-1 3".into(), true));
     assert_eq!(of("1", "2", "0,1").0, "2-3 1");
 }
+
+#[test]
+fn roles_have_names_and_hide_gpus_and_helpers_are_not_counted() {
+    let placement = four_gpus().plan(3, "auto,visible=keep,roles=io:1x2c0g0h+rest,helpers=1,pin=on");
+    assert_eq!(placement.values("CPU_CONFIG_ROLE"), ["io", "-", "-"]);
+    assert_eq!(placement.values("CUDA_VISIBLE_DEVICES"), ["", "-", "-"]);
+    assert_eq!(placement.values("OMP_NUM_THREADS"), ["2", "2", "2"]);
+    assert_eq!(placement.values("OMP_PROC_BIND"), ["spread", "close", "close"]);
+    assert_eq!(four_gpus().plan(8, "auto,order=block").gpu_lists().concat(), "00112233");
+    let refusal = |options: &str| placed(&four_gpus().request(3, options, &[])).unwrap_err().to_string();
+    assert!(refusal("auto,roles=2x1c").contains("for 2 ranks, but this node has 3"));
+    assert!(
+        ["rest+rest", "3x2", "3x1c1c", "a b:3", "0"]
+            .iter()
+            .all(|roles| refusal(&format!("auto,roles={roles}")).contains("roles: "))
+    );
+}
