@@ -15,6 +15,8 @@ pub enum Action {
     Run(Request),
     /// `-n`, with the seconds of `--grace`.
     Start(Request, u32),
+    /// With the name of `--role`.
+    Role(Request, String),
     Plan(Request, View),
     Info(Request, String),
     /// With the bytes of one item of a batch.
@@ -173,7 +175,11 @@ pub fn command() -> Command {
     ];
     let launch = Command::new("launch").version(env!("CARGO_PKG_VERSION")).override_usage(USAGE).max_term_width(100);
     let launch = launch.about("Give each local rank its cores, memory, GPUs, network adapter and thread count");
-    with_placement(launch).subcommands(subcommands).args_conflicts_with_subcommands(true).disable_help_subcommand(true)
+    let role = flag("role", "NAME", "On an MPMD line: --cores, --helpers and --gpus none are this rank's own needs");
+    with_placement(launch.arg(role.conflicts_with_all(["ranks", "roles"])))
+        .subcommands(subcommands)
+        .args_conflicts_with_subcommands(true)
+        .disable_help_subcommand(true)
 }
 
 fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
@@ -263,6 +269,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
             return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());
         }
         _ if request.ranks.is_some() => Action::Start(request, value(matches, "grace").unwrap_or(5)),
-        _ => Action::Run(request),
+        _ => match value(matches, "role") {
+            Some(name) => Action::Role(request, name),
+            None => Action::Run(request),
+        },
     })
 }

@@ -14,6 +14,7 @@ mod manual;
 mod meeting;
 mod output;
 mod ranks;
+mod role;
 mod show;
 
 use std::ffi::OsString;
@@ -48,6 +49,7 @@ extern "C" fn c_main(count: libc::c_int, arguments: *const *const libc::c_char) 
 fn run(words: Vec<OsString>) -> Result<i32> {
     match cli::parse(words)? {
         Action::Start(request, grace) => ranks::start(&request, grace),
+        Action::Role(request, name) => role::run(request, name),
         Action::Run(request) => exec::as_local_rank(&request),
         Action::Plan(request, view) => show::plan(request, view),
         Action::Info(request, format) => show::info(request, &format),

@@ -12,4 +12,5 @@ mod rollout;
 #[path = "../running.rs"]
 mod running;
 mod runtimes;
+mod uneven;
 mod vnode;

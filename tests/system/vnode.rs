@@ -30,7 +30,7 @@ impl Booted {
         let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("vnode-{cgroup}-{siblings}"));
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(folder.join("bin")).unwrap();
-        for name in ["launch", "cpu_config.so", "report", "report-libgomp"] {
+        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "intruder.py"] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
         match part {
@@ -204,6 +204,15 @@ impl Booted {
         self.assert_says("quota", "the time of 2 CPUs");
     }
 
+    fn ranks_may_differ(&self) {
+        let tasks = self.tasks("roles");
+        assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["", "0", "1", "2", "3"]);
+        assert_eq!(column(&tasks[1..], "pages"), ["0", "1", "2", "3"]);
+        assert_eq!(tasks.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 10);
+        assert_eq!(column(&self.tasks("helpers"), "cpus"), ["0-1;2-3;4-5", "8-9;10-11;12-13"]);
+        assert_eq!(column(&self.tasks("intruder"), "CPU_CONFIG_ROLE"), ["first", "second"]);
+    }
+
     fn the_tools_tell_the_truth(&self) {
         assert_eq!(self.faults("check-stock", 1), ["far_gpu"]);
         assert_eq!(self.faults("check-unbound", 1), ["shared_cores", "spans_numa", "shared_gpu"]);
@@ -260,6 +269,7 @@ fn cgroup_v2_with_every_case() {
     node.neighbours_are_respected();
     node.the_users_bindings_win();
     node.memory_and_threads_land_as_planned();
+    node.ranks_may_differ();
     node.the_tools_tell_the_truth();
     node.other_users_and_failures();
 }

@@ -147,3 +147,13 @@ fn a_new_users_mistakes_get_the_right_spelling() {
     assert!(notes("-n 2 --gpus 2").contains("gpus=0-1") && notes("--reserve 8").contains("8@socket"));
     assert!(!notes("--gpus 2").contains("index") && !notes("--reserve 8-8").contains("count"));
 }
+
+#[test]
+fn parts_whose_options_make_their_plans_overlap_are_refused() {
+    let first = planned(2)[0].split(' ').nth(1).unwrap().to_owned();
+    let part =
+        |rank: usize, flags: &str| format!("MPI_LOCALRANKID={rank} MPI_LOCALNRANKS=2 launch --role r {flags} -- true");
+    run(&format!("{} & {} && wait $!", part(0, ""), part(1, "--cores 1"))).ok();
+    let outcome = run(&format!("{} & {}; wait $!", part(0, ""), part(1, &format!("--cpus {first}"))));
+    assert!(outcome.status == 125 && outcome.stderr.contains("give all parts the same"), "{outcome:?}");
+}
