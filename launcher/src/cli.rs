@@ -90,11 +90,17 @@ fn identity() -> [Arg; 2] {
 /// What running, `plan` and `batch-size` all take.
 fn with_placement(command: Command) -> Command {
     let ranks = flag("ranks", "N", "The number of ranks on this node, without a launcher").short('n');
+    let slots = flag("slots", "N", "In a task farm: take a free one of N equal shares, waiting if need be");
     let grace = flag("grace", "SECONDS", "With -n, the time between the first signal and SIGKILL [default: 5]");
     command
         .args_override_self(true)
         .arg(ranks.value_parser(value_parser!(u32).range(1..=65_536)).conflicts_with("local-size"))
         .arg(grace.value_parser(value_parser!(u32)).requires("ranks"))
+        .arg(slots.value_parser(value_parser!(u32).range(1..=65_536)).conflicts_with_all([
+            "ranks",
+            "local-rank",
+            "local-size",
+        ]))
         .args(identity())
         .arg(flag("cpu-config", "STRING", "A preset and options, as for srun: pytorch,smt=off"))
         .arg(
@@ -176,7 +182,7 @@ pub fn command() -> Command {
     let launch = Command::new("launch").version(env!("CARGO_PKG_VERSION")).override_usage(USAGE).max_term_width(100);
     let launch = launch.about("Give each local rank its cores, memory, GPUs, network adapter and thread count");
     let role = flag("role", "NAME", "On an MPMD line: --cores, --helpers and --gpus none are this rank's own needs");
-    with_placement(launch.arg(role.conflicts_with_all(["ranks", "roles"])))
+    with_placement(launch.arg(role.conflicts_with_all(["ranks", "roles", "slots"])))
         .subcommands(subcommands)
         .args_conflicts_with_subcommands(true)
         .disable_help_subcommand(true)
@@ -202,7 +208,9 @@ fn request(matches: &ArgMatches) -> Result<Request> {
     request.option_string = value(matches, "cpu-config");
     request.flags =
         OPTIONS.iter().filter_map(|info| Some((info.name.to_owned(), value(matches, info.name)?))).collect();
-    request.ranks = value::<u32>(matches, "ranks").map(|ranks| ranks as usize);
+    let slots = value::<u32>(matches, "slots");
+    request.is_farm = slots.is_some();
+    request.ranks = value(matches, "ranks").or(slots).map(|ranks| ranks as usize);
     request.local_rank = value(matches, "local-rank");
     request.local_size = value(matches, "local-size");
     request.topology = value::<PathBuf>(matches, "topology").map(|path| Topology::open(&path)).transpose()?;
@@ -268,7 +276,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         _ if request.ranks.is_some() && request.local_rank.is_some() => {
             return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());
         }
-        _ if request.ranks.is_some() => Action::Start(request, value(matches, "grace").unwrap_or(5)),
+        _ if request.ranks.is_some() && !request.is_farm => {
+            Action::Start(request, value(matches, "grace").unwrap_or(5))
+        }
         _ => match value(matches, "role") {
             Some(name) => Action::Role(request, name),
             None => Action::Run(request),

@@ -16,6 +16,7 @@ mod output;
 mod ranks;
 mod role;
 mod show;
+mod slots;
 
 use std::ffi::OsString;
 
@@ -50,6 +51,7 @@ fn run(words: Vec<OsString>) -> Result<i32> {
     match cli::parse(words)? {
         Action::Start(request, grace) => ranks::start(&request, grace),
         Action::Role(request, name) => role::run(request, name),
+        Action::Run(request) if request.is_farm => slots::run(&request),
         Action::Run(request) => exec::as_local_rank(&request),
         Action::Plan(request, view) => show::plan(request, view),
         Action::Info(request, format) => show::info(request, &format),

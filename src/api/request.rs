@@ -12,6 +12,7 @@ use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
+use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process, slurm};
 use crate::programs::Command;
 use crate::resolve::{Context, Resolved, UserOptions};
@@ -31,6 +32,9 @@ pub struct Request {
     pub flags: Vec<(String, String)>,
     /// Plan for this many ranks here, whatever launcher there is.
     pub ranks: Option<usize>,
+    /// The `ranks` are the slots of a task farm, and each is a job of its own.
+    #[doc(hidden)]
+    pub is_farm: bool,
     /// Overrides the launcher's local rank.
     pub local_rank: Option<usize>,
     /// Overrides the launcher's count of local ranks.
@@ -119,7 +123,7 @@ impl Request {
         let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
         let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
         let process = Process { host, node: &node, identity: &identity, nesting };
-        let mut job = process.job(kokkos)?;
+        let mut job = Job { is_farm: self.is_farm, ..process.job(kokkos)? };
         let own_gpus = if options.is_users("gpus") { None } else { process.take_own_gpus(&mut job) };
         let mut decision = decide(&node, &job, &options)?;
         // Wrappers cannot race for shares, so each takes that of its rank.

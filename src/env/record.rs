@@ -16,6 +16,9 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
         let name = record::fact_variable(name);
         if value.is_empty() { changes.unset(&name, for_scripts) } else { changes.narrow(&name, value, for_scripts) }
     }
+    if view.job.is_farm {
+        changes.narrow(record::SLOT, view.rank.to_string(), for_scripts);
+    }
     copy_for_container(view.options.container, changes);
 
     let records = changes.list.iter().filter(|(_, recomputed)| *recomputed).filter_map(|(variable, _)| {

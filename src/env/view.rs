@@ -27,6 +27,11 @@ impl<'a> RankView<'a> {
         self.plan.gpus_of(self.share)
     }
 
+    /// The local rank and size that its program is told.
+    pub(super) fn local_place(self) -> (usize, usize) {
+        if self.job.is_farm { (0, 1) } else { (self.rank, self.job.size) }
+    }
+
     /// Its place among the ranks that were planned.
     fn place(self) -> usize {
         self.rank - self.job.ranks().start
@@ -55,9 +60,10 @@ impl<'a> RankView<'a> {
     pub(super) fn facts(self, threads: usize) -> impl Iterator<Item = (&'static str, String)> {
         // Adapters are read only on request, and a plan must show what a run would set.
         let nics = self.share.nics.iter().filter(|_| self.options.nic != NicVariable::None);
+        let (rank, size) = self.local_place();
         let values: [String; FACTS.len()] = [
-            self.rank.to_string(),
-            self.job.size.to_string(),
+            rank.to_string(),
+            size.to_string(),
             self.share.cpus.to_string(),
             self.share.cores.to_string(),
             threads.to_string(),

@@ -25,6 +25,8 @@ pub(crate) struct Job {
     pub(crate) asked: bool,
     /// How many ranks the node has.
     pub(crate) size: usize,
+    /// Whether they are the slots of a task farm, each of which is a job of its own to the program in it.
+    pub(crate) is_farm: bool,
     /// Set where only one of them is to be planned.
     pub(crate) alone: Option<Alone>,
     /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.

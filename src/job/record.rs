@@ -12,6 +12,7 @@ pub(crate) const SEEN: &str = "CPU_CONFIG_SEEN";
 /// The user's options that still hold inside the placed task.
 pub(crate) const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
 pub(crate) const GROUP: &str = "CPU_CONFIG_GROUP";
+pub(crate) const SLOT: &str = "CPU_CONFIG_SLOT";
 pub(crate) const ALLOCATION: &str = "CPU_CONFIG_ALLOCATION";
 /// The variables that a nested launch builds on, but that must not reach another job; see [`Narrowed`].
 pub(crate) const NARROWED: &str = "CPU_CONFIG_NARROWED";

@@ -76,7 +76,8 @@ const OUTLIVED: &str = "it belonged to an earlier placement";
 /// The changes that take a placement's counts and records out of an environment that has left it.
 pub(crate) fn leftovers(environ: &Environ) -> Vec<Variable> {
     let Inherited { users, withdrawn } = without_ours(environ);
-    let records = [record::SET, record::NARROWED, record::SEEN, record::OPTIONS, record::GROUP, record::ALLOCATION];
+    let records =
+        [record::SET, record::NARROWED, record::SEEN, record::OPTIONS, record::GROUP, record::SLOT, record::ALLOCATION];
     let own = record::FACTS.map(record::fact_variable).into_iter().chain(records.map(str::to_owned));
     let own = own.filter(|name| environ.raw(record::SET).and(environ.raw(name)).is_some());
     let restored = |name: &String| Variable::new(name, users.raw(name).filter(|value| !value.is_empty()), OUTLIVED);

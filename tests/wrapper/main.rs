@@ -10,6 +10,7 @@ mod programs;
 #[path = "../running.rs"]
 mod running;
 mod show;
+mod slots;
 mod topologies;
 
 use std::path::Path;
