@@ -225,6 +225,13 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     if words.len() > 2 && words[1] == "--" {
         return Ok(Action::Run(request_for(words.split_off(2))));
     }
+    // That is how torchrun starts Python.
+    if words.get(1).is_some_and(|word| word == "-u") {
+        let mut request = request_for(words[1..].to_vec());
+        if request.become_worker() {
+            return Ok(Action::Run(request));
+        }
+    }
     // torchrun's argument parser swallows a `--` that comes right after our name.
     let is_program =
         |word: &OsString| !word.as_encoded_bytes().starts_with(b"-") && command().find_subcommand(word).is_none();

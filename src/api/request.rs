@@ -14,7 +14,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process, slurm};
-use crate::programs::Command;
+use crate::programs::{Command, find_launch};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
 
@@ -83,6 +83,16 @@ impl Request {
         launchers::gpus(&node.inventory().node, &self.surroundings().1, |gpu| gpu.accessible).allocated.len()
     }
 
+    /// Where torchrun has started the wrapper in place of Python, puts that before the command and takes the options
+    /// of the task around it.
+    #[doc(hidden)]
+    pub fn become_worker(&mut self) -> bool {
+        let Some((python, options)) = launchers::worker(&Host::live(self.environ.clone())) else { return false };
+        self.command.insert(0, python);
+        self.option_string = Some(options);
+        true
+    }
+
     /// The changes for a command that is not placed, where its variables come from the placement of another step.
     #[doc(hidden)]
     pub fn leftovers(&self) -> Vec<Variable> {
@@ -131,7 +141,11 @@ impl Request {
             decision = decide(&node, &gpus.job(&decision, |share| share == identity.rank), &options)?;
         }
 
-        let task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
+        let mut task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
+        if options.places_workers(true, &task.program) {
+            let own = std::env::current_exe().ok().filter(|path| path.ends_with("launch"));
+            task.launch = own.or_else(|| find_launch(&self.environ));
+        }
         let node = if self.read_everything { topology.read()?.into() } else { OnceCell::new() };
         let notes = decision.notes(&task);
         Ok(Decision::Place(Box::new(Placement { decision, identity, task, policy: *policy, notes, node })))

@@ -20,7 +20,7 @@ use crate::launchers::slurm::{self, Items, PluginStep, flags};
 use crate::launchers::{self, Identity, Nesting};
 use crate::node::Node;
 use crate::options::Options;
-use crate::programs::{Command, Kind, Known};
+use crate::programs::{Command, Kind, Known, find_launch};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Enable, Site, Submission};
 use crate::sys::SharedFlags;
@@ -187,7 +187,10 @@ impl StepInputs {
             Some(gpus) => Cow::Owned(decide(node, &gpus.job(&for_node, claim_share), options)?),
             None => for_node,
         };
-        let task = own.task(programs);
+        let mut task = own.task(programs);
+        if options.places_workers(job.asked, &task.program) {
+            task.launch = find_launch(&host.environ);
+        }
         Ok((decision, own.identity, task))
     }
 }

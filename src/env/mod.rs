@@ -12,6 +12,7 @@ mod supplied;
 mod tests;
 mod threads;
 mod view;
+mod workers;
 mod xla;
 
 use std::ffi::{OsStr, OsString};
@@ -92,12 +93,19 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
     kokkos::set(view, &mut changes);
     xla::set(view, &mut changes);
     network::set(view, &mut changes);
+    workers::set(view, &mut changes);
     record::set(view, &mut changes);
     changes.list.into_iter().map(|(variable, _)| variable).collect()
 }
 
 /// On what a rank's variables cannot do, each with a number for its kind.
 pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
-    let notes = [threads::excess_note(view), threads::withheld_note(view), openmp::note(view), network::note(view)];
+    let notes = [
+        threads::excess_note(view),
+        threads::withheld_note(view),
+        openmp::note(view),
+        network::note(view),
+        workers::note(view),
+    ];
     notes.into_iter().enumerate().filter_map(|(kind, note)| Some((kind, note?)))
 }

@@ -65,7 +65,7 @@ fn narrowed(changes: &Changes<'_>) -> String {
 }
 
 /// The user's options that a wrapper inside this task must go on honouring.
-fn lasting_options(view: RankView<'_>) -> String {
+pub(super) fn lasting_options(view: RankView<'_>) -> String {
     let lasts = |name: &str, reach: Reach| reach == Reach::Rank && view.options.is_users(name) && name != "verbose";
     let settings = view.options.given.iter().map(|given| &given.setting);
     let settings = settings.filter(|setting| lasts(setting.info.name, setting.info.reach));

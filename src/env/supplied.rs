@@ -1,6 +1,8 @@
 //! The variables that the site's file or a preset supplies.
 
-use super::{Changes, RankView};
+use super::{Changes, RankView, gpus};
+use crate::job::World;
+use crate::job::record::PLACEHOLDERS;
 use crate::options::{GpuChoice, Supplied};
 
 /// Those that this rank gets, of which a later one beats an earlier one of the same name.
@@ -13,13 +15,29 @@ pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> 
     })
 }
 
-pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) -> String {
-    let fill = |text: String, (name, value): (&str, String)| text.replace(&format!("{{{name}}}"), &value);
-    view.facts(threads).fold(variable.value.clone(), fill)
+/// `None` if it holds a placeholder whose value is unknown.
+pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) -> Option<String> {
+    let facts = view.facts(threads).map(|(name, value)| (name, Some(value)));
+    facts.chain(placeholders(view)).try_fold(variable.value.clone(), |text, (name, value)| {
+        let placeholder = format!("{{{name}}}");
+        if text.contains(&placeholder) { Some(text.replace(&placeholder, &value?)) } else { Some(text) }
+    })
+}
+
+/// torchrun gives its workers numbers of their own.
+fn placeholders(view: RankView<'_>) -> impl Iterator<Item = (&'static str, Option<String>)> {
+    let (rank, _) = view.local_place();
+    let world = if view.job.is_farm { Some(World { first_rank: 0, size: 1 }) } else { view.task.world };
+    let ordinal = gpus::ordinals(view).map_or(rank, |ordinals| ordinals[0]);
+    let values = [world.map(|world| world.first_rank + rank), world.map(|world| world.size), Some(ordinal)];
+    let is_worker = !view.task.program.is_torchrun;
+    PLACEHOLDERS.into_iter().zip(values.map(|value| value.filter(|_| is_worker).map(|number| number.to_string())))
 }
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     for variable in applicable(view) {
-        changes.set(&variable.name, filled(variable, view, view.threads()), &format!("from {}", variable.origin));
+        if let Some(value) = filled(variable, view, view.threads()) {
+            changes.set(&variable.name, value, &format!("from {}", variable.origin));
+        }
     }
 }

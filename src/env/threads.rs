@@ -33,7 +33,7 @@ impl RankView<'_> {
         }
         let from_site = || {
             let variable = supplied::applicable(self).filter(|variable| variable.name == VARIABLE).last()?;
-            Some(supplied::filled(variable, self, self.planned_threads()).into())
+            supplied::filled(variable, self, self.planned_threads()).map(Into::into)
         };
         let list = self.task.inherited.users.get(VARIABLE).or_else(from_site)?;
         list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
@@ -41,7 +41,8 @@ impl RankView<'_> {
 }
 
 pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
-    let is_settled = view.options.threads == Count::Off || view.task.inherited.users.has(VARIABLE);
+    let is_settled =
+        view.options.threads == Count::Off || view.places_workers() || view.task.inherited.users.has(VARIABLE);
     match view.task.program.own_threads.as_ref().filter(|_| !is_settled && !view.gets_thread_count())? {
         OwnThreads::Workers(name) => Some(format!(
             "{VARIABLE} is not set, since each worker that {name} starts would inherit it; give threads=N or threads=off"

@@ -12,6 +12,9 @@ pub(crate) const SEEN: &str = "CPU_CONFIG_SEEN";
 /// The user's options that still hold inside the placed task.
 pub(crate) const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
 pub(crate) const GROUP: &str = "CPU_CONFIG_GROUP";
+/// The option string for torchrun's workers, and the `PYTHON_EXEC` that the user had set for them.
+pub(crate) const WORKERS: &str = "CPU_CONFIG_WORKERS";
+pub(crate) const PYTHON: &str = "CPU_CONFIG_PYTHON";
 pub(crate) const SLOT: &str = "CPU_CONFIG_SLOT";
 pub(crate) const ALLOCATION: &str = "CPU_CONFIG_ALLOCATION";
 /// The variables that a nested launch builds on, but that must not reach another job; see [`Narrowed`].
@@ -20,6 +23,9 @@ pub(crate) const NARROWED: &str = "CPU_CONFIG_NARROWED";
 /// What scripts get as `CPU_CONFIG_NAME`, and a site's variables as `{name}`.
 pub(crate) const FACTS: [&str; 10] =
     ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics", "role", "helper_cpus"];
+
+/// What only a site's or a preset's variables get.
+pub(crate) const PLACEHOLDERS: [&str; 3] = ["global_rank", "global_size", "gpu_ordinal"];
 
 pub(crate) fn fact_variable(name: &str) -> String {
     format!("CPU_CONFIG_{}", name.to_ascii_uppercase())

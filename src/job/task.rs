@@ -1,5 +1,7 @@
 //! What only the process that becomes a rank can know. It shapes that rank's variables, and never the plan.
 
+use std::path::PathBuf;
+
 use crate::environ::Environ;
 
 #[derive(Clone, Debug, Default)]
@@ -8,10 +10,21 @@ pub(crate) struct Task {
     pub(crate) program: Program,
     /// The role of the placed task that this process runs in.
     pub(crate) outer_role: Option<String>,
+    /// Where local rank 0 stands among the ranks of all nodes, if the launcher says.
+    pub(crate) world: Option<World>,
+    /// The wrapper's program. It is looked for only where it is to start torchrun's workers.
+    pub(crate) launch: Option<PathBuf>,
     /// Words that tell a nested launch which step and launchers this placement has accounted for.
     pub(crate) marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.
     pub(crate) affinity_switches: Vec<&'static str>,
+}
+
+/// It is exact for the process's own rank, and for the others if they are consecutive.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct World {
+    pub(crate) first_rank: usize,
+    pub(crate) size: usize,
 }
 
 /// The variables that a task starts with, without those that only look like the user's.
@@ -39,6 +52,7 @@ impl Inherited {
 pub(crate) struct Program {
     pub(crate) own_threads: Option<OwnThreads>,
     pub(crate) pinnable: Pinnable,
+    pub(crate) is_torchrun: bool,
 }
 
 /// Why a program is better off without a thread count of ours.

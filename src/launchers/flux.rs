@@ -4,6 +4,7 @@ use super::{Launcher, mpi};
 
 pub(super) const FLUX: Launcher = Launcher {
     name: "flux",
+    world: ["FLUX_TASK_RANK", "FLUX_JOB_SIZE"],
     ranks: &["FLUX_TASK_LOCAL_ID"],
     // On several nodes no variable has the count.
     size: |environ| {

@@ -38,7 +38,7 @@ impl Identity {
 
     /// `rank` and `size` are the flags, which beat the launcher's variables.
     pub(crate) fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
-        let environ = &host.environ;
+        let environ = &nesting.inherited.users;
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
         // Whatever its variables look like, srun has started a process whose launcher is slurmstepd.
         let is_real = |launcher: &&Launcher| {

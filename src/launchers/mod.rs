@@ -13,12 +13,13 @@ mod torchrun;
 pub use identity::Identity;
 pub(crate) use nested::{Nesting, leftovers, widened};
 pub use slurm::SlurmConf;
+pub(crate) use torchrun::worker;
 
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Gpus, Job, Kokkos, Program, Task};
+use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
 use crate::node::{Gpu, Node};
 
 #[derive(Debug)]
@@ -30,6 +31,8 @@ pub(crate) struct Launcher {
     is_behind: fn(&Environ) -> bool,
     /// How many ranks this node has.
     size: fn(&Environ) -> Result<Option<usize>>,
+    /// The variables of the rank among all nodes' ranks, and of their count.
+    world: [&'static str; 2],
     /// Its own name for this launch on this node, if it has one.
     group: fn(&Environ) -> Option<String>,
     /// What its ranks hold, given the job that a process without a launcher would be.
@@ -57,6 +60,7 @@ impl Launcher {
         ranks: &[],
         is_behind: |_| true,
         size: |_| Ok(None),
+        world: [""; 2],
         group: |_| None,
         job: |_, job| Ok(job),
         defaults: &[],
@@ -128,7 +132,7 @@ impl Process<'_> {
             gpus: gpus(node, nesting, |gpu| gpu.accessible),
             threads_per_core: slurm::threads_per_core(&host.environ),
             kokkos,
-            indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&host.environ),
+            indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&nesting.inherited.users),
             seed: identity.seed(),
             notes: identity.guessed.then(|| guess.to_owned()).into_iter().collect(),
             ..Job::default()
@@ -151,5 +155,29 @@ pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> 
     let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));
     let marks = [nested::step_mark(environ)].into_iter().chain(launchers).collect();
     let outer_role = nesting.parent.as_ref().and(environ.get("CPU_CONFIG_ROLE")).map(Into::into);
-    Task { outer_role, affinity_switches: mpi::affinity_switches(identity, environ), marks, inherited, program }
+    Task {
+        world: world(identity, environ),
+        launch: None,
+        outer_role,
+        affinity_switches: mpi::affinity_switches(identity, environ),
+        marks,
+        inherited,
+        program,
+    }
+}
+
+fn world(identity: &Identity, environ: &Environ) -> Option<World> {
+    let present = LAUNCHERS.into_iter().find(|launcher| launcher.rank_variable(environ).is_some());
+    let Some(launcher) = identity.launcher.or(present) else {
+        return Some(World { first_rank: 0, size: identity.size });
+    };
+    let [rank, size] = launcher.world.map(|name| environ.get(name)?.parse::<usize>().ok());
+    let is_its_rank =
+        identity.launcher.is_some() || identity.placed && (launcher.size)(environ).ok()? == Some(identity.size);
+    Some(if is_its_rank {
+        World { first_rank: rank?.checked_sub(identity.rank)?, size: size? }
+    } else {
+        // Each of the launcher's ranks starts as many copies.
+        World { first_rank: rank?.checked_mul(identity.size)?, size: size?.checked_mul(identity.size)? }
+    })
 }

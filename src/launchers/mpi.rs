@@ -10,6 +10,7 @@ pub(super) const BINDING: Launcher =
 
 pub(super) const OPEN_MPI: Launcher = Launcher {
     name: "openmpi",
+    world: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
     size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
     job: |process, job| Ok(Job { cpus: within_cpu_set(process, allocation(process, &job.cpus), &job.cpus), ..job }),
@@ -20,6 +21,7 @@ const MVAPICH_3_RANK: &str = "MVP_COMM_WORLD_LOCAL_RANK";
 
 pub(super) const MVAPICH: Launcher = Launcher {
     name: "mvapich",
+    world: ["PMI_RANK", "PMI_SIZE"],
     ranks: &["MV2_COMM_WORLD_LOCAL_RANK", MVAPICH_3_RANK],
     size: |environ| {
         first_number(environ, &["MV2_COMM_WORLD_LOCAL_SIZE", "MVP_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"])
@@ -29,6 +31,7 @@ pub(super) const MVAPICH: Launcher = Launcher {
 
 pub(super) const HYDRA: Launcher = Launcher {
     name: "hydra",
+    world: ["PMI_RANK", "PMI_SIZE"],
     ranks: &["MPI_LOCALRANKID"],
     size: |environ| environ.number("MPI_LOCALNRANKS"),
     ..BINDING
@@ -36,6 +39,7 @@ pub(super) const HYDRA: Launcher = Launcher {
 
 pub(super) const PALS: Launcher = Launcher {
     name: "pals",
+    world: ["PALS_RANKID", "PMI_SIZE"],
     ranks: &["PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"],
     // srun's plugin for Cray's MPI sets these too.
     is_behind: |environ| !slurm::in_step(environ),
@@ -45,6 +49,7 @@ pub(super) const PALS: Launcher = Launcher {
 
 pub(super) const JSRUN: Launcher = Launcher {
     name: "jsrun",
+    world: ["JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"],
     ranks: &["JSM_NAMESPACE_LOCAL_RANK"],
     size: |environ| environ.number("JSM_NAMESPACE_LOCAL_SIZE"),
     job: |process, job| Ok(in_resource_sets(process, job)),

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Identity, Process, slurm};
+use super::{Identity, Process, slurm, torchrun};
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::ids::CpuSet;
@@ -96,13 +96,16 @@ fn without_ours(environ: &Environ) -> Inherited {
     let mut inherited = Inherited { users: environ.clone(), withdrawn: Vec::new() };
     for record in environ.get(record::SET).unwrap_or_default().split(' ').take(record::MOST) {
         let Some((name, ours)) = record.split_once('=').filter(|(name, _)| Environ::is_name(name)) else { continue };
-        let Some(value) = environ.raw(name) else { continue };
+        let Some(value) = environ.raw(name).filter(|_| !torchrun::has_set(name, environ)) else { continue };
         if word(name, value) == record {
             inherited.withdraw(name);
         } else if name == "XLA_FLAGS" {
             inherited.withdraw(name);
             inherited.users.set(name, Some(&without_words(value, |flag| flag == ours.as_bytes())));
         }
+    }
+    if inherited.users.raw("PYTHON_EXEC").is_none() {
+        inherited.users.set("PYTHON_EXEC", environ.raw(record::PYTHON));
     }
     inherited
 }

@@ -1,13 +1,18 @@
 //! torchrun, and launchers such as DeepSpeed that follow it. They bind nothing.
 
+use std::ffi::OsString;
+
 use super::{LAUNCHERS, Launcher, first_number};
 use crate::environ::Environ;
+use crate::host::Host;
+use crate::job::record::{PYTHON, WORKERS};
 
 const RANK: &str = "LOCAL_RANK";
 const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
 
 pub(super) const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
+    world: ["RANK", "WORLD_SIZE"],
     ranks: &[RANK],
     is_behind: |environ| {
         environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some_and(|own| !is_copied(own, environ))
@@ -40,4 +45,18 @@ pub(super) fn tells_rank(environ: &Environ) -> bool {
 /// Without a size, `LOCAL_RANK` counts only when no launcher speaks.
 pub(super) fn bare_rank_variable(environ: &Environ) -> Option<&'static str> {
     environ.has(RANK).then_some(RANK)
+}
+
+/// Whether torchrun has set this variable, though its value may be the one that we gave the task around it.
+pub(super) fn has_set(name: &str, environ: &Environ) -> bool {
+    [RANK, SIZES[0], "RANK", "WORLD_SIZE"].contains(&name) && environ.has("TORCHELASTIC_RUN_ID")
+}
+
+/// The interpreter and the option string, if torchrun has started this process in place of Python.
+pub(crate) fn worker(host: &Host) -> Option<(OsString, String)> {
+    let environ = &host.environ;
+    let options = environ.get(WORKERS).filter(|_| environ.has("TORCHELASTIC_RUN_ID"))?;
+    // The name that torchrun itself was started by, unlike its /proc/PID/exe, leads into its virtual environment.
+    let torchruns = || Some(host.command_line_of(host.parent)?.split('\0').next()?.into());
+    Some((environ.raw(PYTHON).map(Into::into).or_else(torchruns)?, options.into_owned()))
 }

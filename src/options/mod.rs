@@ -20,7 +20,8 @@ pub(crate) use values::*;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-use crate::job::record::FACTS;
+use crate::job::Program;
+use crate::job::record::{FACTS, PLACEHOLDERS};
 use crate::node::Nic;
 use crate::wording::{likely, quoted};
 
@@ -54,9 +55,10 @@ impl Supplied {
     /// On a word in braces that is nearly a placeholder. Other braces are just text.
     pub(crate) fn misspelling(&self) -> Option<String> {
         let mut words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let known = [&FACTS[..], &PLACEHOLDERS].concat();
         let is_shells = |word: &str| self.value.contains(&format!("${{{word}}}"));
         let (word, meant) = words.find_map(|word| {
-            Some((word, likely(word.trim(), &FACTS).filter(|_| !FACTS.contains(&word) && !is_shells(word))?))
+            Some((word, likely(word.trim(), &known).filter(|_| !known.contains(&word) && !is_shells(word))?))
         })?;
         let Self { name, origin, .. } = self;
         Some(format!(
@@ -103,6 +105,7 @@ pub(crate) struct Options {
     pub(crate) visible: Option<Visible>,
     pub(crate) nic: NicVariable,
     pub(crate) xla: Count,
+    pub(crate) workers: Workers,
     pub(crate) container: Container,
     pub(crate) strict: bool,
     pub(crate) verbose: bool,
@@ -159,6 +162,10 @@ impl Options {
     /// Whether the user gave a thread count, which then beats that in any variable.
     pub(crate) fn has_users_threads(&self) -> bool {
         matches!(self.threads, Count::Exactly(_)) && self.is_users("threads")
+    }
+
+    pub(crate) fn places_workers(&self, asked: bool, program: &Program) -> bool {
+        self.workers == Workers::On || self.workers == Workers::Auto && asked && program.is_torchrun
     }
 
     /// Passes the blame for an impossible option to the site, if that is where it came from.

@@ -93,6 +93,8 @@ pub static OPTIONS: &[OptionInfo] = &[
         "The library whose variable is set to the rank's network adapter"),
     option!(xla, Rank, Other, Count::NAMES, Some("N"), Count::parse,
         "XLA's count of host devices; auto gives a rank without GPUs one for each core"),
+    option!(workers, Rank, Other, Workers::NAMES, None, Workers::parse,
+        "Whether torchrun's workers are placed too; auto does if the job asked and the command is torchrun"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
     option!(strict, Rank, Other, &[], None, switch,

@@ -55,6 +55,7 @@ pub(crate) use choice;
 choice!(Spare { Idle = "idle", Share = "share" });
 choice!(Smt { Auto = "auto", On = "on", Off = "off" });
 choice!(Pin { Auto = "auto", On = "on", Off = "off", Workers = "workers" });
+choice!(Workers { Auto = "auto", On = "on", Off = "off" });
 choice!(Mem { Local = "local", Preferred = "preferred", Bind = "bind", Interleave = "interleave", Hbm = "hbm" });
 choice!(Near { Socket = "socket", Strict = "strict", Node = "node" });
 choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });

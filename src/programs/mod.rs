@@ -16,6 +16,8 @@ use itertools::Itertools;
 pub(crate) use table::{Kind, Known, Patterns};
 
 use crate::environ::Environ;
+use crate::host::files::read_limited;
+use crate::job::record::WORKERS;
 use crate::job::{OwnThreads, Program};
 use script::Mentions;
 use table::{kind_of, stem};
@@ -45,7 +47,17 @@ impl Command {
         let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
         let knows_better = is_script && mentions.words.iter().any(|word| word == "OMP_NUM_THREADS");
         let own_threads = table.iter().filter(|_| !knows_better).find_map(|known| own_threads(known, &mentions));
-        Program { own_threads, pinnable: pinnable.unwrap_or_default() }
+        Program { own_threads, pinnable: pinnable.unwrap_or_default(), is_torchrun: self.is_torchrun(table) }
+    }
+
+    /// Also behind `python -m` or `env`, but not in a script.
+    fn is_torchrun(&self, table: &[Known]) -> bool {
+        let is_behind = matches!(self.kind(table), Some(Kind::Shell | Kind::Python));
+        let mut words =
+            self.0.iter().take(if is_behind { MOST_ARGUMENTS } else { 1 }).map(|word| word.to_string_lossy());
+        words.any(|word| {
+            kind_of(table, |known| known.commands.hold(stem(&word)) || known.words.hold(&word)) == Some(Kind::Torchrun)
+        })
     }
 
     fn mentions(&self, file: Option<&File>, table: &[Known]) -> Mentions {
@@ -82,11 +94,21 @@ fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {
     let command = mentions.commands.iter().map(|word| stem(word)).find(|name| known.commands.hold(name));
     let modules = mentions.words.iter().flat_map(|word| [word.as_str(), stem(word)]);
     let name = command.or_else(|| modules.into_iter().find(|word| known.words.hold(word)))?.to_owned();
-    if known.kind == Kind::Launcher {
+    if matches!(known.kind, Kind::Launcher | Kind::Torchrun) {
         return Some(OwnThreads::Workers(name));
     }
     let flag = mentions.words.iter().find(|word| known.thread_flags.hold(word))?;
     Some(OwnThreads::Flag(format!("{name} {flag}")))
+}
+
+/// A `launch` that knows torchrun's workers, among this task's programs. Another program may have the name.
+pub(crate) fn find_launch(environ: &Environ) -> Option<PathBuf> {
+    let folders = std::env::split_paths(environ.raw("PATH").unwrap_or_default()).chain(["/usr/bin".into()]);
+    let is_ours = |path: &PathBuf| {
+        let bytes = open(path).and_then(|file| read_limited(file, path, 128).ok()).unwrap_or_default();
+        bytes.starts_with(b"\x7fELF") && bytes.windows(WORKERS.len()).any(|window| window == WORKERS.as_bytes())
+    };
+    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("launch")).find(is_ours)
 }
 
 fn find(program: &OsStr, environ: &Environ) -> Option<PathBuf> {

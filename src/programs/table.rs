@@ -5,6 +5,7 @@ use crate::options::choice;
 choice!(Kind {
     Unknown = "unknown",
     Launcher = "launcher",
+    Torchrun = "torchrun",
     Daemon = "daemon",
     Shell = "shell",
     Python = "python",

@@ -90,7 +90,8 @@ int main(void)
 {
     static char buffer[1 << 16], masks[MOST_THREADS][256];
     static const char *const prefixes[] = {"OMP", "XLA_", "CUDA_", "CPU_CONFIG", "SLURM_CPU_CONFIG", "SLURM_PROCID",
-                                           "SLURMD_NODENAME", "KOKKOS_", "JAX_", "UCX_NET", "MV2_", "SITE_", "LOCAL_RANK"};
+                                           "SLURMD_NODENAME", "KOKKOS_", "JAX_", "UCX_NET", "MV2_", "SITE_", "LOCAL_RANK",
+                                           "PYTHON_EXEC"};
     setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
     int threads = 1;
 #ifdef _OPENMP

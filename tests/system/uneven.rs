@@ -48,3 +48,17 @@ fn a_thousand_tasks_of_two_farms_never_share_a_core_though_some_are_killed() {
     let counts: Vec<usize> = output.lines().map(|line| line.split(' ').nth(1).unwrap().parse().unwrap()).collect();
     assert_eq!((counts.len(), counts.iter().sum()), (2, 1000usize), "{output}");
 }
+
+#[test]
+fn torchruns_workers_are_placed_with_no_change_to_the_line() {
+    let cluster = Cluster::new();
+    cluster.run("echo 'import os; os.execvp(\"report\", [\"report\"])' >train.py").ok();
+    let (inside, torchrun) = ("salloc -N1 --exclusive --gpus-per-node=2", "torchrun --nproc_per_node 2 train.py");
+    for (placing, python) in [("srun -n1 --cpu-config=pytorch", "-"), ("env PYTHON_EXEC=python launch --", "python")] {
+        let workers = cluster.reports(&format!("{inside} {placing} {torchrun}"));
+        assert_placed(&workers, 2);
+        assert_eq!([column(&workers, "LOCAL_RANK"), column(&workers, "PYTHON_EXEC")], [["0", "1"], [python; 2]]);
+    }
+    let unplaced = cluster.reports(&format!("launch --workers off -- {torchrun}"));
+    assert!(unplaced.len() == 2 && unplaced.iter().all(|worker| worker.cpus() == NODE.cpus));
+}

@@ -14,7 +14,7 @@ fn none_where_workers_would_each_inherit_it_or_a_flag_would_contradict_it() {
         ("printf 'cd a\\r\\nmpiexec.hydra ./a\\r\\n' >'my run'", "bash -e 'my run'", "mpiexec"),
         ("echo 'import joblib.parallel' >a.py", "sh -c 'cd . && python3 -u a.py'", "joblib"),
         (r#"echo 'run(["mpirun", "a"])' >a.py"#, "env A=1 python a.py", "mpirun"),
-        ("", "python -m torch.distributed.run a.py", "torch.distributed.run"),
+        ("export CPU_CONFIG=auto,workers=off", "python -m torch.distributed.run a.py", "torch.distributed.run"),
         ("", "gmx_mpi_d mdrun -ntomp 3", ""),
         ("echo 'gmx mdrun \"$@\"' >run", "./run -nt 4", ""),
     ] {

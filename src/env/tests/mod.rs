@@ -301,3 +301,14 @@ fn roles_have_names_and_hide_gpus_and_helpers_are_not_counted() {
             .all(|roles| refusal(&format!("auto,roles={roles}")).contains("roles: "))
     );
 }
+
+#[test]
+fn pytorch_is_told_ranks_that_agree_with_the_gpus_that_it_sees() {
+    let of = |options, name| four_gpus().plan(8, options).values(name).concat();
+    assert_eq!([of("pytorch", "RANK"), of("pytorch", "WORLD_SIZE")], ["01234567", "88888888"]);
+    assert_eq!([of("pytorch", "LOCAL_RANK"), of("pytorch,visible=own", "LOCAL_RANK")], ["01230123", "00000000"]);
+    let mpi =
+        [("MPI_LOCALRANKID", "1"), ("MPI_LOCALNRANKS", "2"), ("PMI_RANK", "5"), ("PMI_SIZE", "6"), ("WORLD_SIZE", "9")];
+    let under_mpi = |variables: &[_], name| with(four_gpus(), 0, "pytorch", variables).values(name).remove(1);
+    assert_eq!([under_mpi(&mpi, "RANK"), under_mpi(&mpi, "WORLD_SIZE"), under_mpi(&mpi[..2], "RANK")], ["5", "-", "-"]);
+}

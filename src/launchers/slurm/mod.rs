@@ -29,6 +29,7 @@ use step::{PER_TASK_GPUS, Step, TaskState};
 
 pub(super) const SRUN: Launcher = Launcher {
     name: "slurm",
+    world: ["SLURM_PROCID", "SLURM_NTASKS"],
     ranks: &["SLURM_LOCALID"],
     is_behind: in_step,
     size: variables::local_tasks,
