@@ -2,6 +2,8 @@
 #![forbid(unsafe_code)]
 
 #[cfg(feature = "saved-topologies")]
+mod built_in;
+#[cfg(feature = "saved-topologies")]
 mod capture;
 #[cfg(feature = "saved-topologies")]
 mod compressed;
@@ -123,7 +125,8 @@ impl Topology {
 
 #[cfg(feature = "saved-topologies")]
 impl Topology {
-    /// Another machine: an hwloc XML file, a capture, a folder holding `sys/`, or a folder of CPUID dumps.
+    /// Another machine: an hwloc XML file, a capture, a folder holding `sys/`, a folder of CPUID dumps, or,
+    /// where no such file exists, the name of a built-in node.
     pub fn open(path: &Path) -> Result<Self> {
         if path.join("hwloc-cpuid-info").exists() {
             cpuid::dump::read(path).map(Inventory::tidy).map(Self::described)
@@ -132,6 +135,10 @@ impl Topology {
             Ok(Self::open_folder(if path == Path::new("/") { Path::new("/sys/..") } else { path }))
         } else if path.is_dir() {
             Err(Error::file(path, "holds neither sys/ nor hwloc-cpuid-info; name the folder that does"))
+        } else if let (false, Some(name)) = (path.exists(), path.to_str().filter(|name| !name.contains(['/', '.']))) {
+            let advice =
+                || format!("is no file and no built-in node; {}", crate::wording::suggestion(name, &built_in::names()));
+            built_in::named(name).map(Inventory::tidy).map(Self::described).ok_or_else(|| Error::file(path, advice()))
         } else {
             let file = std::fs::File::open(path).map_err(|error| Error::read(path, error))?;
             Self::from_bytes(&crate::host::files::read_limited(file, path, 32)?, path)

@@ -38,7 +38,7 @@ fn files_that_are_no_topology_say_why() {
         ("head -c 20480 $MACHINES/capture-1.tar >node", "damaged"),
         ("head -c 270M /dev/zero | gzip -1 >node", "limit of 256 MiB"),
         ("mkdir node", "neither sys/"),
-        ("true", "cannot read node"),
+        ("true", "no file and no built-in node; use one of frontier,"),
         ("mkdir node; touch node/hwloc-cpuid-info; echo 1 2 >node/pu0", "line 1 is not a CPUID leaf"),
     ] {
         let outcome = run(&format!("{make}; launch info --topology node"));
@@ -71,4 +71,23 @@ fn a_quota_anywhere_up_the_tree_limits_the_threads() {
 fn gpus_whose_device_files_are_not_yet_made_are_dealt_with_a_note() {
     let plan = run("tar -xf $MACHINES/capture-1.tar; rm dev/nvidia*; launch plan -n 4 --topology .").ok().stdout;
     assert!(plan.contains("CUDA_VISIBLE_DEVICES=0") && plan.contains("/dev/nvidia"), "{plan}");
+}
+
+#[test]
+fn built_in_nodes_have_their_first_gpu_and_adapter_where_the_guides_say() {
+    for (name, ranks, row) in [
+        ("frontier", 8, "48-55 8 local 3 0 cxi0"),
+        ("LUMI-G", 8, "48-55 8 local 3 0 cxi0"),
+        ("lumi-c", 8, "0-15 16 local 0 cxi0"),
+        ("perlmutter", 4, "48-63 16 local 3 0 cxi0"),
+        ("juwels-booster --cores 6", 4, "18-23 6 local 3 0 mlx5_0"),
+        ("dgx-a100 --near strict", 8, "48-55 8 local 3 0 mlx5_0"),
+        ("dgx-h100", 8, "0-13 14 local 0 0 mlx5_0"),
+        ("alps-gh200", 4, "0-71 72 local 0 0 cxi0"),
+        ("aurora --mem hbm", 12, "0-7 8 hbm 2 0 cxi0"),
+    ] {
+        let plan =
+            run(&format!("launch plan -n {ranks} --smt off --topology {name} | sed -n 2p | tr -s ' '")).ok().stdout;
+        assert_eq!(plan, format!("0 {row}\n"), "{name}");
+    }
 }
