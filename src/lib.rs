@@ -41,7 +41,7 @@ mod testing;
 mod wording;
 
 pub use api::{Decision, Node, NumaNode, Placement, PreparedStep, Request, Step};
-pub use audit::{Finding, Observation};
+pub use audit::{Evidence, Finding, Observation, Usage};
 pub use decide::Rank;
 pub use discover::Topology;
 pub use env::Variable;
@@ -50,5 +50,6 @@ pub use error::Error;
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
 pub use launchers::{Identity, SlurmConf};
 pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
+pub use observe::{Timeline, Watched, Watcher};
 pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;

@@ -1,105 +1,63 @@
 //! `launch check`: each rank reports what the kernel really gave it, and a node's ranks are judged together.
 
-use cpu_config::{Finding, GpuIndex, Node, Observation, Request, Topology};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use std::time::Duration;
 
-use crate::Result;
+use cpu_config::{Evidence, Node, Observation, Request, Topology, Watcher};
+
 use crate::meeting::Meeting;
-use crate::output::{self, joined, wrapped};
-use crate::show::table::{heading, table};
+use crate::report::{Rank, Report};
+use crate::{Result, output};
 
-/// One rank's account of itself.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Report {
-    local_rank: usize,
-    pid: u32,
-    cpus: String,
-    /// `OMP_NUM_THREADS`, if it is set.
-    threads: Option<usize>,
-    memory: String,
-    gpus: Vec<usize>,
-    allocation: String,
-    placed: bool,
+/// How long the threads of running processes are looked at.
+const GLIMPSE: Duration = Duration::from_millis(500);
+
+/// This node, if its processes can be looked at.
+pub fn observable_node() -> Result<Node> {
+    if cfg!(target_os = "linux") {
+        Ok(Topology::live().read()?)
+    } else {
+        Err("only Linux says what a process is bound to".into())
+    }
 }
 
-impl Report {
-    fn of(local_rank: usize, pid: u32, node: &Node) -> Result<Self> {
-        let seen = Observation::of(pid, node)
-            .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?"))?;
-        Ok(Self {
-            local_rank,
-            pid,
-            cpus: seen.cpus.to_string(),
-            threads: seen.threads,
-            memory: seen.memory,
-            gpus: seen.gpus.iter().map(|gpu| gpu.0).collect(),
-            allocation: seen.allocation.to_string(),
-            placed: seen.placed,
-        })
-    }
-
-    fn observation(&self) -> Result<Observation> {
-        let mut seen = Observation::default();
-        (seen.cpus, seen.allocation) = (self.cpus.parse()?, self.allocation.parse()?);
-        (seen.threads, seen.placed) = (self.threads, self.placed);
-        seen.gpus = self.gpus.iter().copied().map(GpuIndex).collect();
-        Ok(seen)
-    }
+pub fn observe(pid: u32, node: &Node) -> Result<Observation> {
+    Ok(Observation::of(pid, node)
+        .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?"))?)
 }
 
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
-    if !cfg!(target_os = "linux") {
-        return Err("only Linux says what a process is bound to".into());
-    }
-    let node = Topology::live().read()?;
-    let conclude = |reports: Vec<Report>| {
-        let ranks: Vec<Observation> = reports.iter().map(Report::observation).collect::<Result<_>>()?;
-        let findings = Observation::judge(&ranks, &node, &request.environ)?;
-        print(&node, &reports, &findings, json)?;
-        Ok(i32::from(findings.iter().any(|finding| finding.fault)))
+    let node = observable_node()?;
+    let conclude = |ranks: Vec<Rank>, observed: &[Observation]| {
+        let report = Report::judged(ranks, observed, &node, Evidence::Allowed)?;
+        output::print(report.write(&node, json)?).map(|_| i32::from(report.has_fault()))
     };
     if !pids.is_empty() {
-        let distinct = pids.iter().enumerate().filter(|&(place, pid)| !pids[..place].contains(pid));
+        let observed = with_threads(pids, &node)?;
         return conclude(
-            (0..).zip(distinct).map(|(rank, (_, &pid))| Report::of(rank, pid, &node)).collect::<Result<_>>()?,
+            (0..).zip(pids).zip(&observed).map(|((rank, &pid), seen)| Rank::of(rank, pid, seen)).collect(),
+            &observed,
         );
     }
-    let identity = request.identity()?;
+    let (identity, own) = (request.identity()?, observe(std::process::id(), &node)?);
     let advice = "run `launch check` on every rank, in one network namespace";
-    Meeting { identity: &identity, purpose: "check", advice }
-        .attend(Report::of(identity.rank, std::process::id(), &node)?, conclude)
+    Meeting { identity: &identity, purpose: "check", advice }.attend(
+        Rank::of(identity.rank, std::process::id(), &own),
+        |ranks| {
+            let observed: Vec<Observation> =
+                ranks.iter().map(|rank| rank.observation(&own.advice)).collect::<Result<_>>()?;
+            conclude(ranks, &observed)
+        },
+    )
 }
 
-fn print(node: &Node, reports: &[Report], findings: &[Finding], json: bool) -> Result<i32> {
-    let host = nix::unistd::gethostname()?.to_string_lossy().into_owned();
-    if json {
-        let value = |Finding { kind, fault, problem, fix }: &Finding| json!({"kind": kind, "fault": fault, "problem": problem, "fix": fix});
-        let findings: Vec<_> = findings.iter().map(value).collect();
-        // One line, so that the output of several nodes stays readable.
-        return output::print(format!(
-            "{}\n",
-            json!({"schema": 1, "host": host, "ranks": reports, "findings": findings})
-        ));
+fn with_threads(pids: &[u32], node: &Node) -> Result<Vec<Observation>> {
+    let mut observed: Vec<Observation> = pids.iter().map(|&pid| observe(pid, node)).collect::<Result<_>>()?;
+    let mut watcher = Watcher::of(pids, node);
+    std::thread::sleep(GLIMPSE);
+    watcher.sample();
+    let watched = watcher.ranks();
+    for (&pid, seen) in pids.iter().zip(&mut observed) {
+        seen.usage = watched.iter().find(|rank| rank.pid == pid).and_then(|rank| rank.observation.usage.clone());
     }
-    let row = |report: &Report| {
-        let numa = node.numa_of(&report.cpus.parse().unwrap_or_default()).to_string();
-        let threads = report.threads.map_or("unset".into(), |threads| threads.to_string());
-        [
-            report.local_rank.to_string(),
-            report.pid.to_string(),
-            report.cpus.clone(),
-            threads,
-            numa,
-            report.memory.clone(),
-            joined(&report.gpus, ","),
-        ]
-    };
-    let rows =
-        table(heading(["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS"]).chain(reports.iter().map(row)));
-    let lines = findings.iter().map(|finding| {
-        wrapped(if finding.fault { "fault: " } else { "note:  " }, &format!("{}; {}", finding.problem, finding.fix))
-    });
-    let verdict = if findings.iter().any(|finding| finding.fault) { "" } else { "No faults.\n" };
-    output::print(format!("{}{rows}{}{verdict}", wrapped("On ", &format!("{host}:")), lines.collect::<String>()))
+    Ok(observed)
 }

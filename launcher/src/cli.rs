@@ -7,6 +7,7 @@ use clap::builder::{PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
+use itertools::Itertools;
 
 use crate::show::View;
 use crate::{Result, advice};
@@ -115,7 +116,8 @@ fn with_placement(command: Command) -> Command {
 }
 
 fn topology() -> Arg {
-    let help = "Another machine: an hwloc XML file, a capture, a folder holding sys/, or a folder of CPUID dumps";
+    let help =
+        "Another machine: an hwloc XML file, a capture, a folder holding sys/ or CPUID dumps, or a name like frontier";
     flag("topology", "PATH", help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
 }
 
@@ -196,6 +198,10 @@ fn values<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) ->
     matches.try_get_many(name).ok().flatten().into_iter().flatten().cloned().collect()
 }
 
+fn pids(matches: &ArgMatches) -> Vec<u32> {
+    values(matches, "pid").into_iter().unique().collect()
+}
+
 fn request_for(command: Vec<OsString>) -> Request {
     let mut request = Request::default();
     request.environ = std::env::vars_os().collect();
@@ -262,7 +268,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     Ok(match name {
         "plan" => Action::Plan(request, View { format, explain: matches.get_flag("explain") }),
         "info" => Action::Info(request, format),
-        "check" => Action::Check { request, pids: values(matches, "pid"), json: format == "json" },
+        "check" => Action::Check { request, pids: pids(matches), json: format == "json" },
         "batch-size" => Action::BatchSize(
             request,
             ["elements", "element-bytes"]

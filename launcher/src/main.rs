@@ -14,6 +14,7 @@ mod manual;
 mod meeting;
 mod output;
 mod ranks;
+mod report;
 mod role;
 mod show;
 mod slots;

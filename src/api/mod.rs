@@ -11,10 +11,11 @@ pub use placement::Placement;
 pub use request::Request;
 pub use step::{PreparedStep, Step};
 
-use crate::audit::{self, Finding, Observation};
+use crate::audit::{self, Evidence, Finding, Observation};
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::launchers::slurm;
+use crate::observe::{self, Watcher};
 
 /// What is to become of a node's tasks.
 #[derive(Debug)]
@@ -36,8 +37,19 @@ impl Observation {
 
     /// Judges a node's ranks together. `environ` is that of a process in their job.
     #[doc(hidden)]
-    pub fn judge(ranks: &[Self], node: &Node, environ: &Environ) -> Result<Vec<Finding>> {
-        let node = node.inventory().node;
-        audit::judge(&node, ranks, &slurm::surely_held(&node, environ))
+    pub fn judge(ranks: &[Self], node: &Node, environ: &Environ, evidence: Evidence) -> Result<Vec<Finding>> {
+        let inventory = node.inventory();
+        audit::judge(&inventory.node, &inventory.nics, ranks, &slurm::surely_held(&inventory.node, environ), evidence)
+    }
+}
+
+impl Watcher {
+    pub fn of(pids: &[u32], node: &Node) -> Self {
+        Self::start(pids, node.inventory().node)
+    }
+
+    /// The processes to watch for a Slurm job.
+    pub fn pids_of_job(job: u32) -> Vec<u32> {
+        observe::roots_of_job(job)
     }
 }

@@ -14,7 +14,14 @@ fn findings(ranks: &[(&str, &[usize])], placed: bool) -> Vec<String> {
         placed,
         ..Observation::default()
     };
-    let found = judge(&node, &ranks.iter().map(observation).collect::<Vec<_>>(), &[GpuIndex(0), GpuIndex(1)]).unwrap();
+    let found = judge(
+        &node,
+        &[],
+        &ranks.iter().map(observation).collect::<Vec<_>>(),
+        &[GpuIndex(0), GpuIndex(1)],
+        Evidence::Allowed,
+    )
+    .unwrap();
     found.iter().map(|finding| format!("{}{}", finding.kind, if finding.fault { "!" } else { "" })).collect()
 }
 
@@ -38,4 +45,27 @@ fn what_our_plan_avoids_is_a_fault() {
 fn what_cannot_be_helped_or_was_asked_for_is_a_note() {
     assert_eq!(findings(&[("0-15", &[0, 1])], false), ["spans_numa"]);
     assert_eq!(findings(&[("0-1", &[0]), ("4-5", &[1])], true), ["idle_cores"]);
+}
+
+#[test]
+fn a_watched_rank_has_a_fault_only_for_time_that_it_lost() {
+    let node = Machine::new(1, 1, 1, 4).node().inventory().node;
+    let faults = |waiting_ms, piled_ms| {
+        let usage = Usage { watched_ms: 1000, running_ms: 1000, waiting_ms, piled_ms, ..Usage::default() };
+        let rank = Observation {
+            cpus: cpus("0-3"),
+            allocation: cpus("0-3"),
+            threads: Some(9),
+            place: Some((1, 2)),
+            usage: Some(usage),
+            ..Observation::default()
+        };
+        let found = judge(&node, &[], &[rank], &[], Evidence::Happened).unwrap();
+        found.into_iter().filter(|finding| finding.fault).map(|finding| finding.problem).collect::<String>()
+    };
+    assert_eq!(faults(50, 50), "");
+    assert!(
+        faults(1000, 1000).starts_with("rank 1: busy threads are piled") && faults(1000, 1000).contains("lost 50%")
+    );
+    assert!(faults(1000, 0).starts_with("rank 1: cores are shared"));
 }

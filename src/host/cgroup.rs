@@ -26,7 +26,11 @@ impl Cgroup {
 
 impl Host {
     pub(crate) fn cgroup(&self, controller: &str) -> Option<Cgroup> {
-        let text = self.files.text("proc/self/cgroup")?;
+        self.cgroup_of("self", controller)
+    }
+
+    pub(crate) fn cgroup_of(&self, process: impl std::fmt::Display, controller: &str) -> Option<Cgroup> {
+        let text = self.files.text(&format!("proc/{process}/cgroup"))?;
         let groups = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
         if let Some((all, path)) =
             groups().find(|(controllers, _)| controllers.split(',').any(|name| name == controller))

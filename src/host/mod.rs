@@ -50,6 +50,10 @@ impl Host {
         self.files.text(&format!("proc/{pid}/cmdline"))
     }
 
+    pub(crate) fn parent_of(&self, pid: i32) -> Option<i32> {
+        self.status(pid, "PPid")?.parse().ok()
+    }
+
     pub(crate) fn name_of(&self, pid: i32) -> Option<String> {
         self.status(pid, "Name")
     }
@@ -73,7 +77,7 @@ impl Host {
             if pid <= 0 || !environ.split(|&byte| byte == 0).any(|entry| entry.starts_with(prefix.as_bytes())) {
                 return Some(pid).filter(|&pid| pid > 1 || !environ.is_empty());
             }
-            pid = self.status(pid, "PPid")?.parse().ok()?;
+            pid = self.parent_of(pid)?;
         }
         None
     }

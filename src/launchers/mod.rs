@@ -25,6 +25,8 @@ use crate::node::{Gpu, Node};
 #[derive(Debug)]
 pub(crate) struct Launcher {
     name: &'static str,
+    /// How a user has its ranks placed.
+    advice: &'static str,
     /// The variables that may hold the local rank.
     ranks: &'static [&'static str],
     /// Whether such a variable is really its own.
@@ -57,6 +59,7 @@ impl Launcher {
     /// What holds of a launcher unless it says otherwise.
     const PLAIN: Self = Self {
         name: "",
+        advice: "put launch -- between the launcher's flags and the program",
         ranks: &[],
         is_behind: |_| true,
         size: |_| Ok(None),

@@ -22,6 +22,7 @@ pub(crate) use variables::partitions;
 pub(super) use variables::{in_step, step_name, threads_per_core};
 
 use super::{Launcher, Process};
+use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::job::{Alone, GpuBinding, Job, Mask, MaskSource};
@@ -29,6 +30,7 @@ use step::{PER_TASK_GPUS, Step, TaskState};
 
 pub(super) const SRUN: Launcher = Launcher {
     name: "slurm",
+    advice: "add --cpu-config=auto to srun, or put launch -- before the program",
     world: ["SLURM_PROCID", "SLURM_NTASKS"],
     ranks: &["SLURM_LOCALID"],
     is_behind: in_step,
@@ -37,6 +39,11 @@ pub(super) const SRUN: Launcher = Launcher {
     job: wrappers_job,
     ..Launcher::PLAIN
 };
+
+/// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
+pub(crate) fn membership(environ: &Environ, job: u32) -> Option<bool> {
+    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
+}
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
 pub(crate) fn node_name() -> Option<String> {

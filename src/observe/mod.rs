@@ -1,4 +1,12 @@
-//! What a running process has really been given, by us or by anybody else.
+//! What a running process has really been given, by us or by anybody else, and what it does with that.
+
+mod resources;
+mod threads;
+mod timeline;
+mod watcher;
+
+pub use timeline::Timeline;
+pub use watcher::{Watched, Watcher};
 
 use crate::audit::Observation;
 use crate::environ::Environ;
@@ -7,7 +15,7 @@ use crate::host::Host;
 use crate::host::files::Files;
 use crate::ids::CpuSet;
 use crate::job::Kokkos;
-use crate::launchers::{self, Identity, Nesting, Process};
+use crate::launchers::{self, Identity, Nesting, Process, slurm};
 use crate::node::{GpuIndex, Node};
 use crate::sys;
 
@@ -23,11 +31,9 @@ impl Observation {
         let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| sys::affinity(Some(thread)).ok()).collect();
         let mut cpus: CpuSet = masks.iter().collect();
         // Until it starts its threads, libgomp holds a program to the first of its places.
-        if let Some(given) = environ
-            .get("CPU_CONFIG_CPUS")
-            .and_then(|list| list.parse().ok())
-            .filter(|given| cpus.is_subset(given) && environ.has("OMP_PLACES"))
-        {
+        let given: Option<CpuSet> = environ.get("CPU_CONFIG_CPUS").and_then(|list| list.parse().ok());
+        let given = given.filter(|given| cpus.is_subset(given));
+        if let Some(given) = given.clone().filter(|_| environ.has("OMP_PLACES")) {
             cpus = given;
         }
         // The cgroups and the parent of another process are not looked into, so only its variables tell its allocation.
@@ -37,7 +43,19 @@ impl Observation {
         let maps = files.line(&format!("{folder}/numa_maps")).unwrap_or_default();
         let policy =
             maps.lines().next().and_then(|line| line.replace(" (many)", "-many").split(' ').nth(1).map(str::to_owned));
+        let identity = Identity::find(&host, &nesting, None, None).ok();
+        let place = identity.as_ref().and_then(Identity::place);
+        // A launcher's mask is that of all its ranks, while a shell's or a watcher's is what this process started with.
+        let live = Host::live(Environ::default());
+        let parent =
+            live.parent_of(pid as i32).filter(|&parent| place.is_none() || parent == std::process::id() as i32);
+        let started_with = given.or_else(|| live.affinity_of(parent?));
         Ok(Self {
+            room: started_with.iter().chain([&cpus]).collect(),
+            advice: identity.as_ref().map(Identity::advice).unwrap_or_default().into(),
+            lists_gpus: launchers::gpus(node, &nesting, |_| true).is_listed,
+            usage: None,
+            place,
             threads: environ.get("OMP_NUM_THREADS").and_then(|list| list.split(',').next()?.trim().parse().ok()),
             memory: policy.unwrap_or_else(|| "default".into()),
             gpus: gpus(&files, &folder, node, &nesting),
@@ -74,4 +92,21 @@ fn gpus(files: &Files, folder: &str, node: &Node, nesting: &Nesting) -> Vec<GpuI
         }
     }
     launchers::gpus(node, nesting, |gpu| gpu.accessible).allocated.iter().filter_map(|entry| entry.gpu).collect()
+}
+
+/// The processes at the top of a Slurm job's steps on this node, or else of its batch script, as far as we may read them.
+pub(crate) fn roots_of_job(job: u32) -> Vec<u32> {
+    let host = Host::live(Environ::default());
+    let membership = |pid: i32| slurm::membership(&host.environ_of(pid)?, job);
+    let others = host
+        .files
+        .entries("proc", |name| name.parse::<u32>().ok())
+        .into_iter()
+        .filter(|&pid| pid != std::process::id());
+    let members: Vec<(u32, bool)> = others.filter_map(|pid| Some((pid, membership(pid as i32)?))).collect();
+    let in_steps = members.iter().any(|&(_, in_step)| in_step);
+    let is_root = |&(pid, in_step): &(u32, bool)| {
+        in_step == in_steps && host.parent_of(pid as i32).and_then(membership) != Some(in_step)
+    };
+    members.into_iter().filter(is_root).map(|(pid, _)| pid).collect()
 }
