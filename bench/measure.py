@@ -23,6 +23,8 @@ def startup(_: Path) -> None:
     )
     compare("launch -- true", ours, "taskset", peer)
     compare("launch --smt off -- true", flagged, "taskset", peer)
+    ours, peer = medians(2000, [["launch", "--slots", "2", "--", "true"]], [taskset])
+    compare("launch --slots 2 -- true", ours, "taskset", peer)
     ours, peer = medians(200, [["launch", "--", "true"]], [["hwloc-bind", "core:0", "--", "true"]])
     compare("launch -- true", ours, "hwloc-bind", peer)
 
@@ -62,6 +64,9 @@ def scale(scratch: Path) -> None:
         [["hwloc-distrib", "-i", path, "1024"]],
     )
     compare("1,024 ranks on 4,096 CPUs, from XML to JSON", ours, "hwloc-distrib", peer)
+    plan = ["launch", "plan", "-n", "1024", "--topology", path, "--format", "json"]
+    ours, equal = medians(15, [[*plan, "--roles", "a:128x4c,b:256x2c,c:128x1c,d:rest"]], [plan])
+    compare("the same in four roles", ours, "equal ranks", equal)
     small, large = map(
         float,
         output("cargo", "bench", "-q", "--bench", "planner", "--", machine(2), "128", machine(20), "1280").split(),

@@ -62,3 +62,18 @@ fn torchruns_workers_are_placed_with_no_change_to_the_line() {
     let unplaced = cluster.reports(&format!("launch --workers off -- {torchrun}"));
     assert!(unplaced.len() == 2 && unplaced.iter().all(|worker| worker.cpus() == NODE.cpus));
 }
+
+#[test]
+fn the_wheel_works_in_a_fresh_environment() {
+    let (cluster, programs) = (Cluster::new(), programs());
+    let install = format!(
+        "python -m venv --without-pip fresh && pip --python fresh/bin/python install -q --no-index {}/wheel/*.whl",
+        programs.display()
+    );
+    cluster.run(&format!("{install} && cp {}/workers.py .", programs.display())).ok();
+    assert_placed(&cluster.reports("fresh/bin/launch -n 2 -- report"), 2);
+    assert_eq!(
+        cluster.run("PATH=/nowhere fresh/bin/python workers.py").ok().stdout,
+        "pool True\nfrontier 48\nrefused cores=9999\nlate 4,5 True\n"
+    );
+}
