@@ -50,7 +50,9 @@ fn the_recipes_of_the_guide_run() {
         std::fs::write(cluster.scratch.path().join("recipe"), &recipe).unwrap();
         let output = cluster.batch("-N1 -n2 --exclusive --gpus-per-node=2", "bash -e recipe").ok().stdout;
         assert!(
-            ["CPU_CONFIG_LOCAL_RANK=", "No faults.", "100% tests passed"].iter().any(|sign| output.contains(sign)),
+            ["CPU_CONFIG_LOCAL_RANK=", "No faults.", "100% tests passed", "new affinity list"]
+                .iter()
+                .any(|sign| output.contains(sign)),
             "{recipe}\n{output}"
         );
     }
