@@ -2,14 +2,16 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
 use itertools::Itertools;
 
 use crate::show::View;
+use crate::watch::{Settings, Target};
 use crate::{Result, advice};
 
 pub enum Action {
@@ -27,6 +29,7 @@ pub enum Action {
         pids: Vec<u32>,
         json: bool,
     },
+    Watch(Target, Settings),
     Capture(Topology, Option<PathBuf>),
     Doctor {
         node: Option<String>,
@@ -88,6 +91,49 @@ fn identity() -> [Arg; 2] {
     ]
 }
 
+fn program() -> Arg {
+    let command = Arg::new("command").value_name("CMD").help("The program and its arguments");
+    command.num_args(1..).last(true).value_parser(value_parser!(OsString))
+}
+
+fn pid(help: &'static str) -> Arg {
+    flag("pid", "PID", help)
+        .num_args(1..)
+        .value_delimiter(',')
+        .action(ArgAction::Append)
+        .value_parser(value_parser!(u32))
+}
+
+fn watch(command: Command) -> Command {
+    let seconds = |text: &str| {
+        let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
+        seconds.map(Duration::from_secs_f64).ok_or("write a number of seconds from 0.01 to 3600")
+    };
+    let output = "A file to add the report to, or a folder for a file of its own, in place of standard error";
+    command
+        .arg(flag("interval", "S", "The seconds between samples").value_parser(seconds).default_value("2"))
+        .arg(flag("output", "PATH", output).value_parser(value_parser!(PathBuf)))
+        .arg(
+            flag("format", "FORMAT", "What to write; json is the default with --output")
+                .value_parser(["table", "json"]),
+        )
+        .arg(pid("Attach to these running processes"))
+        .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
+        .arg(program())
+        .group(ArgGroup::new("target").args(["command", "pid", "job"]).required(true))
+}
+
+fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Action {
+    let target = match value(matches, "job") {
+        Some(job) => Target::Job(job),
+        None if command.is_empty() => Target::Pids(pids(matches)),
+        None => Target::Command(command),
+    };
+    let output: Option<PathBuf> = value(matches, "output");
+    let json = format == "json" || format.is_empty() && output.is_some();
+    Action::Watch(target, Settings { interval: value(matches, "interval").unwrap_or_default(), output, json })
+}
+
 /// What running, `plan` and `batch-size` all take.
 fn with_placement(command: Command) -> Command {
     let ranks = flag("ranks", "N", "The number of ranks on this node, without a launcher").short('n');
@@ -104,14 +150,7 @@ fn with_placement(command: Command) -> Command {
         ]))
         .args(identity())
         .arg(flag("cpu-config", "STRING", "A preset and options, as for srun: pytorch,smt=off"))
-        .arg(
-            Arg::new("command")
-                .value_name("CMD")
-                .help("The program and its arguments")
-                .num_args(1..)
-                .last(true)
-                .value_parser(value_parser!(OsString)),
-        )
+        .arg(program())
         .args(OPTIONS.iter().map(option))
 }
 
@@ -149,12 +188,9 @@ pub fn command() -> Command {
         Command::new("check")
             .about("Run in place of the program: judge what the node's ranks were really given")
             .defer(|check| {
-                let pids =
-                    flag("pid", "PID", "Judge these running processes instead").num_args(1..).value_delimiter(',');
-                check
-                    .args(identity())
-                    .args([pids.action(ArgAction::Append).value_parser(value_parser!(u32)), format(&["table", "json"])])
+                check.args(identity()).args([pid("Judge these running processes instead"), format(&["table", "json"])])
             }),
+        Command::new("watch").about("Follow a program's threads, and report what they really did").defer(watch),
         Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(
             |batch| {
                 let sizes = [
@@ -269,6 +305,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         "plan" => Action::Plan(request, View { format, explain: matches.get_flag("explain") }),
         "info" => Action::Info(request, format),
         "check" => Action::Check { request, pids: pids(matches), json: format == "json" },
+        "watch" => to_watch(matches, request.command, &format),
         "batch-size" => Action::BatchSize(
             request,
             ["elements", "element-bytes"]

@@ -1,6 +1,6 @@
 //! Becoming the command.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use cpu_config::{Decision, Placement, Request};
@@ -23,10 +23,8 @@ pub fn as_local_rank(request: &Request) -> Result<i32> {
     become_command(request, placement.as_deref().map(|placement| (placement, placement.local_rank())))
 }
 
-/// Returns only if the command cannot be run, with the status that a shell would give.
 #[allow(unsafe_code)]
 pub fn become_command(request: &Request, placed: Option<(&Placement, usize)>) -> Result<i32> {
-    let command = &request.command;
     for variable in placed.map_or_else(|| Ok(request.leftovers()), |(placement, rank)| placement.enter(rank))? {
         // SAFETY: this process has one thread.
         unsafe {
@@ -36,6 +34,11 @@ pub fn become_command(request: &Request, placed: Option<(&Placement, usize)>) ->
             }
         }
     }
+    execute(&request.command)
+}
+
+/// Returns only if the command cannot be run, with the status that a shell would give.
+pub fn execute(command: &[OsString]) -> Result<i32> {
     // std's exec would reset SIGPIPE and the signal mask.
     let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<std::result::Result<Vec<_>, _>>()?;
     let Err(error) = nix::unistd::execvp(&words[0], &words);

@@ -17,7 +17,9 @@ mod ranks;
 mod report;
 mod role;
 mod show;
+mod signals;
 mod slots;
+mod watch;
 
 use std::ffi::OsString;
 
@@ -58,6 +60,7 @@ fn run(words: Vec<OsString>) -> Result<i32> {
         Action::Info(request, format) => show::info(request, &format),
         Action::BatchSize(request, item_bytes) => batch_size::print(request, item_bytes),
         Action::Check { request, pids, json } => check::run(&request, &pids, json),
+        Action::Watch(target, settings) => watch::run(target, settings),
         Action::Capture(topology, file) => output::save(&topology.capture()?, file.as_deref()),
         Action::Doctor { node, json } => doctor::run(node, json),
         Action::Manual(folder) => manual::write(&folder),

@@ -9,47 +9,25 @@ use std::fs::{self, File};
 
 use cpu_config::{Placement, Request};
 use nix::errno::Errno;
-use nix::sys::signal::{self, SigHandler, SigSet, SigmaskHow, Signal};
+use nix::sys::signal::Signal;
 use nix::unistd::{self, ForkResult, Pid, alarm};
 
+use crate::signals::{ENDING, End, Signals, reap, send};
 use crate::{FAILED, Result, exec};
 
-const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
 /// Tells the supervisor that we are gone.
 const ORPHANED: Signal = Signal::SIGURG;
-const PASSED_ON: [Signal; 2] = [Signal::SIGUSR1, Signal::SIGUSR2];
-
-/// Our signal state as we found it, which each rank gets back.
-struct Inherited {
-    mask: SigSet,
-    on_child: SigHandler,
-}
-
-extern "C" fn do_nothing(_: libc::c_int) {}
-
-fn is_ignored(signal: Signal) -> bool {
-    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only reads.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal as libc::c_int, std::ptr::null(), &mut action) == 0
-            && action.sa_sigaction == libc::SIG_IGN
-    }
-}
 
 /// `grace` is the seconds between asking the ranks to end and killing them.
 pub fn start(request: &Request, grace: u32) -> Result<i32> {
     let placement = exec::decide(request, || true)?;
-    // Under nohup, a hangup is not our business either.
-    let outside = ENDING.into_iter().chain(PASSED_ON).filter(|&signal| !is_ignored(signal));
-    let awaited: SigSet = outside.chain([Signal::SIGCHLD, Signal::SIGALRM, ORPHANED]).collect();
-    let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-    // SAFETY: the handler does nothing. Without one, an ignored SIGCHLD would take the ranks' statuses with it.
-    let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::Handler(do_nothing)) }?;
-    let inherited = Inherited { mask, on_child };
+    let signals = Signals::block(&[ORPHANED])?;
     let outermost = unistd::getpid();
     // SAFETY: this process has one thread.
     if let ForkResult::Parent { child } = unsafe { unistd::fork() }? {
-        return relay(child, &awaited);
+        // A shell goes on with its loop unless its child dies of the interrupt.
+        let (end, was_interrupted) = signals.relay(child)?;
+        return if was_interrupted { End::Signal(Signal::SIGINT as i32) } else { end }.imitate();
     }
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true).and(nix::sys::prctl::set_pdeathsig(ORPHANED))?;
@@ -63,7 +41,7 @@ pub fn start(request: &Request, grace: u32) -> Result<i32> {
         // SAFETY: this process has one thread.
         match unsafe { unistd::fork() } {
             Ok(ForkResult::Parent { child }) => family.ranks.push(child),
-            Ok(ForkResult::Child) => return become_rank(request, placement.as_deref(), rank, &inherited, parent),
+            Ok(ForkResult::Child) => return become_rank(request, placement.as_deref(), rank, &signals, parent),
             Err(error) => {
                 log::error!("cannot start rank {rank}: {}", error.desc());
                 family.end(FAILED, Some(Signal::SIGTERM));
@@ -71,41 +49,14 @@ pub fn start(request: &Request, grace: u32) -> Result<i32> {
             }
         }
     }
-    family.supervise(&awaited)
-}
-
-/// Passes signals on to the supervisor, and ends as it does.
-fn relay(supervisor: Pid, awaited: &SigSet) -> Result<i32> {
-    let mut is_interrupted = false;
-    let status = loop {
-        match reap()? {
-            Some((pid, status)) if pid == supervisor => break status,
-            // A shell that execs us may leave us children of its own.
-            Some(_) => continue,
-            None => {}
-        }
-        match next_signal(awaited) {
-            Ok((Signal::SIGCHLD, _)) | Err(Errno::EINTR) => {}
-            Ok((signal, already_sent)) => {
-                is_interrupted |= signal == Signal::SIGINT;
-                Family::send(if already_sent { &[] } else { std::slice::from_ref(&supervisor) }, signal);
-            }
-            Err(error) => return Err(error.into()),
-        }
-    };
-    // A shell goes on with its loop unless its child dies of the interrupt.
-    if is_interrupted {
-        SigSet::from(Signal::SIGINT).thread_unblock()?;
-        signal::raise(Signal::SIGINT)?;
-    }
-    Ok(status)
+    family.supervise(&signals)
 }
 
 fn become_rank(
     request: &Request,
     placement: Option<&Placement>,
     rank: usize,
-    inherited: &Inherited,
+    signals: &Signals,
     parent: Pid,
 ) -> Result<i32> {
     #[cfg(target_os = "linux")]
@@ -113,35 +64,11 @@ fn become_rank(
     if unistd::getppid() != parent {
         return Ok(FAILED);
     }
-    // SAFETY: a program starts with the default disposition or with SIG_IGN, and that is what goes back.
-    unsafe { signal::signal(Signal::SIGCHLD, inherited.on_child) }?;
-    inherited.mask.thread_set_mask()?;
+    signals.restore()?;
     if rank > 0 {
         unistd::dup2_stdin(File::open("/dev/null")?)?;
     }
     exec::become_command(request, placement.map(|placement| (placement, rank)))
-}
-
-/// A child that has ended, with its status as a shell would give it. nix cannot name a real-time signal here.
-fn reap() -> nix::Result<Option<(Pid, i32)>> {
-    let mut status = 0;
-    // SAFETY: it writes one int.
-    let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) })?;
-    let status = if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) };
-    Ok((pid != 0).then_some((Pid::from_raw(pid), status)))
-}
-
-/// The next signal, and whether the terminal has already sent it to the whole group.
-fn next_signal(awaited: &SigSet) -> nix::Result<(Signal, bool)> {
-    #[cfg(target_os = "linux")]
-    // SAFETY: zeros are a valid `siginfo_t`, which the call fills in.
-    unsafe {
-        let mut info: libc::siginfo_t = std::mem::zeroed();
-        let signal = Signal::try_from(Errno::result(libc::sigwaitinfo(awaited.as_ref(), &mut info))?)?;
-        Ok((signal, info.si_code == libc::SI_KERNEL && signal != Signal::SIGHUP))
-    }
-    #[cfg(not(target_os = "linux"))]
-    Ok((awaited.wait()?, false))
 }
 
 struct Family {
@@ -185,13 +112,6 @@ impl Family {
         found
     }
 
-    fn send(pids: &[Pid], signal: Signal) {
-        for &pid in pids {
-            // It may have ended meanwhile.
-            let _ = signal::kill(pid, signal);
-        }
-    }
-
     fn end(&mut self, status: i32, signal: Option<Signal>) {
         if !std::mem::replace(&mut self.ending, true) {
             self.status = status;
@@ -200,20 +120,21 @@ impl Family {
         if self.grace == 0 {
             self.kill();
         } else if let Some(signal) = signal {
-            Self::send(&self.descendants(), signal);
+            send(&self.descendants(), signal);
         }
     }
 
     /// Again every second, for what was forked meanwhile.
     fn kill(&self) {
-        Self::send(&self.descendants(), Signal::SIGKILL);
+        send(&self.descendants(), Signal::SIGKILL);
         alarm::set(1);
     }
 
-    fn supervise(mut self, awaited: &SigSet) -> Result<i32> {
+    fn supervise(mut self, signals: &Signals) -> Result<i32> {
         loop {
             match reap() {
-                Ok(Some((pid, status))) => {
+                Ok(Some((pid, end))) => {
+                    let status = end.status();
                     let Some(rank) = self.ranks.iter().position(|&rank| rank == pid) else { continue };
                     self.ranks.remove(rank);
                     if status != 0 && !self.ending {
@@ -226,14 +147,14 @@ impl Family {
                 Ok(None) => {}
                 Err(_) => return Ok(self.status),
             }
-            match next_signal(awaited) {
+            match signals.next() {
                 Ok((Signal::SIGCHLD, _)) | Err(Errno::EINTR) => {}
                 Ok((Signal::SIGALRM, _)) if self.ending => self.kill(),
                 Ok((ORPHANED, _)) if unistd::getppid() != self.outermost => {
                     self.grace = 0;
                     self.end(FAILED, None);
                 }
-                Ok((signal, _)) if !ENDING.contains(&signal) => Self::send(&self.ranks, signal),
+                Ok((signal, _)) if !ENDING.contains(&signal) => send(&self.ranks, signal),
                 Ok((signal, already_sent)) => self.end(128 + signal as i32, (!already_sent).then_some(signal)),
                 Err(error) => return Err(error.into()),
             }

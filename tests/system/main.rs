@@ -14,3 +14,4 @@ mod running;
 mod runtimes;
 mod uneven;
 mod vnode;
+mod watch;

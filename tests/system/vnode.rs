@@ -10,6 +10,7 @@ use crate::cluster::programs;
 use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{finish, repository};
+use crate::watch::assert_mended;
 
 /// Which cases to run besides those of every boot.
 enum Part {
@@ -30,7 +31,7 @@ impl Booted {
         let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("vnode-{cgroup}-{siblings}"));
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(folder.join("bin")).unwrap();
-        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "intruder.py"] {
+        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "work", "intruder.py"] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
         match part {
@@ -213,6 +214,19 @@ impl Booted {
         assert_eq!(column(&self.tasks("intruder"), "CPU_CONFIG_ROLE"), ["first", "second"]);
     }
 
+    fn watching_finds_what_is_far_unused_or_throttled(&self) {
+        for (before, kind, advice, after) in [
+            ("far", "remote_memory", "mem=bind", "near"),
+            ("far", "far_gpu", "cpus=", "near"),
+            ("far", "far_nic", "nic=ucx", "near"),
+            ("unused", "unused_gpu", "gpus=none", "no-gpu"),
+            ("throttled", "throttled", "raise the quota", "raised"),
+        ] {
+            let [before, after] = [before, after].map(|case| self.output(&format!("watch-{case}"), 0));
+            assert_mended([&before, &after], kind, advice);
+        }
+    }
+
     fn the_tools_tell_the_truth(&self) {
         assert_eq!(self.faults("check-stock", 1), ["far_gpu"]);
         assert_eq!(self.faults("check-unbound", 1), ["shared_cores", "spans_numa", "shared_gpu"]);
@@ -270,6 +284,7 @@ fn cgroup_v2_with_every_case() {
     node.the_users_bindings_win();
     node.memory_and_threads_land_as_planned();
     node.ranks_may_differ();
+    node.watching_finds_what_is_far_unused_or_throttled();
     node.the_tools_tell_the_truth();
     node.other_users_and_failures();
 }

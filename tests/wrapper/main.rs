@@ -12,6 +12,7 @@ mod running;
 mod show;
 mod slots;
 mod topologies;
+mod watch;
 
 use std::path::Path;
 use std::process::Command;

@@ -1,0 +1,69 @@
+/* A program to be watched. It keeps OpenMP's threads busy for as many seconds as its first argument says, after
+ * doing what the others say:
+ *   pile      binds all its threads to one CPU       sleepers  starts 256 threads that sleep
+ *   memory    touches 48 MiB                         gpu, nic  holds the device that its variables name, or the first
+ */
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+static double now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static void *sleep_on(void *unused)
+{
+    pause();
+    return unused;
+}
+
+/* The emulated node's devices have no driver, so only their path can be opened. */
+static int hold(const char *folder, const char *variable, size_t digit)
+{
+    char path[64];
+    const char *value = getenv(variable);
+    snprintf(path, sizeof path, "%s%c", folder, value && strlen(value) > digit ? value[digit] : '0');
+    return open(path, O_PATH) < 0;
+}
+
+static int pile(void)
+{
+    cpu_set_t one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    return sched_setaffinity(0, sizeof one, &one);
+}
+
+char *volatile memory;
+
+int main(int count, char **words)
+{
+    int failed = count < 2;
+    for (int word = 2; word < count; word++) {
+        pthread_t thread;
+        if (!strcmp(words[word], "pile"))
+            failed |= pile();
+        if (!strcmp(words[word], "memory") && (memory = malloc(48 << 20)))
+            memset(memory, 1, 48 << 20);
+        if (!strcmp(words[word], "gpu"))
+            failed |= hold("/dev/nvidia", "CUDA_VISIBLE_DEVICES", 0);
+        if (!strcmp(words[word], "nic"))
+            failed |= hold("/dev/infiniband/uverbs", "UCX_NET_DEVICES", strlen("mlx5_"));
+        for (int sleeper = 0; sleeper < 256 && !strcmp(words[word], "sleepers"); sleeper++)
+            failed |= pthread_create(&thread, NULL, sleep_on, NULL);
+    }
+    double end = failed ? 0 : now() + atof(words[1]);
+#pragma omp parallel
+    while (now() < end)
+        continue;
+    return failed;
+}

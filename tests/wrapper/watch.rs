@@ -1,0 +1,46 @@
+//! `launch watch` stays out of its command's way. The system tests provoke its findings.
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+use super::running::eventually;
+use super::*;
+
+#[test]
+fn status_streams_and_signals_pass_unchanged() {
+    let outcome = run("echo in | launch watch -- sh -c 'cat; echo err >&2; sleep 0.3; exit 7'");
+    assert!(outcome.status == 7 && outcome.stdout == "in\n" && outcome.stderr.starts_with("err\nOn "), "{outcome:?}");
+    assert_eq!(run("launch watch -- missing").status, 127);
+    let masks = "grep -E 'Sig(Blk|Ign)|Cpus_allowed' /proc/self/status";
+    assert_eq!(run(&format!("launch watch -- {masks}")).stdout, run(masks).stdout);
+
+    let scratch = Scratch::new();
+    let mut watch =
+        scratch.command("exec launch watch --output out -- sh -c 'echo >ready; exec sleep 600'").spawn().unwrap();
+    eventually(|| !scratch.read("ready").is_empty());
+    kill(Pid::from_raw(watch.id() as i32), Signal::SIGUSR1).unwrap();
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&watch.wait().unwrap()), Some(Signal::SIGUSR1 as i32));
+}
+
+#[test]
+fn a_report_that_cannot_be_saved_harms_nothing_and_is_not_lost() {
+    let outcome = run("launch watch --output /proc/none/report -- sleep 0.3").ok();
+    assert!(outcome.stderr.contains("cannot write /proc/none/report") && outcome.stderr.contains("\"findings\""));
+}
+
+#[test]
+fn ranks_are_found_below_a_launcher_while_short_processes_come_and_go() {
+    let busy = "sh -c 'for round in $(seq 40); do sleep 0.02; done'";
+    let report =
+        run(&format!("launch watch --interval 0.01 --output out/ -- launch -n 2 -- {busy}; cat out/*.json")).json();
+    let cpus = |rank: usize| format!("{rank} {}", report["ranks"][rank]["cpus"].as_str().unwrap());
+    assert!(planned(2).iter().enumerate().all(|(rank, line)| line.starts_with(&cpus(rank))), "{report}");
+}
+
+#[test]
+fn it_attaches_until_the_process_ends_with_a_live_view_on_a_terminal() {
+    let outcome = run("sleep 1 & launch watch --pid $! --format json 2>&1").json();
+    assert_eq!(outcome["ranks"].as_array().unwrap().len(), 1);
+    assert!(run("sleep 1 & script -qec \"launch watch --pid $!\" /dev/null").ok().stdout.contains("Ctrl-C ends"));
+    assert!(run("launch watch --job 4000000000").stderr.contains("no process of yours"));
+}
