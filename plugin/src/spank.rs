@@ -98,12 +98,23 @@ impl Spank {
         words.iter().map(|word| OsStr::from_bytes(word.to_bytes()).to_owned()).collect()
     }
 
+    fn groups(self) -> Vec<u32> {
+        let (mut array, mut count): (*const libc::gid_t, c_int) = (ptr::null(), 0);
+        // SAFETY: S_JOB_GID is a gid_t. S_JOB_SUPPLEMENTARY_GIDS writes an array of them that Slurm owns, and its length.
+        unsafe {
+            sys::spank_get_item(self.0, sys::spank_item_S_JOB_SUPPLEMENTARY_GIDS, &raw mut array, &raw mut count);
+            let others = if array.is_null() { &[] } else { std::slice::from_raw_parts(array, count.max(0) as usize) };
+            [others, &[self.item(sys::spank_item_S_JOB_GID, u32::MAX)]].concat()
+        }
+    }
+
     pub fn step(self) -> Step {
         let mut step = Step::default();
         // SAFETY: S_JOB_NCPUS has 16 bits and the other numbers 32. That includes S_STEP_CPUS_PER_TASK, whatever some
         // releases' headers say.
         unsafe {
             step.job_id = self.item(sys::spank_item_S_JOB_ID, 0u32);
+            step.user_id = Some(self.item(sys::spank_item_S_JOB_UID, u32::MAX));
             step.step_id = self.item(sys::spank_item_S_JOB_STEPID, u32::MAX);
             step.node_id = self.item(sys::spank_item_S_JOB_NODEID, 0u32);
             step.tasks = self.item(sys::spank_item_S_JOB_LOCAL_TASK_COUNT, 0u32);
@@ -112,6 +123,7 @@ impl Spank {
         }
         step.step_cores = self.cores(sys::spank_item_S_STEP_ALLOC_CORES);
         step.job_cores = self.cores(sys::spank_item_S_JOB_ALLOC_CORES);
+        step.group_ids = self.groups();
         step.environ = self.environ();
         step.command = self.command();
         step

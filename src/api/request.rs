@@ -13,7 +13,7 @@ use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::Job;
-use crate::launchers::{self, Identity, Nesting, Process, slurm};
+use crate::launchers::{self, Identity, Nesting, Process};
 use crate::programs::{Command, find_launch};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
@@ -121,7 +121,7 @@ impl Request {
         }
         let (identity, command, live) = (identity?, &Command(self.command.clone()), Topology::live());
         let topology = self.topology.as_ref().unwrap_or(&live);
-        let submission = &Submission { partitions: slurm::partitions(&self.environ, None) };
+        let submission = &Submission::of_this_process(&self.environ);
         let context = Context {
             topology,
             nesting,

@@ -16,7 +16,7 @@ use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::{Job, Task};
-use crate::launchers::slurm::{self, Items, PluginStep, flags};
+use crate::launchers::slurm::{Items, PluginStep, flags};
 use crate::launchers::{self, Identity, Nesting};
 use crate::node::Node;
 use crate::options::Options;
@@ -37,6 +37,12 @@ pub struct Step {
     pub command: Vec<OsString>,
     /// `S_JOB_ID`
     pub job_id: u32,
+    /// `S_JOB_UID`
+    #[doc(hidden)]
+    pub user_id: Option<u32>,
+    /// `S_JOB_GID` and `S_JOB_SUPPLEMENTARY_GIDS`
+    #[doc(hidden)]
+    pub group_ids: Vec<u32>,
     /// `S_JOB_STEPID`
     pub step_id: u32,
     /// `S_JOB_NODEID`
@@ -141,7 +147,7 @@ impl Step {
         if user.is_off() {
             return Ok(None);
         }
-        let submission = &Submission { partitions: slurm::partitions(&host.environ, Some(self.job_id)) };
+        let submission = &Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone());
         if !policy.asked && !site.may_enable(submission) {
             // A broken file might have switched placement on, which is worth a message but never a job.
             return site.check().map(|()| None);

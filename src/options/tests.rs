@@ -136,12 +136,18 @@ fn an_option_of_the_sites_that_does_not_fit_is_not_the_users_fault() {
 #[test]
 fn the_example_file_loads_with_every_example_switched_on() {
     let example = include_str!("../../etc/config.toml");
-    assert!(!Site::from_text(example).unwrap().may_enable(&crate::site::Submission { partitions: vec!["gpu".into()] }));
+    assert!(!Site::from_text(example).unwrap().may_enable(&crate::site::Submission::of_this_process(
+        &crate::testing::environ(&[("SLURM_JOB_PARTITION", "gpu")])
+    )));
     let lines =
         example.lines().map(|line| line.strip_prefix('#').filter(|rest| !rest.starts_with(' ')).unwrap_or(line));
     let site = Site::from_text(&lines.collect::<Vec<_>>().join("\n")).unwrap();
     assert!(
-        site.may_enable(&crate::site::Submission { partitions: vec!["gpu".into()] }) && site.preset("climate").is_ok()
+        site.may_enable(&crate::site::Submission::of_this_process(&crate::testing::environ(&[(
+            "SLURM_JOB_PARTITION",
+            "gpu"
+        )])))
+            && site.preset("climate").is_ok()
     );
 }
 

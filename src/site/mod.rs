@@ -3,6 +3,7 @@
 
 mod review;
 mod rules;
+mod submission;
 mod toml_file;
 mod trust;
 
@@ -11,7 +12,8 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-pub(crate) use rules::{Enable, Submission};
+pub(crate) use rules::Enable;
+pub(crate) use submission::Submission;
 
 use crate::discover::Hardware;
 use crate::environ::Environ;

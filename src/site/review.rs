@@ -2,6 +2,7 @@
 
 use super::Site;
 use super::rules::{Condition, Rule};
+use super::submission::{JobKey, id};
 use crate::discover::{Hardware, Topology};
 use crate::error::Result;
 use crate::launchers::SlurmConf;
@@ -33,7 +34,17 @@ fn unknown_names(rule: &Rule, own: &str, conf: Option<&SlurmConf>) -> Vec<(Strin
     let mut found = Vec::new();
     for condition in &rule.conditions {
         let (key, names, known) = match (condition, conf) {
-            (Condition::Partition(names), Some(conf)) => ("partition", names.clone(), conf.partitions()),
+            (Condition::Job(JobKey::Partition, names), Some(conf)) => ("partition", names.clone(), conf.partitions()),
+            (&Condition::Job(key @ (JobKey::User | JobKey::Group), ref names), _) => {
+                let unknown = names.iter().filter(|name| id(key, name).is_none());
+                let problem = |name: &String| {
+                    format!("{} names the unknown {} {}", rule.layer.origin, JobKey::NAMES[key as usize], quoted(name))
+                };
+                found.extend(
+                    unknown.map(|name| (problem(name), "write it as `getent` does, or give its number".into())),
+                );
+                continue;
+            }
             (Condition::Microarchitecture(names), _) => {
                 let names =
                     names.iter().map(|name| name.to_ascii_lowercase()).filter(|name| !name.starts_with("power"));

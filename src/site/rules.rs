@@ -1,5 +1,6 @@
 //! A site's rules: which nodes and jobs each is for, and what it supplies.
 
+use super::submission::{JobKey, Submission};
 use crate::discover::Hardware;
 use crate::error::Error;
 use crate::ids::{Cpu, CpuSet};
@@ -8,13 +9,6 @@ use crate::options::{Layer, choice, choose};
 use crate::wording::{quoted, suggestion};
 
 choice!(Enable { OptIn = "opt-in", WholeNode = "whole-node", All = "all" });
-
-/// What rules can ask about a job, as opposed to its node.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Submission {
-    /// Those that it may be running in.
-    pub(crate) partitions: Vec<String>,
-}
 
 /// One key under a rule's `match`. It holds if any of its values does, but every feature must.
 #[derive(Clone, Debug)]
@@ -27,12 +21,26 @@ pub(super) enum Condition {
     Features(Vec<&'static str>),
     Adapter(Vec<&'static str>),
     GpuVendor(Vec<&'static str>),
-    Partition(Vec<String>),
+    /// What can be told before the node is read.
+    Job(JobKey, Vec<String>),
 }
 
 impl Condition {
-    pub(super) const KEYS: &[&str] =
-        &["microarchitecture", "vendor", "cores", "feature", "adapter", "rails", "gpu_vendor", "partition"];
+    pub(super) const KEYS: &[&str] = &[
+        "microarchitecture",
+        "vendor",
+        "cores",
+        "feature",
+        "adapter",
+        "rails",
+        "gpu_vendor",
+        "partition",
+        "user",
+        "group",
+        "account",
+        "qos",
+        "node",
+    ];
 
     /// `text` is a comma list.
     pub(super) fn parse(key: &str, text: &str) -> Result<Self, String> {
@@ -53,8 +61,12 @@ impl Condition {
             "gpu_vendor" => {
                 among(Vendor::ALL.map(Vendor::name).into_iter().chain(["none"]).collect()).map(Self::GpuVendor)
             }
-            "partition" if text.contains(['*', '?', '[']) => Err("takes no wildcards; list each name".into()),
-            "partition" => Ok(Self::Partition(words)),
+            // A list of hosts has commas and brackets of its own.
+            "node" if !text.contains(['*', '?']) => Ok(Self::Job(JobKey::Node, vec![words.join(",")])),
+            name if JobKey::NAMES.contains(&name) && text.contains(['*', '?', '[']) => {
+                Err("takes no wildcards; list each name".into())
+            }
+            name if JobKey::NAMES.contains(&name) => JobKey::parse(name).map(|key| Self::Job(key, words)),
             _ => {
                 return Err(format!(
                     "{} is nothing that a rule can match; {}",
@@ -89,14 +101,13 @@ impl Condition {
                 node.gpus.iter().any(|gpu| names.contains(&gpu.vendor.name()))
                     || node.gpus.is_empty() && names.contains(&"none")
             }
-            Self::Partition(_) => true,
+            Self::Job(..) => true,
         })
     }
 
-    /// False only for a condition on the partition that does not hold.
+    /// False only for a condition on the job that does not hold.
     fn allows(&self, submission: &Submission) -> bool {
-        let Self::Partition(names) = self else { return true };
-        !submission.partitions.is_empty() && submission.partitions.iter().all(|partition| names.contains(partition))
+        if let Self::Job(key, names) = self { submission.has(*key, names) } else { true }
     }
 }
 

@@ -110,3 +110,29 @@ fn a_partition_rule_holds_only_for_tasks_that_are_surely_in_it() {
     assert_eq!(of("srun -w n1 -p other report : -w n2 -p main report"), "other -");
     assert_eq!([of("srun -p main,other report"), of("srun -p other report")], ["-", "other"]);
 }
+
+#[test]
+fn rules_match_user_group_and_node_whatever_the_jobs_variables_say() {
+    let cluster = Cluster::new();
+    let [user, group] = ["id -un", "id -g"].map(|command| cluster.run(command).ok().stdout.trim().to_owned());
+    let conditions = [
+        ("USER", format!("user = '{user}'")),
+        ("GROUP", format!("group = [{group}, 64999]")),
+        ("OTHER", "user = 'nobody'".into()),
+    ];
+    let more = [
+        ("NODE", "node = 'x,n[2-4,7]'".to_owned()),
+        ("QOS", "qos = 'high'".into()),
+        ("ACCOUNT", "account = 'ours'".into()),
+    ];
+    let rules = conditions
+        .iter()
+        .chain(&more)
+        .map(|(name, condition)| format!("[[rule]]\nmatch.{condition}\nenv.SITE_{name} = 1\n"));
+    cluster.site(&rules.collect::<String>());
+    let forged = "USER=nobody SLURM_JOB_USER=nobody SLURM_JOB_UID=65534 SLURMD_NODENAME=n2 SLURM_JOB_QOS=high";
+    let tasks = cluster.reports(&format!("salloc -N2 env {forged} srun --cpu-config=auto report"));
+    let matched = ["USER", "GROUP", "OTHER", "NODE", "QOS", "ACCOUNT"]
+        .map(|name| column(&tasks, &format!("SITE_{name}")).concat());
+    assert_eq!(matched, ["11", "11", "--", "-1", "11", "--"]);
+}

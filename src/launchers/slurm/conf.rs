@@ -109,7 +109,7 @@ fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {
 }
 
 /// Whether a list such as `login,rack[1-2]n[001-064]` holds `host`.
-fn lists_host(list: &str, host: &str) -> bool {
+pub(crate) fn lists_host(list: &str, host: &str) -> bool {
     let mut inside = false;
     let is_separator = |c: char| {
         inside = c == '[' || inside && c != ']';

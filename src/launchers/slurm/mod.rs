@@ -15,10 +15,11 @@ mod variables;
 mod whole_node;
 
 pub use conf::SlurmConf;
+pub(crate) use conf::lists_host;
 pub(crate) use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
 pub(crate) use plugin::{Items, PluginStep};
-pub(crate) use variables::partitions;
+pub(crate) use variables::{account_and_qos, partitions};
 pub(super) use variables::{in_step, step_name, threads_per_core};
 
 use super::{Launcher, Process};

@@ -83,3 +83,7 @@ pub(super) fn has_cyclic_sockets(environ: &Environ) -> bool {
         .get("SLURM_DISTRIBUTION")
         .is_some_and(|levels| levels.split(':').nth(1).is_some_and(|sockets| sockets.contains("cyclic")))
 }
+
+pub(crate) fn account_and_qos(environ: &Environ) -> (Option<String>, Option<String>) {
+    (environ.get("SLURM_JOB_ACCOUNT").map(Into::into), environ.get("SLURM_JOB_QOS").map(Into::into))
+}
