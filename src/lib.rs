@@ -40,7 +40,7 @@ mod sys;
 mod testing;
 mod wording;
 
-pub use api::{Decision, Node, NumaNode, Placement, PreparedStep, Request, Step};
+pub use api::{Decision, LogLine, Node, NumaNode, Placement, PreparedStep, Request, Step};
 pub use audit::{Evidence, Finding, Observation, Usage};
 pub use decide::Rank;
 pub use discover::Topology;

@@ -11,7 +11,7 @@ use crate::options::{
     Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, Visible,
 };
 use crate::programs::{Command, kokkos};
-use crate::site::{Enable, Site, Submission};
+use crate::site::{Site, Stage, Submission};
 
 /// What the user asked for.
 #[derive(Default)]
@@ -43,7 +43,7 @@ pub(crate) struct Resolved {
     pub(crate) node: Node,
     pub(crate) options: Options,
     pub(crate) kokkos: Kokkos,
-    pub(crate) enable: Enable,
+    pub(crate) stage: Stage,
 }
 
 impl UserOptions {
@@ -134,8 +134,7 @@ impl UserOptions {
         options.preset = self.layers.iter().rev().find_map(|user| user.preset.clone());
         options.rules = rules.iter().filter_map(|rule| rule.name.clone()).collect();
         read_named_hardware(&mut options, &hardware, context.show_adapters)?;
-        let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
-        Ok(Resolved { node: hardware.node, options, kokkos, enable })
+        Ok(Resolved { node: hardware.node, options, kokkos, stage: Stage::of(&rules) })
     }
 
     /// The user's layers with their presets spelt out, above those that stand for Kokkos' settings.

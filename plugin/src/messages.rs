@@ -1,7 +1,8 @@
-//! Where the plugin's messages go: to standard error, which is the user's in srun and in a task.
+//! Where the plugin's messages go: to standard error, which is the user's in srun and in a task, or to slurmd's log.
 
 use std::io::{self, Write};
 
+use cpu_config::LogLine;
 use log::{LevelFilter, Log, Metadata, Record};
 
 struct Stderr;
@@ -13,6 +14,9 @@ impl Log for Stderr {
 
     /// One write, so that the lines of different tasks do not mix.
     fn log(&self, record: &Record<'_>) {
+        if record.target() == LogLine::TARGET {
+            return crate::spank::log_for_slurmd(&record.args().to_string());
+        }
         let _ = io::stderr().write_all(format!("cpu-config: {}\n", record.args()).as_bytes());
     }
 
@@ -21,7 +25,7 @@ impl Log for Stderr {
 
 pub fn install() {
     if log::set_logger(&Stderr).is_ok() {
-        log::set_max_level(LevelFilter::Info);
+        log::set_max_level(LevelFilter::Debug);
         // A panic is reported once, as an error like any other.
         std::panic::set_hook(Box::new(|_| {}));
     }

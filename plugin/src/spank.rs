@@ -26,6 +26,13 @@ pub fn context() -> Context {
     }
 }
 
+/// Unlike Slurm's errors, this does not reach the user.
+pub fn log_for_slurmd(text: &str) {
+    let text = CString::new(text).unwrap_or_default();
+    // SAFETY: the format takes the one C string that it is given.
+    unsafe { sys::slurm_info(c"%s".as_ptr(), text.as_ptr()) };
+}
+
 /// The first `count` strings of an array, or those before its null pointer.
 ///
 /// # Safety

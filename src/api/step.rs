@@ -3,27 +3,24 @@
 //! The real user id is still root's there. So nothing here opens a file that the user names, and all that the user
 //! wrote is parsed within fixed limits; see docs/security.md.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 
-use crate::bind::{Topic, bind};
-use crate::decide::{Decision, decide};
+use super::log_line::{LogLine, shortened};
+use super::prepared::{Course, PreparedStep, StepInputs};
+use crate::decide::decide;
 use crate::discover::Topology;
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
-use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Job, Task};
-use crate::launchers::slurm::{Items, PluginStep, flags};
-use crate::launchers::{self, Identity, Nesting};
-use crate::node::Node;
-use crate::options::Options;
-use crate::programs::{Command, Kind, Known, find_launch};
+use crate::launchers::slurm::{self, Items, PluginStep, flags};
+use crate::launchers::{self, Nesting};
+use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
-use crate::site::{Enable, Site, Submission};
-use crate::sys::SharedFlags;
+use crate::site::{Enable, Site, Stage, Submission};
+
+const NOT_ASKED: &str = "the user did not ask";
 
 /// What Slurm says about a step on this node.
 #[derive(Debug, Default)]
@@ -59,26 +56,6 @@ pub struct Step {
     pub job_cores: CpuSet,
 }
 
-/// A step's decision, ready to be inherited by its tasks.
-pub struct PreparedStep {
-    /// `None` if the step is to be left alone.
-    inputs: Result<Option<StepInputs>>,
-    policy: FailurePolicy,
-    /// On a `CPU_CONFIG` that is not ours.
-    note: Option<String>,
-    /// One for each [`Topic`], and then one for each share of the plan.
-    flags: Option<SharedFlags>,
-}
-
-pub(crate) struct StepInputs {
-    node: Node,
-    options: Options,
-    step: PluginStep,
-    programs: Vec<Known>,
-    /// The job that the tasks are expected to find, and its decision.
-    expected: Option<(Job, Decision)>,
-}
-
 impl Step {
     /// The change that srun should make to its own environment, to pass on flags that no variable of the step shows.
     pub fn mark_in_srun(environ: &Environ, arguments: &[OsString]) -> Variable {
@@ -95,14 +72,29 @@ impl Step {
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
     pub fn prepare(mut self, site: Site) -> PreparedStep {
-        let (mut policy, mut note) = (FailurePolicy::default(), None);
+        let mut course = Course::default();
         let inputs = Error::catch(|| {
-            note = self.ignore_foreign_variable(&site);
-            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut policy)
+            course.note = self.ignore_foreign_variable(&site);
+            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut course)
         });
-        let is_idle = matches!(inputs, Ok(None)) && note.is_none();
-        let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + self.tasks as usize).ok() };
-        PreparedStep { inputs, policy, note, flags }
+        let line = course.stage.logs.then(|| self.log_line());
+        PreparedStep::new(inputs, course, line, self.tasks as usize)
+    }
+
+    fn log_line(&self) -> LogLine {
+        let name =
+            |id: u32| nix::unistd::User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name);
+        let program = self.command.first().and_then(|program| std::path::Path::new(program).file_name());
+        LogLine {
+            schema: 1,
+            job: self.job_id,
+            step: self.step_id,
+            node: slurm::node_name().unwrap_or_default(),
+            user: self.user_id.map(name).unwrap_or_default(),
+            program: shortened(&program.unwrap_or_default().to_string_lossy()),
+            tasks: self.tasks,
+            ..LogLine::default()
+        }
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.
@@ -133,104 +125,47 @@ impl Step {
         host: &Host,
         topology: &Topology,
         mut site: Site,
-        policy: &mut FailurePolicy,
+        course: &mut Course,
     ) -> Result<Option<StepInputs>> {
         let items = self.items();
+        let submission = &Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone());
+        course.stage = Stage::of(&site.candidates(submission));
         if items.is_special() {
-            return Ok(None);
+            return course.skip("it is a batch or interactive step");
         }
         let nesting = &Nesting::afresh(&host.environ);
         // Only a user who asked can have written a bad option string.
-        policy.asked = true;
+        course.policy.asked = true;
         let user = UserOptions::read(nesting, false, self.option_string.as_deref(), &[])?;
-        policy.asked = user.has_asked();
+        let asked = user.has_asked();
+        course.policy.asked = asked;
         if user.is_off() {
-            return Ok(None);
+            return course.skip("the user said off");
         }
-        let submission = &Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone());
-        if !policy.asked && !site.may_enable(submission) {
+        if !asked && !site.may_enable(submission) {
             // A broken file might have switched placement on, which is worth a message but never a job.
-            return site.check().map(|()| None);
+            return site.check().and_then(|()| course.skip(NOT_ASKED));
         }
         let programs = site.programs()?;
         if items.command.kind(&programs) == Some(Kind::Daemon) {
-            return Ok(None);
+            return course.skip("it is an MPI launcher's daemon");
         }
         let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
-        let Resolved { node, options, kokkos, enable } = user.resolve(site, &context, policy)?;
-        let is_enabled = || enable == Enable::All || enable == Enable::WholeNode && items.holds_whole(&node, host);
-        if !policy.asked && !is_enabled() {
-            return Ok(None);
+        let Resolved { node, options, kokkos, stage } = user.resolve(site, &context, &mut course.policy)?;
+        course.stage = stage;
+        match stage.enable {
+            Enable::OptIn if !asked => return course.skip(NOT_ASKED),
+            Enable::WholeNode if !asked && !items.holds_whole(&node, host) => {
+                return course.skip("the job does not hold the whole node");
+            }
+            _ => {}
         }
 
         #[cfg(feature = "test-panics")]
         host.environ.panic_on_request("user_init");
-        let step = PluginStep::read(&items, host, &node, kokkos, policy.asked)?;
+        let step = PluginStep::read(&items, host, &node, kokkos, asked)?;
         let expected =
             step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok().map(|decision| (job, decision)));
         Ok(Some(StepInputs { node, options, step, programs, expected }))
-    }
-}
-
-impl StepInputs {
-    /// The decision for the task that `host` is. It is made again only where the task finds another job than expected.
-    pub(crate) fn for_task(
-        &self,
-        host: &Host,
-        rank: usize,
-        claim_share: impl Fn(usize) -> bool,
-    ) -> Result<(Cow<'_, Decision>, Identity, Task)> {
-        #[cfg(feature = "test-panics")]
-        host.environ.panic_on_request("task_init");
-        let Self { node, options, step, programs, expected } = self;
-        let own = step.task(host, node, rank);
-        let job = step.job(node, &own)?;
-        let for_node = match expected {
-            Some((expected, decision)) if *expected == job => Cow::Borrowed(decision),
-            _ => Cow::Owned(decide(node, &job, options)?),
-        };
-        let decision = match own.own_gpus() {
-            Some(gpus) => Cow::Owned(decide(node, &gpus.job(&for_node, claim_share), options)?),
-            None => for_node,
-        };
-        let mut task = own.task(programs);
-        if options.places_workers(job.asked, &task.program) {
-            task.launch = find_launch(&host.environ);
-        }
-        Ok((decision, own.identity, task))
-    }
-}
-
-impl PreparedStep {
-    /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
-    /// fail. What concerns the whole node is logged by one task only.
-    pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, policy, note, flags: shared } = self;
-        let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
-        let speaks = |topic: Topic| claim(topic as usize, rank == 0);
-        if let Some(note) = note.filter(|_| speaks(Topic::Variable)) {
-            log::warn!("{note}");
-        }
-        let placed = Error::catch(|| {
-            // The exec that follows frees it, without first copying every page that it is on.
-            let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };
-            let claim_share = |share: usize| claim(Topic::COUNT + share, share == rank);
-            let (decision, identity, task) = inputs.for_task(&Host::live(environ.clone()), rank, claim_share)?;
-            bind(&decision, &identity, &task, speaks)
-        });
-        match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
-            Ok(variables) => Some(
-                variables
-                    .into_iter()
-                    .chain(environ.raw(flags::RECORD).map(|_| Variable::new(flags::RECORD, None, "")))
-                    .collect(),
-            ),
-            Err(error) => {
-                if speaks(Topic::Failure) {
-                    log::error!("{error}");
-                }
-                None
-            }
-        }
     }
 }

@@ -2,12 +2,41 @@
 
 use itertools::Itertools;
 
+use super::Decision;
 use crate::error::Result;
 use crate::ids::{CpuSet, Labels};
-use crate::job::{CpuBinding, Job, Mask, MaskSource};
+use crate::job::{Binding, CpuBinding, Job, Mask, MaskSource};
 use crate::node::Node;
 use crate::options::{Given, Near, Options, Smt, Spare, Subject};
 use crate::plan::{self, Plan, Share};
+
+/// The kinds that [`faults`] counts, named as `launch check` names them.
+const KINDS: [&str; 5] = ["shared_cores", "far_gpu", "spans_numa", "reserved_cores", "idle_cores"];
+
+/// What the launcher gave a job that did not ask, and the kinds of fault in that and in our decision.
+pub(crate) struct Comparison<'a> {
+    pub(crate) given: &'a [CpuSet],
+    pub(crate) faults: Vec<&'static str>,
+    pub(crate) remaining: Vec<&'static str>,
+}
+
+impl Decision {
+    /// A fault counts only as far as our plan for a job that asked has less of it.
+    pub(crate) fn comparison(&self) -> Option<Comparison<'_>> {
+        let Self { node, job, options, plan, .. } = self;
+        let given = job.launchers_masks.as_deref()?;
+        let open = Job { binding: Binding { cpus: None, ..job.binding.clone() }, ..job.clone() };
+        let (best, reserved) = (plan::plan(node, &open, options).ok()?, plan::reserved_cpus(node, options));
+        let masks = |plan: &Plan| plan.shares.iter().map(|share| share.cpus.clone()).collect::<Vec<_>>();
+        let least = faults(node, &best, &masks(&best), &reserved);
+        let kinds = |counts: [usize; 5]| {
+            (0..KINDS.len()).filter(|&kind| counts[kind] > least[kind]).map(|kind| KINDS[kind]).collect()
+        };
+        let dealt = if job.binding.cpus.is_some() { &best } else { plan };
+        let remaining = kinds(faults(node, dealt, &masks(plan), &reserved));
+        Some(Comparison { given, faults: kinds(faults(node, &best, given, &reserved)), remaining })
+    }
+}
 
 /// The job, with the launcher's masks as its binding if they are to stay, and its plan.
 pub(super) fn plan(node: &Node, mut job: Job, options: &Options) -> Result<(Job, Plan)> {

@@ -14,8 +14,8 @@ use std::fmt;
 
 pub(crate) use roles::Roles;
 pub(crate) use string::{Head, OptionString};
+pub(crate) use table::{LATER_OPTIONS, Reach, Setting, Subject};
 pub use table::{OPTIONS, OptionInfo};
-pub(crate) use table::{Reach, Setting, Subject};
 pub(crate) use values::*;
 
 use crate::error::{Error, Result};

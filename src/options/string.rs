@@ -1,7 +1,7 @@
 //! The option string of `--cpu-config` and `CPU_CONFIG`: `auto,smt=off,cpus=0-3+8`.
 
 use super::Setting;
-use super::table::{LONGEST, OPTIONS};
+use super::table::{LATER_OPTIONS, LONGEST, OPTIONS};
 use crate::wording::quoted;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +28,9 @@ impl OptionString {
         let head = match first.to_ascii_lowercase().as_str() {
             "auto" => Head::Auto,
             "off" => Head::Off,
-            word if word.contains('=') || OPTIONS.iter().any(|info| info.name == word) => {
+            word if word.contains('=')
+                || OPTIONS.iter().any(|info| info.name == word) && !LATER_OPTIONS.contains(&word) =>
+            {
                 return Err(format!(
                     "the option string starts with auto, off or a preset; write {}",
                     quoted(&format!("auto,{first}"))

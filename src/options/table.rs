@@ -7,6 +7,9 @@ use crate::wording::{quoted, suggestion};
 /// The longest option string, and so the longest value.
 pub(crate) const LONGEST: usize = 4096;
 
+/// The first release let presets and variables have these names, so a site's file still may.
+pub(crate) const LATER_OPTIONS: [&str; 3] = ["roles", "helpers", "workers"];
+
 /// How far an option's meaning reaches, which decides whether it still holds in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {

@@ -174,3 +174,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_preset_or_variable_may_keep_a_name_that_an_option_has_since_taken() {
+    let placement = under("[preset.workers]\nenv.helpers = 3", &Machine::new(1, 1, 1, 2), "workers", &[]).unwrap();
+    assert_eq!(placement.values("helpers"), ["3", "3"]);
+}

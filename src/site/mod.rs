@@ -12,17 +12,16 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-pub(crate) use rules::Enable;
+pub(crate) use rules::{Enable, Rule};
 pub(crate) use submission::Submission;
 
 use crate::discover::Hardware;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
-use crate::options::{Head, Layer, OptionString, Origin, Setting};
+use crate::options::{Head, Layer, OptionString, Origin, Setting, switch};
 use crate::programs::Known;
 use crate::wording::{quoted, suggestion};
-use rules::Rule;
 use toml_file::Contents;
 use trust::check_writers;
 
@@ -60,8 +59,13 @@ impl Site {
                 }
                 "config" => Err("config= needs an absolute path".into()),
                 "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
-                _ => Setting::parse(key, value.map(|value| value.replace('+', ",")).as_deref(), &["config", "enable"])
-                    .map(|setting| rule.layer.settings.push(setting)),
+                "log" => switch(value.unwrap_or("on")).map(|log| rule.log = Some(log)),
+                _ => Setting::parse(
+                    key,
+                    value.map(|value| value.replace('+', ",")).as_deref(),
+                    &["config", "enable", "log"],
+                )
+                .map(|setting| rule.layer.settings.push(setting)),
             };
             problem = problem.or(read.err().map(|problem| Error::file("plugstack.conf", problem)));
         }
@@ -155,11 +159,27 @@ impl Site {
         Ok(matching)
     }
 
+    /// The rules that may match, as far as can be told before the node is read.
+    pub(crate) fn candidates(&self, submission: &Submission) -> Vec<&Rule> {
+        self.contents.rules.iter().filter(|rule| rule.is_for(submission)).collect()
+    }
+
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.
     pub(crate) fn may_enable(&self, submission: &Submission) -> bool {
-        self.contents
-            .rules
-            .iter()
-            .any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn) && rule.is_for(submission))
+        self.candidates(submission).iter().any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn))
+    }
+}
+
+/// What some rules say, between them, about the plugin's part.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stage {
+    pub(crate) enable: Enable,
+    pub(crate) logs: bool,
+}
+
+impl Stage {
+    pub(crate) fn of(rules: &[&Rule]) -> Self {
+        let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
+        Self { enable, logs: enable == Enable::Audit || rules.iter().rev().find_map(|rule| rule.log).unwrap_or(false) }
     }
 }

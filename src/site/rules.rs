@@ -8,7 +8,7 @@ use crate::node::{NIC_CLASSES, NIC_TYPES, Processor, Vendor, rails};
 use crate::options::{Layer, choice, choose};
 use crate::wording::{quoted, suggestion};
 
-choice!(Enable { OptIn = "opt-in", WholeNode = "whole-node", All = "all" });
+choice!(Enable { OptIn = "opt-in", Audit = "audit", WholeNode = "whole-node", All = "all" });
 
 /// One key under a rule's `match`. It holds if any of its values does, but every feature must.
 #[derive(Clone, Debug)]
@@ -117,6 +117,8 @@ pub(crate) struct Rule {
     pub(crate) name: Option<String>,
     pub(super) conditions: Vec<Condition>,
     pub(crate) enable: Option<Enable>,
+    /// Whether each step gets a line in slurmd's log.
+    pub(crate) log: Option<bool>,
     pub(crate) layer: Layer,
 }
 

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::rules::{Condition, Enable, Rule};
 use crate::environ::Environ;
-use crate::options::{Layer, OPTIONS, Origin, Setting, Supplied};
+use crate::options::{LATER_OPTIONS, Layer, OPTIONS, Origin, Setting, Supplied, switch};
 use crate::programs::{Kind, Known, Patterns};
 use crate::wording::{line_at, quoted, suggestion};
 
@@ -100,8 +100,11 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
                     found.programs.push(read_program(name, program)?);
                 }
             }
+            "log" => defaults.log = Some(read_log(value)?),
             "enable" => defaults.enable = Some(read_enable(value)?),
-            _ => read_entry(&mut defaults.layer, key, value, &["version", "enable", "rule", "preset", "program"])?,
+            _ => {
+                read_entry(&mut defaults.layer, key, value, &["version", "enable", "log", "rule", "preset", "program"])?
+            }
         }
     }
     found.rules.insert(0, defaults);
@@ -109,11 +112,15 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
 }
 
 pub(super) fn new_rule(name: Option<String>, origin: Origin) -> Rule {
-    Rule { name, conditions: Vec::new(), enable: None, layer: Layer::new(origin, Vec::new()) }
+    Rule { name, conditions: Vec::new(), enable: None, log: None, layer: Layer::new(origin, Vec::new()) }
 }
 
 fn read_enable(value: &Value<'_>) -> Result<Enable, Problem> {
     Enable::parse(text_of("enable", value)?.trim()).map_err(|problem| at(value)(format!("enable: {problem}")))
+}
+
+fn read_log(value: &Value<'_>) -> Result<bool, Problem> {
+    switch(text_of("log", value)?.trim()).map_err(|problem| at(value)(format!("log: {problem}")))
 }
 
 fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, Problem> {
@@ -124,6 +131,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
     for (key, value) in entries(source) {
         match key.to_ascii_lowercase().as_str() {
             "name" => {}
+            "log" => rule.log = Some(read_log(value)?),
             "enable" => rule.enable = Some(read_enable(value)?),
             "match" => {
                 for (key, value) in entries(table(value, "match = { partition = \"gpu\" }")?) {
@@ -133,7 +141,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
             word if word != "cores" && Condition::KEYS.contains(&word) => {
                 return Err(at(value)(format!("a condition goes under match; write match.{word} = ...")));
             }
-            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable"])?,
+            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable", "log"])?,
         }
     }
     Ok(rule)
@@ -141,7 +149,8 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
 
 fn read_preset(name: &str, source: &Value<'_>) -> Result<(String, Layer), Problem> {
     let name = name.to_ascii_lowercase();
-    let taken = matches!(name.as_str(), "" | "auto" | "off") || OPTIONS.iter().any(|info| info.name == name);
+    let taken = matches!(name.as_str(), "" | "auto" | "off")
+        || OPTIONS.iter().any(|info| info.name == name) && !LATER_OPTIONS.contains(&name.as_str());
     if taken || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
         let advice = "use letters, digits and dashes, and not auto, off or an option's name";
         return Err(at(source)(format!("{} cannot name a preset; {advice}", quoted(&name))));
@@ -196,7 +205,7 @@ fn read_entry(layer: &mut Layer, key: &str, value: &Value<'_>, others: &[&str]) 
             )));
         }
         // TOML puts every key after [env] into that table, which is easy to overlook.
-        if name == "enable" || OPTIONS.iter().any(|info| info.name == name) {
+        if name == "enable" || OPTIONS.iter().any(|info| info.name == name) && !LATER_OPTIONS.contains(&name) {
             return Err(at(value)(format!("{name} is an option, not a variable; move it above the [{key}] line")));
         }
         layer.variables.push(Supplied {

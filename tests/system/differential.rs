@@ -9,7 +9,7 @@ use crate::cluster::{Cluster, NODE, programs};
 use crate::report::{Report, reports};
 use crate::running::repository;
 
-pub const STAGES: [&str; 1] = ["all"];
+pub const STAGES: [&str; 2] = ["all", "audit"];
 
 /// What the judge needs to know of a node.
 pub struct Hardware<'a> {
@@ -30,7 +30,7 @@ impl Run {
         let others = text.lines().filter(|line| !line.contains("\tpolicy=") && !line.starts_with("srun: "));
         let mut output: Vec<String> = others.map(str::to_owned).collect();
         output.sort();
-        Self { tasks: reports(&text), output }
+        Self { tasks: reports(&text).into_iter().map(|task| task.without("pages")).collect(), output }
     }
 
     fn beside<'a>(&'a self, task: &'a Report) -> impl Iterator<Item = &'a Report> {
@@ -61,8 +61,10 @@ pub fn judge(lines: &str, folder: &Path, hardware: &Hardware) -> usize {
         (1..).zip(fs::read_to_string(repository().join("tests/differential").join(lines)).unwrap().lines())
     {
         let [cpus, gpus] = [0, 1].map(|place| line.split(' ').nth(place).unwrap().parse::<usize>().unwrap());
-        let [alone, placed] = ["absent", "all"].map(|stage| Run::read(&folder.join(format!("{stage}.{number}"))));
+        let [alone, placed, audited] =
+            ["absent", "all", "audit"].map(|stage| Run::read(&folder.join(format!("{stage}.{number}"))));
         assert_eq!((&placed.output, placed.tasks.len()), (&alone.output, alone.tasks.len()), "{line}");
+        assert_eq!((&audited.output, &audited.tasks), (&alone.output, &alone.tasks), "{line}");
         assert!(!alone.tasks.is_empty() || !line.contains("report"), "{line}: {:?}", alone.output);
         for (before, after) in alone.tasks.iter().zip(&placed.tasks) {
             let held = alone.cpus_beside(before);

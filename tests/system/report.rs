@@ -4,13 +4,18 @@ use std::collections::BTreeMap;
 
 use cpu_config::CpuSet;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Report(BTreeMap<String, String>);
 
 impl Report {
     /// "-" for what is not set.
     pub fn get(&self, name: &str) -> &str {
         self.0.get(name).map_or("-", |value| value.trim_end_matches([',', ';']))
+    }
+
+    pub fn without(mut self, name: &str) -> Self {
+        self.0.remove(name);
+        self
     }
 
     /// The mask of each thread.

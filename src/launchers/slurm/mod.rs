@@ -18,7 +18,7 @@ pub use conf::SlurmConf;
 pub(crate) use conf::lists_host;
 pub(crate) use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
-pub(crate) use plugin::{Items, PluginStep};
+pub(crate) use plugin::{Items, PluginStep, PluginTask};
 pub(crate) use variables::{account_and_qos, partitions};
 pub(super) use variables::{in_step, step_name, threads_per_core};
 

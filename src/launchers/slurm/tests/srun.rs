@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
+use crate::api::prepared::Course;
 use crate::decide::Decision;
-use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
 use crate::job::Task;
@@ -155,7 +155,7 @@ impl Srun {
             ..Step::default()
         };
         let site = Site::from_text(self.site).unwrap();
-        let inputs = step.read(&self.host(None), &self.machine.topology(), site, &mut FailurePolicy::default())?;
+        let inputs = step.read(&self.host(None), &self.machine.topology(), site, &mut Course::default())?;
         let Some(inputs) = inputs else { return Ok(Vec::new()) };
         let claimed = RefCell::new(BTreeSet::new());
         let in_task = |rank: usize| {
