@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from timing import compare, medians, output
+from watching import summary, watch
 
 from programs import gain
 
@@ -102,7 +103,7 @@ def plugin(scratch: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (startup, files, memory, scale, plugin, gain)
+    part.__name__: part for part in (startup, files, memory, scale, plugin, watch, summary, gain)
 }
 
 if __name__ == "__main__":

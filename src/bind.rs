@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 
-use crate::decide::Decision;
+use crate::decide::{Decision, folded};
 use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::job::{MaskSource, MemoryBinding, Task, record};
@@ -10,6 +10,9 @@ use crate::launchers::Identity;
 use crate::options::Mem;
 use crate::plan::Share;
 use crate::sys::{self, Policy};
+
+/// Up to this many ranks in a job each print their own line.
+const MOST_VERBOSE_RANKS: usize = 16;
 
 /// What only one of a node's tasks should say.
 #[derive(Clone, Copy)]
@@ -55,13 +58,25 @@ pub(crate) fn bind(
         }
         result => result?,
     }
-    if let Some(line) = decision.rank(rank, task).filter(|_| options.verbose) {
-        log::info!("{} {line}", nix::unistd::gethostname().unwrap_or_default().to_string_lossy());
+    if options.verbose {
+        let host = nix::unistd::gethostname().unwrap_or_default();
+        verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
     }
     let mut variables = decision.variables(rank, task);
     // This differs from run to run, so it is no part of the decision.
     variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
     Ok(variables)
+}
+
+/// In a large job rank 0 speaks for its node, where it knows the others' shares.
+fn verbose_lines(decision: &Decision, rank: usize, task: &Task) -> Vec<String> {
+    let job = decision.job();
+    let is_large = task.world.map_or(job.size, |world| world.size) > MOST_VERBOSE_RANKS;
+    if !is_large || job.alone.is_some() || job.is_farm {
+        return decision.rank(rank, task).iter().map(ToString::to_string).collect();
+    }
+    let ranks = job.ranks().filter(|_| rank == 0).filter_map(|rank| decision.rank(rank, task));
+    folded(&ranks.collect::<Vec<_>>())
 }
 
 fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {

@@ -30,6 +30,7 @@ pub enum Action {
         json: bool,
     },
     Watch(Target, Settings),
+    Summary(Vec<PathBuf>, String),
     Capture(Topology, Option<PathBuf>),
     Doctor {
         node: Option<String>,
@@ -191,6 +192,15 @@ pub fn command() -> Command {
                 check.args(identity()).args([pid("Judge these running processes instead"), format(&["table", "json"])])
             }),
         Command::new("watch").about("Follow a program's threads, and report what they really did").defer(watch),
+        Command::new("summary").about("Fold reports of watch and check, and slurmd's logs, into one page").defer(
+            |summary| {
+                let paths = Arg::new("path").value_name("PATH").help("Reports, logs, or folders of them").num_args(1..);
+                summary.args([
+                    paths.required(true).value_parser(value_parser!(PathBuf)),
+                    format(&["table", "json", "svg"]),
+                ])
+            },
+        ),
         Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(
             |batch| {
                 let sizes = [
@@ -306,6 +316,7 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         "info" => Action::Info(request, format),
         "check" => Action::Check { request, pids: pids(matches), json: format == "json" },
         "watch" => to_watch(matches, request.command, &format),
+        "summary" => Action::Summary(values(matches, "path"), format),
         "batch-size" => Action::BatchSize(
             request,
             ["elements", "element-bytes"]

@@ -19,6 +19,7 @@ mod role;
 mod show;
 mod signals;
 mod slots;
+mod summary;
 mod watch;
 
 use std::ffi::OsString;
@@ -61,6 +62,7 @@ fn run(words: Vec<OsString>) -> Result<i32> {
         Action::BatchSize(request, item_bytes) => batch_size::print(request, item_bytes),
         Action::Check { request, pids, json } => check::run(&request, &pids, json),
         Action::Watch(target, settings) => watch::run(target, settings),
+        Action::Summary(paths, format) => summary::run(&paths, &format),
         Action::Capture(topology, file) => output::save(&topology.capture()?, file.as_deref()),
         Action::Doctor { node, json } => doctor::run(node, json),
         Action::Manual(folder) => manual::write(&folder),

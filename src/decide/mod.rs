@@ -8,6 +8,7 @@ mod unasked;
 
 use itertools::Itertools;
 pub use rank::Rank;
+pub(crate) use rank::folded;
 
 use crate::env::{self, Variable};
 use crate::error::{Error, Result};

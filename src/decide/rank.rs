@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use itertools::Itertools;
+
 use crate::env::RankView;
 use crate::ids::{CpuSet, NumaSet};
 use crate::node::GpuIndex;
-use crate::wording::joined;
+use crate::wording::{self, count, joined};
 
 /// What one rank gets. It prints as the line that `verbose` shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,27 +51,48 @@ impl Rank {
         }
     }
 
+    fn holdings(&self) -> String {
+        let Self { cpus, threads, memory_policy, memory_nodes, .. } = self;
+        let (helpers, role) = (self.helper_cpus.to_string(), self.role.clone().unwrap_or_default());
+        let lists = [("gpus", self.gpu_list()), ("nics", self.nics.join(",")), ("helpers", helpers), ("role", role)];
+        let lists = lists.iter().filter(|(_, list)| !list.is_empty()).map(|(label, list)| format!(", {label} {list}"));
+        format!("cpus {cpus}, threads {threads}, memory {memory_policy} {memory_nodes}{}", lists.collect::<String>())
+    }
+
     /// Its GPUs, matched or not, with commas between them.
     pub fn gpu_list(&self) -> String {
         joined(self.gpus.iter().map(GpuIndex::to_string).chain(self.unmatched_gpus.iter().cloned()), ",")
     }
 }
 
+/// A line for each distinct layout among a node's ranks, with what those ranks have between them.
+pub(crate) fn folded(ranks: &[Rank]) -> Vec<String> {
+    let layout = |rank: &Rank| (rank.role.clone(), rank.cpus.len(), rank.threads, rank.memory_policy, rank.gpus.len());
+    let line = |(_, alike): (_, Vec<&Rank>)| {
+        let numbers: Vec<usize> = alike.iter().map(|rank| rank.local_rank).collect();
+        let together = Rank {
+            cpus: alike.iter().map(|rank| &rank.cpus).collect(),
+            helper_cpus: alike.iter().map(|rank| &rank.helper_cpus).collect(),
+            memory_nodes: alike.iter().map(|rank| &rank.memory_nodes).collect(),
+            gpus: alike.iter().flat_map(|rank| rank.gpus.clone()).unique().collect(),
+            nics: alike.iter().flat_map(|rank| rank.nics.clone()).unique().collect(),
+            ..alike[0].clone()
+        };
+        (
+            numbers[0],
+            format!(
+                "{}: {} each of {}",
+                wording::ranks(&numbers),
+                count(alike[0].cpus.len(), "CPU"),
+                together.holdings()
+            ),
+        )
+    };
+    ranks.iter().into_group_map_by(|rank| layout(rank)).into_iter().map(line).sorted().map(|(_, line)| line).collect()
+}
+
 impl fmt::Display for Rank {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "rank {}: cpus {}, threads {}, memory {} {}",
-            self.local_rank, self.cpus, self.threads, self.memory_policy, self.memory_nodes
-        )?;
-        let (helpers, role) = (self.helper_cpus.to_string(), self.role.clone().unwrap_or_default());
-        for (label, list) in
-            [("gpus", self.gpu_list()), ("nics", self.nics.join(",")), ("helpers", helpers), ("role", role)]
-        {
-            if !list.is_empty() {
-                write!(f, ", {label} {list}")?;
-            }
-        }
-        Ok(())
+        write!(f, "rank {}: {}", self.local_rank, self.holdings())
     }
 }

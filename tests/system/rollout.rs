@@ -136,3 +136,20 @@ fn rules_match_user_group_and_node_whatever_the_jobs_variables_say() {
         .map(|name| column(&tasks, &format!("SITE_{name}")).concat());
     assert_eq!(matched, ["11", "11", "--", "-1", "11", "--"]);
 }
+
+#[test]
+fn each_step_gets_a_line_in_slurmds_log_without_its_arguments() {
+    let cluster = Cluster::new();
+    let log = cluster.folder.join("n1.log");
+    let start = std::fs::metadata(&log).unwrap().len() + 1;
+    cluster.site("enable = 'audit'\nstrict = true");
+    cluster.run("cp /bin/true $'odd\"\\n%s'; CPU_CONFIG=none srun -w n1 $TWO --cpu-bind=none ./odd* SECRET").ok();
+    assert_eq!(cluster.run("srun -w n1 $TWO true --kokkos-device-id=SECRET").ok().stderr, "");
+    cluster.site("log = true");
+    cluster.run("for flag in --cpu-config=auto --cpu-config=off -Q; do srun -w n1 $TWO $flag true; done").ok();
+    let summary = cluster
+        .run(&format!("tail -c +{start} {} >log; ! grep SECRET log && launch summary --format json log", log.display()))
+        .json();
+    assert_eq!(summary["steps"]["outcomes"], serde_json::json!({"audited": 1, "failed": 1, "placed": 1, "skipped": 2}));
+    assert_eq!(summary["steps"]["by_program"]["odd\"\n%s"]["findings"]["shared_cores"], 1);
+}

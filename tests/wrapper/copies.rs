@@ -78,3 +78,9 @@ fn grace_is_how_long_a_checkpoint_may_take() {
     let of = |grace: u32| run(&format!("launch -n 2 --grace {grace} -- sh -c '{rank}'")).stdout;
     assert_eq!([of(600), of(0)], ["saved\n", ""]);
 }
+
+#[test]
+fn verbose_folds_the_ranks_of_a_large_job() {
+    let lines = run("launch -n 17 --verbose --quiet -- true").ok().stderr;
+    assert!(lines.lines().count() == 1 && lines.contains(" ranks 0-16: "), "{lines}");
+}

@@ -11,6 +11,7 @@ mod programs;
 mod running;
 mod show;
 mod slots;
+mod summary;
 mod topologies;
 mod watch;
 

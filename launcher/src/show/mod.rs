@@ -6,7 +6,7 @@ mod map;
 mod node_text;
 mod plan_text;
 mod scripts;
-mod svg;
+pub mod svg;
 pub mod table;
 
 use cpu_config::{Decision, Placement, Request, Topology};

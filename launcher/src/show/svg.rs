@@ -16,12 +16,12 @@ fn escaped(text: &str) -> String {
     plain(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(['\u{fffe}', '\u{ffff}'], "?")
 }
 
-fn rect(x: usize, y: usize, width: usize, height: usize, fill: &str, stroke: &str) -> String {
+pub fn rect(x: usize, y: usize, width: usize, height: usize, fill: &str, stroke: &str) -> String {
     format!(r#"<rect x="{x}" y="{y}" width="{width}" height="{height}" rx="3" fill="{fill}" stroke="{stroke}"/>"#)
         + "\n"
 }
 
-fn label(x: usize, y: usize, style: &str, text: &str) -> String {
+pub fn label(x: usize, y: usize, style: &str, text: &str) -> String {
     format!(r#"<text x="{x}" y="{y}" {style}>{}</text>"#, escaped(text)) + "\n"
 }
 
@@ -110,11 +110,13 @@ pub fn draw(map: &Map) -> String {
     let height = node.height + 2 * PAD + legend.len() * 16;
     let lines =
         (1..).zip(&legend).map(|(line, text)| label(PAD, PAD + node.height + 2 + line * 16, r#"font-size="11""#, text));
+    page(width, height, &(node.at(PAD, PAD) + &lines.collect::<String>()))
+}
+
+pub fn page(width: usize, height: usize, body: &str) -> String {
     format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" viewBox=\"0 0 {width} {height}\" \
-        font-family=\"sans-serif\" font-size=\"12\" fill=\"#1f2933\">\n{}{}{}</svg>\n",
+        font-family=\"sans-serif\" font-size=\"12\" fill=\"#1f2933\">\n{}{body}</svg>\n",
         rect(0, 0, width, height, "#ffffff", "none"),
-        node.at(PAD, PAD),
-        lines.collect::<String>(),
     )
 }

@@ -1,0 +1,138 @@
+//! Reports, gathered by node, and nodes by their layout and faults.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use cpu_config::{CpuSet, Timeline};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::output::{joined, wrapped};
+use crate::report::{Finding, Report};
+use crate::show::table::{heading, table};
+
+/// The page names this many nodes of a group, and shows this many ranks and groups. The JSON has them all.
+const MOST_NAMED: usize = 8;
+const MOST_GROUPS: usize = 20;
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct Layout {
+    local_rank: usize,
+    cpus: String,
+    threads: Option<usize>,
+    gpus: Vec<usize>,
+}
+
+#[derive(Default)]
+struct Node {
+    ranks: BTreeSet<Layout>,
+    /// One of each kind, a fault before a note.
+    findings: BTreeMap<String, Finding>,
+    timelines: Vec<Timeline>,
+}
+
+#[derive(Default)]
+pub struct Nodes(BTreeMap<String, Node>);
+
+/// Nodes that are alike, with the first one's findings.
+#[derive(Serialize)]
+pub struct Group<'a> {
+    pub hosts: Vec<&'a str>,
+    ranks: &'a BTreeSet<Layout>,
+    findings: Vec<&'a Finding>,
+    #[serde(skip)]
+    pub timelines: &'a [Timeline],
+}
+
+impl Nodes {
+    pub fn add(&mut self, report: Report) {
+        let node = self.0.entry(report.host).or_default();
+        let layouts = report.ranks.into_iter();
+        node.ranks.extend(layouts.map(|rank| Layout {
+            local_rank: rank.local_rank,
+            cpus: rank.cpus,
+            threads: rank.threads,
+            gpus: rank.gpus,
+        }));
+        for finding in report.findings {
+            if node.findings.get(&finding.kind).is_none_or(|earlier| finding.fault && !earlier.fault) {
+                node.findings.insert(finding.kind.clone(), finding);
+            }
+        }
+        node.timelines.extend(report.timeline);
+    }
+
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The largest first.
+    pub fn groups(&self) -> Vec<Group<'_>> {
+        let mut groups = BTreeMap::new();
+        for (host, node) in &self.0 {
+            let faults: Vec<&String> =
+                node.findings.iter().filter(|(_, finding)| finding.fault).map(|(kind, _)| kind).collect();
+            let new = || Group {
+                hosts: Vec::new(),
+                ranks: &node.ranks,
+                findings: node.findings.values().collect(),
+                timelines: &node.timelines,
+            };
+            groups.entry((&node.ranks, faults)).or_insert_with(new).hosts.push(host);
+        }
+        groups.into_values().sorted_by_key(|group| (Reverse(group.hosts.len()), group.hosts[0])).collect()
+    }
+}
+
+/// How many nodes have a fault of each kind.
+pub fn nodes_by_kind<'a>(groups: &[Group<'a>]) -> BTreeMap<&'a str, usize> {
+    let mut counts = BTreeMap::new();
+    for group in groups {
+        for finding in group.findings.iter().filter(|finding| finding.fault) {
+            *counts.entry(finding.kind.as_str()).or_default() += group.hosts.len();
+        }
+    }
+    counts
+}
+
+impl Group<'_> {
+    pub fn cpus(&self) -> Vec<CpuSet> {
+        self.ranks.iter().filter_map(|rank| rank.cpus.parse().ok()).collect()
+    }
+
+    pub fn title(&self) -> String {
+        match self.hosts[..] {
+            [host] => format!("1 node: {host}"),
+            [first, .., last] if self.hosts.len() > MOST_NAMED => {
+                format!("{} nodes, from {first} to {last}", self.hosts.len())
+            }
+            _ => format!("{} nodes: {}", self.hosts.len(), self.hosts.join(", ")),
+        }
+    }
+
+    fn text(&self) -> String {
+        let row = |rank: &Layout| {
+            let threads = rank.threads.map_or("unset".into(), |threads| threads.to_string());
+            [rank.local_rank.to_string(), rank.cpus.clone(), threads, joined(&rank.gpus, ",")]
+        };
+        let rows =
+            table(heading(["RANK", "CPUS", "THREADS", "GPUS"]).chain(self.ranks.iter().take(MOST_NAMED).map(row)));
+        let more = self.ranks.len().checked_sub(MOST_NAMED + 1).map(|more| format!("and {} more ranks\n", more + 1));
+        let findings: String = self.findings.iter().map(|finding| finding.text()).collect();
+        let verdict = if self.findings.iter().any(|finding| finding.fault) { "" } else { "No faults.\n" };
+        format!("{}{rows}{}{findings}{verdict}\n", wrapped("", &self.title()), more.unwrap_or_default())
+    }
+}
+
+pub fn text(groups: &[Group<'_>]) -> String {
+    let has_fault = |group: &&Group<'_>| group.findings.iter().any(|finding| finding.fault);
+    // After the usual layout, those with a fault matter most.
+    let odd = groups.iter().skip(1).sorted_by_key(|group| !has_fault(group));
+    let shown: String = groups.first().into_iter().chain(odd).take(MOST_GROUPS).map(Group::text).collect();
+    let more = groups
+        .len()
+        .checked_sub(MOST_GROUPS + 1)
+        .map(|more| format!("{} more layouts are in --format json.\n", more + 1));
+    let totals = nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind.to_owned(), nodes.to_string()]);
+    format!("{shown}{}{}", more.unwrap_or_default(), table(heading(["FAULT", "NODES"]).chain(totals)))
+}

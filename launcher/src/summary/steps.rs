@@ -1,0 +1,92 @@
+//! The plugin's log lines, counted in all, by user and by program. A step on several nodes counts once for each.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use cpu_config::LogLine;
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::output::wrapped;
+use crate::show::table::{heading, table};
+
+const MOST_ROWS: usize = 10;
+const KINDS: [&str; 4] = ["shared_cores", "far_gpu", "spans_numa", "idle_cores"];
+
+type Counts = BTreeMap<String, usize>;
+
+#[derive(Default, Serialize)]
+struct Tally {
+    count: usize,
+    outcomes: Counts,
+    /// The faults in Slurm's masks, and those of them that ours remove or would.
+    findings: Counts,
+    removed: Counts,
+    /// The audited steps that switching on would rearrange.
+    would_change: usize,
+}
+
+#[derive(Default, Serialize)]
+pub struct Steps {
+    #[serde(flatten)]
+    all: Tally,
+    by_user: BTreeMap<String, Tally>,
+    by_program: BTreeMap<String, Tally>,
+}
+
+fn count<'a>(counts: &mut Counts, names: impl IntoIterator<Item = &'a String>) {
+    names.into_iter().for_each(|name| *counts.entry(name.clone()).or_default() += 1);
+}
+
+impl Tally {
+    fn add(&mut self, step: &LogLine) {
+        self.count += 1;
+        count(&mut self.outcomes, [&step.outcome]);
+        count(&mut self.findings, &step.faults);
+        count(&mut self.removed, &step.removes);
+        self.would_change += usize::from(step.moves && step.outcome == "audited");
+    }
+}
+
+fn worst(name: &str, tallies: &BTreeMap<String, Tally>) -> String {
+    let row = |(name, tally): (&String, &Tally)| {
+        let [shared, far, spanning, idle] = KINDS.map(|kind| tally.findings.get(kind).unwrap_or(&0).to_string());
+        [name.clone(), tally.count.to_string(), shared, far, spanning, idle, tally.would_change.to_string()]
+    };
+    let rows =
+        tallies.iter().sorted_by_key(|(_, tally)| Reverse((tally.findings.values().sum::<usize>(), tally.count)));
+    table(
+        heading([name, "STEPS", "SHARED", "FAR GPU", "SPANS", "IDLE", "WOULD CHANGE"])
+            .chain(rows.take(MOST_ROWS).map(row)),
+    )
+}
+
+impl Steps {
+    pub fn add(&mut self, step: &LogLine) {
+        self.all.add(step);
+        self.by_user.entry(step.user.clone()).or_default().add(step);
+        self.by_program.entry(step.program.clone()).or_default().add(step);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.count == 0
+    }
+
+    pub fn text(&self) -> String {
+        if self.is_empty() {
+            return String::new();
+        }
+        let Tally { count, outcomes, findings, removed, would_change } = &self.all;
+        let outcomes = outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).join(", ");
+        let total = format!(
+            "{count} steps, counted on each of their nodes: {outcomes}. Switching on would rearrange {would_change} of those audited."
+        );
+        let row = |(kind, count): (&String, &usize)| {
+            [kind.clone(), count.to_string(), removed.get(kind).unwrap_or(&0).to_string()]
+        };
+        let faults =
+            table(heading(["FAULT", "UNDER SLURM ALONE", "REMOVED BY OUR MASKS"]).chain(findings.iter().map(row)));
+        let parts = [wrapped("", &total), faults, worst("USER", &self.by_user), worst("PROGRAM", &self.by_program)];
+        parts.iter().filter(|part| !part.is_empty()).join("\n")
+    }
+}
