@@ -69,17 +69,20 @@ static void print_devices(void)
     }
 }
 
-/* The CPUs of a Slurm step's cgroup, under cgroup v2. */
+/* The CPUs of a Slurm step's cgroup. */
 static void print_step(void)
 {
-    char group[512] = "", path[600], cpus[256] = "";
+    char line[512], group[512], path[600] = "", cpus[256] = "";
     FILE *file = fopen("/proc/self/cgroup", "r");
-    if (!file)
-        return;
-    int found = fscanf(file, "0::%511s", group) == 1 && strstr(group, "/step_");
-    fclose(file);
-    snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpuset.cpus.effective", group);
-    if (!found || !(file = fopen(path, "r")))
+    while (file && fgets(line, sizeof line, file)) {
+        if (strstr(line, "/step_") && sscanf(line, "0::%511s", group) == 1)
+            snprintf(path, sizeof path, "/sys/fs/cgroup%s/cpuset.cpus.effective", group);
+        if (strstr(line, "/step_") && sscanf(line, "%*d:cpuset:%511s", group) == 1)
+            snprintf(path, sizeof path, "/sys/fs/cgroup/cpuset%s/cpuset.cpus", group);
+    }
+    if (file)
+        fclose(file);
+    if (!(file = fopen(path, "r")))
         return;
     if (fscanf(file, "%255s", cpus) == 1)
         printf("\tstep=%s", cpus);
