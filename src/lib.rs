@@ -48,7 +48,7 @@ pub use env::Variable;
 pub use environ::Environ;
 pub use error::Error;
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
-pub use launchers::{Identity, SlurmConf};
+pub use launchers::{Identity, SlurmConf, SlurmRelease};
 pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
 pub use observe::{Timeline, Watched, Watcher};
 pub use options::{OPTIONS, OptionInfo};

@@ -16,7 +16,7 @@ pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
     let (environ, words): (Environ, Vec<OsString>) = (std::env::vars_os().collect(), std::env::args_os().collect());
     let mark = is_srun.then(|| Step::mark_in_srun(&environ, &words));
     for variable in Step::leftovers(&environ).into_iter().chain(mark) {
-        // SAFETY: these programs load their plugins before they start any thread.
+        // SAFETY: these programs load their plugins before they start any thread, as tests/releases checks.
         unsafe {
             match variable.value {
                 Some(value) => std::env::set_var(variable.name, value),

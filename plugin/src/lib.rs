@@ -6,10 +6,11 @@
 
 mod client;
 mod messages;
+mod release;
 mod remote;
 mod spank;
 
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::{c_char, c_int};
 
 use cpu_config::Error;
 use slurm_spank::spank_sys::spank_t;
@@ -28,11 +29,6 @@ std::arch::global_asm!(".hidden spank_option_callback");
 static NAME: [u8; 11] = *b"cpu_config\0";
 #[unsafe(export_name = "plugin_type")]
 static TYPE: [u8; 6] = *b"spank\0";
-#[unsafe(export_name = "plugin_version")]
-static VERSION: c_uint = match c_uint::from_str_radix(env!("SLURM_VERSION_NUMBER"), 10) {
-    Ok(number) => number,
-    Err(_) => panic!("build.rs writes a number"),
-};
 
 /// Runs a hook's work. Whatever happens, Slurm hears of success.
 fn guarded(work: impl FnOnce()) -> c_int {
@@ -56,10 +52,11 @@ unsafe extern "C" fn slurm_spank_init(handle: spank_t, count: c_int, arguments: 
         let (spank, arguments) = unsafe { (Spank::new(handle), spank::strings(count, arguments)) };
         let arguments: Vec<String> = arguments.iter().map(|argument| argument.to_string_lossy().into_owned()).collect();
         match spank::context() {
+            Context::Other => {}
+            _ if release::stands_aside(spank, &arguments) => {}
             Context::Srun => client::init(spank, arguments, true),
             Context::Allocator => client::init(spank, arguments, false),
             Context::Stepd => remote::init(spank, &arguments),
-            Context::Other => {}
         }
     })
 }

@@ -19,6 +19,7 @@ struct State {
     prepared: Option<PreparedStep>,
 }
 
+/// Newer releases have other threads before the fork, but only the one that runs the hooks, and forks, takes this lock.
 static STATE: Mutex<State> = Mutex::new(State { site: None, option_string: None, prepared: None });
 
 fn state() -> MutexGuard<'static, State> {
@@ -48,6 +49,9 @@ unsafe extern "C" fn remember(_: c_int, value: *const c_char, _: c_int) -> c_int
 }
 
 pub fn user_init(spank: Spank) {
+    if crate::release::explains() {
+        return;
+    }
     let mut state = state();
     let mut step = spank.step();
     step.option_string = state.option_string.take();

@@ -90,7 +90,7 @@ impl Spank {
     }
 
     pub fn environ(self) -> Environ {
-        // SAFETY: S_JOB_ENV is a null-terminated array of C strings, and nothing changes it while they are copied.
+        // SAFETY: S_JOB_ENV is a null-terminated array of C strings, which only the thread that runs the hooks changes.
         let entries = unsafe { strings(c_int::MAX, self.item(sys::spank_item_S_JOB_ENV, ptr::null_mut())) };
         Environ::from_entries(entries.iter().map(|entry| entry.to_bytes()))
     }

@@ -12,7 +12,7 @@ mod torchrun;
 
 pub use identity::Identity;
 pub(crate) use nested::{Nesting, leftovers, widened};
-pub use slurm::SlurmConf;
+pub use slurm::{SlurmConf, SlurmRelease};
 pub(crate) use torchrun::worker;
 
 use crate::environ::Environ;

@@ -19,6 +19,7 @@ use crate::discover::Hardware;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
+use crate::launchers::SlurmRelease;
 use crate::options::{Head, Layer, OptionString, Origin, Setting, switch};
 use crate::programs::Known;
 use crate::wording::{quoted, suggestion};
@@ -59,11 +60,12 @@ impl Site {
                 }
                 "config" => Err("config= needs an absolute path".into()),
                 "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
+                SlurmRelease::TRUST if value.is_none() => Ok(()),
                 "log" => switch(value.unwrap_or("on")).map(|log| rule.log = Some(log)),
                 _ => Setting::parse(
                     key,
                     value.map(|value| value.replace('+', ",")).as_deref(),
-                    &["config", "enable", "log"],
+                    &["config", "enable", "log", SlurmRelease::TRUST],
                 )
                 .map(|setting| rule.layer.settings.push(setting)),
             };

@@ -2,12 +2,15 @@
  *   image              writes a container image's variable over the job's, as pyxis does
  *   sched_setaffinity  makes the kernel refuse that call, as a seccomp profile may
  *   set_mempolicy      likewise
+ *   threads            prints how many threads there are where our plugin relies on there being one
  */
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -17,7 +20,10 @@
 
 const char plugin_name[] = "neighbour";
 const char plugin_type[] = "spank";
-const unsigned int plugin_version = SLURM_VERSION_NUMBER;
+#ifndef RELEASE
+#define RELEASE SLURM_VERSION_NUMBER
+#endif
+const unsigned int plugin_version = RELEASE;
 
 static int refuse(unsigned int call)
 {
@@ -31,11 +37,33 @@ static int refuse(unsigned int call)
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) || prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) ? -1 : 0;
 }
 
+static void print_threads(void)
+{
+    char line[256];
+    FILE *status = fopen("/proc/self/status", "r");
+    while (status && fgets(line, sizeof line, status))
+        if (!strncmp(line, "Threads:", 8))
+            fputs(line, stderr);
+    if (status)
+        fclose(status);
+}
+
+int slurm_spank_init(spank_t spank, int count, char **arguments)
+{
+    const char *wish = getenv("NEIGHBOUR");
+    (void)count, (void)arguments;
+    if (!spank_remote(spank) && wish && !strcmp(wish, "threads"))
+        print_threads();
+    return 0;
+}
+
 int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 {
     char wish[32] = "";
     (void)count, (void)arguments;
     spank_getenv(spank, "NEIGHBOUR", wish, sizeof wish);
+    if (!strcmp(wish, "threads"))
+        print_threads();
     if (!strcmp(wish, "image"))
         return spank_setenv(spank, "OMP_NUM_THREADS", "77", 1);
     if (!strcmp(wish, "sched_setaffinity"))

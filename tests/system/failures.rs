@@ -96,3 +96,22 @@ fn the_users_own_mistakes() {
     fails_the_step(&cluster, "cpu_config.so", "CPU_CONFIG=auto,smt=maybe", "auto", "CPU_CONFIG: smt: \"maybe\"");
     assert_placed(&cluster.reports("srun $TWO --cpu-config=auto report"), 2);
 }
+
+#[test]
+fn on_a_release_that_has_not_been_checked_it_stands_aside_unless_trusted() {
+    let cluster = Cluster::new();
+    cluster.load("required", "cpu_config_unchecked.so", "enable=all");
+    let outcome = cluster.run("srun $TWO --cpu-config=auto report").ok();
+    assert!(matches!(messages(&outcome.stderr)[..], [note] if note.contains("trust-release")), "{outcome:?}");
+    assert_unplaced(&reports(&outcome.stdout), 2);
+    assert_eq!(cluster.run("srun $TWO true").ok().stderr, "");
+    cluster.load("required", "cpu_config_unchecked.so", "trust-release");
+    assert_placed(&cluster.reports("srun $TWO --cpu-config=auto report"), 2);
+}
+
+#[test]
+fn there_is_one_thread_wherever_the_plugin_changes_its_own_process() {
+    let outcome =
+        Cluster::new().run("export NEIGHBOUR=threads; salloc -Q srun -n1 true; sbatch --version >/dev/null").ok();
+    assert_eq!(outcome.stderr, "Threads:\t1\n".repeat(4));
+}

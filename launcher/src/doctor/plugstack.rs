@@ -1,10 +1,10 @@
-//! The plugin's line in plugstack.conf, its order, and the Slurm release that it was built for.
+//! The plugin's line in plugstack.conf, its order, and whether it suits the installed Slurm.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cpu_config::{Site, SlurmConf};
+use cpu_config::{Site, SlurmConf, SlurmRelease};
 use elf::ElfBytes;
 use elf::endian::{AnyEndian, EndianParse};
 
@@ -73,12 +73,6 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
     } else {
         findings.fine(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
     }
-    if line.required {
-        findings.advice(
-            "under `required`, every srun fails if Slurm is upgraded before the plugin",
-            "write `optional`, and add `strict` if tasks must not run unplaced",
-        );
-    }
     findings.site("the plugin's", Site::for_plugin(&line.arguments), Some(conf));
 
     let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');
@@ -88,22 +82,23 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
             format!("{} is missing, or is no SPANK plugin", line.library),
             "install it in Slurm's PluginDir, or give its full path",
         ),
-        (Some(built), Some(slurm)) if built == slurm => {
-            findings.fine(format!("the plugin was built for the installed Slurm, {slurm}"))
-        }
-        (Some(built), Some(slurm)) => findings.problem(
-            format!("the plugin was built for Slurm {built}, but {slurm} is installed and will refuse it"),
-            format!("install the package for Slurm {slurm}, or build again with SLURM_VERSION={slurm}"),
+        (Some(_), None) => findings.advice("sinfo did not say which Slurm is installed", "put sinfo on PATH"),
+        (Some(built), Some(slurm)) if built != 0 && built & !0xff != slurm.number() => findings.problem(
+            format!("{} was built for one Slurm release, and {slurm} will refuse it", line.library),
+            "install the current package, which loads on every release",
         ),
-        (Some(built), None) => findings.advice(
-            format!("the plugin was built for Slurm {built}, and sinfo did not say which is installed"),
-            "put sinfo on PATH",
-        ),
+        (Some(_), Some(slurm)) => match slurm.doubt(&line.arguments) {
+            None => findings.fine(format!("the plugin works with the installed Slurm, {slurm}")),
+            Some(doubt) => findings.problem(
+                format!("{doubt}, so the plugin places nothing"),
+                format!("upgrade cpu-config, or add {} to its line", SlurmRelease::TRUST),
+            ),
+        },
     }
 }
 
-/// The release in the library's `plugin_version`, read without loading it.
-fn built_for(library: &Path) -> Option<String> {
+/// The library's `plugin_version` before it is loaded, which is 0 where it learns the release then.
+fn built_for(library: &Path) -> Option<u32> {
     let bytes = fs::read(library).ok()?;
     let elf = ElfBytes::<AnyEndian>::minimal_parse(&bytes).ok()?;
     let (symbols, names) = elf.dynamic_symbol_table().ok()??;
@@ -111,13 +106,15 @@ fn built_for(library: &Path) -> Option<String> {
         symbols.iter().find(|symbol| names.get(symbol.st_name as usize).is_ok_and(|name| name == "plugin_version"))?;
     let section = elf.section_headers()?.get(symbol.st_shndx.into()).ok()?;
     let mut offset = symbol.st_value.checked_sub(section.sh_addr)?.checked_add(section.sh_offset)? as usize;
-    let [_, major, minor, _] = elf.ehdr.endianness.parse_u32_at(&mut offset, &bytes).ok()?.to_be_bytes();
-    Some(format!("{major}.{minor:02}"))
+    if section.sh_type == elf::abi::SHT_NOBITS {
+        Some(0)
+    } else {
+        elf.ehdr.endianness.parse_u32_at(&mut offset, &bytes).ok()
+    }
 }
 
 /// sinfo loads no SPANK plugin, so it answers even when srun cannot. It does insist on a slurm.conf.
-fn installed(conf: &SlurmConf) -> Option<String> {
+fn installed(conf: &SlurmConf) -> Option<SlurmRelease> {
     let output = Command::new("sinfo").arg("--version").env("SLURM_CONF", conf.path()).output().ok()?;
-    let (release, _) = str::from_utf8(&output.stdout).ok()?.split_whitespace().nth(1)?.rsplit_once('.')?;
-    Some(release.to_owned())
+    SlurmRelease::parse(str::from_utf8(&output.stdout).ok()?.split_whitespace().nth(1)?)
 }

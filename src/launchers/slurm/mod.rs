@@ -8,6 +8,7 @@ mod gpu_bind;
 mod gpus;
 mod multi_prog;
 mod plugin;
+mod release;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -19,6 +20,7 @@ pub(crate) use conf::lists_host;
 pub(crate) use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
 pub(crate) use plugin::{Items, PluginStep, PluginTask};
+pub use release::SlurmRelease;
 pub(crate) use variables::{account_and_qos, partitions};
 pub(super) use variables::{in_step, step_name, threads_per_core};
 
