@@ -1,5 +1,6 @@
 """The benchmark behind docs/performance.md. Start it with bench/run."""
 
+import json
 import os
 import shutil
 import sys
@@ -28,6 +29,38 @@ def startup(_: Path) -> None:
     compare("launch --slots 2 -- true", ours, "taskset", peer)
     ours, peer = medians(200, [["launch", "--", "true"]], [["hwloc-bind", "core:0", "--", "true"]])
     compare("launch -- true", ours, "hwloc-bind", peer)
+
+
+def large(scratch: Path) -> None:
+    def together(count: int, words: Callable[[int], list[str]]) -> list[list[str]]:
+        return [words(rank) for rank in range(count)]
+
+    def taskset(_: int) -> list[str]:
+        return ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
+
+    if tree := os.environ.get("LARGE_TREE"):
+        cores = len(json.loads(output("launch", "info", "--topology", tree, "--format", "json"))["cores"])
+
+        def plan(rank: int) -> list[str]:
+            return [
+                "launch",
+                "plan",
+                "--topology",
+                tree,
+                f"--local-rank={rank}",
+                f"--local-size={cores}",
+                "--format=shell",
+            ]
+
+        ours, peer = medians(500, [plan(5)], [taskset(5)])
+        compare(f"one of {cores} ranks on LARGE_TREE", ours, "taskset", peer)
+        ours, peer = medians(5, [plan(5)], [["hwloc-calc", "--input", tree, "--input-format", "fsroot", "core:5"]])
+        compare("the same", ours, "hwloc-calc", peer)
+        ours, peer = medians(5, together(cores, plan), together(cores, taskset))
+        compare(f"all {cores} at once", ours, "taskset", peer)
+    shutil.copy(shutil.which("launch"), scratch)
+    output(BENCH.parent / "tests/vnode/boot", scratch, BENCH / "emulated")
+    print((scratch / "script.log").read_text(), end="")
 
 
 def files(scratch: Path) -> None:
@@ -68,11 +101,11 @@ def scale(scratch: Path) -> None:
     plan = ["launch", "plan", "-n", "1024", "--topology", path, "--format", "json"]
     ours, equal = medians(15, [[*plan, "--roles", "a:128x4c,b:256x2c,c:128x1c,d:rest"]], [plan])
     compare("the same in four roles", ours, "equal ranks", equal)
-    small, large = map(
+    tenth, whole = map(
         float,
         output("cargo", "bench", "-q", "--bench", "planner", "--", machine(2), "128", machine(20), "1280").split(),
     )
-    compare("the planner alone, 1,280 ranks on 5,120 CPUs", large, "128 ranks on 512 CPUs", small)
+    compare("the planner alone, 1,280 ranks on 5,120 CPUs", whole, "128 ranks on 512 CPUs", tenth)
 
 
 def plugin(scratch: Path) -> None:
@@ -81,10 +114,10 @@ def plugin(scratch: Path) -> None:
         names = [f'-DNAME="{name}"', f'-DLOG="{log}"']
         output("gcc", "-O", "-shared", "-fPIC", *names, "-o", scratch / f"{name}.so", BENCH / "stopwatch.c")
 
-    def cpu_time(line: str, option: str) -> float:
-        """The median for a step of two tasks: slurmstepd's loading and hooks, and both tasks' hooks."""
+    def cpu_time(line: str, option: str, tasks: int = 2) -> float:
+        """The median for a step: slurmstepd's loading and hooks, and all the tasks' hooks."""
         stack = f'printf "required %s\\n" {scratch}/before.so {line} {scratch}/after.so >$CLUSTER/plugstack.conf'
-        steps = f"for _ in $(seq 40); do srun -N1 -n2 {option} true; echo >>{log}; done"
+        steps = f"for _ in $(seq 20); do srun -N1 -n{tasks} --overcommit {option} true; echo >>{log}; done"
         output(BENCH.parent / "tests/cluster", "bash", "-ec", f"{stack}; : >{log}; {steps}")
         totals = []
         for step in log.read_text().strip().split("\n\n"):
@@ -99,11 +132,13 @@ def plugin(scratch: Path) -> None:
     for what, option in (("places", "--cpu-config=auto,quiet"), ("leaves alone", "")):
         added = cpu_time(ours, option) - without
         print(f"CPU time that the plugin adds to a step that it {what}: {added * 1000:.2f} ms")
+    few, many = (cpu_time(ours, "--cpu-config=auto,quiet", tasks) - cpu_time("", "", tasks) for tasks in (2, 18))
+    print(f"and for each further task that it places: {(many - few) / 16 * 1000:.2f} ms")
     print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (startup, files, memory, scale, plugin, watch, summary, gain)
+    part.__name__: part for part in (startup, large, files, memory, scale, plugin, watch, summary, gain)
 }
 
 if __name__ == "__main__":

@@ -82,6 +82,7 @@ impl Machine {
         self.threads = threads;
         let [cores, socket, numa, l3] = self.spans;
         self.put(format!("{CPUS}/online"), self.around(0, cores));
+        self.put(format!("{CPUS}/present"), self.around(0, cores));
         for cpu in 0..cores * threads {
             let (folder, core) = (format!("{CPUS}/cpu{cpu}"), cpu % cores);
             self.put(format!("{folder}/topology/thread_siblings_list"), self.around(core, 1));

@@ -38,7 +38,7 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
     if explain && !matches!(format.as_str(), "table" | "json") {
         return Err(format!("--explain goes with --format table or json, not {format}").into());
     }
-    request.show_adapters = true;
+    request.show_adapters = !matches!(format.as_str(), "shell" | "slurm");
     let Some(placement) = decide(&request)? else {
         return if format == "json" {
             output::print_json(&json::no_plan(OFF))

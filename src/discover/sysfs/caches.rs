@@ -63,13 +63,19 @@ pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<CpuSet>> {
         let usual = Some(folder(cpu, 3)).filter(is_l3);
         usual.or_else(|| indexes(files, cpu).into_iter().rev().map(|index| folder(cpu, index)).find(is_l3))
     };
+    // Where one core's L3 is the usual index3, no other core has something else there.
+    let is_usual = cores.first().and_then(CpuSet::first).is_some_and(|cpu| level(files, &folder(cpu, 3)) == Some(3));
+    let usual = |core: &CpuSet| {
+        let path = format!("{}/shared_cpu_list", folder(core.first().filter(|_| is_usual)?, 3));
+        files.list::<Cpu>(&path).transpose().filter(|found| !found.as_ref().is_ok_and(CpuSet::is_empty))
+    };
     let (mut caches, mut seen) = (Vec::new(), CpuSet::default());
     for (position, core) in cores.iter().enumerate() {
         if core.intersects(&seen) {
             continue;
         }
-        if let Some(folder) = find(core) {
-            let cpus = sharers(files, &folder, core)?;
+        if let Some(cpus) = usual(core).or_else(|| Some(sharers(files, &find(core)?, core))) {
+            let cpus = cpus?;
             seen.add(&cpus);
             caches.push(cpus);
         } else if position == 0 && cores.last().and_then(find).is_none() {

@@ -99,14 +99,23 @@ fn garbage_is_an_error_that_names_the_file() {
 }
 
 #[test]
-fn a_run_reads_a_file_for_each_domain_and_nothing_for_adapters() {
+fn cores_that_break_a_large_sockets_pattern_are_all_read() {
+    let machine = Machine::new(1, 1, 1, 40).smt(2);
+    assert_eq!(machine.node().cores[7], cpus("7,47"));
+    let alone = |machine: Machine, cpu| machine.with(format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"), cpu);
+    assert_eq!((30..40).chain(70..80).fold(machine.clone(), alone).node().cores.len(), 50);
+    assert_eq!(machine.with(format!("{CPUS}/online"), "0-6,8-47,49-79").node().cores.len(), 40);
+}
+
+#[test]
+fn a_run_reads_few_cores_and_nothing_for_adapters() {
     let machine = Machine::new(2, 4, 4, 4).smt(2).nvidia(&[3, 3, 1, 1, 7, 7, 5, 5]).nic("mlx5_0", 0, 3, HDR);
     let mut files = Files::in_memory(machine.files);
     files.log = Some(Default::default());
     node(&files).unwrap();
     let log: Tree = files.log.unwrap().into_inner().into_iter().collect();
-    assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 128);
-    assert!(log.len() < 300 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
+    assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 6);
+    assert!(log.len() < 180 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
 }
 
 proptest! {
