@@ -16,7 +16,6 @@ const USUAL_PLUGIN_FOLDERS: &str =
 
 struct Line {
     file: PathBuf,
-    required: bool,
     library: String,
     arguments: Vec<String>,
 }
@@ -39,9 +38,8 @@ fn lines(file: &Path, depth: usize) -> Vec<Line> {
                     .flatten();
                 found.extend(paths.flat_map(|path| lines(&path, depth + 1)));
             }
-            [keyword @ ("required" | "optional"), library, ref arguments @ ..] => found.push(Line {
+            ["required" | "optional", library, ref arguments @ ..] => found.push(Line {
                 file: file.to_owned(),
-                required: keyword == "required",
                 library: library.to_owned(),
                 arguments: arguments.iter().map(|&argument| argument.to_owned()).collect(),
             }),
