@@ -6,7 +6,9 @@ use super::*;
 #[test]
 fn transcripts_are_what_launch_prints() {
     let mut count = 0;
-    for page in ["README.md", "docs/guide.md", "docs/placement.md", "docs/reference.md"] {
+    for page in
+        ["README.md", "docs/admin.md", "docs/guide.md", "docs/placement.md", "docs/reference.md", "docs/watch.md"]
+    {
         for example in examples(page, "console")
             .iter()
             .flat_map(|block| format!("\n{block}").split("\n$ ").skip(1).map(str::to_owned).collect::<Vec<_>>())
