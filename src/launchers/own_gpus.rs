@@ -65,9 +65,8 @@ impl Process<'_> {
             return None;
         }
         let names = || Vendor::ALL.map(variable).into_iter().chain(AMD_FILTERS);
-        // As in `mpirun -x CUDA_VISIBLE_DEVICES=0,1`, which is for all ranks.
         let command_line = identity.launcher_pid.and_then(|pid| host.command_line_of(pid)).unwrap_or_default();
-        if names().any(|name| command_line.contains(&format!("\0{name}"))) {
+        if names().any(|name| command_line.split('\0').any(|word| passes_on(word, name))) {
             return None;
         }
         let launchers = identity.launcher_pid.and_then(|pid| host.environ_of(pid));
@@ -87,5 +86,22 @@ impl Process<'_> {
             gpus: std::mem::replace(&mut job.gpus, all),
             by: "the rank's own list",
         })
+    }
+}
+
+/// Whether a word of a launcher's line gives all ranks one list, as in `mpirun -x CUDA_VISIBLE_DEVICES=0,1`. A script for
+/// `sh -c` can start the same way.
+fn passes_on(word: &str, variable: &str) -> bool {
+    word.split('=').next() == Some(variable) && !word.contains(char::is_whitespace)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shells_script_is_no_list_for_all_ranks() {
+        let words = ["LIST", "LIST=0,1", "LIST=$OMPI_COMM_WORLD_LOCAL_RANK exec app", "LISTS=0"];
+        assert_eq!(words.map(|word| passes_on(word, "LIST")), [true, true, false, false]);
     }
 }
