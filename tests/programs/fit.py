@@ -1,16 +1,17 @@
-"""Two joblib workers that multiply matrices for two seconds each."""
+"""Two joblib workers that fit with scikit-learn, and so with OpenMP, for three seconds each."""
 
 import time
 
 import numpy
 from joblib import Parallel, delayed
+from sklearn.cluster import KMeans
 
 
-def work(size: int) -> float:
-    matrix, start = numpy.ones((size, size)), time.thread_time()
-    while time.thread_time() < start + 2:
-        product = matrix @ matrix
-    return product.sum()
+def work(clusters: int) -> int:
+    points, start = numpy.random.default_rng(0).random((20_000, 16)), time.thread_time()
+    while time.thread_time() < start + 3:
+        fitted = KMeans(clusters, init=points[:clusters], max_iter=30).fit(points)
+    return round(fitted.inertia_)
 
 
-print("result", sum(Parallel(n_jobs=2)(delayed(work)(size) for size in (400, 500))))
+print("result", Parallel(n_jobs=2)(delayed(work)(clusters) for clusters in (40, 50)))
