@@ -27,15 +27,7 @@ impl Observation {
         let environ = Environ::from_entries(bytes.split(|&byte| byte == 0));
         let nesting = Nesting::read(&environ);
 
-        let threads = files.entries(&format!("{folder}/task"), |name| name.parse::<i32>().ok());
-        let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| sys::affinity(Some(thread)).ok()).collect();
-        let mut cpus: CpuSet = masks.iter().collect();
-        // Until it starts its threads, libgomp holds a program to the first of its places.
-        let given: Option<CpuSet> = environ.get("CPU_CONFIG_CPUS").and_then(|list| list.parse().ok());
-        let given = given.filter(|given| cpus.is_subset(given));
-        if let Some(given) = given.clone().filter(|_| environ.has("OMP_PLACES")) {
-            cpus = given;
-        }
+        let cpus = allowed_cpus(&files, pid, &environ);
         // The cgroups and the parent of another process are not looked into, so only its variables tell its allocation.
         let host =
             if pid == std::process::id() { Host::live(environ.clone()) } else { Host::detached(environ.clone()) };
@@ -49,7 +41,7 @@ impl Observation {
         let live = Host::live(Environ::default());
         let parent =
             live.parent_of(pid as i32).filter(|&parent| place.is_none() || parent == std::process::id() as i32);
-        let started_with = given.or_else(|| live.affinity_of(parent?));
+        let started_with = given(&environ, &cpus).or_else(|| live.affinity_of(parent?));
         Ok(Self {
             room: started_with.iter().chain([&cpus]).collect(),
             advice: identity.as_ref().map(Identity::advice).unwrap_or_default().into(),
@@ -64,6 +56,20 @@ impl Observation {
             cpus,
         })
     }
+}
+
+/// Where any of a process's threads may run at this moment.
+fn allowed_cpus(files: &Files, pid: u32, environ: &Environ) -> CpuSet {
+    let threads = files.entries(&format!("proc/{pid}/task"), |name| name.parse::<i32>().ok());
+    let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| sys::affinity(Some(thread)).ok()).collect();
+    let cpus: CpuSet = masks.iter().collect();
+    // Until it starts its threads, libgomp holds a program to the first of its places.
+    given(environ, &cpus).filter(|_| environ.has("OMP_PLACES")).unwrap_or(cpus)
+}
+
+/// The CPUs that we gave a process, unless it has left them.
+fn given(environ: &Environ, cpus: &CpuSet) -> Option<CpuSet> {
+    environ.get("CPU_CONFIG_CPUS")?.parse().ok().filter(|given| cpus.is_subset(given))
 }
 
 fn allocation(host: &Host, node: &Node, nesting: &Nesting) -> Option<CpuSet> {

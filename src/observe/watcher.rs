@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Instant;
 
 use super::threads::{self, Active, Threads};
-use super::{Timeline, resources};
+use super::{Timeline, allowed_cpus, resources};
 use crate::audit::{Observation, Usage};
 use crate::environ::Environ;
 use crate::host::Host;
+use crate::ids::CpuSet;
 use crate::node::Node;
 
 /// The dear readings are spaced so that they take at most one part in this many of the time, after the first few.
@@ -37,6 +38,20 @@ struct Rank {
     usage: Usage,
     /// Each quota's counts when they were first read.
     periods: BTreeMap<String, [u64; 2]>,
+    last_cpus: CpuSet,
+}
+
+impl Rank {
+    /// A program may bind itself after its start, and hwloc binds it to each CPU in turn for a moment. So a mask counts
+    /// once two readings in a row have found it.
+    fn follow_mask(&mut self, host: &Host) {
+        let Some(environ) = host.environ_of(self.first.pid as i32) else { return };
+        let cpus = allowed_cpus(&host.files, self.first.pid, &environ);
+        if cpus == self.last_cpus && !cpus.is_empty() {
+            self.first.observation.cpus = cpus.clone();
+        }
+        self.last_cpus = cpus;
+    }
 }
 
 #[doc(hidden)]
@@ -126,6 +141,7 @@ impl Watcher {
             first: first.clone(),
             usage: Usage::default(),
             periods: BTreeMap::new(),
+            last_cpus: CpuSet::default(),
         });
         if rank.first.pid == pid || first.observation.placed && !rank.first.observation.placed {
             rank.first = first;
@@ -133,7 +149,11 @@ impl Watcher {
     }
 
     fn read_resources(&mut self) {
-        for (key, Rank { first, usage, periods }) in &mut self.ranks {
+        for (key, rank) in &mut self.ranks {
+            if self.processes.contains_key(&rank.first.pid) {
+                rank.follow_mask(&self.host);
+            }
+            let Rank { first, usage, periods, .. } = rank;
             let mut kibibytes = BTreeMap::new();
             for &pid in self.processes.iter().filter(|(_, process)| process.key == *key).map(|(pid, _)| pid) {
                 resources::add_devices(&self.host, &self.node, pid, usage);

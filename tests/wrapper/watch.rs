@@ -44,3 +44,11 @@ fn it_attaches_until_the_process_ends_with_a_live_view_on_a_terminal() {
     assert!(run("sleep 1 & script -qec \"launch watch --pid $!\" /dev/null").ok().stdout.contains("Ctrl-C ends"));
     assert!(run("launch watch --job 4000000000").stderr.contains("no process of yours"));
 }
+
+#[test]
+fn a_mask_that_changes_after_the_start_is_followed() {
+    let first = run("taskset -cp $$ | grep -oP ': \\K[0-9]+'").ok().stdout;
+    let late = format!("sh -c 'sleep 0.1; taskset -cp {} $$ >/dev/null; sleep 2; true'", first.trim());
+    let report = run(&format!("launch watch --format json -- {late} 2>&1")).json();
+    assert_eq!(report["ranks"][0]["cpus"], first.trim());
+}
