@@ -4,6 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::str::FromStr;
 
+use smallvec::SmallVec;
+
 use crate::wording::quoted;
 
 /// Ranks, CPUs and NUMA nodes are all numbered below this.
@@ -42,11 +44,14 @@ macro_rules! id {
 }
 id!(Cpu, NumaId);
 
+/// A core, a cache or a NUMA node is at most two runs, which take no allocation.
+type Runs = SmallVec<[(u32, u32); 2]>;
+
 /// A set of numbers, written and parsed as a Linux list such as `0-7,64-71`.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Set<T> {
     /// Inclusive, ascending and never touching, so that a core costs the same on any size of machine.
-    runs: Vec<(u32, u32)>,
+    runs: Runs,
     id: PhantomData<T>,
 }
 
@@ -57,12 +62,12 @@ pub type NumaSet = Set<NumaId>;
 
 impl<T> Default for Set<T> {
     fn default() -> Self {
-        Self { runs: Vec::new(), id: PhantomData }
+        Self { runs: Runs::new(), id: PhantomData }
     }
 }
 
 impl<T: Id> Set<T> {
-    fn from_runs(mut runs: Vec<(u32, u32)>) -> Self {
+    fn from_runs(mut runs: Runs) -> Self {
         runs.sort();
         runs.dedup_by(|next, kept| {
             let touches = next.0 <= kept.1.saturating_add(1);
@@ -128,7 +133,7 @@ impl<T: Id> Set<T> {
     }
 
     pub(crate) fn add(&mut self, other: &Self) {
-        *self = Self::from_runs([&self.runs[..], &other.runs].concat());
+        *self = [&*self, other].into_iter().collect();
     }
 
     /// The members of both.
@@ -141,7 +146,7 @@ impl<T: Id> Set<T> {
 
     /// The members that are not in `other`.
     pub fn without(&self, other: &Self) -> Self {
-        let mut runs = Vec::new();
+        let mut runs = Runs::new();
         for &(first, last) in &self.runs {
             let mut next = u64::from(first);
             for hole in other.runs_across(first, last) {
@@ -167,7 +172,7 @@ impl<T: Id> FromIterator<T> for Set<T> {
 /// The union of several sets.
 impl<'a, T: Id> FromIterator<&'a Set<T>> for Set<T> {
     fn from_iter<I: IntoIterator<Item = &'a Self>>(sets: I) -> Self {
-        let mut runs = Vec::new();
+        let mut runs = Runs::new();
         sets.into_iter().for_each(|set| runs.extend_from_slice(&set.runs));
         Self::from_runs(runs)
     }
