@@ -9,6 +9,8 @@ mod scripts;
 pub mod svg;
 pub mod table;
 
+use std::cell::LazyCell;
+
 use cpu_config::{Decision, Placement, Request, Topology};
 
 use crate::{Result, output};
@@ -46,7 +48,7 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
             output::print(format!("# {OFF}\n"))
         };
     };
-    let ranks = placement.ranks();
+    let ranks = LazyCell::new(|| placement.ranks());
     let map = || Map::new(placement.node(), placement.usable_cpus(), Some(&ranks));
     if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.is_quiet() {
         placement.notes().iter().for_each(|note| log::warn!("{note}"));
