@@ -1,4 +1,4 @@
-//! The release builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
+//! Optimised builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
 
 mod cluster;
 mod differential;
