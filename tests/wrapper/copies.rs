@@ -1,6 +1,8 @@
 //! `launch -n N -- cmd`.
 
-use nix::sys::signal::{Signal, kill};
+use std::os::unix::process::CommandExt;
+
+use nix::sys::signal::{SigHandler, Signal, kill, signal};
 use nix::unistd::Pid;
 
 use super::running::eventually;
@@ -63,10 +65,15 @@ fn nothing_outlives_a_launch_that_is_killed() {
 }
 
 #[test]
+#[allow(unsafe_code)]
 fn an_interrupt_stops_the_shells_loop() {
     let scratch = Scratch::new();
     let script = "for round in 1 2; do launch -n 1 -- sh -c 'echo started >>rounds; exec sleep 30'; done";
-    let mut shell = std::os::unix::process::CommandExt::process_group(&mut scratch.command(script), 0).spawn().unwrap();
+    let mut command = scratch.command(script);
+    // Tests that were started in the background inherit an ignored SIGINT.
+    // SAFETY: setting a signal's default action is safe after a fork.
+    unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
+    let mut shell = command.process_group(0).spawn().unwrap();
     eventually(|| !scratch.read("rounds").is_empty());
     kill(Pid::from_raw(-(shell.id() as i32)), Signal::SIGINT).unwrap();
     assert_eq!((shell.wait().unwrap().code(), scratch.read("rounds")), (None, "started\n".into()));
