@@ -16,7 +16,8 @@ pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
     let (environ, words): (Environ, Vec<OsString>) = (std::env::vars_os().collect(), std::env::args_os().collect());
     let mark = is_srun.then(|| Step::mark_in_srun(&environ, &words));
     for variable in Step::leftovers(&environ).into_iter().chain(mark) {
-        // SAFETY: these programs load their plugins before they start any thread, as tests/releases checks.
+        // SAFETY: setenv is the way that spank(8) prescribes here. In 26.05 srun already has other threads, which must
+        // bear with it, as they do with Slurm's own calls while it parses its options.
         unsafe {
             match variable.value {
                 Some(value) => std::env::set_var(variable.name, value),

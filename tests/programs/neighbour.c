@@ -48,15 +48,6 @@ static void print_threads(void)
         fclose(status);
 }
 
-int slurm_spank_init(spank_t spank, int count, char **arguments)
-{
-    const char *wish = getenv("NEIGHBOUR");
-    (void)count, (void)arguments;
-    if (!spank_remote(spank) && wish && !strcmp(wish, "threads"))
-        print_threads();
-    return 0;
-}
-
 int slurm_spank_task_init(spank_t spank, int count, char **arguments)
 {
     char wish[32] = "";

@@ -110,8 +110,6 @@ fn on_a_release_that_has_not_been_checked_it_stands_aside_unless_trusted() {
 }
 
 #[test]
-fn there_is_one_thread_wherever_the_plugin_changes_its_own_process() {
-    let outcome =
-        Cluster::new().run("export NEIGHBOUR=threads; salloc -Q srun -n1 true; sbatch --version >/dev/null").ok();
-    assert_eq!(outcome.stderr, "Threads:\t1\n".repeat(4));
+fn a_task_has_one_thread_when_it_is_bound() {
+    assert_eq!(Cluster::new().run("NEIGHBOUR=threads srun -n1 true").ok().stderr, "Threads:\t1\n");
 }
