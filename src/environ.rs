@@ -2,31 +2,69 @@
 
 use std::borrow::Cow;
 use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
 
 use crate::error::{Error, Result};
 use crate::ids::LIMIT;
 use crate::wording::quoted;
 
 /// A process's variables, which need not be UTF-8.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Environ(Vec<(OsString, OsString)>);
+// They share one buffer, since in a forked task each small allocation can cost a page fault.
+#[derive(Clone, Default)]
+pub struct Environ {
+    bytes: Vec<u8>,
+    /// Where each name and its value are.
+    places: Vec<[Range<usize>; 2]>,
+}
 
 impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environ {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+        Self::of(pairs.into_iter().map(|(name, value)| (name.into(), value.into())))
+    }
+}
+
+impl PartialEq for Environ {
+    fn eq(&self, other: &Self) -> bool {
+        self.pairs().eq(other.pairs())
+    }
+}
+
+impl Eq for Environ {}
+
+impl fmt::Debug for Environ {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.pairs()).finish()
     }
 }
 
 impl Environ {
     /// From `NAME=value` entries. Those longer than Linux lets a program start with are dropped unread.
     pub fn from_entries<'a>(entries: impl IntoIterator<Item = &'a [u8]>) -> Self {
-        use std::os::unix::ffi::OsStrExt;
-
         let split = |entry: &'a [u8]| {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
         };
-        entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split).collect()
+        Self::of(entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split))
+    }
+
+    fn of<T: AsRef<OsStr>>(pairs: impl Iterator<Item = (T, T)>) -> Self {
+        let mut environ = Self::default();
+        pairs.for_each(|(name, value)| environ.push(name.as_ref(), value.as_ref()));
+        environ
+    }
+
+    fn push(&mut self, name: &OsStr, value: &OsStr) {
+        self.places.push([name, value].map(|part| {
+            self.bytes.extend(part.as_bytes());
+            self.bytes.len() - part.len()..self.bytes.len()
+        }));
+    }
+
+    fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        let part = |place: &Range<usize>| OsStr::from_bytes(&self.bytes[place.clone()]);
+        self.places.iter().map(move |[name, value]| (part(name), part(value)))
     }
 
     /// Lets the tests see what a panic in a hook of the plugin does.
@@ -41,7 +79,7 @@ impl Environ {
     }
 
     pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
-        self.0.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_os_str())
+        self.pairs().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 
     /// The value, even if it is empty.
@@ -65,14 +103,14 @@ impl Environ {
 
     /// Only the variables whose names start so.
     pub(crate) fn starting_with(&self, prefix: &str) -> Self {
-        Self(
-            self.0.iter().filter(|(name, _)| name.as_encoded_bytes().starts_with(prefix.as_bytes())).cloned().collect(),
-        )
+        Self::of(self.pairs().filter(|(name, _)| name.as_bytes().starts_with(prefix.as_bytes())))
     }
 
     pub(crate) fn set(&mut self, name: &str, value: Option<&OsStr>) {
-        self.0.retain(|(known, _)| known != name);
-        self.0.extend(value.map(|value| (name.into(), value.into())));
+        self.places.retain(|[known, _]| self.bytes[known.clone()] != *name.as_bytes());
+        if let Some(value) = value {
+            self.push(name.as_ref(), value);
+        }
     }
 }
 
