@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import groupby
 from pathlib import Path
 from statistics import median
 
@@ -58,9 +59,16 @@ def large(scratch: Path) -> None:
         compare("the same", ours, "hwloc-calc", peer)
         ours, peer = medians(5, together(cores, plan), together(cores, taskset))
         compare(f"all {cores} at once", ours, "taskset", peer)
+
+
+def emulated(scratch: Path) -> None:
     shutil.copy(shutil.which("launch"), scratch)
-    output(BENCH.parent / "tests/vnode/boot", scratch, BENCH / "emulated")
-    print((scratch / "script.log").read_text(), end="")
+    output("env", "CORES=16", BENCH.parent / "tests/vnode/boot", scratch, BENCH / "emulated")
+    rounds = [list(map(int, line.split())) for line in (scratch / "script.log").read_text().splitlines()]
+    for ranks, rows in groupby(rounds, key=lambda row: row[0]):
+        _, ours, taskset, hwloc = (median(column) / 1e6 for column in zip(*rows, strict=True))
+        compare(f"{ranks} at once in an emulated node of 128 CPUs", ours, "taskset", taskset)
+        compare("the same", ours, "hwloc-bind", hwloc)
 
 
 def files(scratch: Path) -> None:
@@ -138,7 +146,7 @@ def plugin(scratch: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (startup, large, files, memory, scale, plugin, watch, summary, gain)
+    part.__name__: part for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, gain)
 }
 
 if __name__ == "__main__":
