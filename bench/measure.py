@@ -140,8 +140,14 @@ def plugin(scratch: Path) -> None:
     for what, option in (("places", "--cpu-config=auto,quiet"), ("leaves alone", "")):
         added = cpu_time(ours, option) - without
         print(f"CPU time that the plugin adds to a step that it {what}: {added * 1000:.2f} ms")
-    few, many = (cpu_time(ours, "--cpu-config=auto,quiet", tasks) - cpu_time("", "", tasks) for tasks in (2, 18))
-    print(f"and for each further task that it places: {(many - few) / 16 * 1000:.2f} ms")
+
+    def further_task(line: str, option: str) -> float:
+        return (cpu_time(line, option, 18) - cpu_time(line, option)) / 16
+
+    output("gcc", "-O", "-shared", "-fPIC", "-o", scratch / "bare.so", BENCH / "bare.c")
+    stopwatches = further_task("", "")
+    placed, bare = further_task(ours, "--cpu-config=auto,quiet"), further_task(f"{scratch}/bare.so", "")
+    compare("each further task that it places", placed - stopwatches, "bench/bare.c", bare - stopwatches)
     print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
 
 
