@@ -20,8 +20,9 @@ fn assert_unharmed(cluster: &Cluster, command: &str) {
 #[test]
 fn gromacs_keeps_its_own_thread_flags() {
     let cluster = Cluster::new();
+    // Long enough to outweigh the tenth of a second for which OpenBLAS's idle pool spins when it is loaded.
     let script =
-        "gmx -nobackup mdrun -reprod -nsteps 60 -s water.tpr \\\"\\$@\\\" && echo result \\$(md5sum <confout.gro)";
+        "gmx -nobackup mdrun -reprod -nsteps 600 -s water.tpr \\\"\\$@\\\" && echo result \\$(md5sum <confout.gro)";
     cluster.run(&format!("water; echo \"{script}\" >simulate")).ok();
     for flags in ["-ntmpi 1 -ntomp 1", "-nt 2 -ntmpi 2"] {
         assert_unharmed(&cluster, &format!("sh simulate {flags}"));
