@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from statistics import median
@@ -122,6 +123,7 @@ def plugin(scratch: Path) -> None:
         names = [f'-DNAME="{name}"', f'-DLOG="{log}"']
         output("gcc", "-O", "-shared", "-fPIC", *names, "-o", scratch / f"{name}.so", BENCH / "stopwatch.c")
 
+    @cache
     def cpu_time(line: str, option: str, tasks: int = 2) -> float:
         """The median for a step: slurmstepd's loading and hooks, and all the tasks' hooks."""
         stack = f'printf "required %s\\n" {scratch}/before.so {line} {scratch}/after.so >$CLUSTER/plugstack.conf'
