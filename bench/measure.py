@@ -18,28 +18,22 @@ from watching import summary, watch
 from programs import gain
 
 BENCH = Path(__file__).resolve().parent
+TASKSET = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
 
 
 def startup(_: Path) -> None:
-    taskset = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
     ours, flagged, peer = medians(
-        2000, [["launch", "--", "true"]], [["launch", "--smt", "off", "--", "true"]], [taskset]
+        2000, [["launch", "--", "true"]], [["launch", "--smt", "off", "--", "true"]], [TASKSET]
     )
     compare("launch -- true", ours, "taskset", peer)
     compare("launch --smt off -- true", flagged, "taskset", peer)
-    ours, peer = medians(2000, [["launch", "--slots", "2", "--", "true"]], [taskset])
+    ours, peer = medians(2000, [["launch", "--slots", "2", "--", "true"]], [TASKSET])
     compare("launch --slots 2 -- true", ours, "taskset", peer)
     ours, peer = medians(200, [["launch", "--", "true"]], [["hwloc-bind", "core:0", "--", "true"]])
     compare("launch -- true", ours, "hwloc-bind", peer)
 
 
-def large(scratch: Path) -> None:
-    def together(count: int, words: Callable[[int], list[str]]) -> list[list[str]]:
-        return [words(rank) for rank in range(count)]
-
-    def taskset(_: int) -> list[str]:
-        return ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
-
+def large(_: Path) -> None:
     if tree := os.environ.get("LARGE_TREE"):
         cores = len(json.loads(output("launch", "info", "--topology", tree, "--format", "json"))["cores"])
 
@@ -54,11 +48,11 @@ def large(scratch: Path) -> None:
                 "--format=shell",
             ]
 
-        ours, peer = medians(500, [plan(5)], [taskset(5)])
+        ours, peer = medians(500, [plan(5)], [TASKSET])
         compare(f"one of {cores} ranks on LARGE_TREE", ours, "taskset", peer)
         ours, peer = medians(5, [plan(5)], [["hwloc-calc", "--input", tree, "--input-format", "fsroot", "core:5"]])
         compare("the same", ours, "hwloc-calc", peer)
-        ours, peer = medians(5, together(cores, plan), together(cores, taskset))
+        ours, peer = medians(5, [plan(rank) for rank in range(cores)], [TASKSET] * cores)
         compare(f"all {cores} at once", ours, "taskset", peer)
 
 
