@@ -49,6 +49,7 @@ impl Environ {
         Self::of(entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split))
     }
 
+    /// Like `collect`, whose released bounds would make an `OsString` of each borrowed name and value first.
     fn of<T: AsRef<OsStr>>(pairs: impl Iterator<Item = (T, T)>) -> Self {
         let mut environ = Self::default();
         pairs.for_each(|(name, value)| environ.push(name.as_ref(), value.as_ref()));
