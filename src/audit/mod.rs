@@ -1,5 +1,5 @@
-//! Judging what a node's ranks have been given, and what they did with it. Distance and idleness are faults only where our own plan for the same
-//! CPUs and GPUs does better. Pure.
+//! Judging what a node's ranks have been given, and what they did with it. Distance and idleness are faults only where
+//! our own plan for the same CPUs and GPUs does better. Pure.
 #![forbid(unsafe_code)]
 
 mod happened;
