@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cpu_config::{Evidence, Node, Observation, Request, Topology, Watcher};
+use cpu_config::{Evidence, Node, Observation, Request, Topology, Watched, Watcher};
 
 use crate::meeting::Meeting;
 use crate::report::{Rank, Report};
@@ -20,9 +20,10 @@ pub fn observable_node() -> Result<Node> {
     }
 }
 
-pub fn observe(pid: u32, node: &Node) -> Result<Observation> {
-    Ok(Observation::of(pid, node)
-        .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?"))?)
+pub fn observe(pid: u32, node: &Node) -> Result<Watched> {
+    let observation = Observation::of(pid, node)
+        .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?"))?;
+    Ok(Watched { pid, observation })
 }
 
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
@@ -38,7 +39,7 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
             &observed,
         );
     }
-    let (identity, own) = (request.identity()?, observe(std::process::id(), &node)?);
+    let (identity, own) = (request.identity()?, observe(std::process::id(), &node)?.observation);
     let advice = "run `launch check` on every rank, in one network namespace";
     Meeting { identity: &identity, purpose: "check", advice }.attend(
         Rank::of(identity.rank, std::process::id(), &own),
@@ -51,13 +52,14 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
 }
 
 fn with_threads(pids: &[u32], node: &Node) -> Result<Vec<Observation>> {
-    let mut observed: Vec<Observation> = pids.iter().map(|&pid| observe(pid, node)).collect::<Result<_>>()?;
-    let mut watcher = Watcher::of(pids, node);
+    let roots: Vec<Watched> = pids.iter().map(|&pid| observe(pid, node)).collect::<Result<_>>()?;
+    let mut watcher = Watcher::of(&roots, node);
     std::thread::sleep(GLIMPSE);
     watcher.sample();
     let watched = watcher.ranks();
-    for (&pid, seen) in pids.iter().zip(&mut observed) {
-        seen.usage = watched.iter().find(|rank| rank.pid == pid).and_then(|rank| rank.observation.usage.clone());
-    }
-    Ok(observed)
+    let with_usage = |Watched { pid, mut observation }| {
+        observation.usage = watched.iter().find(|rank| rank.pid == pid).and_then(|rank| rank.observation.usage.clone());
+        observation
+    };
+    Ok(roots.into_iter().map(with_usage).collect())
 }

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use cpu_config::{Evidence, Node, Observation, Watcher};
+use cpu_config::{Evidence, Node, Observation, Watched, Watcher};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, ForkResult};
 
@@ -35,14 +35,20 @@ pub struct Settings {
 pub fn run(target: Target, settings: Settings) -> Result<i32> {
     match target {
         Target::Command(command) => around(&command, settings),
-        Target::Pids(pids) => attach(&pids, &settings),
-        Target::Job(job) => match &Watcher::pids_of_job(job)[..] {
-            [] => {
-                Err(format!("no process of yours on this node is in job {job}; run this on one of the job's nodes")
-                    .into())
+        Target::Pids(pids) => {
+            let node = observable_node()?;
+            let roots: Vec<Watched> = pids.iter().map(|&pid| observe(pid, &node)).collect::<Result<_>>()?;
+            attach(&roots, &node, &settings)
+        }
+        Target::Job(job) => {
+            let node = observable_node()?;
+            let roots: Vec<Watched> = Watcher::pids_of_job(job).iter().flat_map(|&pid| observe(pid, &node)).collect();
+            if roots.is_empty() {
+                let advice = "run this on one of the job's nodes";
+                return Err(format!("no process of yours on this node is in job {job}; {advice}").into());
             }
-            pids => attach(pids, &settings),
-        },
+            attach(&roots, &node, &settings)
+        }
     }
 }
 
@@ -60,7 +66,10 @@ fn around(command: &[OsString], settings: Settings) -> Result<i32> {
             SigSet::from(Signal::SIGPIPE).thread_block()?;
             // Our copies would keep a pipe open that the command has closed.
             unistd::dup2_stdin(File::open("/dev/null")?).and(unistd::dup2_stdout(File::open("/dev/null")?))?;
-            follow(&[child.as_raw() as u32], &settings, &stopped, false)
+            let node = observable_node()?;
+            // The command may have ended already, but it started with our mask and variables.
+            let root = Watched { pid: child.as_raw() as u32, ..observe(std::process::id(), &node)? };
+            follow(&[root], &node, &settings, &stopped, false)
         };
         watched().map(drop).map_err(|error| error.to_string())
     });
@@ -76,33 +85,30 @@ fn around(command: &[OsString], settings: Settings) -> Result<i32> {
     end.imitate()
 }
 
-fn attach(pids: &[u32], settings: &Settings) -> Result<i32> {
-    let node = observable_node()?;
-    pids.iter().try_for_each(|&pid| observe(pid, &node).map(drop))?;
+fn attach(roots: &[Watched], node: &Node, settings: &Settings) -> Result<i32> {
     let ending: SigSet = ENDING.into_iter().collect();
     ending.thread_block()?;
     let (stop, stopped) = mpsc::channel();
     std::thread::spawn(move || ending.wait().map(|_| stop.send(())));
-    follow(pids, settings, &stopped, io::stderr().is_terminal()).map(i32::from)
+    follow(roots, node, settings, &stopped, io::stderr().is_terminal()).map(i32::from)
 }
 
 /// Samples until the processes end or we are `stopped`, writes the report, and says whether that has a fault.
-fn follow(pids: &[u32], settings: &Settings, stopped: &Receiver<()>, is_live: bool) -> Result<bool> {
-    let (start, node) = (Instant::now(), observable_node()?);
-    let mut watcher = Watcher::of(pids, &node);
+fn follow(roots: &[Watched], node: &Node, settings: &Settings, stopped: &Receiver<()>, is_live: bool) -> Result<bool> {
+    let (start, mut watcher) = (Instant::now(), Watcher::of(roots, node));
     let mut pause = FIRST_PAUSE;
     loop {
         let is_last = stopped.recv_timeout(pause.min(settings.interval)) != Err(RecvTimeoutError::Timeout);
         if !watcher.sample() || is_last {
             break;
         }
-        if is_live && let Ok(report) = report(&watcher, &node, start) {
-            eprint!("\x1b[H\x1b[2J{}\nCtrl-C ends the watching, not the job.\n", report.write(&node, false)?);
+        if is_live && let Ok(report) = report(&watcher, node, start) {
+            eprint!("\x1b[H\x1b[2J{}\nCtrl-C ends the watching, not the job.\n", report.write(node, false)?);
         }
         pause = pause.saturating_mul(2).min(settings.interval);
     }
-    let report = report(&watcher, &node, start)?;
-    let text = report.write(&node, settings.json)?;
+    let report = report(&watcher, node, start)?;
+    let text = report.write(node, settings.json)?;
     if let Err(error) = save(&text, &report, settings) {
         log::warn!("{error}; here is the report");
         io::stderr().write_all(text.as_bytes())?;
@@ -112,9 +118,6 @@ fn follow(pids: &[u32], settings: &Settings, stopped: &Receiver<()>, is_live: bo
 
 fn report(watcher: &Watcher, node: &Node, start: Instant) -> Result<Report> {
     let watched = watcher.ranks();
-    if watched.is_empty() {
-        return Err("the command ended before it could be looked at".into());
-    }
     let number = |place: usize| watched[place].observation.place.map_or(place, |(rank, _)| rank);
     let ranks = watched.iter().enumerate().map(|(place, rank)| Rank::of(number(place), rank.pid, &rank.observation));
     let observed: Vec<Observation> = watched.iter().map(|rank| rank.observation.clone()).collect();

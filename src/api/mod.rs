@@ -19,7 +19,7 @@ use crate::audit::{self, Evidence, Finding, Observation};
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::launchers::slurm;
-use crate::observe::{self, Watcher};
+use crate::observe::{self, Watched, Watcher};
 
 /// What is to become of a node's tasks.
 #[derive(Debug)]
@@ -48,8 +48,8 @@ impl Observation {
 }
 
 impl Watcher {
-    pub fn of(pids: &[u32], node: &Node) -> Self {
-        Self::start(pids, node.inventory().node)
+    pub fn of(roots: &[Watched], node: &Node) -> Self {
+        Self::start(roots, node.inventory().node)
     }
 
     /// The processes to watch for a Slurm job.

@@ -42,6 +42,10 @@ struct Rank {
 }
 
 impl Rank {
+    fn new(first: Watched) -> Self {
+        Self { first, usage: Usage::default(), periods: BTreeMap::new(), last_cpus: CpuSet::default() }
+    }
+
     /// A program may bind itself after its start, and hwloc binds it to each CPU in turn for a moment. So a mask counts
     /// once two readings in a row have found it.
     fn follow_mask(&mut self, host: &Host) {
@@ -68,15 +72,17 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Only what the processes do from now on counts.
-    pub(crate) fn start(pids: &[u32], node: Node) -> Self {
+    /// Only what the processes do from now on counts. One that is never seen again is reported as `roots` has it.
+    pub(crate) fn start(roots: &[Watched], node: Node) -> Self {
         let now = Instant::now();
-        let process = |&pid: &u32| (pid, Process { key: (pid, None), name: None, threads: Threads::default() });
+        let process = |&Watched { pid, .. }: &Watched| {
+            (pid, Process { key: (pid, None), name: None, threads: Threads::default() })
+        };
         let mut watcher = Self {
             host: Host::live(Environ::default()),
             node,
-            processes: pids.iter().map(process).collect(),
-            ranks: BTreeMap::new(),
+            processes: roots.iter().map(process).collect(),
+            ranks: roots.iter().map(|root| ((root.pid, None), Rank::new(root.clone()))).collect(),
             timeline: Timeline::default(),
             start: now,
             last: now,
@@ -137,12 +143,7 @@ impl Watcher {
         let Ok(observation) = Observation::read(pid, &self.node) else { return };
         process.key.1 = observation.place.or(process.key.1);
         let first = Watched { pid, observation };
-        let rank = self.ranks.entry(process.key).or_insert_with(|| Rank {
-            first: first.clone(),
-            usage: Usage::default(),
-            periods: BTreeMap::new(),
-            last_cpus: CpuSet::default(),
-        });
+        let rank = self.ranks.entry(process.key).or_insert_with(|| Rank::new(first.clone()));
         if rank.first.pid == pid || first.observation.placed && !rank.first.observation.placed {
             rank.first = first;
         }
