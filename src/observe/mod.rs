@@ -1,6 +1,7 @@
 //! What a running process has really been given, by us or by anybody else, and what it does with that.
 
 mod resources;
+mod stat;
 mod threads;
 mod timeline;
 mod watcher;
@@ -21,13 +22,29 @@ use crate::sys;
 
 impl Observation {
     pub(crate) fn read(pid: u32, node: &Node) -> Result<Self> {
+        let path = format!("proc/{pid}/environ");
+        let variables = Files::under("/").bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))?;
+        Self::with_variables(pid, node, &variables)
+    }
+
+    /// Like `read`, but nothing of a process that is in an exec or ending, whose variables the kernel cuts short.
+    fn read_whole(pid: u32, node: &Node) -> Option<Self> {
+        let files = Files::under("/");
+        let variables = files.bytes(&format!("proc/{pid}/environ")).ok()?;
+        let observation = Self::with_variables(pid, node, &variables).ok()?;
+        let length = stat::environ_length(&files.text(&format!("proc/{pid}/stat"))?)?;
+        (variables.len() as u64 == length).then_some(observation)
+    }
+
+    fn with_variables(pid: u32, node: &Node, variables: &[u8]) -> Result<Self> {
         let (files, folder) = (Files::under("/"), format!("proc/{pid}"));
-        let path = format!("{folder}/environ");
-        let bytes = files.bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))?;
-        let environ = Environ::from_entries(bytes.split(|&byte| byte == 0));
+        let environ = Environ::from_entries(variables.split(|&byte| byte == 0));
         let nesting = Nesting::read(&environ);
 
         let cpus = allowed_cpus(&files, pid, &environ);
+        if cpus.is_empty() {
+            return Err(Error::read(format!("/{folder}/task"), std::io::ErrorKind::NotFound.into()));
+        }
         // The cgroups and the parent of another process are not looked into, so only its variables tell its allocation.
         let host =
             if pid == std::process::id() { Host::live(environ.clone()) } else { Host::detached(environ.clone()) };

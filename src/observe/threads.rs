@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use super::stat::{LAST_CPU, STATE, field};
 use crate::audit::Usage;
 use crate::host::files::Files;
 use crate::ids::{Cpu, CpuSet};
@@ -43,15 +44,6 @@ impl Threads {
         let is_zombie = || files.line(&format!("proc/{pid}/stat")).is_none_or(|stat| field(&stat, STATE) == Some("Z"));
         (self.0.len() > 1 || !is_zombie()).then_some((active, children))
     }
-}
-
-/// As proc(5) numbers the fields of `stat`.
-const STATE: usize = 3;
-const LAST_CPU: usize = 39;
-
-/// The name in brackets, which is field 2, can hold anything.
-fn field(stat: &str, number: usize) -> Option<&str> {
-    stat.rsplit_once(") ")?.1.split(' ').nth(number - STATE)
 }
 
 /// Adds an interval of `length` nanoseconds to the usage of a rank that could use `room`.

@@ -134,13 +134,14 @@ impl Watcher {
         active
     }
 
-    /// A process whose variables cannot be read stays with its parent's rank.
+    /// A process whose variables cannot be read stays with its parent's rank, and is tried again at the next sample.
     fn identify(&mut self, pid: u32, process: &mut Process) {
         let name = self.host.files.line(&format!("proc/{pid}/comm"));
-        if std::mem::replace(&mut process.name, name) == process.name {
+        if name == process.name {
             return;
         }
-        let Ok(observation) = Observation::read(pid, &self.node) else { return };
+        let Some(observation) = Observation::read_whole(pid, &self.node) else { return };
+        process.name = name;
         process.key.1 = observation.place.or(process.key.1);
         let first = Watched { pid, observation };
         let rank = self.ranks.entry(process.key).or_insert_with(|| Rank::new(first.clone()));

@@ -52,3 +52,25 @@ fn a_mask_that_changes_after_the_start_is_followed() {
     let report = run(&format!("launch watch --format json -- {late} 2>&1")).json();
     assert_eq!(report["ranks"][0]["cpus"], first.trim());
 }
+
+#[test]
+fn a_command_that_ends_at_once_is_reported_with_what_it_was_given() {
+    let first = run("taskset -cp $$ | grep -oP ': \\K[0-9]+'").ok().stdout;
+    let watch = format!("OMP_NUM_THREADS=1 taskset -c {} launch watch --format json -- true 2>&1", first.trim());
+    let output = run(&format!("for round in $(seq 300); do {watch}; done")).ok().stdout;
+    assert_eq!(output.lines().count(), 300);
+    for line in output.lines() {
+        let report: serde_json::Value = serde_json::from_str(line).expect(line);
+        let [rank] = &report["ranks"].as_array().unwrap()[..] else { panic!("{line}") };
+        assert!(rank["cpus"] == first.trim() && rank["threads"] == 1, "{line}");
+    }
+}
+
+#[test]
+fn a_process_that_is_caught_in_an_exec_keeps_its_variables() {
+    let chain = "env nice -n0 ".repeat(10);
+    let watch = format!("OMP_NUM_THREADS=1 launch watch --interval 0.01 --format json -- {chain} true 2>&1");
+    for line in run(&format!("for round in $(seq 100); do {watch}; done")).ok().stdout.lines() {
+        assert!(line.contains("\"threads\":1,"), "{line}");
+    }
+}
