@@ -57,9 +57,6 @@ fn with_threads(pids: &[u32], node: &Node) -> Result<Vec<Observation>> {
     std::thread::sleep(GLIMPSE);
     watcher.sample();
     let watched = watcher.ranks();
-    let with_usage = |Watched { pid, mut observation }| {
-        observation.usage = watched.iter().find(|rank| rank.pid == pid).and_then(|rank| rank.observation.usage.clone());
-        observation
-    };
-    Ok(roots.into_iter().map(with_usage).collect())
+    let latest = |root: &Watched| watched.iter().find(|rank| rank.pid == root.pid).unwrap_or(root).observation.clone();
+    Ok(roots.iter().map(latest).collect())
 }
