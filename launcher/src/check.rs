@@ -26,6 +26,10 @@ pub fn observe(pid: u32, node: &Node) -> Result<Watched> {
     Ok(Watched { pid, observation })
 }
 
+pub fn observe_all(pids: &[u32], node: &Node) -> Result<Vec<Watched>> {
+    pids.iter().map(|&pid| observe(pid, node)).collect()
+}
+
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
     let node = observable_node()?;
     let conclude = |ranks: Vec<Rank>, observed: &[Observation]| {
@@ -52,7 +56,7 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
 }
 
 fn with_threads(pids: &[u32], node: &Node) -> Result<Vec<Observation>> {
-    let roots: Vec<Watched> = pids.iter().map(|&pid| observe(pid, node)).collect::<Result<_>>()?;
+    let roots = observe_all(pids, node)?;
     let mut watcher = Watcher::of(&roots, node);
     std::thread::sleep(GLIMPSE);
     watcher.sample();

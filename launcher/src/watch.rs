@@ -11,7 +11,7 @@ use cpu_config::{Evidence, Node, Observation, Watched, Watcher};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, ForkResult};
 
-use crate::check::{observable_node, observe};
+use crate::check::{observable_node, observe, observe_all};
 use crate::report::{Rank, Report};
 use crate::signals::{ENDING, Signals};
 use crate::{Result, exec};
@@ -37,8 +37,7 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
         Target::Command(command) => around(&command, settings),
         Target::Pids(pids) => {
             let node = observable_node()?;
-            let roots: Vec<Watched> = pids.iter().map(|&pid| observe(pid, &node)).collect::<Result<_>>()?;
-            attach(&roots, &node, &settings)
+            attach(&observe_all(&pids, &node)?, &node, &settings)
         }
         Target::Job(job) => {
             let node = observable_node()?;
