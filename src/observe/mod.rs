@@ -22,17 +22,14 @@ use crate::sys;
 
 impl Observation {
     pub(crate) fn read(pid: u32, node: &Node) -> Result<Self> {
-        let path = format!("proc/{pid}/environ");
-        let variables = Files::under("/").bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))?;
-        Self::with_variables(pid, node, &variables)
+        Self::with_variables(pid, node, &variables_of(pid)?)
     }
 
     /// Like `read`, but nothing of a process that is in an exec or ending, whose variables the kernel cuts short.
     fn read_whole(pid: u32, node: &Node) -> Option<Self> {
-        let files = Files::under("/");
-        let variables = files.bytes(&format!("proc/{pid}/environ")).ok()?;
+        let variables = variables_of(pid).ok()?;
         let observation = Self::with_variables(pid, node, &variables).ok()?;
-        let length = stat::environ_length(&files.text(&format!("proc/{pid}/stat"))?)?;
+        let length = stat::environ_length(&Files::under("/").text(&format!("proc/{pid}/stat"))?)?;
         (variables.len() as u64 == length).then_some(observation)
     }
 
@@ -73,6 +70,11 @@ impl Observation {
             cpus,
         })
     }
+}
+
+fn variables_of(pid: u32) -> Result<Vec<u8>> {
+    let path = format!("proc/{pid}/environ");
+    Files::under("/").bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))
 }
 
 /// Where any of a process's threads may run at this moment.
