@@ -6,6 +6,10 @@ use nix::unistd::Pid;
 use super::running::eventually;
 use super::*;
 
+fn first_cpu() -> String {
+    run("taskset -cp $$ | grep -oP ': \\K[0-9]+'").ok().stdout.trim().to_owned()
+}
+
 #[test]
 fn status_streams_and_signals_pass_unchanged() {
     let outcome = run("echo in | launch watch -- sh -c 'cat; echo err >&2; sleep 0.3; exit 7'");
@@ -47,22 +51,22 @@ fn it_attaches_until_the_process_ends_with_a_live_view_on_a_terminal() {
 
 #[test]
 fn a_mask_that_changes_after_the_start_is_followed() {
-    let first = run("taskset -cp $$ | grep -oP ': \\K[0-9]+'").ok().stdout;
-    let late = format!("sh -c 'sleep 0.1; taskset -cp {} $$ >/dev/null; sleep 2; true'", first.trim());
+    let first = first_cpu();
+    let late = format!("sh -c 'sleep 0.1; taskset -cp {first} $$ >/dev/null; sleep 2; true'");
     let report = run(&format!("launch watch --format json -- {late} 2>&1")).json();
-    assert_eq!(report["ranks"][0]["cpus"], first.trim());
+    assert_eq!(report["ranks"][0]["cpus"], first);
 }
 
 #[test]
 fn a_command_that_ends_at_once_is_reported_with_what_it_was_given() {
-    let first = run("taskset -cp $$ | grep -oP ': \\K[0-9]+'").ok().stdout;
-    let watch = format!("OMP_NUM_THREADS=1 taskset -c {} launch watch --format json -- true 2>&1", first.trim());
+    let first = first_cpu();
+    let watch = format!("OMP_NUM_THREADS=1 taskset -c {first} launch watch --format json -- true 2>&1");
     let output = run(&format!("for round in $(seq 300); do {watch}; done")).ok().stdout;
     assert_eq!(output.lines().count(), 300);
     for line in output.lines() {
         let report: serde_json::Value = serde_json::from_str(line).expect(line);
         let [rank] = &report["ranks"].as_array().unwrap()[..] else { panic!("{line}") };
-        assert!(rank["cpus"] == first.trim() && rank["threads"] == 1, "{line}");
+        assert!(rank["cpus"] == first && rank["threads"] == 1, "{line}");
     }
 }
 
@@ -70,7 +74,9 @@ fn a_command_that_ends_at_once_is_reported_with_what_it_was_given() {
 fn a_process_that_is_caught_in_an_exec_keeps_its_variables() {
     let chain = "env nice -n0 ".repeat(10);
     let watch = format!("OMP_NUM_THREADS=1 launch watch --interval 0.01 --format json -- {chain} true 2>&1");
-    for line in run(&format!("for round in $(seq 100); do {watch}; done")).ok().stdout.lines() {
+    let output = run(&format!("for round in $(seq 100); do {watch}; done")).ok().stdout;
+    assert_eq!(output.lines().count(), 100);
+    for line in output.lines() {
         assert!(line.contains("\"threads\":1,"), "{line}");
     }
 }
