@@ -4,27 +4,22 @@
 //! command would inherit both.
 #![cfg_attr(not(test), no_main)]
 
-mod advice;
-mod batch_size;
-mod check;
 mod cli;
 mod doctor;
-mod exec;
-mod manual;
 mod meeting;
 mod output;
-mod ranks;
-mod report;
-mod role;
+mod run;
 mod show;
 mod signals;
-mod slots;
 mod summary;
 mod watch;
 
 use std::ffi::OsString;
 
-use cli::Action;
+use cli::{Action, manual};
+use run::{exec, ranks, role, slots};
+use show::batch_size;
+use watch::check;
 
 /// Like `env` and `timeout`, we exit with this on errors of our own.
 const FAILED: i32 = 125;

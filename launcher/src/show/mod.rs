@@ -1,5 +1,6 @@
 //! `launch plan` and `launch info`, in each of their formats.
 
+pub mod batch_size;
 mod ctest;
 mod json;
 mod map;

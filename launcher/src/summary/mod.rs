@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use cpu_config::LogLine;
 use serde_json::json;
 
-use crate::report::{Report, SCHEMA};
+use crate::watch::report::{Report, SCHEMA};
 use crate::{Result, output};
 use nodes::Nodes;
 use steps::Steps;

@@ -8,8 +8,8 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::output::{joined, wrapped};
-use crate::report::{Finding, Report};
 use crate::show::table::{heading, table};
+use crate::watch::report::{Finding, Report};
 
 /// The page names this many nodes of a group, and shows this many ranks and groups. The JSON has them all.
 const MOST_NAMED: usize = 8;

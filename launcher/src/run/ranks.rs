@@ -12,8 +12,9 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::unistd::{self, ForkResult, Pid, alarm};
 
+use super::exec;
 use crate::signals::{ENDING, End, Signals, reap, send};
-use crate::{FAILED, Result, exec};
+use crate::{FAILED, Result};
 
 /// Tells the supervisor that we are gone.
 const ORPHANED: Signal = Signal::SIGURG;

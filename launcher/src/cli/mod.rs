@@ -1,5 +1,8 @@
 //! The command line, parsed into plain values.
 
+mod advice;
+pub mod manual;
+
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,9 +13,9 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parse
 use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
 use itertools::Itertools;
 
+use crate::Result;
 use crate::show::View;
 use crate::watch::{Settings, Target};
-use crate::{Result, advice};
 
 pub enum Action {
     Run(Request),

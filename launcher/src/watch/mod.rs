@@ -1,5 +1,8 @@
 //! `launch watch`: what a command, some running processes or a job really do.
 
+pub mod check;
+pub mod report;
+
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, IsTerminal, Write};
@@ -11,10 +14,11 @@ use cpu_config::{Evidence, Node, Observation, Watched, Watcher};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, ForkResult};
 
-use crate::check::{observable_node, observe, observe_all};
-use crate::report::{Rank, Report};
+use crate::Result;
+use crate::run::exec;
 use crate::signals::{ENDING, Signals};
-use crate::{Result, exec};
+use check::{observable_node, observe, observe_all};
+use report::{Rank, Report};
 
 /// The first samples come sooner, so that a short run has some.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

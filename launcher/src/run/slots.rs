@@ -12,7 +12,8 @@ use cpu_config::{CpuSet, Placement, Rank, Request};
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, fcntl};
 
-use crate::{Result, exec};
+use super::exec;
+use crate::Result;
 
 /// It is on every node, anybody may open it for writing, and no program has a reason to close it, which would unlock it.
 const LOCKED_FILE: &str = "/dev/full";

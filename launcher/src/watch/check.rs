@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use cpu_config::{Evidence, Node, Observation, Request, Topology, Watched, Watcher};
 
+use super::report::{Rank, Report};
 use crate::meeting::Meeting;
-use crate::report::{Rank, Report};
 use crate::{Result, output};
 
 /// How long the threads of running processes are looked at.

@@ -2,9 +2,10 @@
 
 use cpu_config::{CpuSet, Identity, Placement, Request};
 
+use super::exec;
+use crate::Result;
 use crate::meeting::Meeting;
 use crate::output::joined;
-use crate::{Result, exec};
 
 const ADVICE: &str = "start every part of the line with launch --role";
 
