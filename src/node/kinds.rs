@@ -19,20 +19,30 @@ pub(crate) fn name_kinds(kinds: impl IntoIterator<Item = CpuSet>) -> Vec<CoreKin
     kinds.into_iter().filter(|cpus| !cpus.is_empty()).zip(names).map(|(cpus, name)| CoreKind { name, cpus }).collect()
 }
 
-/// Groups CPUs by top frequency or capacity, fastest first. Favoured cores turbo a little higher than their like, so
-/// speeds within 15% of a kind's fastest are that kind.
+/// A kind of core is at least this many percent slower than the fastest core of the kind before it. Favoured cores, and
+/// dies without stacked cache, turbo a little higher than their like.
+const SLOWER_THAN_FASTEST: u64 = 15;
+/// It is also this much slower than that kind's slowest core. AMD's ranking of equal cores shows as top frequencies that
+/// climb in steps of 3%, which add up to any distance but leave no gap.
+const SLOWER_THAN_SLOWEST: u64 = 10;
+
+/// Groups CPUs by top frequency or capacity, fastest first.
 pub(crate) fn group_by_speed(mut speeds: Vec<(u64, CpuSet)>) -> Vec<CpuSet> {
     speeds.sort_by_key(|(speed, _)| std::cmp::Reverse(*speed));
-    let mut kinds: Vec<(u64, Vec<&CpuSet>)> = Vec::new();
-    for (speed, cpus) in &speeds {
+    let mut kinds: Vec<Vec<(u64, CpuSet)>> = Vec::new();
+    for (speed, cpus) in speeds {
+        let is_slower = |than: u64, percent: u64| {
+            speed < than && u128::from(speed) * 100 <= u128::from(than) * u128::from(100 - percent)
+        };
+        let is_apart = |kind: &[(u64, CpuSet)]| {
+            is_slower(kind[0].0, SLOWER_THAN_FASTEST) && is_slower(kind[kind.len() - 1].0, SLOWER_THAN_SLOWEST)
+        };
         match kinds.last_mut() {
-            Some((top, members)) if *top == *speed || u128::from(*speed) * 100 > u128::from(*top) * 85 => {
-                members.push(cpus)
-            }
-            _ => kinds.push((*speed, vec![cpus])),
+            Some(kind) if !is_apart(kind) => kind.push((speed, cpus)),
+            _ => kinds.push(vec![(speed, cpus)]),
         }
     }
-    kinds.into_iter().map(|(_, members)| members.into_iter().collect()).collect()
+    kinds.iter().map(|kind| kind.iter().map(|(_, cpus)| cpus).collect()).collect()
 }
 
 /// The node's kinds, covering every online CPU once. Efficiency cores without an L3, beside others with one, sit on a

@@ -11,9 +11,6 @@ use crate::node::Node;
 const CORE: &[&str] = &["thread_siblings", "core_cpus"];
 const PACKAGE: &[&str] = &["core_siblings", "package_cpus"];
 
-/// In a smaller package, every core is read.
-const FEW_CPUS: usize = 32;
-
 /// A node with only its CPUs, cores and packages.
 pub(super) fn read(files: &Files) -> Result<Node> {
     let online = files.list(&format!("{CPUS}/online"))?;
@@ -22,7 +19,7 @@ pub(super) fn read(files: &Files) -> Result<Node> {
         files.numbered(CPUS, "cpu").into_iter().filter(is_online).map(Cpu).collect()
     });
     let packages = domains(files, &cpus, PACKAGE)?;
-    let mut cores = cores(files, &cpus, &packages)?;
+    let mut cores = domains(files, &cpus, CORE)?;
     // The oldest kernels show that a CPU is offline only by taking its topology away.
     if online.is_none() && !cores.is_empty() {
         cpus = cores.iter().collect();
@@ -46,32 +43,6 @@ pub(super) fn dies(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
 pub(super) fn modules(files: &Files, node: &Node) -> Result<Vec<CpuSet>> {
     let siblings = domains(files, &node.cpus, CORE)?;
     if is_compute_unit(files, &siblings) { Ok(siblings) } else { domains(files, &node.cpus, &["cluster_cpus"]) }
-}
-
-fn cores(files: &Files, online: &CpuSet, packages: &[CpuSet]) -> Result<Vec<CpuSet>> {
-    let is_large = !packages.is_empty() && packages.iter().all(|package| package.len() > FEW_CPUS);
-    let is_whole = || files.list(&format!("{CPUS}/present")).is_ok_and(|present| present.as_ref() == Some(online));
-    let tiled = (is_large && is_whole())
-        .then(|| packages.iter().map(|package| tiled(files, package)).collect::<Option<Vec<_>>>());
-    tiled.flatten().map_or_else(|| domains(files, online, CORE), |cores| Ok(cores.concat()))
-}
-
-/// A package's cores, if copies of its first fill it exactly and are right about its middle and last ones. That fails
-/// on a processor whose kinds of core differ in their threads.
-fn tiled(files: &Files, package: &CpuSet) -> Option<Vec<CpuSet>> {
-    let read = |cpu: Cpu| {
-        CORE.iter().find_map(|name| files.list::<Cpu>(&format!("{CPUS}/cpu{cpu}/topology/{name}_list")).ok()?)
-    };
-    let (start, shape) = (package.first()?, read(package.first()?)?);
-    let (mut cores, mut left) = (Vec::new(), package.clone());
-    while let Some(first) = left.first() {
-        let core: CpuSet = shape.iter().map(|cpu| Cpu(cpu.0 + first.0 - start.0)).collect();
-        (core.contains(first) && core.is_subset(&left)).then_some(())?;
-        left = left.without(&core);
-        cores.push(core);
-    }
-    let is_right = |core: &CpuSet| core.first().and_then(read).as_ref() == Some(core);
-    (is_right(&cores[cores.len() / 2]) && is_right(cores.last()?)).then_some(cores)
 }
 
 /// By the first of `names` that the tree has.

@@ -1,13 +1,15 @@
 //! NVIDIA, AMD and Intel GPUs, from what their drivers show. No vendor library is loaded.
 
-use super::{Files, field, pci};
+use super::pci::{self, Drivers};
+use super::{Files, field};
 use crate::node::{Gpu, GpuRole, Node, PciAddress, Vendor, role_of};
 
 pub(super) const NVIDIA: &str = "proc/driver/nvidia/gpus";
 const KFD: &str = "sys/devices/virtual/kfd/kfd/topology/nodes";
 
 pub(super) fn read(files: &Files, node: &mut Node) {
-    for gpu in nvidia(files).into_iter().chain(amd(files)).chain(intel(files)) {
+    let drivers = &Drivers::read(files);
+    for gpu in [nvidia(files, drivers), amd(files, drivers), intel(files, drivers)].into_iter().flatten() {
         match role_of(gpu.vendor, &gpu.device) {
             GpuRole::Compute => node.gpus.push(gpu),
             GpuRole::Integrated => node.integrated.push(gpu),
@@ -38,9 +40,9 @@ fn awaiting_device_files(files: &Files, node: &mut Node) {
 }
 
 /// A container may show only its own GPUs under /proc, while the driver's folder in sysfs lists them all.
-fn nvidia(files: &Files) -> Vec<Gpu> {
+fn nvidia(files: &Files, drivers: &Drivers<'_>) -> Vec<Gpu> {
     let described = files.entries(NVIDIA, PciAddress::parse);
-    let mut addresses = [pci::driven_by(files, "nvidia"), described.clone()].concat();
+    let mut addresses = [drivers.devices_of("nvidia"), described.clone()].concat();
     addresses.sort();
     addresses.dedup();
     let read = |address: PciAddress| {
@@ -73,8 +75,8 @@ fn drm_device(files: &Files, vendor: Vendor, address: PciAddress) -> (Gpu, Strin
 
 /// One GPU for each KFD node, so a partitioned MI300 gives several with one address. KFD refuses to describe the nodes
 /// that a device cgroup hides; such a device counts once.
-fn amd(files: &Files) -> Vec<Gpu> {
-    let addresses = pci::driven_by(files, "amdgpu");
+fn amd(files: &Files, drivers: &Drivers<'_>) -> Vec<Gpu> {
+    let addresses = drivers.devices_of("amdgpu");
     if addresses.is_empty() {
         return Vec::new();
     }
@@ -111,10 +113,10 @@ fn amd(files: &Files) -> Vec<Gpu> {
     gpus
 }
 
-fn intel(files: &Files) -> Vec<Gpu> {
+fn intel(files: &Files, drivers: &Drivers<'_>) -> Vec<Gpu> {
     let mut gpus = Vec::new();
     for driver in ["i915", "xe"] {
-        for address in pci::driven_by(files, driver) {
+        for address in drivers.devices_of(driver) {
             let (whole, folder) = drm_device(files, Vendor::Intel, address);
             let tiles = if driver == "xe" {
                 files.numbered(&folder, "tile").len()

@@ -1,11 +1,33 @@
 //! A PCI device's identity, locality and place in the tree.
 
+use itertools::Itertools;
+
 use super::Files;
 use crate::node::{PciAddress, PciDevice};
 
-/// The devices that a driver has claimed. A node has hundreds of PCI functions, so we never walk them all.
-pub(super) fn driven_by(files: &Files, driver: &str) -> Vec<PciAddress> {
-    files.entries(&format!("sys/bus/pci/drivers/{driver}"), PciAddress::parse)
+/// Which driver has claimed which device.
+pub(super) struct Drivers<'a> {
+    files: &'a Files,
+    /// Each device of a saved machine, with where its `driver` link leads.
+    links: Vec<(PciAddress, String)>,
+}
+
+impl<'a> Drivers<'a> {
+    /// The kernel links both ways, and a node has hundreds of PCI functions, so on this machine we never walk them. A
+    /// copy may have only the links that lead from the devices, as ghw's snapshots do.
+    pub(super) fn read(files: &'a Files) -> Self {
+        let devices =
+            if files.is_live() { Vec::new() } else { files.entries("sys/bus/pci/devices", PciAddress::parse) };
+        let link = |address| (address, files.resolve(&format!("{}/driver", folder_of(files, address))));
+        Self { files, links: devices.into_iter().map(link).collect() }
+    }
+
+    /// In PCI order.
+    pub(super) fn devices_of(&self, driver: &str) -> Vec<PciAddress> {
+        let listed = self.files.entries(&format!("sys/bus/pci/drivers/{driver}"), PciAddress::parse);
+        let linked = self.links.iter().filter(|(_, target)| target.rsplit('/').next() == Some(driver));
+        listed.into_iter().chain(linked.map(|&(address, _)| address)).sorted().dedup().collect()
+    }
 }
 
 /// The device's own folder under sys/devices.

@@ -53,7 +53,7 @@ fn the_cores_of_a_bulldozer_compute_unit_are_cores() {
 }
 
 #[test]
-fn speeds_within_15_percent_are_one_kind() {
+fn kinds_of_core_need_a_gap_between_their_speeds() {
     let with_speeds = |speeds: &[u32]| {
         let machine = Machine::new(1, 1, 1, speeds.len() as u32);
         (0..).zip(speeds).fold(machine, |machine, (cpu, speed)| {
@@ -63,6 +63,12 @@ fn speeds_within_15_percent_are_one_kind() {
     assert_eq!(kinds(&with_speeds(&[3400, 3500, 3000])), ["0-2"]);
     assert_eq!(kinds(&with_speeds(&[1800, 1800, 5000, 5200])), ["2-3", "0-1"]);
     assert_eq!(kinds(&with_speeds(&[[3000; 30].as_slice(), &[2000; 10]].concat())), ["0-29", "30-39"]);
+    // AMD's ranking of equal cores shows as steps of 3%, on a small processor and on one that is sampled first.
+    let ladder = |cores: u32| (0..cores).map(|core| 5300 + 160 * core.saturating_sub(8)).collect::<Vec<_>>();
+    assert_eq!([kinds(&with_speeds(&ladder(32))), kinds(&with_speeds(&ladder(64)))], [["0-31"], ["0-63"]]);
+    assert_eq!(kinds(&with_speeds(&[5750, 5750, 5100, 5100])), ["0-3"]);
+    assert_eq!(kinds(&with_speeds(&[5200, 5000, 4400, 4400])), ["0-1", "2-3"]);
+    assert_eq!(kinds(&with_speeds(&[5150, 5000, 4850, 3300, 3300, 2100])), ["0-2", "3-4", "5"]);
 }
 
 #[test]
@@ -75,6 +81,21 @@ fn the_board_wires_a_gpu_to_one_l3() {
     };
     machine.files = machine.clone().without("kfd").files.into_iter().map(moved).collect();
     assert_eq!(machine.node().gpus[0].local_cpus(), &cpus("56-63"));
+}
+
+#[test]
+fn a_copy_may_link_only_from_the_device_to_its_driver() {
+    for (driver, machine) in [
+        ("nvidia", Machine::new(2, 1, 1, 2).nvidia(&[1]).without("proc/driver")),
+        ("amdgpu", Machine::new(2, 1, 1, 2).amd(1, 0x740c, &[2])),
+        ("xe", Machine::new(2, 1, 1, 2).intel(1, "xe", 1)),
+    ] {
+        let mut machine = machine.without("sys/bus/pci/drivers");
+        assert!(machine.node().gpus.is_empty());
+        let link = Entry::Link(format!("../../../../bus/pci/drivers/{driver}"));
+        machine.files.insert("sys/devices/pci0000:00/0000:00:01.0/0000:40:00.0/driver".into(), link);
+        assert_eq!(lists(machine.node().gpus.iter().map(crate::Gpu::local_cpus)), ["2-3"], "{driver}");
+    }
 }
 
 #[test]
@@ -99,23 +120,27 @@ fn garbage_is_an_error_that_names_the_file() {
 }
 
 #[test]
-fn cores_that_break_a_large_sockets_pattern_are_all_read() {
+fn siblings_follow_no_pattern() {
     let machine = Machine::new(1, 1, 1, 40).smt(2);
-    assert_eq!(machine.node().cores[7], cpus("7,47"));
-    let alone = |machine: Machine, cpu| machine.with(format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list"), cpu);
-    assert_eq!((30..40).chain(70..80).fold(machine.clone(), alone).node().cores.len(), 50);
+    let core = |machine: Machine, list: &str| {
+        let path = |cpu| format!("{CPUS}/cpu{cpu}/topology/thread_siblings_list");
+        cpus(list).iter().fold(machine, |machine, cpu| machine.with(path(cpu), list))
+    };
+    let crossed = ["4,45", "5,44", "7", "47"].into_iter().fold(machine.clone(), core).node();
+    assert_eq!(lists(&crossed.cores[3..8]), ["3,43", "4,45", "5,44", "6,46", "7"]);
+    assert_eq!(crossed.cores.len(), 41);
     assert_eq!(machine.with(format!("{CPUS}/online"), "0-6,8-47,49-79").node().cores.len(), 40);
 }
 
 #[test]
-fn a_run_reads_few_cores_and_nothing_for_adapters() {
+fn a_run_reads_each_core_once_and_nothing_for_adapters() {
     let machine = Machine::new(2, 4, 4, 4).smt(2).nvidia(&[3, 3, 1, 1, 7, 7, 5, 5]).nic("mlx5_0", 0, 3, HDR);
     let mut files = Files::in_memory(machine.files);
     files.log = Some(Default::default());
     node(&files).unwrap();
     let log: Tree = files.log.unwrap().into_inner().into_iter().collect();
-    assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 6);
-    assert!(log.len() < 180 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
+    assert_eq!(log.keys().filter(|path| path.ends_with("thread_siblings_list")).count(), 128);
+    assert!(log.len() < 310 && !log.keys().any(|path| path.contains("infiniband")), "{}", log.len());
 }
 
 proptest! {
