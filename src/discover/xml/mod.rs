@@ -21,6 +21,9 @@ use element::{Element, Problem};
 
 /// How deep elements may be nested.
 const DEEPEST: usize = 128;
+/// The parser sets memory aside for every `<` and `=` before it reads any. A node of 4,096 CPUs has under 50,000 tags.
+const MOST_TAGS: usize = 1_000_000;
+const MOST_ATTRIBUTES: usize = 2_000_000;
 const INSTRUCTION_CACHE: Option<&str> = Some("2");
 
 /// hwloc's names for the fields of /proc/cpuinfo.
@@ -44,6 +47,11 @@ fn parse(text: &str) -> Result<Inventory, String> {
     // hwloc names a DTD but declares nothing, and entities could blow a small file up.
     if text.contains("<!ENTITY") {
         return Err("declares entities, which hwloc's XML never does".into());
+    }
+    for (sign, what, most) in [(b'<', "tags", MOST_TAGS), (b'=', "attributes", MOST_ATTRIBUTES)] {
+        if text.bytes().filter(|&byte| byte == sign).count() > most {
+            return Err(format!("has more than the limit of {most} {what}"));
+        }
     }
     let document = Document::parse_with_options(text, ParsingOptions { allow_dtd: true, ..ParsingOptions::default() })
         .map_err(|error| format!("is not hwloc's XML: {error}"))?;

@@ -70,6 +70,8 @@ fn bad_files_say_why() {
             .contains("limit of 128")
     );
     assert!(problem("<!DOCTYPE t [<!ENTITY a 'b'>]><topology/>").contains("declares entities"));
+    assert!(problem(&format!("<topology>{}</topology>", "<a/>".repeat(1_000_000))).contains("limit of 1000000 tags"));
+    assert!(problem(&format!("<topology a='{}'/>", "=".repeat(2_000_000))).contains("limit of 2000000 attributes"));
     assert!(problem("<html/>").contains("not hwloc's XML"));
     assert!(problem(&FORMAT_2[..FORMAT_2.len() - 20]).contains("node.xml: "));
     assert!(problem("<topology>\n<object type='PU' cpuset='0xg'/></topology>").contains("line 2"));
