@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use super::layout::{LEVELS, Layout};
+use super::layout::{CoreId, LEVELS, Layout};
 use super::locality::{Localities, Locality, LocalityId};
 use super::{Position, Problem};
 use crate::ids::CpuSet;
@@ -59,55 +59,74 @@ impl Dealer<'_> {
         }
     }
 
-    /// The GPUs with the most room, picked one at a time: where another rank of `size` fits into the pool, its NUMA
-    /// nodes and its L3 groups, then by the cores that the pool's ranks would have, then by those next to the GPU.
+    /// The GPUs with the most room, picked one at a time. The first choice is where another rank of `size` fits: into
+    /// the pool, inside its NUMA nodes, into the GPU's own NUMA node, and inside the pool's L3 groups. Then it is where
+    /// the ranks would have the most cores each: in the pool, in the GPU's own NUMA node, and right next to the GPU.
     fn partial_round(self, gpus: &[Position], ranks: usize, size: Option<usize>) -> Vec<Position> {
         let Self { layout, localities, .. } = self;
-        let (rounds, extra) = (ranks / gpus.len(), ranks % gpus.len());
+        let (rounds, extra, size) = (ranks / gpus.len(), ranks % gpus.len(), size.unwrap_or(1));
         if extra == 0 {
             return Vec::new();
         }
-        let pooled = |gpu: Position| localities.of(gpu).and_then(|id| Some((id, localities.list[id].pool?)));
-        let (mut pool_loads, mut near_loads) = (vec![0; localities.pools.len()], vec![0; localities.list.len()]);
-        for (locality, pool) in gpus.iter().filter_map(|&gpu| pooled(gpu)) {
-            pool_loads[pool] += rounds;
-            near_loads[locality] += rounds;
+        let among = |cpus: &CpuSet| layout.all().into_iter().filter(|&core| layout.is_in(core, cpus)).collect();
+        let areas_around = |locality: &Locality| {
+            let areas = [localities.pools[locality.pool?].clone(), among(&locality.local), among(&locality.nearest)];
+            Some(areas.map(|cores| Area::new(layout, cores, size)))
+        };
+        let mut areas: Vec<Option<[Area; 3]>> = localities.list.iter().map(areas_around).collect();
+        for locality in gpus.iter().filter_map(|&gpu| localities.of(gpu)) {
+            add_ranks(&mut areas, locality, rounds);
         }
-        let size = size.unwrap_or(1);
-        let capacities: Vec<[usize; 3]> = (localities.pools.iter())
-            .map(|pool| {
-                [
-                    pool.len() / size,
-                    layout.capacity(pool, layout.numa_level, size),
-                    layout.capacity(pool, LEVELS - 1, size),
-                ]
-            })
-            .collect();
-        let near_cores: Vec<usize> = (localities.list.iter())
-            .map(|locality| layout.cores.iter().filter(|core| core.cpus.intersects(&locality.nearest)).count())
-            .collect();
 
-        let each = |cores: usize, load: usize| (cores << 20) / (load + 1);
         let (mut open, mut chosen) = (gpus.to_vec(), Vec::new());
         for _ in 0..extra {
-            let room = |gpu: Position| match pooled(gpu) {
-                Some((locality, pool)) => (
-                    capacities[pool].map(|capacity| capacity > pool_loads[pool]),
-                    each(localities.pools[pool].len(), pool_loads[pool]),
-                    each(near_cores[locality], near_loads[locality]),
-                ),
+            let room = |gpu: Position| match localities.of(gpu).and_then(|locality| areas[locality].as_ref()) {
+                Some([pool, local, nearest]) => {
+                    let ([in_pool, in_numa, in_l3], [_, in_own_numa, _]) = (pool.has_room(), local.has_room());
+                    let cores_each = [pool, local, nearest].map(|area| (area.cores.len() << 20) / (area.ranks + 1));
+                    ([in_pool, in_numa, in_own_numa, in_l3], cores_each)
+                }
                 // A GPU that is nowhere in particular is never far.
-                None => ([true, false, false], 0, 0),
+                None => ([true, false, false, false], [0; 3]),
             };
             let Some(best) = (0..open.len()).max_by_key(|&place| (room(open[place]), Reverse(place))) else { break };
-            if let Some((locality, pool)) = pooled(open[best]) {
-                pool_loads[pool] += 1;
-                near_loads[locality] += 1;
+            if let Some(locality) = localities.of(open[best]) {
+                add_ranks(&mut areas, locality, 1);
             }
             chosen.push(open.remove(best));
         }
         chosen.sort();
         chosen
+    }
+}
+
+/// Some of the cores around a GPU, while a partial round is being dealt.
+struct Area {
+    cores: Vec<CoreId>,
+    /// How many ranks it holds: in all, inside NUMA nodes, and inside L3 groups.
+    capacities: [usize; 3],
+    /// How many ranks have a GPU that it is around.
+    ranks: usize,
+}
+
+impl Area {
+    fn new(layout: &Layout, cores: Vec<CoreId>, size: usize) -> Self {
+        let inside = |level: usize| layout.capacity(&cores, level, size);
+        Self { capacities: [cores.len() / size, inside(layout.numa_level), inside(LEVELS - 1)], cores, ranks: 0 }
+    }
+
+    fn has_room(&self) -> [bool; 3] {
+        self.capacities.map(|capacity| capacity > self.ranks)
+    }
+}
+
+/// Counts more ranks in the areas around a locality, and in those of other localities that are the same cores.
+fn add_ranks(areas: &mut [Option<[Area; 3]>], locality: LocalityId, ranks: usize) {
+    let Some(own) = areas[locality].as_ref().map(|own| own.each_ref().map(|area| area.cores.clone())) else { return };
+    for (area, cores) in areas.iter_mut().flatten().flat_map(|around| around.iter_mut().zip(&own)) {
+        if area.cores == *cores {
+            area.ranks += ranks;
+        }
     }
 }
 

@@ -78,6 +78,23 @@ fn a_partial_round_goes_where_there_is_room() {
 }
 
 #[test]
+fn a_partial_round_leaves_every_rank_on_its_gpus_numa_node() {
+    let machine = Machine::new(1, 4, 2, 8).nvidia(&[3, 3, 1, 1, 0, 0, 2, 2]);
+    let mut node = machine.node().inventory().node;
+    // As on Frontier, where each GPU is wired to one L3.
+    for (gpu, l3) in node.gpus.iter_mut().zip([6, 7, 2, 3, 0, 1, 4, 5]) {
+        gpu.wired = Some(node.l3_groups[l3].clone());
+    }
+    for size in [10, 11, 12, 14, 15, 20] {
+        let gpus = Gpus::new(&node, &environ(&[]), false, |_| true);
+        let job = Job { size, cpus: node.cpus.clone(), gpus, ..Job::default() };
+        let shares = plan(&node, &job, &Options::default()).unwrap().shares;
+        let is_local = |share: &super::Share| share.cpus.is_subset(&node.gpus[share.gpus[0].0].device.local);
+        assert!(shares.iter().all(is_local), "{size} ranks: {shares:?}");
+    }
+}
+
+#[test]
 fn a_core_is_given_up_to_stay_next_to_the_gpu() {
     assert_eq!(server().nvidia(&[0, 1, 2]).plan(3, "auto,reserve=16").cpu_lists(), ["0-6", "8-14", "17-23"]);
 }
