@@ -7,9 +7,10 @@ use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::job::{MaskSource, MemoryBinding, Task, record};
 use crate::launchers::Identity;
-use crate::options::Mem;
+use crate::options::{Mem, View};
 use crate::plan::Share;
 use crate::sys::{self, Policy};
+use crate::view;
 
 /// Up to this many ranks in a job each print their own line.
 const MOST_VERBOSE_RANKS: usize = 16;
@@ -21,10 +22,11 @@ pub(crate) enum Topic {
     Failure,
     Memory,
     Variable,
+    View,
 }
 
 impl Topic {
-    pub(crate) const COUNT: usize = 4;
+    pub(crate) const COUNT: usize = 5;
 }
 
 /// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether
@@ -58,6 +60,14 @@ pub(crate) fn bind(
         }
         result => result?,
     }
+    // A view that follows from an outer one was not asked for here, and the outer one still holds without it.
+    let is_asked_for = options.origin("view").is_some();
+    let without_view = match bind_view(decision, task) {
+        Err(error) if options.strict && is_asked_for => return Err(error),
+        Err(error) => Some(format!("{error}; only the variables are set, and `launch doctor` says what works here")),
+        Ok(withheld) => withheld,
+    };
+    note(Topic::View, without_view.filter(|_| is_asked_for).as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
         verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
@@ -84,6 +94,27 @@ fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
         Some(MaskSource::Launcher { .. } | MaskSource::OuterPlacement) => Ok(()),
         Some(MaskSource::NodePlan) | None => sys::set_affinity(&share.cpus),
     }
+}
+
+/// Hides the CPUs outside the mask that this process now has. Returns a note if that would break the program.
+fn bind_view(decision: &Decision, task: &Task) -> Result<Option<String>> {
+    if decision.options().view == View::Node {
+        return Ok(None);
+    }
+    let mask = sys::own_affinity()?;
+    if view::shows(&mask) || view::enter_privileged(&mask)? {
+        return Ok(None);
+    }
+    let harm = match &task.program.container_runtime {
+        Some(runtime) => {
+            format!("{runtime} may fail in a user namespace; the plugin needs none where the site sets `mounts`")
+        }
+        None if task.has_mpi_neighbours => "MPI ranks in separate user namespaces cannot exchange large messages; \
+            give the option to mpirun itself, or use srun --mpi=none for tasks that need no MPI"
+            .into(),
+        None => return view::enter_unprivileged(&mask).map(|()| None),
+    };
+    Ok(Some(format!("view=share is withheld, since {harm}")))
 }
 
 fn bind_memory(decision: &Decision, share: &Share) -> Result<()> {

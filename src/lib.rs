@@ -38,6 +38,7 @@ mod site;
 mod sys;
 #[cfg(test)]
 mod testing;
+mod view;
 mod wording;
 
 pub use api::{Decision, LogLine, Node, NumaNode, Placement, PreparedStep, Request, Step};
@@ -53,3 +54,4 @@ pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendo
 pub use observe::{Timeline, Watched, Watcher};
 pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;
+pub use view::check_user_namespaces;

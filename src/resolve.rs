@@ -8,7 +8,7 @@ use crate::job::Kokkos;
 use crate::launchers::Nesting;
 use crate::node::Node;
 use crate::options::{
-    Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, Visible,
+    Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, View, Visible,
 };
 use crate::programs::{Command, kokkos};
 use crate::site::{Site, Stage, Submission};
@@ -123,6 +123,10 @@ impl UserOptions {
         let rules = site.matching(&hardware, context.submission)?;
 
         let mut options = defaults(policy.asked);
+        // What is placed inside a view counts on seeing only its own share.
+        if context.topology.folder().is_some_and(|files| files.is_in_view()) {
+            options.view = View::Share;
+        }
         let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };
         for rule in &rules {
             options.apply(&rule.layer, site_reach)?;

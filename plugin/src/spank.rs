@@ -59,8 +59,8 @@ impl Spank {
     pub fn register_option(self, callback: OptionCallback) {
         let names: Vec<&str> = cpu_config::OPTIONS.iter().map(|option| option.name).collect();
         let usage = format!(
-            "Give each task its cores, memory, GPUs and thread count. MODE is auto, off or a preset (openmp, kokkos, jax, \
-            pytorch). Options: {}; see cpu-config(7).",
+            "Give each task its cores, memory, GPUs and thread count. MODE is auto, off or a preset (fit, pool, openmp, \
+            kokkos, jax, pytorch). Options: {}; see cpu-config(7).",
             names.join(", ")
         );
         let option = Box::leak(Box::new(spank_option {

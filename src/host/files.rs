@@ -17,6 +17,16 @@ use crate::wording::line_at;
 /// More than any sysfs attribute holds, and enough of /proc/cpuinfo for its first processor.
 const LONGEST_FILE: usize = 256 << 10;
 
+pub(crate) const CPUS: &str = "sys/devices/system/cpu";
+pub(crate) const NODES: &str = "sys/devices/system/node";
+pub(crate) const CPUINFO: &str = "proc/cpuinfo";
+
+/// A view (`view=share`) keeps what it covers in this folder below [`CPUS`]. We read the node from there, so that a
+/// plan, a rule or a report is the same inside a view as outside.
+pub(crate) const UNCOVERED_FOLDER: &str = ".node";
+/// What a view covers, and its name in that folder.
+pub(crate) const UNCOVERED: [(&str, &str); 3] = [(CPUS, "cpu"), (NODES, "node"), (CPUINFO, "cpuinfo")];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Entry {
     Text(String),
@@ -36,17 +46,19 @@ enum Store {
 /// Paths have no leading slash, and readers follow links only with [`Files::resolve`].
 pub(crate) struct Files {
     store: Store,
+    is_in_view: bool,
     /// Everything that was read, when a capture is being made. A folder here may turn out to be a link or a file.
     pub(crate) log: Option<RefCell<Vec<(String, Entry)>>>,
 }
 
 impl Files {
     pub(crate) fn under(root: impl Into<PathBuf>) -> Self {
-        Self { store: Store::Folder(root.into()), log: None }
+        let files = Self { store: Store::Folder(root.into()), is_in_view: false, log: None };
+        Self { is_in_view: files.is_live() && files.exists(&format!("{CPUS}/{UNCOVERED_FOLDER}")), ..files }
     }
 
     pub(crate) fn in_memory(tree: Tree) -> Self {
-        Self { store: Store::Memory(tree), log: None }
+        Self { store: Store::Memory(tree), is_in_view: false, log: None }
     }
 
     /// Another reader of the same folder, unless these files are in memory.
@@ -61,11 +73,18 @@ impl Files {
         matches!(&self.store, Store::Folder(root) if root == Path::new("/"))
     }
 
-    fn full(&self, path: &str) -> PathBuf {
-        match &self.store {
-            Store::Folder(root) => root.join(path),
-            Store::Memory(_) => path.into(),
-        }
+    pub(crate) fn is_in_view(&self) -> bool {
+        self.is_in_view
+    }
+
+    /// Where a file is really opened.
+    pub(crate) fn full(&self, path: &str) -> PathBuf {
+        let Store::Folder(root) = &self.store else { return path.into() };
+        let uncovered = |(covered, name): &(&str, &str)| {
+            Some(format!("{CPUS}/{UNCOVERED_FOLDER}/{name}{}", path.strip_prefix(covered)?))
+        };
+        let moved = if self.is_in_view { UNCOVERED.iter().find_map(uncovered) } else { None };
+        root.join(moved.as_deref().unwrap_or(path))
     }
 
     fn record(&self, path: impl Into<String>, entry: impl FnOnce() -> Entry) {
@@ -81,8 +100,8 @@ impl Files {
                 Some(Entry::Text(text)) => text.clone(),
                 _ => return Err(ErrorKind::NotFound.into()),
             },
-            Store::Folder(root) => {
-                let (mut file, mut bytes, mut chunk) = (File::open(root.join(path))?, Vec::new(), [0; 4096]);
+            Store::Folder(_) => {
+                let (mut file, mut bytes, mut chunk) = (File::open(self.full(path))?, Vec::new(), [0; 4096]);
                 while let length @ 1.. = file.read(&mut chunk)? {
                     bytes.extend_from_slice(&chunk[..length]);
                     if bytes.len() >= LONGEST_FILE || is_whole(&bytes) {
@@ -101,7 +120,7 @@ impl Files {
     /// The whole of a file that need not be text.
     pub(crate) fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
         match &self.store {
-            Store::Folder(root) => fs::read(root.join(path)),
+            Store::Folder(_) => fs::read(self.full(path)),
             Store::Memory(_) => self.read_until(path, |_| false).map(String::into_bytes),
         }
     }
@@ -154,8 +173,8 @@ impl Files {
     /// The names in a folder that are `wanted`, in order.
     pub(crate) fn names(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
         let mut names: Vec<String> = match &self.store {
-            Store::Folder(root) => {
-                let found = fs::read_dir(root.join(folder)).into_iter().flatten().flatten();
+            Store::Folder(_) => {
+                let found = fs::read_dir(self.full(folder)).into_iter().flatten().flatten();
                 found.filter_map(|entry| entry.file_name().into_string().ok()).collect()
             }
             Store::Memory(tree) => {
@@ -189,7 +208,7 @@ impl Files {
     /// Where a link leads, or the path itself if it is none.
     pub(crate) fn resolve(&self, path: &str) -> String {
         let target = match &self.store {
-            Store::Folder(root) => fs::read_link(root.join(path)).ok().map(|to| to.to_string_lossy().into_owned()),
+            Store::Folder(_) => fs::read_link(self.full(path)).ok().map(|to| to.to_string_lossy().into_owned()),
             Store::Memory(tree) => match tree.get(path) {
                 Some(Entry::Link(target)) => Some(target.clone()),
                 _ => None,
@@ -211,7 +230,7 @@ impl Files {
 
     pub(crate) fn exists(&self, path: &str) -> bool {
         match &self.store {
-            Store::Folder(root) => access(&root.join(path), AccessFlags::R_OK).is_ok(),
+            Store::Folder(_) => access(&self.full(path), AccessFlags::R_OK).is_ok(),
             Store::Memory(tree) => tree.contains_key(path) || !self.names(path, &|_| true).is_empty(),
         }
     }

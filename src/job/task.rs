@@ -18,6 +18,8 @@ pub(crate) struct Task {
     pub(crate) marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.
     pub(crate) affinity_switches: Vec<&'static str>,
+    /// Whether it was started as an MPI rank, beside others on this node.
+    pub(crate) has_mpi_neighbours: bool,
 }
 
 /// It is exact for the process's own rank, and for the others if they are consecutive.
@@ -53,6 +55,8 @@ pub(crate) struct Program {
     pub(crate) own_threads: Option<OwnThreads>,
     pub(crate) pinnable: Pinnable,
     pub(crate) is_torchrun: bool,
+    /// The name of one that it runs.
+    pub(crate) container_runtime: Option<String>,
 }
 
 /// Why a program is better off without a thread count of ours.

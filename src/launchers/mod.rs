@@ -163,6 +163,7 @@ pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> 
         launch: None,
         outer_role,
         affinity_switches: mpi::affinity_switches(identity, environ),
+        has_mpi_neighbours: mpi::has_neighbours(environ),
         marks,
         inherited,
         program,

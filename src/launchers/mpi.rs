@@ -1,6 +1,6 @@
 //! The MPI launchers. They may bind each rank to a part of the allocation, and keep the whole for their own process.
 
-use super::{Identity, Launcher, Process, first_number, slurm};
+use super::{Identity, LAUNCHERS, Launcher, Process, first_number, slurm};
 use crate::environ::Environ;
 use crate::ids::CpuSet;
 use crate::job::{Alone, Job, Mask, MaskSource};
@@ -109,6 +109,27 @@ fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
         Mask { cpus: job.cpus.clone(), sharers: 1 },
         MaskSource::Launcher { by: "the rank's cpuset", note },
     )
+}
+
+/// By one of these an MPI library finds the other ranks. srun sets them only with `--mpi` or the site's `MpiDefault`.
+const MPI_SIGNS: [&str; 9] = [
+    "PMIX_RANK",
+    "PMI_RANK",
+    "PMI_FD",
+    "I_MPI_PMI_LIBRARY",
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "PALS_LOCAL_RANKID",
+    "JSM_NAMESPACE_LOCAL_RANK",
+];
+
+/// Whether a process was started as an MPI rank, beside others on its node.
+pub(super) fn has_neighbours(environ: &Environ) -> bool {
+    let has_several = |launcher: &&Launcher| {
+        launcher.rank_variable(environ).is_some() && !matches!((launcher.size)(environ), Ok(Some(1)))
+    };
+    MPI_SIGNS.iter().any(|name| environ.has(name)) && LAUNCHERS.iter().any(has_several)
 }
 
 /// MVAPICH binds its ranks unless it is told not to. Under srun it cannot be told from any other MPI.

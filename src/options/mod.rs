@@ -107,6 +107,7 @@ pub(crate) struct Options {
     pub(crate) xla: Count,
     pub(crate) workers: Workers,
     pub(crate) container: Container,
+    pub(crate) view: View,
     pub(crate) strict: bool,
     pub(crate) verbose: bool,
     pub(crate) quiet: bool,

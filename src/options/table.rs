@@ -8,7 +8,7 @@ use crate::wording::{quoted, suggestion};
 pub(crate) const LONGEST: usize = 4096;
 
 /// The first release let presets and variables have these names, so a site's file still may.
-pub(crate) const LATER_OPTIONS: [&str; 3] = ["roles", "helpers", "workers"];
+pub(crate) const LATER_OPTIONS: [&str; 4] = ["roles", "helpers", "workers", "view"];
 
 /// How far an option's meaning reaches, which decides whether it still holds in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,6 +100,8 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Whether torchrun's workers are placed too; auto does if the job asked and the command is torchrun"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
+    option!(view, Rank, Other, View::NAMES, None, View::parse,
+        "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
     option!(strict, Rank, Other, &[], None, switch,
         "Fail rather than run unplaced"),
     option!(verbose, Rank, Other, &[], None, switch,

@@ -61,6 +61,7 @@ choice!(Near { Socket = "socket", Strict = "strict", Node = "node" });
 choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });
 choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3", Cray = "cray" });
 choice!(Container { None = "none", Apptainer = "apptainer", Singularity = "singularity" });
+choice!(View { Node = "node", Share = "share" });
 choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
 
 impl Mem {

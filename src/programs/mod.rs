@@ -47,7 +47,13 @@ impl Command {
         let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
         let knows_better = is_script && mentions.words.iter().any(|word| word == "OMP_NUM_THREADS");
         let own_threads = table.iter().filter(|_| !knows_better).find_map(|known| own_threads(known, &mentions));
-        Program { own_threads, pinnable: pinnable.unwrap_or_default(), is_torchrun: self.is_torchrun(table) }
+        let mut containers = table.iter().filter(|known| known.kind == Kind::Container);
+        Program {
+            own_threads,
+            pinnable: pinnable.unwrap_or_default(),
+            is_torchrun: self.is_torchrun(table),
+            container_runtime: containers.find_map(|known| mentions.name_of(known)).map(str::to_owned),
+        }
     }
 
     /// Also behind `python -m` or `env`, but not in a script.
@@ -91,9 +97,7 @@ impl Command {
 }
 
 fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {
-    let command = mentions.commands.iter().map(|word| stem(word)).find(|name| known.commands.hold(name));
-    let modules = mentions.words.iter().flat_map(|word| [word.as_str(), stem(word)]);
-    let name = command.or_else(|| modules.into_iter().find(|word| known.words.hold(word)))?.to_owned();
+    let name = mentions.name_of(known)?.to_owned();
     if matches!(known.kind, Kind::Launcher | Kind::Torchrun) {
         return Some(OwnThreads::Workers(name));
     }

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io::Read;
 
+use super::table::{Known, stem};
+
 /// How much of a script is read.
 const HEAD: u64 = 64 << 10;
 
@@ -28,6 +30,13 @@ pub(super) fn head(file: &File) -> Option<String> {
 }
 
 impl Mentions {
+    /// The word by which a known program is mentioned, if it is.
+    pub(super) fn name_of(&self, known: &Known) -> Option<&str> {
+        let command = self.commands.iter().map(|word| stem(word)).find(|name| known.commands.hold(name));
+        let mut modules = self.words.iter().flat_map(|word| [word.as_str(), stem(word)]);
+        command.or_else(|| modules.find(|word| known.words.hold(word)))
+    }
+
     /// In Python a command stands at the start of a string; elsewhere its name is a module's, or prose.
     pub(super) fn add(&mut self, text: &str, is_python: bool) {
         let is_break = |c: char| !c.is_alphanumeric() && !"_-./".contains(c);

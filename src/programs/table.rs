@@ -8,6 +8,7 @@ choice!(Kind {
     Torchrun = "torchrun",
     Daemon = "daemon",
     Shell = "shell",
+    Container = "container",
     Python = "python",
     Threads = "threads",
     Libgomp = "libgomp",

@@ -13,7 +13,9 @@ use crate::launchers::SlurmConf;
 pub(super) fn check_writers(path: &Path, file: &File) -> Result<()> {
     let is_trusted = |owner: u32| {
         let slurms = || User::from_name(SlurmConf::read().ok()?.get("SlurmUser")?).ok()?.map(|user| user.uid.as_raw());
-        owner == 0 || owner == getuid().as_raw() || Some(owner) == slurms()
+        // In the user namespace of a view, root shows as nobody, and so does everybody else but the user.
+        let root_here = || fs::metadata("/proc").ok().map(|found| found.uid());
+        owner == 0 || owner == getuid().as_raw() || Some(owner) == root_here() || Some(owner) == slurms()
     };
     let check = |place: &Path, found: Metadata| {
         // In a sticky folder nobody can replace what is not theirs, and a link's own mode means nothing.

@@ -19,6 +19,18 @@ pub(crate) fn set_memory_policy(_: Policy, _: &NumaSet) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
+pub(crate) fn unshare_mounts() -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn enter_user_namespace() -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
+pub(crate) fn try_user_namespace() -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
 /// A key's value as the `sysctl` command prints it.
 pub(crate) fn sysctl(key: &str) -> Option<String> {
     let (name, mut value) = (CString::new(key).ok()?, [0u8; 256]);

@@ -6,6 +6,8 @@ mod flags;
 mod linux;
 #[cfg(target_os = "macos")]
 mod macos;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod processor;
 
 use crate::error::{Error, Result};
@@ -14,7 +16,11 @@ pub(crate) use flags::SharedFlags;
 #[cfg(target_os = "linux")]
 pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
-pub(crate) use macos::{affinity, set_affinity, set_memory_policy, sysctl};
+pub(crate) use macos::{
+    affinity, enter_user_namespace, set_affinity, set_memory_policy, sysctl, try_user_namespace, unshare_mounts,
+};
+#[cfg(target_os = "linux")]
+pub(crate) use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
 pub(crate) use processor::{arm_features, cpuid, enabled_state};
 
 /// The kernel's memory policies.

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Each module may import only those before it.
-const LAYERS: [&str; 22] = [
+const LAYERS: [&str; 23] = [
     "wording",
     "ids",
     "error",
@@ -23,6 +23,7 @@ const LAYERS: [&str; 22] = [
     "launchers",
     "site",
     "resolve",
+    "view",
     "bind",
     "observe",
     "api",

@@ -12,7 +12,7 @@ use crate::{Result, cli};
 const DESCRIPTION: &str = "\
     cpu-config gives each local rank of a job its cores, memory, GPUs and network adapter, and sets \
     OMP_NUM_THREADS, XLA_FLAGS and the visible-device variables to match. MODE is auto, off, or a preset: openmp, \
-    kokkos, jax, pytorch, or one of the site's. Inside the string, + stands for a comma in a value.";
+    kokkos, jax, pytorch, fit, pool, or one of the site's. Inside the string, + stands for a comma in a value.";
 const PRECEDENCE: &str = "\
     A flag beats CPU_CONFIG, which beats the site's matching rules, which beat the site's defaults in \
     /etc/cpu-config/config.toml. There an option is written as in smt = \"off\". A variable that the user has set \

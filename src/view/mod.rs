@@ -1,0 +1,69 @@
+//! `view=share`: a mount namespace in which the CPUs outside a task's mask look offline.
+//!
+//! `layout` works out what the task is to see, and `mounts` puts that in place.
+#![forbid(unsafe_code)]
+
+#[cfg(target_os = "linux")]
+mod cpuinfo;
+#[cfg(target_os = "linux")]
+mod layout;
+#[cfg(target_os = "linux")]
+mod mounts;
+
+use std::io;
+
+use crate::error::{Error, Result};
+use crate::host::files::CPUS;
+use crate::ids::CpuSet;
+use crate::sys;
+
+/// Whether this process already sees just these CPUs as online, in a view or on a node that has no others.
+pub(crate) fn shows(cpus: &CpuSet) -> bool {
+    let online = std::fs::read_to_string(format!("/{CPUS}/online"));
+    online.is_ok_and(|list| list.trim().parse().as_ref() == Ok(cpus))
+}
+
+/// Makes the view with this process's own right to mount. Without that right it returns false and changes nothing.
+pub(crate) fn enter_privileged(cpus: &CpuSet) -> Result<bool> {
+    match sys::unshare_mounts() {
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
+        unshared => unshared.and_then(|()| mount(cpus)).map(|()| true).map_err(refused),
+    }
+}
+
+/// Makes the view in a new user namespace, in which an ordinary user may mount.
+pub(crate) fn enter_unprivileged(cpus: &CpuSet) -> Result<()> {
+    let entered = sys::enter_user_namespace().map_err(without_user_namespace);
+    entered.and_then(|()| sys::unshare_mounts()).and_then(|()| mount(cpus)).map_err(refused)
+}
+
+/// Fails unless an ordinary user can make a view on this node. Root tries it as the user nobody.
+#[doc(hidden)]
+pub fn check_user_namespaces() -> Result<()> {
+    sys::try_user_namespace().map_err(without_user_namespace).map_err(refused)
+}
+
+#[cfg(target_os = "linux")]
+fn mount(cpus: &CpuSet) -> io::Result<()> {
+    let files = crate::host::files::Files::under("/");
+    mounts::apply(&layout::Layout::read(&files, cpus)?, &files)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn mount(_: &CpuSet) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
+/// The kernel's own words would mislead: for a limit of no namespaces it reports a full disk.
+fn without_user_namespace(error: io::Error) -> io::Error {
+    match error.kind() {
+        io::ErrorKind::PermissionDenied | io::ErrorKind::StorageFull => {
+            io::Error::new(io::ErrorKind::PermissionDenied, "this node refuses user namespaces")
+        }
+        _ => error,
+    }
+}
+
+fn refused(source: io::Error) -> Error {
+    Error::Refused { action: "apply view=share".into(), source }
+}
