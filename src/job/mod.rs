@@ -44,6 +44,8 @@ pub(crate) struct Job {
     pub(crate) gpus: Gpus,
     pub(crate) cpus_per_task: Option<CpusPerTask>,
     pub(crate) threads_per_core: Option<usize>,
+    /// How many threads each rank runs by the user's own variable.
+    pub(crate) users_threads: Option<usize>,
     pub(crate) binding: Binding,
     /// What the launcher gave each rank of its own accord. Only a job that did not ask has them.
     pub(crate) launchers_masks: Option<Vec<CpuSet>>,

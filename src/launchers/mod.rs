@@ -22,6 +22,8 @@ use crate::ids::CpuSet;
 use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
 use crate::node::{Gpu, Node};
 
+const THREADS: &str = "OMP_NUM_THREADS";
+
 #[derive(Debug)]
 pub(crate) struct Launcher {
     name: &'static str,
@@ -39,8 +41,8 @@ pub(crate) struct Launcher {
     group: fn(&Environ) -> Option<String>,
     /// What its ranks hold, given the job that a process without a launcher would be.
     job: fn(&Process<'_>, Job) -> Result<Job>,
-    /// What it sets for its ranks where the user has not, which is therefore not the user's.
-    defaults: &'static [(&'static str, &'static str)],
+    /// The `OMP_NUM_THREADS` that it sets where the user has not, which is therefore not the user's.
+    default_threads: Option<&'static str>,
 }
 
 /// Innermost first: Slurm's variables pass unchanged through mpirun, and mpirun's through torchrun.
@@ -66,7 +68,7 @@ impl Launcher {
         world: [""; 2],
         group: |_| None,
         job: |_, job| Ok(job),
-        defaults: &[],
+        default_threads: None,
     };
 
     /// The variable that holds the local rank, if this launcher is behind `environ`.
@@ -134,6 +136,7 @@ impl Process<'_> {
             cpu_quota: host.cpu_quota().map(|quota| quota / outer_ranks.map_or(1, |outer| outer.size)),
             gpus: gpus(node, nesting, |gpu| gpu.accessible),
             threads_per_core: slurm::threads_per_core(&host.environ),
+            users_threads: users_threads(identity, nesting),
             kokkos,
             indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&nesting.inherited.users),
             seed: identity.seed(),
@@ -143,16 +146,23 @@ impl Process<'_> {
     }
 }
 
+/// Whether `OMP_NUM_THREADS` is what a launcher or a scheduler sets where the user has not.
+fn has_default_threads(identity: &Identity, environ: &Environ) -> bool {
+    let default = identity.launcher.and_then(|launcher| launcher.default_threads);
+    default.is_some() && environ.get(THREADS).as_deref() == default || pbs::has_set_thread_count(environ)
+}
+
+fn users_threads(identity: &Identity, nesting: &Nesting) -> Option<usize> {
+    let environ = &nesting.inherited.users;
+    let list = environ.get(THREADS).filter(|_| !has_default_threads(identity, environ))?;
+    list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
+}
+
 /// What shapes the variables of a process, apart from the plan.
 pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     let mut inherited = nesting.inherited.clone();
-    for (name, value) in identity.launcher.iter().flat_map(|launcher| launcher.defaults) {
-        if inherited.users.get(name).as_deref() == Some(value) {
-            inherited.withdraw(name);
-        }
-    }
-    if pbs::has_set_thread_count(&inherited.users) {
-        inherited.withdraw("OMP_NUM_THREADS");
+    if has_default_threads(identity, &inherited.users) {
+        inherited.withdraw(THREADS);
     }
     let environ = &inherited.users;
     let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));

@@ -19,7 +19,7 @@ pub(super) const TORCHRUN: Launcher = Launcher {
         environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some_and(|own| !is_copied(own, environ))
     },
     size: |environ| first_number(environ, &SIZES),
-    defaults: &[("OMP_NUM_THREADS", "1")],
+    default_threads: Some("1"),
     ..Launcher::PLAIN
 };
 

@@ -2,17 +2,37 @@
 
 use itertools::Itertools;
 
-use super::layout::CoreId;
+use super::Problem;
+use super::layout::{CoreId, Layout};
 use super::search::{Candidate, Hands, Search};
+use crate::job::Demand;
+use crate::options::Count;
+
+/// A rank with a given thread count gains nothing from more cores than that, so it is better off on fewer, faster ones.
+/// `None` where the cores are all alike, or too few for that count.
+pub(super) fn busy_cores(
+    Problem { job, options, .. }: Problem<'_>,
+    layout: &Layout,
+    demands: &[Demand],
+) -> Option<usize> {
+    let by_option = if let Count::Exactly(threads) = options.threads { Some(threads) } else { None };
+    let threads = if options.has_users_threads() { by_option } else { job.users_threads.or(by_option) }?;
+    let busy = threads.saturating_add(demands.iter().map(|demand| demand.helpers).max()?);
+    let is_hybrid = !layout.cores.iter().map(|core| core.kind).all_equal();
+    // A job that did not ask keeps all of its CPUs.
+    (job.asked && is_hybrid && busy <= layout.cores.len() / demands.len()).then_some(busy)
+}
 
 /// Gives the ranks to the kinds, fastest first, and plans each kind as if it were the whole node.
 pub(super) fn one_kind_each(search: &Search<'_>) -> Option<Candidate> {
     let by_kind = search.cores.iter().copied().into_group_map_by(|&core| search.layout.cores[core].kind);
     let kinds: Vec<Vec<CoreId>> = by_kind.into_iter().sorted().map(|(_, cores)| cores).collect();
-    if kinds.len() == 1 || search.demands.len() < kinds.len() || search.layout.crowded {
+    let fewest_ranks = if search.busy_cores.is_some() { 2 } else { kinds.len() };
+    if kinds.len() == 1 || search.demands.len() < fewest_ranks || search.layout.crowded {
         return None;
     }
-    let ranks_of_kind = (1..=search.even_share().unwrap_or(1)).rev().find_map(|size| assign(search, &kinds, size))?;
+    let largest = search.even_share().unwrap_or(1).min(search.busy_cores.unwrap_or(usize::MAX));
+    let ranks_of_kind = (1..=largest).rev().find_map(|size| assign(search, &kinds, size))?;
 
     let hands = (search.hands)(None);
     let mut cores = vec![Vec::new(); search.demands.len()];

@@ -126,6 +126,7 @@ fn choose_cpus(problem: Problem<'_>) -> Result<Plan> {
         demands: demands.clone(),
         hands,
         is_strict: options.near == Near::Strict || of_memory.is_some(),
+        busy_cores: kinds::busy_cores(problem, layout, demands),
     };
     let winner = search.best();
     let mut chosen = order::ascending(&search, winner.candidate);

@@ -22,7 +22,7 @@ pub(super) struct Outcome<'a> {
 
 impl Outcome<'_> {
     pub(super) fn notes(&self) -> Vec<String> {
-        [self.crowded(), self.cpus_per_task(), self.idle(), self.off_socket(), self.across_numa()]
+        [self.crowded(), self.cpus_per_task(), self.idle(), self.off_socket(), self.across_numa(), self.slow_cores()]
             .into_iter()
             .flatten()
             .collect()
@@ -48,6 +48,7 @@ impl Outcome<'_> {
             let what = match flaw {
                 Flaw::OffSocket => "more ranks would be far from their GPU or memory",
                 Flaw::MixedKinds => "a rank would mix kinds of core",
+                Flaw::SlowThreads => "more threads would run on slow cores",
                 Flaw::SpansNuma => "a rank would span NUMA nodes",
                 Flaw::OffNuma => "a rank would leave its GPU's NUMA node",
             };
@@ -106,12 +107,14 @@ impl Outcome<'_> {
         let Self { search, chosen, .. } = self;
         let (total, used) = (search.cores.len(), chosen.cores.iter().map(Vec::len).sum::<usize>());
         let is_for_locality = self.rejected.iter().any(|&(_, flaw)| flaw == Flaw::OffSocket);
-        if (total - used) * 3 < total || search.even_share().is_none() || search.is_strict && is_for_locality {
+        let has_counts = search.even_share().is_none() || search.busy_cores.is_some_and(|busy| self.smallest() >= busy);
+        if (total - used) * 3 < total || has_counts || search.is_strict && is_for_locality {
             return None;
         }
         let why = self.rejected.iter().map(|(_, flaw)| match flaw {
             Flaw::OffSocket => "ranks are on their GPU's socket",
             Flaw::MixedKinds => "each rank has one kind of core",
+            Flaw::SlowThreads => "the threads run on fast cores",
             Flaw::SpansNuma | Flaw::OffNuma => "each rank is inside one NUMA node",
         });
         let why =
@@ -149,6 +152,27 @@ impl Outcome<'_> {
         (!far.is_empty()).then(|| {
             format!("{} {verb} far from the GPU, since the job has too few cores next to it; {advice}", ranks(&far))
         })
+    }
+
+    /// The other ranks wait for those on slow cores. The tasks of a farm wait for nobody.
+    fn slow_cores(&self) -> Option<String> {
+        let Search { layout, demands, busy_cores, node, .. } = self.search;
+        let kind = |&core: &CoreId| layout.cores[core].kind;
+        let fastest = self.search.cores.iter().map(kind).min()?;
+        let fast = |cores: &[CoreId]| cores.iter().filter(|core| kind(core) == fastest).count();
+        let slow = self.those(|cores, _| fast(cores) < cores.len().min(busy_cores.unwrap_or(usize::MAX)));
+        if slow.is_empty() || demands.len() == 1 || layout.crowded || self.problem.job.is_farm {
+            return None;
+        }
+        let (there, needed) = (fast(&self.search.cores), demands.iter().map(|demand| demand.cores_at(1)).sum());
+        let first = if there < needed { "start fewer ranks or give each fewer cores, and " } else { "" };
+        Some(format!(
+            "{} {} on slow cores; to keep to the {}, {first}add subset=c:eff{}",
+            ranks(&slow),
+            if slow.len() == 1 { "runs" } else { "run" },
+            count(there, "fast core"),
+            node.core_kinds.len() - 1 - fastest
+        ))
     }
 
     /// With fewer ranks than NUMA nodes, spanning them is what the user meant.

@@ -16,6 +16,8 @@ pub(super) struct Score {
     off_socket: usize,
     /// Rule 7: the ranks with several kinds of core, if there is a rank for each kind.
     mixed_kinds: usize,
+    /// Rule 7: over the ranks with a given thread count, how slow the slowest core is that their threads need.
+    slow_threads: usize,
     /// Rule 5 may cost at most a fifth of the largest share that the rules above allow.
     costs_over_a_fifth: bool,
     /// Rule 5: the most NUMA nodes that a rank with one locality spans. With too few ranks to give each node one, a
@@ -42,6 +44,7 @@ pub(super) struct Score {
 pub(super) enum Flaw {
     OffSocket,
     MixedKinds,
+    SlowThreads,
     SpansNuma,
     OffNuma,
 }
@@ -63,6 +66,7 @@ impl Score {
             let places = || own.iter().map(|&locality| &localities.list[locality]);
             score.off_socket += search.off_socket(cores, own);
             score.mixed_kinds += usize::from(has_rank_per_kind && kinds(cores) > 1);
+            score.slow_threads += search.slowest_busy_kind(cores);
             score.off_nearest += places().filter(|place| !touch(cores, &place.nearest)).count();
             let is_distant =
                 |&&core: &&CoreId| !own.is_empty() && !places().any(|place| layout.is_in(core, &place.local));
@@ -82,7 +86,8 @@ impl Score {
 
     /// Fills in the one term that depends on a candidate's rivals.
     pub(super) fn weighed_together(scores: Vec<Self>) -> Vec<Self> {
-        let leader = scores.iter().min_by_key(|score| (score.off_socket, score.mixed_kinds, score.smallest_share));
+        let above = |score: &&Self| (score.off_socket, score.mixed_kinds, score.slow_threads, score.smallest_share);
+        let leader = scores.iter().min_by_key(above);
         let largest = leader.map_or(0, Self::smallest_share);
         scores
             .into_iter()
@@ -105,6 +110,8 @@ impl Score {
             Flaw::OffSocket
         } else if self.mixed_kinds > winner.mixed_kinds {
             Flaw::MixedKinds
+        } else if self.slow_threads > winner.slow_threads {
+            Flaw::SlowThreads
         } else if self.widest_numa_span > winner.widest_numa_span && self.deserted <= winner.deserted {
             Flaw::SpansNuma
         } else {
@@ -126,6 +133,13 @@ fn deserted_numa_nodes(search: &Search<'_>, candidate: &Candidate) -> Vec<Option
 }
 
 impl Search<'_> {
+    /// The slowest kind that a rank's threads need if they take its fastest cores. Too few cores are worse than any kind.
+    fn slowest_busy_kind(&self, cores: &[CoreId]) -> usize {
+        let Some(busy) = self.busy_cores else { return 0 };
+        let mut kinds = cores.iter().map(|&core| self.layout.cores[core].kind).sorted();
+        kinds.nth(busy - 1).unwrap_or(self.node.core_kinds.len())
+    }
+
     /// One rank's part of the score's first term.
     pub(super) fn off_socket(&self, cores: &[CoreId], localities: &[usize]) -> usize {
         let pools = self.localities.pools_of(localities);

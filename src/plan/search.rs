@@ -29,6 +29,8 @@ pub(super) struct Search<'a> {
     pub(super) hands: &'a dyn Fn(Option<usize>) -> Hands,
     /// Whether locality may cost a rank more than half of an even share.
     pub(super) is_strict: bool,
+    /// How many cores a rank keeps busy, where its thread count is given and the cores differ in speed.
+    pub(super) busy_cores: Option<usize>,
 }
 
 #[derive(Clone, Debug)]

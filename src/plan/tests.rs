@@ -222,6 +222,40 @@ fn a_rank_holds_one_kind_and_faster_kinds_go_first() {
     assert_eq!(laptop().plan(7, "").cpu_lists().last().unwrap(), "12-13");
 }
 
+/// Eight fast cores and eight slow ones.
+fn desktop() -> Machine {
+    Machine::new(1, 1, 1, 16).with("sys/devices/cpu_core/cpus", "0-7").with("sys/devices/cpu_atom/cpus", "8-15")
+}
+
+#[test]
+fn a_given_thread_count_takes_slow_cores_only_when_the_fast_ones_run_out() {
+    let of = |machine: Machine, ranks, threads| {
+        placed(&machine.request(ranks, "", &[("OMP_NUM_THREADS", threads)])).unwrap()
+    };
+    let eight = of(desktop(), 8, "1");
+    assert_eq!((eight.cpu_lists().join(" "), eight.notes().len()), ("0 1 2 3 4 5 6 7".into(), 0));
+    assert_eq!(desktop().plan(8, "auto,threads=1").cpu_lists(), eight.cpu_lists());
+    assert_eq!(of(desktop(), 2, "3").cpu_lists(), ["0-3", "4-7"]);
+    assert_eq!(of(desktop(), 2, "8").cpu_lists(), ["0-7", "8-15"]);
+    assert_eq!(of(desktop(), 1, "1").cpu_lists(), ["0-15"]);
+    assert_eq!(of(laptop(), 2, "1").cpu_lists(), ["0-1", "2-3"]);
+    assert_eq!(of(laptop(), 6, "1").cpu_lists(), ["0", "1", "2", "3", "4-7", "8-11"]);
+}
+
+#[test]
+fn ranks_on_slow_cores_get_a_note_whose_advice_works() {
+    let note = "ranks 4-7 run on slow cores; to keep to the 8 fast cores, add subset=c:eff1";
+    assert_eq!(desktop().plan(8, "").notes(), [note]);
+    let followed = desktop().plan(8, "auto,subset=c:eff1");
+    assert_eq!((followed.cpu_lists().join(" "), followed.notes().len()), ("0 1 2 3 4 5 6 7".into(), 0));
+    assert!(
+        laptop()
+            .plan(6, "")
+            .has_note("4 fast cores, start fewer ranks or give each fewer cores, and add subset=c:eff2")
+    );
+    assert!([desktop().plan(1, ""), desktop().plan(4, "auto,cores=2")].iter().all(|plan| plan.notes().is_empty()));
+}
+
 #[test]
 fn subsets_count_within_the_enclosing_level() {
     let of =
