@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_main)]
 
 mod cli;
+mod descendants;
 mod doctor;
 mod meeting;
 mod output;

@@ -4,8 +4,7 @@
 //! our process group, so that the terminal's keys and job control work as for any command.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
-use std::fs::{self, File};
+use std::fs::File;
 
 use cpu_config::{Placement, Request};
 use nix::errno::Errno;
@@ -13,6 +12,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::{self, ForkResult, Pid, alarm};
 
 use super::exec;
+use crate::descendants::descendants;
 use crate::signals::{ENDING, End, Signals, reap, send};
 use crate::{FAILED, Result};
 
@@ -86,31 +86,7 @@ struct Family {
 impl Family {
     /// The ranks and all that they started. Orphans are adopted by us, so none is missed where there is a /proc.
     fn descendants(&self) -> Vec<Pid> {
-        let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
-        for entry in fs::read_dir("/proc").into_iter().flatten().flatten() {
-            let parent = || {
-                let pid = entry.file_name().to_str()?.parse().ok()?;
-                let stat = fs::read(entry.path().join("stat")).ok()?;
-                // The name in brackets can hold anything; the state and the parent follow it.
-                let parent = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?)
-                    .ok()?
-                    .split_whitespace()
-                    .nth(1)?
-                    .parse()
-                    .ok()?;
-                Some((Pid::from_raw(parent), Pid::from_raw(pid)))
-            };
-            if let Some((parent, pid)) = parent() {
-                children.entry(parent).or_default().push(pid);
-            }
-        }
-        let mut found = children.remove(&unistd::getpid()).unwrap_or_else(|| self.ranks.clone());
-        let mut next = 0;
-        while let Some(&pid) = found.get(next) {
-            found.extend(children.remove(&pid).unwrap_or_default());
-            next += 1;
-        }
-        found
+        descendants(&[]).filter(|found| !found.is_empty()).unwrap_or_else(|| self.ranks.clone())
     }
 
     fn end(&mut self, status: i32, signal: Option<Signal>) {

@@ -1,0 +1,36 @@
+//! Finding the processes that this one has started, and those that they have.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirEntry};
+
+use nix::unistd::{self, Pid};
+
+/// The parent and the id of the process that a folder of /proc describes.
+fn parent_and_pid(entry: &DirEntry) -> Option<(Pid, Pid)> {
+    let pid = entry.file_name().to_str()?.parse().ok()?;
+    let stat = fs::read(entry.path().join("stat")).ok()?;
+    // The name in brackets can hold anything; the state and the parent follow it.
+    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let parent = fields.split_whitespace().nth(1)?.parse().ok()?;
+    Some((Pid::from_raw(parent), Pid::from_raw(pid)))
+}
+
+/// All our descendants, apart from the families of `spared`, or `None` where there is no /proc. A caller that is a
+/// subreaper adopts the orphans, and so misses none.
+pub fn descendants(spared: &[Pid]) -> Option<Vec<Pid>> {
+    let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
+    let processes = fs::read_dir("/proc").ok()?.flatten().filter_map(|entry| parent_and_pid(&entry));
+    for (parent, pid) in processes.filter(|(_, pid)| !spared.contains(pid)) {
+        children.entry(parent).or_default().push(pid);
+    }
+    if children.is_empty() {
+        return None;
+    }
+    let mut found = children.remove(&unistd::getpid()).unwrap_or_default();
+    let mut next = 0;
+    while let Some(&pid) = found.get(next) {
+        found.extend(children.remove(&pid).unwrap_or_default());
+        next += 1;
+    }
+    Some(found)
+}
