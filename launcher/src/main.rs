@@ -13,6 +13,7 @@ mod run;
 mod show;
 mod signals;
 mod summary;
+mod tune;
 mod watch;
 
 use std::ffi::OsString;
@@ -59,6 +60,7 @@ fn run(words: Vec<OsString>) -> Result<i32> {
         Action::Check { request, pids, json } => check::run(&request, &pids, json),
         Action::Watch(target, settings) => watch::run(target, settings),
         Action::Summary(paths, format) => summary::run(&paths, &format),
+        Action::Tune(settings) => tune::run(&settings),
         Action::Capture(topology, file) => output::save(&topology.capture()?, file.as_deref()),
         Action::Doctor { node, json } => doctor::run(node, json),
         Action::Manual(folder) => manual::write(&folder),

@@ -14,7 +14,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process};
-use crate::programs::{Command, find_launch};
+use crate::programs::{Command, Kind, find_launch};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
 
@@ -98,6 +98,17 @@ impl Request {
     pub fn leftovers(&self) -> Vec<Variable> {
         let is_inside = Nesting::read(&self.environ).parent.is_some();
         if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) }
+    }
+
+    /// The place of the word that makes the command a launcher's line: the first, or one behind such as `env`.
+    #[doc(hidden)]
+    pub fn launcher_in_command(&self) -> Result<Option<usize>> {
+        let programs = Site::for_wrapper(&self.environ).programs()?;
+        let kind = |word: &OsString| Command(vec![word.clone()]).kind(&programs);
+        let is_behind = self.command.first().and_then(kind) == Some(Kind::Shell);
+        let is_launcher =
+            |word: &OsString| !word.as_encoded_bytes().contains(&b' ') && kind(word) == Some(Kind::Launcher);
+        Ok(self.command.iter().take(if is_behind { usize::MAX } else { 1 }).position(is_launcher))
     }
 
     /// Plans the node. An error is the user's own mistake, or any failure under `strict`.

@@ -15,6 +15,7 @@ use itertools::Itertools;
 
 use crate::Result;
 use crate::show::View;
+use crate::tune::arguments as tune;
 use crate::watch::{Settings, Target};
 
 pub enum Action {
@@ -34,6 +35,7 @@ pub enum Action {
     },
     Watch(Target, Settings),
     Summary(Vec<PathBuf>, String),
+    Tune(tune::Settings),
     Capture(Topology, Option<PathBuf>),
     Doctor {
         node: Option<String>,
@@ -68,7 +70,7 @@ impl TypedValueParser for Words {
     }
 }
 
-fn flag(name: &'static str, value: &'static str, help: &'static str) -> Arg {
+pub fn flag(name: &'static str, value: &'static str, help: &'static str) -> Arg {
     Arg::new(name).long(name).value_name(value).help(help)
 }
 
@@ -95,7 +97,7 @@ fn identity() -> [Arg; 2] {
     ]
 }
 
-fn program() -> Arg {
+pub fn program() -> Arg {
     let command = Arg::new("command").value_name("CMD").help("The program and its arguments");
     command.num_args(1..).last(true).value_parser(value_parser!(OsString))
 }
@@ -164,7 +166,7 @@ fn topology() -> Arg {
     flag("topology", "PATH", help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
 }
 
-fn format(formats: &'static [&'static str]) -> Arg {
+pub fn format(formats: &'static [&'static str]) -> Arg {
     flag("format", "FORMAT", "What to print").value_parser(formats.to_vec()).default_value(formats[0])
 }
 
@@ -204,6 +206,7 @@ pub fn command() -> Command {
                 ])
             },
         ),
+        Command::new("tune").about("Time a command under several placements, and name the best").defer(tune::define),
         Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(
             |batch| {
                 let sizes = [
@@ -239,11 +242,11 @@ pub fn command() -> Command {
         .disable_help_subcommand(true)
 }
 
-fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
+pub fn value<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Option<T> {
     matches.try_get_one(name).ok().flatten().cloned()
 }
 
-fn values<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
+pub fn values<T: Clone + Send + Sync + 'static>(matches: &ArgMatches, name: &str) -> Vec<T> {
     matches.try_get_many(name).ok().flatten().into_iter().flatten().cloned().collect()
 }
 
@@ -313,6 +316,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
         }
     };
     let (name, matches) = matches.subcommand().unwrap_or(("", &matches));
+    if name == "tune" {
+        return Ok(Action::Tune(tune::Settings::read(matches)));
+    }
     let (request, format) = (request(matches)?, value::<String>(matches, "format").unwrap_or_default());
     Ok(match name {
         "plan" => Action::Plan(request, View { format, explain: matches.get_flag("explain") }),

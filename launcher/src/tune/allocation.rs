@@ -1,0 +1,132 @@
+//! What the trials may use, and how a launcher's flags count it. Pure.
+
+use cpu_config::{CpuSet, Node};
+use itertools::Itertools;
+
+use super::line::{Line, RANKS};
+
+/// The flags that count the ranks of all nodes together, and those that count one node's.
+const ALL_RANKS: [&str; 5] = ["-n", "-np", "--np", "--n", "--ntasks"];
+const RANKS_PER_NODE: [&str; 6] = ["--ntasks-per-node", "-ppn", "--ppn", "-npernode", "--npernode", "--ranks"];
+
+/// What the variables of the Slurm job around us say. Outside a job they say nothing.
+#[derive(Default)]
+pub struct SlurmJob {
+    pub nodes: Option<usize>,
+    pub tasks: Option<usize>,
+    /// Slurm's CPUs on the node where the job has the fewest. They may be cores or hardware threads.
+    pub cpus: Option<usize>,
+    pub threads_per_core: Option<usize>,
+    /// The shell of salloc may be on a login node.
+    pub is_on_this_node: bool,
+}
+
+pub struct Allocation {
+    pub node: Node,
+    /// The CPUs of this node that we may use.
+    pub cpus: CpuSet,
+    pub gpus: usize,
+    pub nodes: usize,
+    /// The cores of one node.
+    pub cores: usize,
+    /// How many the launcher's flag must ask for to get one core.
+    cpus_per_core: usize,
+    /// Whether `{ranks}` counts the ranks of all nodes.
+    counts_all_nodes: bool,
+    /// The ranks on a node, where the line has no `{ranks}`.
+    fixed_ranks: usize,
+}
+
+impl SlurmJob {
+    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
+        let number = |text: &str| text.parse().ok().filter(|&number: &usize| number > 0);
+        let count = |name: &str| number(&variable(name)?);
+        // The list is written like 64(x2),32.
+        let fewest = |list: String| list.split(',').filter_map(|entry| number(entry.split('(').next()?)).min();
+        let by_hint = variable("SLURM_HINT").filter(|hint| hint == "nomultithread").map(|_| 1);
+        Self {
+            nodes: count("SLURM_JOB_NUM_NODES"),
+            tasks: count("SLURM_NTASKS"),
+            cpus: variable("SLURM_JOB_CPUS_PER_NODE").and_then(fewest),
+            threads_per_core: count("SLURM_THREADS_PER_CORE").or(by_hint),
+            is_on_this_node: variable("SLURMD_NODENAME").is_some(),
+        }
+    }
+}
+
+impl Allocation {
+    pub fn new(node: Node, cpus: CpuSet, gpus: usize, job: &SlurmJob, line: &Line) -> Self {
+        let is_srun = line.launcher() == Some("srun");
+        let own_cores = node.cores_of(&cpus).count().max(1);
+        let hardware_threads = (cpus.len() / own_cores).max(1);
+        // A site may have Slurm count cores as its CPUs.
+        let slurms_per_core = job
+            .cpus
+            .map_or(hardware_threads, |booked| if booked == own_cores { 1 } else { hardware_threads.min(booked) });
+        let booked_cores = job.cpus.map_or(own_cores, |booked| booked / slurms_per_core);
+        let cores = if is_srun { booked_cores } else { booked_cores.min(own_cores) };
+
+        let cpus_per_core = if is_srun {
+            let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);
+            let limit = line.number(&["--threads-per-core"]).or(by_hint).or(job.threads_per_core);
+            limit.map_or(slurms_per_core, |limit| limit.min(slurms_per_core))
+        } else if line.flag(&["--use-hwthread-cpus"]).is_some() {
+            hardware_threads
+        } else {
+            1
+        };
+
+        let nodes = match line.launcher() {
+            None | Some("launch") => 1,
+            Some("srun") => line.number(&["-N", "--nodes"]).or(job.nodes).unwrap_or(1),
+            Some(_) => job.nodes.unwrap_or(1),
+        };
+        // Without a flag, mpirun fills every slot.
+        let unsaid = match line.launcher() {
+            None | Some("launch") => 1,
+            Some("srun") => job.tasks.unwrap_or(nodes),
+            Some(_) => job.tasks.unwrap_or(nodes * cores),
+        };
+        let all_ranks = line.number(&ALL_RANKS).unwrap_or(unsaid);
+        let fixed_ranks = line.number(&RANKS_PER_NODE).unwrap_or(all_ranks.div_ceil(nodes));
+        let counts_all_nodes = line.flag(&ALL_RANKS).is_some_and(|value| value == RANKS);
+        Self { node, cpus, gpus, nodes, cores, cpus_per_core, counts_all_nodes, fixed_ranks }
+    }
+
+    /// Values for `{ranks}` that give a rank to each GPU, socket, NUMA node, L3 and core.
+    pub fn natural_ranks(&self) -> Vec<usize> {
+        let held = |domains: Vec<&CpuSet>| domains.iter().filter(|domain| domain.intersects(&self.cpus)).count();
+        let (sockets, l3) = (held(self.node.packages.iter().collect()), held(self.node.caches_at(3).collect()));
+        let counts = [self.gpus, sockets, self.node.numa_of(&self.cpus).len(), l3, self.cores];
+        let nodes = if self.counts_all_nodes { self.nodes } else { 1 };
+        counts
+            .into_iter()
+            .filter(|count| (1..=self.cores).contains(count))
+            .unique()
+            .map(|count| count * nodes)
+            .collect()
+    }
+
+    pub fn ranks_per_node(&self, ranks: Option<usize>) -> usize {
+        ranks.map_or(self.fixed_ranks, |ranks| if self.counts_all_nodes { ranks.div_ceil(self.nodes) } else { ranks })
+    }
+
+    /// The line with `{ranks}` and `{cores}` filled in. Ranks get whole cores while there is one for each.
+    pub fn fill(&self, line: &Line, ranks: Option<usize>) -> Line {
+        let local = self.ranks_per_node(ranks);
+        let whole_cores = self.cores / local * self.cpus_per_core;
+        let cpus = if whole_cores > 0 { whole_cores } else { (self.cores * self.cpus_per_core / local).max(1) };
+        line.filled(ranks.unwrap_or(local), cpus)
+    }
+
+    /// The cores that the ranks of one node hold under a line that is filled in. srun gives a step only what `-c` asks.
+    pub fn cores_under(&self, filled: &Line, ranks: Option<usize>) -> usize {
+        let per_task = filled.number(&["-c", "--cpus-per-task"]).filter(|_| filled.launcher() == Some("srun"));
+        let asked = per_task.map(|cpus| cpus.saturating_mul(self.ranks_per_node(ranks)).div_ceil(self.cpus_per_core));
+        asked.map_or(self.cores, |asked| asked.min(self.cores))
+    }
+
+    pub fn has_smt(&self) -> bool {
+        self.cpus.len() > self.node.cores_of(&self.cpus).count()
+    }
+}

@@ -1,0 +1,114 @@
+//! The user's command: which launcher it starts, what that launcher's flags say, and where `{ranks}` and `{cores}` go.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use nix::unistd::{AccessFlags, access};
+
+use super::words::for_shell;
+
+pub const RANKS: &str = "{ranks}";
+pub const CORES: &str = "{cores}";
+
+pub struct Line {
+    words: Vec<OsString>,
+    /// Where the launcher is named, if this is a launcher's line.
+    launcher: Option<usize>,
+    /// Where the program that the ranks run is named, or the end if that cannot be told.
+    program: usize,
+}
+
+fn file_stem(word: &OsString) -> Option<&str> {
+    Path::new(word).file_name()?.to_str()?.split('.').next()
+}
+
+fn is_program(word: &OsString) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let has_folder = word.as_bytes().contains(&b'/');
+    let folders = if has_folder { vec![PathBuf::new()] } else { std::env::split_paths(&path).collect() };
+    folders
+        .iter()
+        .map(|folder| folder.join(word))
+        .any(|file| file.is_file() && access(&file, AccessFlags::X_OK).is_ok())
+}
+
+fn replaced(word: &[u8], placeholder: &str, value: usize) -> Vec<u8> {
+    // Only ASCII is replaced, so bytes that are not UTF-8 stay as they are.
+    let chunks = word.utf8_chunks();
+    chunks
+        .flat_map(|chunk| [chunk.valid().replace(placeholder, &value.to_string()).as_bytes(), chunk.invalid()].concat())
+        .collect()
+}
+
+impl Line {
+    /// `known_launcher` is the place of a launcher that the table of programs has. Any line that runs `launch ... --`
+    /// is a launcher's too.
+    pub fn new(words: Vec<OsString>, known_launcher: Option<usize>) -> Self {
+        let launch = words.iter().position(|word| file_stem(word) == Some("launch"));
+        let dashes = launch.and_then(|launch| Some(launch + words[launch..].iter().position(|word| word == "--")?));
+        let launcher = known_launcher.or(dashes.map(|_| 0));
+        let program = match (launcher, dashes) {
+            (None, _) => 0,
+            (_, Some(dashes)) => dashes + 1,
+            (Some(launcher), None) => {
+                (launcher + 1..words.len()).find(|&place| is_program(&words[place])).unwrap_or(words.len())
+            }
+        };
+        Self { words, launcher, program }
+    }
+
+    /// The launcher's name, such as `srun`.
+    pub fn launcher(&self) -> Option<&str> {
+        Some(file_stem(&self.words[self.launcher?]).unwrap_or_default())
+    }
+
+    pub fn has(&self, placeholder: &str) -> bool {
+        self.words.iter().any(|word| word.to_string_lossy().contains(placeholder))
+    }
+
+    /// The value of the last of these flags before the program, in any of the forms `-n4`, `-n 4` and `--ntasks=4`.
+    pub fn flag(&self, names: &[&str]) -> Option<String> {
+        let words = self.words[..self.program].iter().map(|word| word.to_string_lossy()).collect_vec();
+        let value_at = |(place, name): (usize, &&str)| match words[place].strip_prefix(name)? {
+            "" => Some(words.get(place + 1).map(|next| next.to_string()).unwrap_or_default()),
+            rest if rest.starts_with('=') => Some(rest[1..].to_owned()),
+            rest => {
+                (name.len() == 2 && rest.starts_with(|c: char| c.is_ascii_digit() || c == '{')).then(|| rest.to_owned())
+            }
+        };
+        (0..words.len()).rev().cartesian_product(names).find_map(value_at)
+    }
+
+    pub fn number(&self, names: &[&str]) -> Option<usize> {
+        self.flag(names)?.parse().ok().filter(|&number| number > 0)
+    }
+
+    pub fn filled(&self, ranks: usize, cores: usize) -> Self {
+        let fill =
+            |word: &OsString| OsString::from_vec(replaced(&replaced(word.as_bytes(), RANKS, ranks), CORES, cores));
+        Self { words: self.words.iter().map(fill).collect(), ..*self }
+    }
+
+    pub fn words(&self) -> &[OsString] {
+        &self.words
+    }
+
+    /// What each rank runs.
+    pub fn program(&self) -> &[OsString] {
+        &self.words[self.program..]
+    }
+
+    /// The line for a shell that runs the command as a trial with these options does.
+    pub fn to_paste(&self, options: &str) -> String {
+        let wrapper = if self.launcher.is_some() { "" } else { "launch -- " };
+        format!("CPU_CONFIG={} {wrapper}{self}", for_shell(options.as_ref()))
+    }
+}
+
+impl std::fmt::Display for Line {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.words.iter().map(|word| for_shell(word)).format(" "))
+    }
+}

@@ -1,0 +1,123 @@
+//! `launch tune`: runs a command under several placements, and names the best if it is really better.
+//!
+//! `candidates` chooses what to try, `search` decides which trial comes next, `runner` runs it, and `report` says what
+//! came of it all.
+
+mod allocation;
+pub mod arguments;
+mod candidates;
+mod history;
+mod line;
+mod printed;
+mod process;
+mod progress;
+mod report;
+mod runner;
+mod search;
+mod statistics;
+mod store;
+mod svg;
+mod text;
+mod trial;
+mod words;
+
+use std::ffi::OsString;
+
+use cpu_config::{Request, Topology};
+use itertools::Itertools;
+
+use crate::signals::End;
+use crate::{Result, output};
+use allocation::{Allocation, SlurmJob};
+use arguments::Settings;
+use candidates::{Chooser, Entry};
+use history::History;
+use line::Line;
+use progress::Progress;
+use report::Report;
+use runner::{RealRunner, Stop};
+use search::Search;
+use store::Store;
+
+pub fn run(settings: &Settings) -> Result<i32> {
+    let (progress, variables) = (Progress::start(settings.budget), std::env::vars_os().collect_vec());
+    let (line, allocation) = look_around(&settings.command, &variables)?;
+    let chooser = Chooser { line: &line, allocation: &allocation, variables: &variables, topology: || None };
+    let entries = chooser.choose(&settings.vary, &settings.ranks)?;
+    let store = settings.output.as_ref().map(|path| Store::new(path, settings, &line, &allocation)).transpose()?;
+    let trials = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
+    announce(&entries, settings.budget);
+
+    let candidates = entries.iter().map(|entry| entry.candidate.clone()).collect_vec();
+    let mut history = History { goal: settings.goal, trials };
+    let runner = &mut RealRunner::new(settings, &entries, store.as_ref(), &progress)?;
+    let random = fastrand::Rng::new();
+    let result =
+        Search { candidates: &candidates, history: &mut history, runner, budget: settings.budget, random }.run();
+    progress.clear();
+
+    let report = Report::new(&entries, &history, result.as_ref().ok());
+    let saved = store.as_ref().map_or(Ok(()), |store| store.save(&report));
+    if !history.trials.is_empty() || !matches!(result, Err(Stop::Error(_))) {
+        match settings.format.as_str() {
+            "json" => output::print_json(&report),
+            "svg" => output::print(svg::draw(&report)),
+            _ => output::print(text::write(&report)),
+        }?;
+    }
+    match &result {
+        Err(Stop::Error(error)) => return Err(error.as_str().into()),
+        Ok(answer) if !answer.lacked_time => {}
+        Ok(_) | Err(Stop::Budget) => log::warn!("{}", too_little(settings, &report)),
+        Err(Stop::Signal(_)) => {}
+    }
+    saved?;
+    // A shell goes on with its loop unless its child dies of the signal.
+    if let Err(Stop::Signal(signal)) = result { End::Signal(signal as i32).imitate() } else { Ok(0) }
+}
+
+fn look_around(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<(Line, Allocation)> {
+    let mut request = Request::default();
+    request.environ = variables.iter().cloned().collect();
+    request.command = command.to_vec();
+    let line = Line::new(command.to_vec(), request.launcher_in_command()?);
+    let job = SlurmJob::read(|name| std::env::var(name).ok());
+    match line.launcher() {
+        Some(name @ ("sbatch" | "salloc")) => {
+            return Err(format!("{name} would ask for a new job in every trial; run launch tune inside one job, as in {name} ... launch tune -- srun ./app").into());
+        }
+        Some("srun") if job.nodes.is_none() => log::warn!(
+            "this is not a Slurm job, so every trial asks for a job of its own and its wait counts as time; run launch tune in a batch script"
+        ),
+        Some(name) if name != "launch" && job.nodes.is_some() && !job.is_on_this_node => log::warn!(
+            "the candidates suit this machine, which may not be like the job's nodes; run launch tune in a batch script"
+        ),
+        _ => {}
+    }
+    if line.launcher() == Some("srun") && line.flag(&["--cpu-config"]).is_some() {
+        log::warn!("the line's own --cpu-config holds in the baseline too, and its options beat those of a candidate");
+    }
+    let node = Topology::live().read()?;
+    let (cpus, gpus) = (request.allowed_cpus(&node), request.visible_gpus(&node));
+    let allocation = Allocation::new(node, cpus, gpus, &job, &line);
+    Ok((line, allocation))
+}
+
+fn announce(entries: &[Entry], budget: f64) {
+    let candidates = words::count(entries.len() - 1, "candidate");
+    log::info!("tuning compares the baseline, off, with {candidates}:\n{}", text::list(entries));
+    log::warn!("the command will run many times, for up to {budget} s in all, so it must be safe to repeat");
+}
+
+fn too_little(settings: &Settings, report: &Report<'_>) -> String {
+    let lack = if report.best.is_some() {
+        "to finish the race, so another candidate may be better still"
+    } else {
+        "to decide"
+    };
+    let fix = match settings.output {
+        Some(_) => "run the same line again to go on",
+        None => "raise --budget, shorten the command, or try fewer candidates with --vary",
+    };
+    format!("the budget of {} s was too little {lack}; {fix}", settings.budget)
+}

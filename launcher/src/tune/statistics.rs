@@ -1,0 +1,95 @@
+//! Means, noise and intervals. The samples are logarithms of costs, since noise in timings multiplies.
+//!
+//! `libm` stands in for the methods of `f64`, which would make every start of `launch` load the system's libm.
+
+use distrs::StudentsT;
+use itertools::Itertools;
+
+/// One cost over another, with the 95% interval of that ratio.
+#[derive(Clone, Copy, Debug)]
+pub struct Ratio {
+    pub value: f64,
+    pub interval: [f64; 2],
+}
+
+/// How much one trial varies by chance.
+#[derive(Clone, Copy)]
+pub struct Noise {
+    pub deviation: f64,
+    freedom: usize,
+}
+
+pub fn mean(samples: &[f64]) -> f64 {
+    samples.iter().sum::<f64>() / samples.len() as f64
+}
+
+pub fn median(samples: &[f64]) -> Option<f64> {
+    let sorted: Vec<f64> = samples.iter().copied().sorted_by(f64::total_cmp).collect();
+    let upper = sorted.get(sorted.len() / 2)?;
+    Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
+}
+
+/// Half the width of a 95% interval.
+fn margin(standard_error: f64, freedom: usize) -> f64 {
+    StudentsT::ppf(0.975, freedom as f64) * standard_error
+}
+
+impl Ratio {
+    /// Student's paired interval, from the difference within each of two or more pairs.
+    pub fn of_pairs(differences: &[f64]) -> Self {
+        let (centre, pairs) = (mean(differences), differences.len());
+        let squares: f64 = differences.iter().map(|difference| (difference - centre).powi(2)).sum();
+        let margin = margin((squares / (pairs * (pairs - 1)) as f64).sqrt(), pairs - 1);
+        Self { value: libm::exp(centre), interval: [centre - margin, centre + margin].map(libm::exp) }
+    }
+}
+
+impl Noise {
+    /// From a row for each candidate and a column for each round, as in a two-way analysis of variance. What a whole
+    /// round has in common is the machine's drift, and does not count. It takes two rows and two columns.
+    pub fn of(rows: &[Vec<f64>]) -> Option<Self> {
+        let rounds = rows.first()?.len();
+        let freedom = (rows.len() - 1) * rounds.saturating_sub(1);
+        let of_round = |round: usize| mean(&rows.iter().map(|row| row[round]).collect_vec());
+        let round_means = (0..rounds).map(of_round).collect_vec();
+        let overall = mean(&round_means);
+        let squares = rows.iter().flat_map(|row| {
+            let own = mean(row);
+            row.iter().zip(&round_means).map(move |(sample, round)| (sample - own - round + overall).powi(2))
+        });
+        (freedom > 0).then(|| Self { deviation: (squares.sum::<f64>() / freedom as f64).sqrt(), freedom })
+    }
+
+    /// How far chance may put apart the means of two equal candidates, after this many rounds.
+    pub fn margin(self, rounds: usize) -> f64 {
+        margin(self.deviation * (2.0 / rounds as f64).sqrt(), self.freedom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_interval_is_that_of_students_own_example() {
+        // The extra hours of sleep in his paper of 1908: a mean of 1.58, from 0.70 to 2.46.
+        let ratio = Ratio::of_pairs(&[1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4]);
+        let hundredths = [ratio.value, ratio.interval[0], ratio.interval[1]].map(|end| (end.ln() * 100.0).round());
+        assert_eq!(hundredths, [158.0, 70.0, 246.0]);
+    }
+
+    #[test]
+    fn a_drift_that_all_candidates_share_is_no_noise() {
+        assert_eq!(Noise::of(&[vec![1.0, 2.0, 6.0], vec![3.0, 4.0, 8.0]]).unwrap().deviation, 0.0);
+        assert_eq!(Noise::of(&[vec![0.0, 1.0], vec![1.0, 0.0]]).unwrap().deviation, 1.0);
+        assert!(Noise::of(&[vec![1.0], vec![2.0]]).is_none() && Noise::of(&[vec![1.0, 2.0]]).is_none());
+    }
+
+    #[test]
+    fn the_median_of_an_even_number_lies_between_two() {
+        assert_eq!(
+            [median(&[9.0, 1.0, 2.0]), median(&[9.0, 1.0, 2.0, 4.0]), median(&[])],
+            [Some(2.0), Some(3.0), None]
+        );
+    }
+}
