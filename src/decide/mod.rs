@@ -2,8 +2,8 @@
 #![forbid(unsafe_code)]
 
 mod explain;
+mod misreadings;
 mod rank;
-mod slips;
 mod unasked;
 
 use itertools::Itertools;
@@ -40,7 +40,7 @@ pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decisi
     let (visible, visible_note) = env::visibility(&job, options, &plan);
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
     let notes = given
-        .chain(slips::notes(node, &job, options))
+        .chain(misreadings::notes(node, &job, options))
         .chain(overruled_notes(&job, options))
         .chain(visible_note)
         .unique()
