@@ -134,7 +134,8 @@ impl PreparedStep {
         let policy = if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { course.policy };
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(mut variables) => {
-                variables.extend(environ.raw(flags::RECORD).map(|_| Variable::new(flags::RECORD, None, "")));
+                let records = flags::RECORDS.into_iter().filter(|name| environ.raw(name).is_some());
+                variables.extend(records.map(|name| Variable::new(name, None, "")));
                 Some(variables)
             }
             Err(error) => {

@@ -114,6 +114,6 @@ pub fn assert_placed(reports: &[Report], ranks: usize) {
 pub fn assert_unplaced(reports: &[Report], ranks: usize) {
     assert_eq!(reports.len(), ranks, "{reports:#?}");
     let is_untouched =
-        |report: &Report| ["OMP_NUM_THREADS", "SLURM_CPU_CONFIG_FLAGS"].map(|name| report.get(name)) == ["-", "-"];
+        |report: &Report| ["OMP_NUM_THREADS", "SLURM_CPU_CONFIG_SRUN"].map(|name| report.get(name)) == ["-", "-"];
     assert!(reports.iter().all(|report| !report.is_placed() && is_untouched(report)), "{reports:#?}");
 }

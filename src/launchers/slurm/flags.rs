@@ -9,8 +9,19 @@ use itertools::Itertools;
 
 use crate::environ::Environ;
 
-/// Holds srun's record. Its name makes it survive `--export=NONE`.
-pub(crate) const RECORD: &str = "SLURM_CPU_CONFIG_FLAGS";
+/// Holds srun's record: [`FORMAT`], and then a word for each flag, with commas between them. Its name makes it survive
+/// `--export=NONE`. A slurmstepd that finds no record it knows keeps the user's binding, so a new format needs a new
+/// name, and new words do not.
+pub(crate) const RECORD: &str = "SLURM_CPU_CONFIG_SRUN";
+const FORMAT: &str = "1";
+
+/// A login node may run an earlier release. One wrote the same list with other words, and the first wrote only that no
+/// binding was given.
+const EARLIER_RECORD: &str = "SLURM_CPU_CONFIG_FLAGS";
+const FIRST_RECORD: &str = "SLURM_CPU_CONFIG_UNBOUND";
+
+/// None of them is for the task.
+pub(crate) const RECORDS: [&str; 3] = [RECORD, EARLIER_RECORD, FIRST_RECORD];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flag {
@@ -23,6 +34,19 @@ pub(super) enum Flag {
     /// The step is meant to hold less than its job: `--exact`, or any srun inside an allocation.
     Exact,
     MultiProg,
+}
+
+impl Flag {
+    /// Its word in [`RECORD`], and in [`EARLIER_RECORD`].
+    fn words(self) -> [&'static str; 2] {
+        match self {
+            Self::CpuBind => ["cpu-bind", "CpuBind"],
+            Self::AccelBind => ["accel-bind", "AccelBind"],
+            Self::Cyclic => ["cyclic", "Cyclic"],
+            Self::Exact => ["exact", "Exact"],
+            Self::MultiProg => ["multi-prog", "MultiProg"],
+        }
+    }
 }
 
 /// Each flag with the shortest forms that srun takes, and whether its value makes it count.
@@ -61,17 +85,17 @@ pub(crate) fn record(environ: &Environ, arguments: &[OsString]) -> String {
     let is_users = |binding: &str| is_binding(binding) && binding.trim_end_matches(',') != outer.trim_end_matches(',');
     let exported = environ.get("SLURM_CPU_BIND").is_some_and(|binding| is_users(&binding)).then_some(Flag::CpuBind);
     let inside = environ.has("SLURM_JOB_ID").then_some(Flag::Exact);
-    let flags = among(arguments).into_iter().chain(exported).chain(inside).map(|flag| format!("{flag:?}"));
-    ["srun".to_owned()].into_iter().chain(flags).join(",")
+    let flags = among(arguments).into_iter().chain(exported).chain(inside).map(|flag| flag.words()[0]);
+    [FORMAT].into_iter().chain(flags).join(",")
 }
 
 /// srun's own flags. Where it has not loaded the plugin, any binding may be the user's.
 pub(super) fn read(environ: &Environ, command: &[OsString]) -> Vec<Flag> {
-    let Some(record) = environ.get(RECORD) else { return vec![Flag::CpuBind] };
+    let Some(record) = RECORDS.iter().find_map(|name| environ.get(name)) else { return vec![Flag::CpuBind] };
     let commands = among(command);
     let is_sruns = |flag: &Flag| {
-        let name = format!("{flag:?}");
-        record.split(',').filter(|word| *word == name).count() > commands.iter().filter(|own| *own == flag).count()
+        let recorded = record.split(',').filter(|word| flag.words().contains(word)).count();
+        recorded > commands.iter().filter(|own| *own == flag).count()
     };
     FORMS.iter().map(|form| form.0).filter(is_sruns).collect()
 }
@@ -92,6 +116,17 @@ mod tests {
         assert_eq!(flags(&[], "--cpu-bind=verbose", "app --cpu-bind=cores --exact -m cyclic"), []);
         assert_eq!(flags(&[], "--cpu-b v,cores -m block:block", "app --cpu-budget 4"), [Flag::CpuBind]);
         assert_eq!(flags(&[], "-mcyclic --accel-bind=gn", "python -m train"), [Flag::AccelBind, Flag::Cyclic]);
+    }
+
+    #[test]
+    fn the_record_keeps_its_format_and_earlier_ones_are_read() {
+        let words = ["srun", "--exact", "--cpu-bind=cores", "app"].map(OsString::from);
+        assert_eq!(record(&environ(&[]), &words), "1,exact,cpu-bind");
+        let read_from = |name: &str, value: &str| read(&environ(&[(name, value)]), &words[3..]);
+        assert_eq!(read_from("SLURM_CPU_CONFIG_SRUN", "1,exact,a-later-flag"), [Flag::Exact]);
+        assert_eq!(read_from("SLURM_CPU_CONFIG_FLAGS", "srun,Exact,CpuBind"), [Flag::CpuBind, Flag::Exact]);
+        assert_eq!(read_from("SLURM_CPU_CONFIG_UNBOUND", "1"), []);
+        assert_eq!(read_from("SLURM_JOB_ID", "1"), [Flag::CpuBind]);
     }
 
     #[test]
