@@ -4,20 +4,18 @@ use itertools::Itertools;
 
 use super::Decision;
 use crate::error::Result;
-use crate::ids::{CpuSet, Labels};
+use crate::faults::{Fault, Faults, Holding, judge};
+use crate::ids::CpuSet;
 use crate::job::{Binding, CpuBinding, Job, Mask, MaskSource};
 use crate::node::Node;
 use crate::options::{Given, Near, Options, Smt, Spare, Subject};
 use crate::plan::{self, Plan, Share};
 
-/// The kinds that [`faults`] counts, named as `launch check` names them.
-const KINDS: [&str; 5] = ["shared_cores", "far_gpu", "spans_numa", "reserved_cores", "idle_cores"];
-
 /// What the launcher gave a job that did not ask, and the kinds of fault in that and in our decision.
 pub(crate) struct Comparison<'a> {
     pub(crate) given: &'a [CpuSet],
-    pub(crate) faults: Vec<&'static str>,
-    pub(crate) remaining: Vec<&'static str>,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) remaining: Vec<Fault>,
 }
 
 impl Decision {
@@ -27,14 +25,13 @@ impl Decision {
         let given = job.launchers_masks.as_deref()?;
         let open = Job { binding: Binding { cpus: None, ..job.binding.clone() }, ..job.clone() };
         let (best, reserved) = (plan::plan(node, &open, options).ok()?, plan::reserved_cpus(node, options));
-        let masks = |plan: &Plan| plan.shares.iter().map(|share| share.cpus.clone()).collect::<Vec<_>>();
-        let least = faults(node, &best, &masks(&best), &reserved);
-        let kinds = |counts: [usize; 5]| {
-            (0..KINDS.len()).filter(|&kind| counts[kind] > least[kind]).map(|kind| KINDS[kind]).collect()
-        };
+        let least = judged(node, &best, &masks_of(&best), &reserved);
         let dealt = if job.binding.cpus.is_some() { &best } else { plan };
-        let remaining = kinds(faults(node, dealt, &masks(plan), &reserved));
-        Some(Comparison { given, faults: kinds(faults(node, &best, given, &reserved)), remaining })
+        Some(Comparison {
+            given,
+            faults: judged(node, &best, given, &reserved).beyond(&least),
+            remaining: judged(node, dealt, &masks_of(plan), &reserved).beyond(&least),
+        })
     }
 }
 
@@ -66,36 +63,31 @@ fn improvement(node: &Node, job: &Job, options: &Options, masks: &[CpuSet]) -> O
     let held = masks.iter().collect::<CpuSet>().intersection(&job.cpus).without(&reserved);
     let asked = job.cpus_per_task.map_or(1, |per_task| per_task.cpus);
     let is_better = |plan: &Plan| {
-        let ours: Vec<CpuSet> = plan.shares.iter().map(|share| share.cpus.clone()).collect();
+        let ours = masks_of(plan);
         let used: CpuSet = ours.iter().collect();
         // Tasks that outnumber the CPUs are better off where the kernel can balance them.
         let is_apart = ours.iter().map(CpuSet::len).sum::<usize>() == used.len();
-        let [before, after] = [masks, &ours].map(|masks| faults(node, plan, masks, &reserved));
-        let has_no_new_fault = after.iter().zip(before).all(|(after, before)| *after <= before);
+        let [before, after] = [masks, &ours].map(|masks| judged(node, plan, masks, &reserved));
         is_apart
             && held.is_subset(&used)
             && ours.iter().all(|cpus| cpus.len() >= asked)
-            && has_no_new_fault
-            && after != before
+            && after.beyond(&before).is_empty()
+            && !before.beyond(&after).is_empty()
     };
     let planned = |near: Near| plan::plan(node, job, &Options { near, spare: Spare::Share, ..options.clone() }).ok();
     [options.near, Near::Node].into_iter().dedup().filter_map(planned).find(is_better)
 }
 
-/// How many ranks share a core, are far from their GPU, span NUMA nodes and run on reserved CPUs, and the idle cores.
-fn faults(node: &Node, plan: &Plan, masks: &[CpuSet], reserved: &CpuSet) -> [usize; 5] {
-    let cores = Labels::new(&node.cores);
-    let holders = masks.iter().flat_map(|mask| cores.of_all(mask)).counts();
-    let count = |has: &dyn Fn(&CpuSet) -> bool| masks.iter().filter(|mask| has(mask)).count();
-    let is_far = |(share, mask): &(&Share, &CpuSet)| {
-        let mut gpus = plan.gpus_of(share).filter_map(|entry| entry.gpu);
-        gpus.any(|gpu| !node.sockets_of(node.gpus[gpu.0].local_cpus()).intersects(mask))
+fn masks_of(plan: &Plan) -> Vec<CpuSet> {
+    plan.shares.iter().map(|share| share.cpus.clone()).collect()
+}
+
+/// The faults of ranks that have `masks`, and the GPUs that `plan` deals them.
+fn judged(node: &Node, plan: &Plan, masks: &[CpuSet], reserved: &CpuSet) -> Faults {
+    let holding = |(share, mask): (&Share, &CpuSet)| Holding {
+        cpus: mask.clone(),
+        gpus: plan.gpus_of(share).filter_map(|entry| entry.gpu).collect(),
+        threads: None,
     };
-    [
-        count(&|mask| cores.of_all(mask).iter().any(|core| holders[core] > 1)),
-        plan.shares.iter().zip(masks).filter(is_far).count(),
-        count(&|mask| node.numa_of(mask).len() > 1),
-        count(&|mask| mask.intersects(reserved)),
-        cores.of_all(&plan.usable).iter().filter(|core| !holders.contains_key(core)).count(),
-    ]
+    judge(node, &plan.shares.iter().zip(masks).map(holding).collect::<Vec<_>>(), &plan.usable, reserved)
 }

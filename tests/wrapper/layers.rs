@@ -3,13 +3,14 @@
 use super::*;
 
 /// Each module may import only those before it.
-const LAYERS: [&str; 23] = [
+const LAYERS: &[&str] = &[
     "wording",
     "ids",
     "error",
     "failure",
     "environ",
     "node",
+    "faults",
     "job",
     "options",
     "plan",
