@@ -16,6 +16,7 @@
 #![warn(missing_docs)]
 
 mod api;
+mod assignment;
 mod audit;
 mod bind;
 mod decide;
@@ -36,13 +37,14 @@ mod plan;
 mod programs;
 mod resolve;
 mod site;
+mod step;
 mod sys;
 #[cfg(test)]
 mod testing;
 mod view;
 mod wording;
 
-pub use api::{Decision, LogLine, Node, NumaNode, Placement, PreparedStep, Request, Step};
+pub use api::{Decision, Node, NumaNode, Placement, Request};
 pub use audit::{Evidence, Finding, Observation, Usage};
 pub use decide::Rank;
 pub use discover::Topology;
@@ -56,4 +58,5 @@ pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendo
 pub use observe::{Timeline, Watched, Watcher};
 pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;
+pub use step::{LogLine, PreparedStep, Step};
 pub use view::check_user_namespaces;

@@ -1,19 +1,13 @@
 //! The released public items, as thin calls into the rest of the library.
 #![forbid(unsafe_code)]
 
-mod log_line;
 mod node;
 mod placement;
-pub(crate) mod prepared;
 mod request;
-mod step;
 
-pub use log_line::LogLine;
 pub use node::{Node, NumaNode};
 pub use placement::Placement;
-pub use prepared::PreparedStep;
 pub use request::Request;
-pub use step::Step;
 
 use crate::audit::{self, Evidence, Finding, Observation};
 use crate::environ::Environ;

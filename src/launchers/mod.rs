@@ -12,6 +12,7 @@ mod torchrun;
 
 pub use identity::Identity;
 pub(crate) use nested::{Nesting, leftovers, widened};
+pub(crate) use own_gpus::OwnGpus;
 pub use slurm::{SlurmConf, SlurmRelease};
 pub(crate) use torchrun::worker;
 

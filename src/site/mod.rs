@@ -3,6 +3,7 @@
 
 mod review;
 mod rules;
+mod stage;
 mod submission;
 mod toml_file;
 mod trust;
@@ -13,6 +14,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
 pub(crate) use rules::{Enable, Rule};
+pub(crate) use stage::Stage;
 pub(crate) use submission::Submission;
 
 use crate::discover::Hardware;
@@ -169,19 +171,5 @@ impl Site {
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.
     pub(crate) fn may_enable(&self, submission: &Submission) -> bool {
         self.candidates(submission).iter().any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn))
-    }
-}
-
-/// What some rules say, between them, about the plugin's part.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stage {
-    pub(crate) enable: Enable,
-    pub(crate) logs: bool,
-}
-
-impl Stage {
-    pub(crate) fn of(rules: &[&Rule]) -> Self {
-        let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
-        Self { enable, logs: enable == Enable::Audit || rules.iter().rev().find_map(|rule| rule.log).unwrap_or(false) }
     }
 }

@@ -26,6 +26,9 @@ const LAYERS: &[&str] = &[
     "resolve",
     "view",
     "bind",
+    "assignment",
+    "step",
+    "wrapper",
     "observe",
     "api",
 ];

@@ -5,12 +5,12 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::api::prepared::Course;
 use crate::decide::Decision;
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
 use crate::job::Task;
 use crate::launchers::Nesting;
+use crate::step::Progress;
 use crate::testing::{Machine, cpus};
 use crate::{Cpu, CpuSet, Error, Rank, Request, Site, Step};
 
@@ -155,11 +155,11 @@ impl Srun {
             ..Step::default()
         };
         let site = Site::from_text(self.site).unwrap();
-        let inputs = step.read(&self.host(None), &self.machine.topology(), site, &mut Course::default())?;
+        let inputs = step.read(&self.host(None), &self.machine.topology(), site, &mut Progress::default())?;
         let Some(inputs) = inputs else { return Ok(Vec::new()) };
         let claimed = RefCell::new(BTreeSet::new());
         let in_task = |rank: usize| {
-            let (decision, _, task) =
+            let crate::assignment::Assignment { decision, task, .. } =
                 inputs.for_task(&self.host(Some(rank)), rank, |share| claimed.borrow_mut().insert(share))?;
             Ok(Placed::of(&decision, rank, &task))
         };

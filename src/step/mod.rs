@@ -2,11 +2,18 @@
 //!
 //! The real user id is still root's there. So nothing here opens a file that the user names, and all that the user
 //! wrote is parsed within fixed limits; see docs/security.md.
+#![forbid(unsafe_code)]
+
+mod log_line;
+mod prepared;
 
 use std::ffi::OsString;
 
-use super::log_line::{LogLine, shortened};
-use super::prepared::{Course, PreparedStep, StepInputs};
+pub use log_line::LogLine;
+pub use prepared::PreparedStep;
+pub(crate) use prepared::Progress;
+use prepared::StepInputs;
+
 use crate::decide::decide;
 use crate::discover::Topology;
 use crate::env::Variable;
@@ -14,13 +21,11 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::launchers::slurm::{self, Items, PluginStep, flags};
+use crate::launchers::slurm::{Items, PluginStep, flags};
 use crate::launchers::{self, Nesting};
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
-use crate::site::{Enable, Site, Stage, Submission};
-
-const NOT_ASKED: &str = "the user did not ask";
+use crate::site::{Site, Stage, Submission};
 
 /// What Slurm says about a step on this node.
 #[derive(Debug, Default)]
@@ -72,29 +77,13 @@ impl Step {
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
     pub fn prepare(mut self, site: Site) -> PreparedStep {
-        let mut course = Course::default();
+        let mut progress = Progress::default();
         let inputs = Error::catch(|| {
-            course.note = self.ignore_foreign_variable(&site);
-            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut course)
+            progress.note = self.ignore_foreign_variable(&site);
+            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut progress)
         });
-        let line = course.stage.logs.then(|| self.log_line());
-        PreparedStep::new(inputs, course, line, self.tasks as usize)
-    }
-
-    fn log_line(&self) -> LogLine {
-        let name =
-            |id: u32| nix::unistd::User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name);
-        let program = self.command.first().and_then(|program| std::path::Path::new(program).file_name());
-        LogLine {
-            schema: 1,
-            job: self.job_id,
-            step: self.step_id,
-            node: slurm::node_name().unwrap_or_default(),
-            user: self.user_id.map(name).unwrap_or_default(),
-            program: shortened(&program.unwrap_or_default().to_string_lossy()),
-            tasks: self.tasks,
-            ..LogLine::default()
-        }
+        let line = progress.stage.logs.then(|| LogLine::of(&self));
+        PreparedStep::new(inputs, progress, line, self.tasks as usize)
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.
@@ -125,40 +114,36 @@ impl Step {
         host: &Host,
         topology: &Topology,
         mut site: Site,
-        course: &mut Course,
+        progress: &mut Progress,
     ) -> Result<Option<StepInputs>> {
         let items = self.items();
         let submission = &Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone());
-        course.stage = Stage::of(&site.candidates(submission));
+        progress.stage = Stage::of(&site.candidates(submission));
         if items.is_special() {
-            return course.skip("it is a batch or interactive step");
+            return progress.skip("it is a batch or interactive step");
         }
         let nesting = &Nesting::afresh(&host.environ);
         // Only a user who asked can have written a bad option string.
-        course.policy.asked = true;
+        progress.policy.asked = true;
         let user = UserOptions::read(nesting, false, self.option_string.as_deref(), &[])?;
         let asked = user.has_asked();
-        course.policy.asked = asked;
+        progress.policy.asked = asked;
         if user.is_off() {
-            return course.skip("the user said off");
+            return progress.skip("the user said off");
         }
         if !asked && !site.may_enable(submission) {
             // A broken file might have switched placement on, which is worth a message but never a job.
-            return site.check().and_then(|()| course.skip(NOT_ASKED));
+            return site.check().and_then(|()| progress.skip(Stage::NOT_ASKED));
         }
         let programs = site.programs()?;
         if items.command.kind(&programs) == Some(Kind::Daemon) {
-            return course.skip("it is an MPI launcher's daemon");
+            return progress.skip("it is an MPI launcher's daemon");
         }
         let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
-        let Resolved { node, options, kokkos, stage } = user.resolve(site, &context, &mut course.policy)?;
-        course.stage = stage;
-        match stage.enable {
-            Enable::OptIn if !asked => return course.skip(NOT_ASKED),
-            Enable::WholeNode if !asked && !items.holds_whole(&node, host) => {
-                return course.skip("the job does not hold the whole node");
-            }
-            _ => {}
+        let Resolved { node, options, kokkos, stage } = user.resolve(site, &context, &mut progress.policy)?;
+        progress.stage = stage;
+        if let Some(why) = stage.skips(asked, || items.holds_whole(&node, host)) {
+            return progress.skip(why);
         }
 
         #[cfg(feature = "test-panics")]

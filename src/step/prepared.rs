@@ -3,27 +3,27 @@
 use std::borrow::Cow;
 
 use super::log_line::LogLine;
-use crate::bind::{Topic, bind};
+use crate::assignment::Assignment;
+use crate::bind::Topic;
 use crate::decide::{Decision, decide};
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
-use crate::job::{Job, Task};
-use crate::launchers::Identity;
+use crate::job::Job;
 use crate::launchers::slurm::{PluginStep, PluginTask, flags};
 use crate::node::Node;
 use crate::options::Options;
-use crate::programs::{Known, find_launch};
-use crate::site::{Enable, Stage};
+use crate::programs::Known;
+use crate::site::Stage;
 use crate::sys::SharedFlags;
 
 /// A step's decision, ready to be inherited by its tasks.
 pub struct PreparedStep {
     /// `None` if the step is to be left alone.
     inputs: Result<Option<StepInputs>>,
-    course: Course,
+    progress: Progress,
     /// Set where the site wants one, with what is known of the step so far.
     line: Option<LogLine>,
     /// One for each [`Topic`], and then one for each share of the plan.
@@ -32,7 +32,7 @@ pub struct PreparedStep {
 
 /// What is learnt on the way to a decision, and needed however far that got.
 #[derive(Default)]
-pub(crate) struct Course {
+pub(crate) struct Progress {
     pub(super) policy: FailurePolicy,
     pub(super) stage: Stage,
     /// On a `CPU_CONFIG` that is not ours.
@@ -50,14 +50,10 @@ pub(crate) struct StepInputs {
     pub(super) expected: Option<(Job, Decision)>,
 }
 
-impl Course {
+impl Progress {
     pub(super) fn skip(&mut self, why: &'static str) -> Result<Option<StepInputs>> {
         self.skipped = why;
         Ok(None)
-    }
-
-    fn is_audit(&self) -> bool {
-        self.stage.enable == Enable::Audit && !self.policy.asked
     }
 }
 
@@ -80,39 +76,37 @@ impl StepInputs {
         host: &Host,
         rank: usize,
         claim_share: impl Fn(usize) -> bool,
-    ) -> Result<(Cow<'_, Decision>, Identity, Task)> {
+    ) -> Result<Assignment<'_>> {
         let (for_node, own) = self.for_node(host, rank)?;
-        let decision = match own.own_gpus() {
-            Some(gpus) => Cow::Owned(decide(&self.node, &gpus.job(&for_node, claim_share), &self.options)?),
-            None => for_node,
-        };
-        let mut task = own.task(&self.programs);
-        if self.options.places_workers(decision.job().asked, &task.program) {
-            task.launch = find_launch(&host.environ);
-        }
-        Ok((decision, own.identity, task))
+        let task = own.task(&self.programs);
+        Assignment::new(for_node, own.own_gpus(), claim_share, own.identity, task, &host.environ)
     }
 }
 
 impl PreparedStep {
-    pub(super) fn new(inputs: Result<Option<StepInputs>>, course: Course, line: Option<LogLine>, tasks: usize) -> Self {
-        let is_idle = matches!(inputs, Ok(None)) && course.note.is_none();
+    pub(super) fn new(
+        inputs: Result<Option<StepInputs>>,
+        progress: Progress,
+        line: Option<LogLine>,
+        tasks: usize,
+    ) -> Self {
+        let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + tasks).ok() };
-        Self { inputs, course, line, flags }
+        Self { inputs, progress, line, flags }
     }
 
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, course, line, flags: shared } = self;
+        let Self { inputs, progress, line, flags: shared } = self;
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
-        let (is_audit, mut line) = (course.is_audit(), line.filter(|_| rank == 0));
-        if let Some(note) = course.note.as_ref().filter(|_| !is_audit && speaks(Topic::Variable)) {
+        let (is_audit, mut line) = (progress.stage.only_audits(progress.policy.asked), line.filter(|_| rank == 0));
+        if let Some(note) = progress.note.as_ref().filter(|_| !is_audit && speaks(Topic::Variable)) {
             log::warn!("{note}");
         }
         let placed = Error::catch(|| {
-            line = line.take().map(|line| line.with("skipped", course.skipped));
+            line = line.take().map(|line| line.with("skipped", progress.skipped));
             // The exec that follows frees it, without first copying every page that it is on.
             let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };
             let host = Host::live(environ.clone());
@@ -122,16 +116,16 @@ impl PreparedStep {
             if is_audit {
                 return Ok(Vec::new());
             }
-            let (decision, identity, task) =
-                inputs.for_task(&host, rank, |share| claim(Topic::COUNT + share, share == rank))?;
-            bind(&decision, &identity, &task, speaks)
+            let claim_share = |share: usize| claim(Topic::COUNT + share, share == rank);
+            inputs.for_task(&host, rank, claim_share)?.enter(rank, speaks)
         });
         match (line, &placed) {
             (Some(line), Err(error)) => line.failed(error).write(),
             (Some(line), Ok(_)) => line.write(),
             (None, _) => {}
         }
-        let policy = if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { course.policy };
+        let policy =
+            if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { progress.policy };
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(mut variables) => {
                 let records = flags::RECORDS.into_iter().filter(|name| environ.raw(name).is_some());

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Step;
 use crate::decide::Decision;
 use crate::error::Error;
 use crate::ids::CpuSet;
+use crate::launchers::slurm;
 
 /// A line stays short however many ranks there are, and whatever a user has written.
 const MOST_MASKS: usize = 16;
@@ -36,7 +38,7 @@ pub struct LogLine {
     pub removes: Vec<String>,
 }
 
-pub(super) fn shortened(text: &str) -> String {
+fn shortened(text: &str) -> String {
     text.chars().take(LONGEST_TEXT).collect()
 }
 
@@ -49,6 +51,23 @@ impl LogLine {
     pub const MARKER: &str = "cpu-config: step ";
     /// The target of the `log` crate's record, which has the level `Debug`.
     pub const TARGET: &str = "slurmd";
+
+    /// What is known of a step before it is decided.
+    pub(super) fn of(step: &Step) -> Self {
+        let name =
+            |id: u32| nix::unistd::User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name);
+        let program = step.command.first().and_then(|program| std::path::Path::new(program).file_name());
+        Self {
+            schema: 1,
+            job: step.job_id,
+            step: step.step_id,
+            node: slurm::node_name().unwrap_or_default(),
+            user: step.user_id.map(name).unwrap_or_default(),
+            program: shortened(&program.unwrap_or_default().to_string_lossy()),
+            tasks: step.tasks,
+            ..Self::default()
+        }
+    }
 
     pub(super) fn with(self, outcome: &str, why: &str) -> Self {
         Self { outcome: outcome.into(), why: shortened(why), ..self }
