@@ -42,6 +42,8 @@ fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
 fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {
     let Pinnable { all_safely, workers_safely, never_workers } = view.task.program.pinnable;
     match view.options.pin {
+        // Too few threads would take the first cores, as would those of every other copy of the job.
+        Pin::Auto if view.threads() < view.share.cores => {}
         Pin::On => pin_all(view, changes, "pin=on"),
         Pin::Auto if all_safely => pin_all(view, changes, "the program links OpenMP and starts nothing else"),
         Pin::Workers if !never_workers => pin_workers(view, changes, "pin=workers"),

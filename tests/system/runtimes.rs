@@ -35,6 +35,8 @@ fn only_plain_openmp_programs_are_pinned_and_none_is_run_to_find_out() {
         programs.map(|program| cluster.reports(&format!("launch -- {program}"))[0].get("OMP_PLACES").to_owned()),
         ["cores", "-", "-", "-"]
     );
+    // Every copy of such a job would take the first core.
+    assert_eq!(cluster.reports("OMP_NUM_THREADS=1 launch -- report-libgomp")[0].cpus(), NODE.cpus);
     cluster.run("printf '#!/bin/sh\ntouch ran' >script; chmod +x script; launch plan -- ./script; test ! -e ran").ok();
 }
 
