@@ -2,6 +2,8 @@
 //! docs/variables.md gives the reason for each.
 #![forbid(unsafe_code)]
 
+mod container;
+mod counts;
 mod gpus;
 mod kokkos;
 mod network;
@@ -89,6 +91,7 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
     supplied::set(view, &mut changes);
     openmp::set(view, &mut changes);
+    counts::set(view, &mut changes);
     gpus::set(view, &mut changes);
     kokkos::set(view, &mut changes);
     xla::set(view, &mut changes);
@@ -103,6 +106,7 @@ pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)>
     let notes = [
         threads::excess_note(view),
         threads::withheld_note(view),
+        counts::note(view),
         openmp::note(view),
         network::note(view),
         workers::note(view),

@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::RankView;
-use super::{Changes, Variable, xla};
+use super::{Changes, Variable, container, xla};
 use crate::job::record::{self, Narrowed, word};
-use crate::options::{Container, Reach};
+use crate::options::Reach;
 use crate::wording::joined;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
@@ -19,7 +19,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     if view.job.is_farm {
         changes.narrow(record::SLOT, view.rank.to_string(), for_scripts);
     }
-    copy_for_container(view.options.container, changes);
+    container::set(view, changes);
 
     let records = changes.list.iter().filter(|(_, recomputed)| *recomputed).filter_map(|(variable, _)| {
         let value = variable.value.as_deref()?;
@@ -72,18 +72,4 @@ pub(super) fn lasting_options(view: RankView<'_>) -> String {
     settings.fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| {
         format!("{text},{}={}", setting.info.name, setting.value)
     })
-}
-
-fn copy_for_container(container: Container, changes: &mut Changes<'_>) {
-    let prefix = match container {
-        Container::None => return,
-        Container::Apptainer => "APPTAINERENV_",
-        Container::Singularity => "SINGULARITYENV_",
-    };
-    for (Variable { name, value, .. }, _) in changes.list.clone() {
-        // These runtimes hand such values to a shell, which must not find anything to run or expand.
-        if let Some(value) = value.filter(|value| !value.as_bytes().iter().any(|byte| b"$`\\".contains(byte))) {
-            changes.offer(&format!("{prefix}{name}"), value, false, "a copy that survives --cleanenv");
-        }
-    }
 }

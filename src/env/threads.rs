@@ -19,6 +19,11 @@ impl RankView<'_> {
         self.options.threads != Count::Off && !is_lone_and_unasked && is_welcome
     }
 
+    /// Whether the rank may be told how many CPUs it has. A launcher's workers would each take them all for their own.
+    pub(super) fn gets_cpu_count(self) -> bool {
+        self.options.threads != Count::Off && !self.task.program.starts_workers()
+    }
+
     fn planned_threads(self) -> usize {
         match self.options.threads {
             Count::Exactly(threads) => threads,

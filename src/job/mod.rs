@@ -12,7 +12,7 @@ use std::ops::Range;
 pub(crate) use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
 pub(crate) use gpus::{Entry, Gpus, KeptFor};
 pub(crate) use kokkos::{Kokkos, pick};
-pub(crate) use task::{Inherited, OwnThreads, Pinnable, Program, Task, World};
+pub(crate) use task::{CountsNode, Inherited, OwnThreads, Pinnable, Program, Task, World};
 
 use crate::ids::{CpuSet, NumaSet};
 

@@ -57,6 +57,18 @@ pub(crate) struct Program {
     pub(crate) is_torchrun: bool,
     /// The name of one that it runs.
     pub(crate) container_runtime: Option<String>,
+    /// `apptainer` or `singularity`, if it tells that to drop the task's variables.
+    pub(crate) cleaning_runtime: Option<&'static str>,
+    pub(crate) counts_node: Option<CountsNode>,
+}
+
+/// The call with which a script takes the node's CPUs for its own.
+#[derive(Clone, Debug)]
+pub(crate) enum CountsNode {
+    /// It starts a worker for each.
+    Workers(String),
+    /// It only counts them, as far as the script shows.
+    Only(String),
 }
 
 /// Why a program is better off without a thread count of ours.

@@ -1,6 +1,7 @@
 //! What can be told about the command without running it, by the table of known programs.
 #![forbid(unsafe_code)]
 
+mod container;
 pub(crate) mod kokkos;
 mod linked;
 mod script;
@@ -18,7 +19,7 @@ pub(crate) use table::{Kind, Known, Patterns};
 use crate::environ::Environ;
 use crate::host::files::read_limited;
 use crate::job::record::WORKERS;
-use crate::job::{OwnThreads, Program};
+use crate::job::{CountsNode, OwnThreads, Program};
 use script::Mentions;
 use table::{kind_of, stem};
 
@@ -53,6 +54,8 @@ impl Command {
             pinnable: pinnable.unwrap_or_default(),
             is_torchrun: self.is_torchrun(table),
             container_runtime: containers.find_map(|known| mentions.name_of(known)).map(str::to_owned),
+            cleaning_runtime: mentions.cleaning_runtime.map(|runtime| installed_as(runtime, environ)),
+            counts_node: counts_node(table, &mentions),
         }
     }
 
@@ -72,7 +75,7 @@ impl Command {
         let has_python_head = |text: &str| {
             text.lines().next().is_some_and(|line| line.starts_with("#!") && line.split(' ').any(is_python))
         };
-        let mut mentions = Mentions { commands: words.first().into_iter().cloned().collect(), words: Vec::new() };
+        let mut mentions = Mentions::of_command(&words);
         match self.kind(table) {
             Some(kind @ (Kind::Shell | Kind::Python)) => {
                 words[1..].iter().for_each(|word| mentions.add(word, kind == Kind::Python));
@@ -85,15 +88,40 @@ impl Command {
                     mentions.add(&text, kind == Kind::Python || is_python(path) || has_python_head(&text));
                 }
             }
-            Some(_) => mentions.words = words,
+            Some(_) => mentions.words = words.clone(),
             None => file.and_then(script::head).iter().for_each(|text| {
                 mentions.add(text, is_python(&words[0]) || has_python_head(text));
                 // A script may pass its arguments on.
                 mentions.words.extend(words[1..].iter().cloned());
             }),
         }
+        // A job script often does no more than start a program in Python or R.
+        if self.kind(table) != Some(Kind::Python) {
+            let is_program = |word: &&String| [".py", ".R", ".r"].iter().any(|suffix| word.ends_with(suffix));
+            let named = mentions.commands.iter().filter(is_program).filter(|word| !words.contains(word)).unique();
+            let texts = named.take(MOST_ARGUMENTS).filter_map(|path| script::head(&open(Path::new(path))?));
+            texts.take(MOST_SCRIPTS).collect::<Vec<_>>().iter().for_each(|text| mentions.add(text, true));
+        }
         mentions
     }
+}
+
+/// A pool counts the node if it is left to choose its size, and is taken to if the script counts the node anywhere.
+fn counts_node(table: &[Known], mentions: &Mentions) -> Option<CountsNode> {
+    let entries = |kind: Kind| table.iter().filter(move |known| known.kind == kind);
+    let calls =
+        |kind: Kind| mentions.calls.iter().filter(move |call| entries(kind).any(|known| known.calls.hold(&call.name)));
+    let counter = calls(Kind::Counter).map(|call| format!("{}()", call.name)).next();
+    let counter =
+        counter.or_else(|| entries(Kind::Counter).find_map(|known| mentions.name_of(known)).map(str::to_owned));
+    let pool = calls(Kind::Pool).find(|call| call.takes_default || counter.is_some());
+    pool.map(|call| CountsNode::Workers(format!("{}()", call.name))).or(counter.map(CountsNode::Only))
+}
+
+/// Apptainer is also installed under its old name, and then remarks on every variable that has the old prefix.
+fn installed_as(runtime: &'static str, environ: &Environ) -> &'static str {
+    let real = find(runtime.as_ref(), environ).and_then(|path| path.canonicalize().ok());
+    if real.is_some_and(|path| path.ends_with("apptainer")) { "apptainer" } else { runtime }
 }
 
 fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {

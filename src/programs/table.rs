@@ -10,6 +10,8 @@ choice!(Kind {
     Shell = "shell",
     Container = "container",
     Python = "python",
+    Pool = "pool",
+    Counter = "counter",
     Threads = "threads",
     Libgomp = "libgomp",
     Openmp = "openmp",
@@ -21,6 +23,12 @@ choice!(Kind {
 pub(crate) struct Patterns(pub(crate) Vec<String>);
 
 impl Patterns {
+    /// The first word of a name of two that is these.
+    pub(super) fn pair(&self, first: &str, second: &str) -> Option<&str> {
+        let mut pairs = self.0.iter().filter_map(|name| name.split_once(' '));
+        pairs.find(|&pair| pair == (first, second)).map(|(first, _)| first)
+    }
+
     pub(super) fn hold(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start)))
     }
@@ -30,10 +38,12 @@ impl Patterns {
 pub(crate) struct Known {
     pub(crate) name: String,
     pub(crate) kind: Kind,
-    /// File names up to their first dot.
+    /// File names up to their first dot, each with or without a subcommand after a space.
     pub(crate) commands: Patterns,
     /// What gives it away anywhere in a script, such as a Python module.
     pub(crate) words: Patterns,
+    /// Functions that a script calls, without their module.
+    pub(crate) calls: Patterns,
     /// Shared libraries up to their first dot.
     pub(crate) libraries: Patterns,
     /// Functions that a program imports.

@@ -173,11 +173,13 @@ fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
             }
             "commands" => &mut known.commands,
             "words" => &mut known.words,
+            "calls" => &mut known.calls,
             "libraries" => &mut known.libraries,
             "symbols" => &mut known.symbols,
             "thread_flags" => &mut known.thread_flags,
             _ => {
-                let advice = suggestion(key, &["kind", "commands", "words", "libraries", "symbols", "thread_flags"]);
+                let advice =
+                    suggestion(key, &["kind", "commands", "words", "calls", "libraries", "symbols", "thread_flags"]);
                 return Err(at(value)(format!("{} says nothing about a program; {advice}", quoted(key))));
             }
         };

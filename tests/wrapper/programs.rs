@@ -43,3 +43,52 @@ fn a_site_adds_and_replaces_entries() {
     let site = "printf '[program.own]\\ncommands = [\"solve*\"]\\nthread_flags = \"-t\"\\n[program.joblib]' >site; export CPU_CONFIG_FILE=site";
     assert_eq!(["-- solver -t 2", "-- python -m joblib"].map(|command| count(site, command).0), ["-", "16"]);
 }
+
+#[test]
+fn ray_and_flux_are_launchers_only_with_a_subcommand() {
+    for (setup, command, threads) in [
+        ("", "ray start --head", "-"),
+        ("echo '/opt/bin/flux start ./workflow' >run", "sh run", "-"),
+        ("printf 'import ray\\nray.init()' >a.py; echo 'python a.py' >run", "./run", "-"),
+        ("echo 'ray = table[\"flux\"]' >a.py", "python a.py", "16"),
+        ("", "./flux input.dat", "16"),
+    ] {
+        assert_eq!(count(setup, &format!("-- {command}")).0, threads, "{setup}: {command}");
+    }
+}
+
+#[test]
+fn a_script_that_counts_the_node_hears_of_the_preset_that_it_needs() {
+    let preset = |script: &str, command: &str| {
+        let notes =
+            count(&format!("cat >a.py <<'END'\n{script}\nEND\ncp a.py a.R; echo 'python3 -u a.py' >job"), command).1;
+        notes.split("--cpu-config=").skip(1).map(|rest| rest.trim_end_matches(['"', ']'])).collect::<String>()
+    };
+    for (script, command, expected) in [
+        ("with multiprocessing.Pool() as pool:", "-- python a.py", "pool"),
+        ("ProcessPoolExecutor(max_workers=None)", "-- sh job", "pool"),
+        ("n = os.cpu_count()\nPool(n)", "-- python a.py", "pool"),
+        ("parallel::mclapply(x, f, mc.cores = detectCores() - 1)", "-- Rscript a.R", "pool"),
+        ("train(threads=os.cpu_count())", "-- python a.py", "fit"),
+        ("Pool(4); Pool(processes=n); ThreadPool()  # not Pool()", "-- python a.py", ""),
+        ("Pool()", "--cpu-config fit -- python a.py", ""),
+    ] {
+        assert_eq!(preset(script, command), expected, "{script}");
+    }
+    let whole =
+        run("echo 'Pool()' >a.py; launch plan --gpus none --topology $NODE --format json -- python a.py").json();
+    assert_eq!(whole["notes"].to_string(), "[]");
+}
+
+#[test]
+fn a_container_that_drops_the_variables_gets_copies_and_its_gpu_list() {
+    let list = |command: &str| {
+        let plan =
+            run(&format!("CUDA_VISIBLE_DEVICES=2,3 launch plan -n 2 --topology $NODE --format json {command}")).json();
+        plan["ranks"][1]["env"]["SINGULARITYENV_CUDA_VISIBLE_DEVICES"].as_str().unwrap_or("-").to_owned()
+    };
+    assert_eq!(list("-- singularity exec -e x.sif app"), "3");
+    assert_eq!(list("--visible keep -- singularity exec -e x.sif app"), "2,3");
+    assert_eq!(list("--container none -- singularity exec -e x.sif app"), "-");
+    assert_eq!(list("-- singularity exec x.sif app -e"), "-");
+}

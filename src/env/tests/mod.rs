@@ -1,5 +1,6 @@
 //! What a rank's variables become, given those that it inherits.
 
+mod counts;
 mod devices;
 
 use std::ffi::OsString;
