@@ -111,6 +111,20 @@ impl Request {
         Ok(self.command.iter().take(if is_behind { usize::MAX } else { 1 }).position(is_launcher))
     }
 
+    /// Whether the user has switched placement off. An error is a mistake in the options.
+    #[doc(hidden)]
+    pub fn is_off(&self) -> Result<bool> {
+        let nesting = self.surroundings().1;
+        Ok(UserOptions::read(&nesting, false, self.option_string.as_deref(), &self.flags)?.is_off())
+    }
+
+    /// The CPUs that this process may use, without a look at the hardware. A system without masks only counts them.
+    #[doc(hidden)]
+    pub fn own_cpus() -> CpuSet {
+        let count = || std::thread::available_parallelism().map_or(1, usize::from);
+        crate::sys::affinity(None).unwrap_or_else(|_| (0..count() as u32).map(crate::ids::Cpu).collect())
+    }
+
     /// Plans the node. An error is the user's own mistake, or any failure under `strict`.
     pub fn decide(&self) -> Result<Decision> {
         let (host, nesting) = self.surroundings();

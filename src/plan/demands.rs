@@ -49,7 +49,9 @@ fn check_cores(demands: &[Demand], available: usize) -> Result<()> {
     }
     let ranks = count(demands.len(), "rank");
     let (name, what) = match demands[0] {
-        first if demands.iter().any(|demand| *demand != first) => (Some("roles"), format!("roles= for {ranks}")),
+        first if demands.iter().any(|demand| *demand != first) => {
+            (Some("roles"), format!("the sum of the roles of {ranks}"))
+        }
         Demand { cores: Some(cores), .. } => (Some("cores"), format!("cores={cores} for {ranks}")),
         Demand { helpers, .. } => (Some("helpers"), format!("helpers={helpers} for {ranks}")),
     };

@@ -30,7 +30,7 @@ fn a_rank_that_never_arrives_is_an_error() {
     let scratch = tempfile::tempdir().unwrap();
     let outcome =
         finish(&mut shell(&[programs()], scratch.path(), "launch --role a --local-rank 0 --local-size 2 -- true"));
-    assert!(outcome.status == 125 && outcome.stderr.contains("ranks 1 did not arrive within 60 s"), "{outcome:?}");
+    assert!(outcome.status == 125 && outcome.stderr.contains("rank 1 did not arrive within 60 s"), "{outcome:?}");
 }
 
 #[test]

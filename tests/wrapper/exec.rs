@@ -157,3 +157,17 @@ fn parts_whose_options_make_their_plans_overlap_are_refused() {
     let outcome = run(&format!("{} & {}; wait $!", part(0, ""), part(1, &format!("--cpus {first}"))));
     assert!(outcome.status == 125 && outcome.stderr.contains("give all parts the same"), "{outcome:?}");
 }
+
+#[test]
+fn a_role_that_is_off_or_mistyped_waits_for_nobody() {
+    let role = |flags: &str| format!("timeout 50 launch --local-rank 0 --local-size 2 {flags} -- printenv CPU_CONFIG");
+    assert_eq!(run(&format!("CPU_CONFIG=off {}", role("--role a --cores 9999"))).ok().stdout, "off\n");
+    for (flags, problem) in [
+        ("--role a --cores abc", "cores: \"abc\" is not a whole number"),
+        ("--role a --helpers 1,2", "helpers: \"1,2\" is not a whole number"),
+        ("--role a:1x,b", "--role \"a:1x,b\": a name has"),
+    ] {
+        let outcome = run(&role(flags));
+        assert!(outcome.status == 125 && outcome.stderr.contains(problem), "{outcome:?}");
+    }
+}

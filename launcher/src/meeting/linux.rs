@@ -25,6 +25,7 @@ use crate::output::joined;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(10);
+const MOST_NAMED_RUNS: usize = 6;
 const LONGEST_MESSAGE: u64 = 16 << 20;
 
 fn is_ours(stream: &UnixStream) -> bool {
@@ -53,6 +54,20 @@ fn connect(name: &str) -> io::Result<UnixStream> {
     socket::connect(socket.as_raw_fd(), &UnixAddr::new_abstract(name.as_bytes())?)?;
     let stream = UnixStream::from(socket);
     stream.set_nonblocking(false).map(|()| stream)
+}
+
+/// "rank 1", "ranks 1-3,7", or the count and the first few runs of a longer list.
+fn named(ranks: Vec<usize>) -> String {
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let list = joined(runs.clone().take(MOST_NAMED_RUNS), ",");
+    match (ranks.len(), runs.count() > MOST_NAMED_RUNS) {
+        (1, _) => format!("rank {list}"),
+        (_, false) => format!("ranks {list}"),
+        (count, true) => format!("{count} ranks ({list},...)"),
+    }
 }
 
 impl Meeting<'_> {
@@ -88,10 +103,8 @@ impl Meeting<'_> {
         let mut said = BTreeMap::from([(0, own)]);
         while said.len() < size {
             if Instant::now() > deadline {
-                let absent = joined((0..size).filter(|rank| !said.contains_key(rank)), ",");
-                return Err(
-                    format!("ranks {absent} did not arrive within {} s; {}", PATIENCE.as_secs(), self.advice).into()
-                );
+                let absent = named((0..size).filter(|rank| !said.contains_key(rank)).collect());
+                return Err(format!("{absent} did not arrive within {} s; {}", PATIENCE.as_secs(), self.advice).into());
             }
             match listener.accept() {
                 // A second rank of one number belongs to another meeting, and finds that once we hang up.
@@ -133,5 +146,16 @@ impl Meeting<'_> {
             sleep(PAUSE);
         }
         Err(format!("rank 0 did not answer within {} s; {}", PATIENCE.as_secs(), self.advice).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::named;
+
+    #[test]
+    fn any_number_of_absent_ranks_fits_on_a_line() {
+        assert_eq!([named(vec![1]), named((1..5000).collect())], ["rank 1", "ranks 1-4999"]);
+        assert_eq!(named((1..5000).step_by(2).collect()), "2500 ranks (1,3,5,7,9,11,...)");
     }
 }

@@ -15,6 +15,12 @@ type Need = (String, String);
 type Outcome = std::result::Result<(String, bool), String>;
 
 pub fn run(mut request: Request, name: String) -> Result<i32> {
+    if request.is_off()? {
+        return exec::become_command(&request, None);
+    }
+    if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        return Err(format!("--role {name:?}: a name has only letters, digits, dashes, underscores and dots").into());
+    }
     let identity = request.identity()?;
     let need = (name, take_counts(&mut request));
     let roles = meeting(&identity, "roles").attend(need, |needs| Ok(as_option(&needs)))?;
@@ -35,8 +41,8 @@ fn take_counts(request: &mut Request) -> String {
     let mut counts = String::new();
     request.flags.retain(|(name, value)| {
         counts += &match name.as_str() {
-            "cores" => format!("{value}c"),
-            "helpers" => format!("{value}h"),
+            "cores" => format!("{}c", value.trim().trim_start_matches('+')),
+            "helpers" => format!("{}h", value.trim().trim_start_matches('+')),
             "gpus" if value.eq_ignore_ascii_case("none") => "0g".into(),
             _ => return true,
         };
