@@ -5,14 +5,12 @@ use std::fs::{self, DirEntry};
 
 use nix::unistd::{self, Pid};
 
+use crate::process::Process;
+
 /// The parent and the id of the process that a folder of /proc describes.
 fn parent_and_pid(entry: &DirEntry) -> Option<(Pid, Pid)> {
-    let pid = entry.file_name().to_str()?.parse().ok()?;
-    let stat = fs::read(entry.path().join("stat")).ok()?;
-    // The name in brackets can hold anything; the state and the parent follow it.
-    let fields = str::from_utf8(stat.rsplit(|&byte| byte == b')').next()?).ok()?;
-    let parent = fields.split_whitespace().nth(1)?.parse().ok()?;
-    Some((Pid::from_raw(parent), Pid::from_raw(pid)))
+    let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
+    Some((Process::read(pid)?.parent, pid))
 }
 
 /// All our descendants, apart from the families of `spared`, or `None` where there is no /proc. A caller that is a

@@ -9,6 +9,7 @@ mod descendants;
 mod doctor;
 mod meeting;
 mod output;
+mod process;
 mod run;
 mod show;
 mod signals;
