@@ -30,7 +30,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     for row in TABLE.lines().filter(|line| !line.starts_with('#')) {
         let [name, value, program] = row.split('\t').collect::<Vec<_>>()[..] else { continue };
         if let Some((placeholder, Some(count))) = counts.iter().find(|(placeholder, _)| value.contains(placeholder)) {
-            let reason = format!("{program} would count the node's CPUs");
+            let reason = format!("for {program}");
             changes.offer(name, value.replace(placeholder, &count.to_string()), false, &reason);
         }
     }
