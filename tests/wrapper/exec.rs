@@ -171,3 +171,12 @@ fn a_role_that_is_off_or_mistyped_waits_for_nobody() {
         assert!(outcome.status == 125 && outcome.stderr.contains(problem), "{outcome:?}");
     }
 }
+
+#[test]
+fn deepspeed_may_put_the_rank_before_our_arguments() {
+    let deepspeed = "LOCAL_RANK=1 LOCAL_SIZE=2 launch --local_rank=1";
+    for rest in ["--", "", "--quiet --"] {
+        assert_eq!(sorted(run(&format!("{deepspeed} {rest} {REPORT}"))), [planned(2).remove(1)], "{rest}");
+    }
+    assert_eq!(run(&format!("{deepspeed} plan --format json")).json()["local_rank"], 1);
+}

@@ -91,6 +91,7 @@ fn option(info: &'static OptionInfo) -> Arg {
 fn identity() -> [Arg; 2] {
     [
         flag("local-rank", "R", "This process's rank on its node, in place of the launcher's")
+            .alias("local_rank")
             .value_parser(value_parser!(usize)),
         flag("local-size", "N", "The number of ranks on this node, in place of the launcher's")
             .value_parser(value_parser!(usize)),
@@ -290,10 +291,19 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
             return Ok(Action::Run(request));
         }
     }
-    // torchrun's argument parser swallows a `--` that comes right after our name.
-    let is_program =
-        |word: &OsString| !word.as_encoded_bytes().starts_with(b"-") && command().find_subcommand(word).is_none();
-    if std::env::var_os("TORCHELASTIC_RUN_ID").is_some() && words.get(1).is_some_and(is_program) {
+    // DeepSpeed puts the rank before a program's arguments, and so before our subcommand or program.
+    let repeats_rank = |word: &OsString| {
+        let given = ["--local_rank=", "--local-rank="].iter().find_map(|flag| word.to_str()?.strip_prefix(flag));
+        given.is_some() && given == std::env::var("LOCAL_RANK").ok().as_deref()
+    };
+    let is_flag = |word: &OsString| word.as_encoded_bytes().starts_with(b"-");
+    let has_rank_first = matches!(&words[..], [_, first, second, ..] if repeats_rank(first) && !is_flag(second));
+    if has_rank_first {
+        words.remove(1);
+    }
+    // Its argument parser, like torchrun's, swallows a `--` that comes right after our name.
+    let is_program = |word: &OsString| !is_flag(word) && command().find_subcommand(word).is_none();
+    if (has_rank_first || std::env::var_os("TORCHELASTIC_RUN_ID").is_some()) && words.get(1).is_some_and(is_program) {
         return Ok(Action::Run(request_for(words.split_off(1))));
     }
     let matches = match command().try_get_matches_from(&words) {
