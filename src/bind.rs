@@ -81,7 +81,7 @@ pub(crate) fn bind(
 /// In a large job rank 0 speaks for its node, where it knows the others' shares.
 fn verbose_lines(decision: &Decision, rank: usize, task: &Task) -> Vec<String> {
     let job = decision.job();
-    let is_large = task.world.map_or(job.size, |world| world.size) > MOST_VERBOSE_RANKS;
+    let is_large = task.world.and_then(|world| world.size).unwrap_or(job.size) > MOST_VERBOSE_RANKS;
     if !is_large || job.alone.is_some() || job.is_farm {
         return decision.rank(rank, task).iter().map(ToString::to_string).collect();
     }

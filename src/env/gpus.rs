@@ -115,7 +115,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
         };
         let reason = match view.visible {
             Visible::Keep if vendor == Vendor::Amd && view.steers_gpus() && is_only_list() => {
-                filter_nothing(entries.len(), changes);
+                filter_nothing(view, entries.len(), changes);
                 continue;
             }
             Visible::Keep => continue,
@@ -133,14 +133,18 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
             }
         }
         if vendor == Vendor::Amd {
-            filter_nothing(entries.len(), changes);
+            filter_nothing(view, entries.len(), changes);
         }
     }
 }
 
 /// HIP picks again from the `count` GPUs of ROCm's list, and Ray refuses that list unless HIP's is set too.
-fn filter_nothing(count: usize, changes: &mut Changes<'_>) {
+fn filter_nothing(view: RankView<'_>, count: usize, changes: &mut Changes<'_>) {
     let [hip, others @ ..] = AMD_FILTERS;
-    changes.narrow(hip, joined(0..count, ","), "all of ROCR_VISIBLE_DEVICES, as Ray and vLLM want it said");
+    if view.task.program.deals_gpus {
+        changes.unset(hip, "HIP would follow it in place of the GPU that torchrun gives each worker");
+    } else {
+        changes.narrow(hip, joined(0..count, ","), "all of ROCR_VISIBLE_DEVICES, as Ray and vLLM want it said");
+    }
     others.iter().for_each(|filter| changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again"));
 }

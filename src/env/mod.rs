@@ -110,6 +110,7 @@ pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)>
         openmp::note(view),
         network::note(view),
         workers::note(view),
+        supplied::note(view),
     ];
     notes.into_iter().enumerate().filter_map(|(kind, note)| Some((kind, note?)))
 }

@@ -100,9 +100,9 @@ fn is_listed(vendor: Vendor, environ: &Environ) -> bool {
     }
 }
 
-/// Whether Level Zero counts cards, and names their tiles `card.tile`.
+/// Whether Level Zero counts cards, and names their tiles `card.tile`. It knows the word only in capitals.
 fn is_composite(environ: &Environ) -> bool {
-    environ.get("ZE_FLAT_DEVICE_HIERARCHY").is_some_and(|mode| mode.eq_ignore_ascii_case("composite"))
+    environ.text("ZE_FLAT_DEVICE_HIERARCHY").as_deref() == Some("COMPOSITE")
 }
 
 /// What the runtime shows when no variable is set: the GPUs that can be opened, counted from 0.

@@ -26,7 +26,8 @@ pub(crate) struct Task {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct World {
     pub(crate) first_rank: usize,
-    pub(crate) size: usize,
+    /// PALS does not say.
+    pub(crate) size: Option<usize>,
 }
 
 /// The variables that a task starts with, without those that only look like the user's.
@@ -55,6 +56,8 @@ pub(crate) struct Program {
     pub(crate) own_threads: Option<OwnThreads>,
     pub(crate) pinnable: Pinnable,
     pub(crate) is_torchrun: bool,
+    /// Whether it gives each of its workers a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
+    pub(crate) deals_gpus: bool,
     /// The name of one that it runs.
     pub(crate) container_runtime: Option<String>,
     /// `apptainer` or `singularity`, if it tells that to drop the task's variables.

@@ -56,8 +56,9 @@ impl Identity {
             Some(launcher) => launcher.rank_variable(environ),
             None => torchrun::bare_rank_variable(environ),
         };
+        let hidden_rank = launcher.and_then(|launcher| (launcher.hidden_rank)(environ));
         let (source, rank) = match (rank, variable) {
-            (None, Some(variable)) => (variable, environ.number(variable)?),
+            (None, Some(variable)) => (variable, hidden_rank.or(environ.number(variable)?)),
             _ => ("--local-rank", rank),
         };
         let size = match (size, launcher) {

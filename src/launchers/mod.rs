@@ -8,6 +8,8 @@ mod nested;
 mod own_gpus;
 mod pbs;
 pub(crate) mod slurm;
+#[cfg(test)]
+mod tests;
 mod torchrun;
 
 pub use identity::Identity;
@@ -34,6 +36,8 @@ pub(crate) struct Launcher {
     ranks: &'static [&'static str],
     /// Whether such a variable is really its own.
     is_behind: fn(&Environ) -> bool,
+    /// The local rank, where that variable does not hold the true one.
+    hidden_rank: fn(&Environ) -> Option<usize>,
     /// How many ranks this node has.
     size: fn(&Environ) -> Result<Option<usize>>,
     /// The variables of the rank among all nodes' ranks, and of their count.
@@ -65,6 +69,7 @@ impl Launcher {
         advice: "put launch -- between the launcher's flags and the program",
         ranks: &[],
         is_behind: |_| true,
+        hidden_rank: |_| None,
         size: |_| Ok(None),
         world: [""; 2],
         group: |_| None,
@@ -184,15 +189,18 @@ pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> 
 fn world(identity: &Identity, environ: &Environ) -> Option<World> {
     let present = LAUNCHERS.into_iter().find(|launcher| launcher.rank_variable(environ).is_some());
     let Some(launcher) = identity.launcher.or(present) else {
-        return Some(World { first_rank: 0, size: identity.size });
+        return Some(World { first_rank: 0, size: Some(identity.size) });
     };
     let [rank, size] = launcher.world.map(|name| environ.get(name)?.parse::<usize>().ok());
     let is_its_rank =
         identity.launcher.is_some() || identity.placed && (launcher.size)(environ).ok()? == Some(identity.size);
     Some(if is_its_rank {
-        World { first_rank: rank?.checked_sub(identity.rank)?, size: size? }
+        World { first_rank: rank?.checked_sub(identity.rank)?, size }
     } else {
         // Each of the launcher's ranks starts as many copies.
-        World { first_rank: rank?.checked_mul(identity.size)?, size: size?.checked_mul(identity.size)? }
+        World {
+            first_rank: rank?.checked_mul(identity.size)?,
+            size: size.and_then(|size| size.checked_mul(identity.size)),
+        }
     })
 }

@@ -104,6 +104,9 @@ fn without_ours(environ: &Environ) -> Inherited {
             inherited.users.set(name, Some(&without_words(value, |flag| flag == ours.as_bytes())));
         }
     }
+    if let Some(name) = torchrun::overriding_list(environ) {
+        inherited.withdraw(name);
+    }
     if inherited.users.raw("PYTHON_EXEC").is_none() {
         inherited.users.set("PYTHON_EXEC", environ.raw(record::PYTHON));
     }

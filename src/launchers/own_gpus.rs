@@ -18,17 +18,18 @@ pub(crate) struct OwnGpus {
     pub(crate) by: &'static str,
 }
 
+/// A GPU that was not discovered is known only by its word.
+fn is_same(own: &Entry, other: &Entry) -> bool {
+    if own.gpu.is_some() { own.gpu == other.gpu } else { own.word == other.word }
+}
+
 impl OwnGpus {
     /// The job of this rank alone, with a share of the node's decision. It tries to `claim` those next to its GPUs
     /// first, so that ranks which share a GPU each get one.
     pub(crate) fn job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Job {
         let (node, job, plan) = (for_node.node(), for_node.job(), for_node.plan());
         let Self { rank, ref gpus, by } = *self;
-        let is_own = |entry: &&Entry| {
-            gpus.allocated
-                .iter()
-                .any(|own| if own.gpu.is_some() { own.gpu == entry.gpu } else { own.word == entry.word })
-        };
+        let is_own = |entry: &&Entry| gpus.allocated.iter().any(|own| is_same(own, entry));
         let located = gpus.allocated.iter().filter_map(|entry| entry.gpu);
         let sockets = node.sockets_of(&located.map(|gpu| node.gpus[gpu.0].local_cpus()).collect());
         let fit = |share: &Share| (plan.gpus_of(share).filter(is_own).count(), share.cpus.intersects(&sockets));
@@ -76,9 +77,11 @@ impl Process<'_> {
         let all = super::gpus(node, &outer, |gpu| gpu.accessible);
 
         let own = &job.gpus.allocated;
-        let is_among_all =
-            |entry: &Entry| entry.gpu.is_some() && all.allocated.iter().any(|other| other.gpu == entry.gpu);
-        let is_a_part = !own.is_empty() && own.len() < all.allocated.len() && own.iter().all(is_among_all);
+        let is_among_all = |entry: &Entry| all.allocated.iter().any(|other| is_same(entry, other));
+        // torchrun --virtual-local-rank numbers the workers' GPUs even on a node that has none.
+        let is_made_up = launchers.is_some() && all.allocated.is_empty() && !all.is_listed;
+        let is_a_part =
+            !own.is_empty() && (is_made_up || own.len() < all.allocated.len() && own.iter().all(is_among_all));
         // Enough GPUs for every rank may be a list for all, unless we know that the launcher had another.
         let is_even_part = own.len() * job.size == all.allocated.len() && (own.len() < job.size || launchers.is_some());
         (is_a_part && (own.len() == 1 || is_even_part)).then(|| OwnGpus {

@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use super::{LAUNCHERS, Launcher, first_number};
 use crate::environ::Environ;
 use crate::host::Host;
-use crate::job::record::{PYTHON, WORKERS};
+use crate::job::gpus::AMD_FILTERS;
+use crate::job::record::{Narrowed, PYTHON, WORKERS};
 
 const RANK: &str = "LOCAL_RANK";
 const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
@@ -18,6 +19,7 @@ pub(super) const TORCHRUN: Launcher = Launcher {
     is_behind: |environ| {
         environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some_and(|own| !is_copied(own, environ))
     },
+    hidden_rank: virtual_workers_rank,
     size: |environ| first_number(environ, &SIZES),
     default_threads: Some("1"),
     ..Launcher::PLAIN
@@ -36,6 +38,27 @@ fn is_copied(own: [String; 2], environ: &Environ) -> bool {
     };
     let placed = ["CPU_CONFIG_LOCAL_RANK", "CPU_CONFIG_LOCAL_SIZE"].map(|name| environ.get(name).unwrap_or_default());
     own == placed || LAUNCHERS.iter().filter(|launcher| launcher.name != "torchrun").find_map(place_under) == Some(own)
+}
+
+/// Whether this can be a worker of `torchrun --virtual-local-rank`, which tells each that it is local rank 0 and names
+/// one GPU for it, on AMD too.
+fn may_be_virtual(environ: &Environ) -> bool {
+    let has_one_gpu = environ.get("CUDA_VISIBLE_DEVICES").is_some_and(|list| !list.contains(','));
+    environ.has("TORCHELASTIC_RUN_ID") && environ.get(RANK).as_deref() == Some("0") && has_one_gpu
+}
+
+/// torchrun names each worker's folder after its true local rank. Without that folder, a node's workers still have
+/// consecutive global ranks, whose remainders differ.
+fn virtual_workers_rank(environ: &Environ) -> Option<usize> {
+    let size = first_number(environ, &SIZES).ok()?.filter(|_| may_be_virtual(environ))?;
+    let by_folder = || environ.get("TORCHELASTIC_ERROR_FILE")?.rsplit('/').nth(1)?.parse().ok();
+    by_folder().filter(|&rank| rank < size).or_else(|| environ.number("RANK").ok()??.checked_rem(size))
+}
+
+/// The list that a placement around torchrun has set, and that HIP would follow in place of torchrun's choice.
+pub(super) fn overriding_list(environ: &Environ) -> Option<&'static str> {
+    let [hip, ..] = AMD_FILTERS;
+    (may_be_virtual(environ) && Narrowed::read(environ).iter().any(|ours| ours.name == hip)).then_some(hip)
 }
 
 /// Whether the program is told a local rank, which PyTorch's programs take for the number of their GPU.

@@ -53,6 +53,7 @@ impl Command {
             own_threads,
             pinnable: pinnable.unwrap_or_default(),
             is_torchrun: self.is_torchrun(table),
+            deals_gpus: mentions.words.iter().any(|word| word.replace('_', "-") == "--virtual-local-rank"),
             container_runtime: containers.find_map(|known| mentions.name_of(known)).map(str::to_owned),
             cleaning_runtime: mentions.cleaning_runtime.map(|runtime| installed_as(runtime, environ)),
             counts_node: counts_node(table, &mentions),

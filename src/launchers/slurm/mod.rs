@@ -56,8 +56,12 @@ pub(crate) fn node_name() -> Option<String> {
 
 /// Whether a rank's variable was already there when slurmstepd started the task.
 pub(super) fn has_set(host: &Host, variable: &str) -> bool {
-    in_step(&host.environ)
-        && host.ancestor_without(variable).and_then(|pid| host.name_of(pid)).as_deref() == Some("slurmstepd")
+    // `hidepid` hides other users' processes, and the only one that starts a step's tasks is slurmstepd.
+    let is_slurmstepd = |pid: i32| match host.name_of(pid) {
+        Some(name) => name == "slurmstepd",
+        None => host.files.exists("proc/self/status"),
+    };
+    in_step(&host.environ) && host.ancestor_without(variable).is_some_and(is_slurmstepd)
 }
 
 fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
