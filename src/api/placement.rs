@@ -11,6 +11,7 @@ use crate::failure::FailurePolicy;
 use crate::ids::CpuSet;
 use crate::job::Task;
 use crate::launchers::Identity;
+use crate::options::View;
 
 /// What every rank on a node gets.
 #[derive(Debug)]
@@ -37,6 +38,12 @@ impl Placement {
     /// Whether the user wants no notes.
     pub fn is_quiet(&self) -> bool {
         self.decision.options().quiet
+    }
+
+    /// Whether the ranks are to see the CPUs outside their masks as offline.
+    #[doc(hidden)]
+    pub fn has_view(&self) -> bool {
+        self.decision.options().view == View::Share
     }
 
     /// The CPUs that were there to share out.

@@ -111,11 +111,12 @@ impl Allocation {
         ranks.map_or(self.fixed_ranks, |ranks| if self.counts_all_nodes { ranks.div_ceil(self.nodes) } else { ranks })
     }
 
-    /// The line with `{ranks}` and `{cores}` filled in. Ranks get whole cores while there is one for each.
-    pub fn fill(&self, line: &Line, ranks: Option<usize>) -> Line {
+    /// The line with `{ranks}` and `{cores}` filled in, for so many `cores` of each node. Ranks get whole cores while
+    /// there is one for each.
+    pub fn fill(&self, line: &Line, ranks: Option<usize>, cores: usize) -> Line {
         let local = self.ranks_per_node(ranks);
-        let whole_cores = self.cores / local * self.cpus_per_core;
-        let cpus = if whole_cores > 0 { whole_cores } else { (self.cores * self.cpus_per_core / local).max(1) };
+        let whole_cores = cores / local * self.cpus_per_core;
+        let cpus = if whole_cores > 0 { whole_cores } else { (cores * self.cpus_per_core / local).max(1) };
         line.filled(ranks.unwrap_or(local), cpus)
     }
 

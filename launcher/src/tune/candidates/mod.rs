@@ -1,5 +1,8 @@
 //! What is worth trying for this command on this node.
 
+#[cfg(test)]
+mod tests;
+
 use std::ffi::OsString;
 
 use cpu_config::{CpuSet, Decision, Environ, Placement, Request, Site, Topology};
@@ -28,8 +31,9 @@ pub struct Entry {
 pub struct Chooser<'a> {
     pub line: &'a Line,
     pub allocation: &'a Allocation,
-    /// Our own variables, and the node to plan for if it is not this one.
+    /// The variables that the trials inherit.
     pub variables: &'a [(OsString, OsString)],
+    /// The node to plan for, if it is not this one.
     pub topology: fn() -> Option<Topology>,
 }
 
@@ -44,7 +48,9 @@ fn fingerprint(placement: &Placement) -> String {
     let of_rank = |rank: cpu_config::Rank| {
         let variables = placement.variables(rank.local_rank).into_iter();
         let variables = variables.filter(|variable| !RECORDS.contains(&variable.name.as_str()));
-        format!("{rank:?} {:?}", variables.map(|variable| (variable.name, variable.value)).sorted().collect_vec())
+        let variables = variables.map(|variable| (variable.name, variable.value)).sorted().collect_vec();
+        let hides_cpus = placement.has_view() && rank.cpus != placement.node().cpus;
+        format!("{rank:?} {variables:?} {hides_cpus}")
     };
     placement.ranks().into_iter().map(of_rank).join("\n")
 }
@@ -150,7 +156,7 @@ impl Chooser<'_> {
     /// One change at a time, the likeliest gains first. Where the ranks vary, their number already varies the threads.
     fn usual(&self, ranks: Option<usize>, ranks_vary: bool) -> Vec<String> {
         let allocation = self.allocation;
-        let cores = allocation.cores_under(&allocation.fill(self.line, ranks), ranks);
+        let cores = allocation.cores_under(&allocation.fill(self.line, ranks, allocation.cores), ranks);
         let steps = if ranks_vary { 1 } else { 4 };
         let threads = fewer(cores / allocation.ranks_per_node(ranks), steps);
         let has_several_cores = !threads.is_empty();
@@ -160,9 +166,9 @@ impl Chooser<'_> {
         let mut add = |matters: bool, option: &str, value: &str| {
             options.extend(matters.then(|| self.changed(&[(option, value)])));
         };
-        // A preset of the user's own stays, and a line with a rank for each worker needs no pool.
+        // A preset of the user's own stays.
         let is_auto = self.base().0.eq_ignore_ascii_case("auto");
-        add(is_auto && has_several_cores && self.line.launcher().is_none(), PRESET, "pool");
+        add(is_auto && has_several_cores, PRESET, "pool");
         add(is_auto, PRESET, "fit");
         add(!is_auto, "view", "share");
         add(allocation.has_smt(), "smt", "on");
@@ -185,7 +191,12 @@ impl Chooser<'_> {
     }
 
     fn entry(&self, candidate: Candidate) -> Entry {
-        let line = self.allocation.fill(self.line, candidate.ranks);
+        // `{cores}` follows a candidate's own count.
+        let own_count =
+            candidate.options.rsplit(',').find_map(|setting| setting.strip_prefix("cores=")?.parse::<usize>().ok());
+        let per_node = own_count.map(|cores| cores.saturating_mul(self.placed_ranks(candidate.ranks).unwrap_or(1)));
+        let cores = per_node.map_or(self.allocation.cores, |cores| cores.min(self.allocation.cores));
+        let line = self.allocation.fill(self.line, candidate.ranks, cores);
         let cores = self.allocation.cores_under(&line, candidate.ranks) * self.allocation.nodes;
         Entry { candidate, line, cores }
     }
