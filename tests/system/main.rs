@@ -12,6 +12,7 @@ mod rollout;
 #[path = "../running.rs"]
 mod running;
 mod runtimes;
+mod tune;
 mod uneven;
 mod vnode;
 mod watch;

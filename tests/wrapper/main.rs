@@ -13,6 +13,7 @@ mod show;
 mod slots;
 mod summary;
 mod topologies;
+mod tune;
 mod view;
 mod watch;
 

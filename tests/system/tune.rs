@@ -1,0 +1,58 @@
+//! `launch tune` on the lines of real launchers. The program prints a figure that follows from what the kernel gave it.
+
+use serde_json::{Value, json};
+
+use crate::cluster::{Cluster, NODE};
+use crate::running::eventually;
+
+/// Its rate is the number of ranks if each is placed on one core, and otherwise 1.
+const RATE: &str = r#"echo >>runs
+mask=$(grep Cpus_allowed_list /proc/self/status | cut -f2)
+[ "$mask" = "$CPU_CONFIG_CPUS" ] && [ "$CPU_CONFIG_CORES" = 1 ] && echo rate $CPU_CONFIG_LOCAL_SIZE || echo rate 1"#;
+const TUNE: &str = "launch tune --ranks 1,2 --vary cores=1 --metric 'rate (.*)' --higher --format json";
+
+fn with_app(script: &str) -> Cluster {
+    let cluster = Cluster::new();
+    std::fs::write(cluster.scratch.path().join("text"), format!("#!/bin/sh\n{script}\n")).unwrap();
+    cluster.run("install text app").ok();
+    cluster
+}
+
+fn best(report: &Value) -> Value {
+    json!([report["best"]["ranks"], report["best"]["command"]])
+}
+
+#[test]
+fn steps_of_a_batch_job_through_the_plugin() {
+    let cluster = with_app(RATE);
+    let script = format!("{TUNE} -- srun -n{{ranks}} -c{{cores}} ./app 2>progress");
+    let report = cluster.batch("-N1 --exclusive", &script).json();
+    let line = format!("CPU_CONFIG=auto,cores=1 srun -n2 -c{} ./app", NODE.cores[0].len());
+    assert_eq!(best(&report), json!([2, line]), "{report}");
+}
+
+#[test]
+fn mpirun_with_the_wrapper_but_not_without() {
+    let cluster = with_app(RATE);
+    let refused = cluster.run(&format!("{TUNE} -- mpirun.openmpi -n {{ranks}} ./app; echo $? $(wc -l <runs)"));
+    assert!(refused.stdout == "125 1\n" && refused.stderr.contains("Put launch -- between"), "{refused:#?}");
+    let report = cluster.run(&format!("{TUNE} -- mpirun.openmpi -n {{ranks}} launch -- ./app")).json();
+    assert_eq!(best(&report), json!([2, "CPU_CONFIG=auto,cores=1 mpirun.openmpi -n 2 launch -- ./app"]), "{report}");
+}
+
+#[test]
+fn srun_without_the_plugin_is_refused_and_a_slow_step_is_ended_on_every_node() {
+    let cluster = with_app("echo >>runs; [ $CPU_CONFIG = auto,threads=2 ] || exit 0; echo $$ >>pids; exec sleep 600");
+    let tune =
+        "launch tune --vary threads=2 --prepare 'sleep 1' --format json -- srun -N2 -n2 ./app >report 2>progress";
+    let steps = "squeue -h --steps -j $SLURM_JOB_ID -o %j | grep -cx app";
+    let left = cluster.batch("-N2 -n2", &format!("{tune}; {steps}; true")).ok().stdout;
+    let report = cluster.run("cat report").json();
+    assert!(left == "0\n" && report["candidates"][0]["ended_after"].is_number(), "{left} {report}");
+    assert_eq!(cluster.run("wc -l <pids").stdout, "2\n");
+    eventually(|| cluster.run("for pid in $(cat pids); do test ! -e /proc/$pid || exit; done").status == 0);
+
+    std::fs::write(cluster.folder.join("plugstack.conf"), "").unwrap();
+    let refused = cluster.run("rm runs; launch tune -- srun -n1 ./app; echo $? $(wc -l <runs)");
+    assert!(refused.stdout == "125 1\n" && refused.stderr.contains("may lack the plugin"), "{refused:#?}");
+}
