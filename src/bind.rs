@@ -92,7 +92,7 @@ fn verbose_lines(decision: &Decision, rank: usize, task: &Task) -> Vec<String> {
 fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
     match decision.job().binding.cpus.as_ref().map(|binding| binding.source) {
         Some(MaskSource::Launcher { .. } | MaskSource::OuterPlacement) => Ok(()),
-        Some(MaskSource::NodePlan) | None => sys::set_affinity(&share.cpus),
+        Some(MaskSource::NodePlan | MaskSource::Booking(_)) | None => sys::set_affinity(&share.cpus),
     }
 }
 

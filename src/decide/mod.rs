@@ -13,10 +13,11 @@ pub(crate) use rank::folded;
 use crate::env::{self, Variable};
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-use crate::job::{Binding, CpuBinding, Demand, GpuBinding, Job, MaskSource, Task};
+use crate::job::{Binding, Booking, CpuBinding, Demand, GpuBinding, Job, Mask, MaskSource, Task};
 use crate::node::Node;
 use crate::options::{Given, Options, Origin, Smt, Subject, Visible};
 use crate::plan::{self, Plan, Share};
+use crate::wording::count;
 
 /// What every rank of a job gets, together with what that was decided from.
 #[derive(Clone, Debug)]
@@ -30,7 +31,8 @@ pub(crate) struct Decision {
 }
 
 pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
-    let job = with_roles(reopened(job, options), options).map_err(|error| options.blame(error))?;
+    let job =
+        with_roles(within_booking(reopened(job, options), options), options).map_err(|error| options.blame(error))?;
     let planned = if job.asked {
         plan::plan(node, &job, options).map(|plan| (job, plan))
     } else {
@@ -57,6 +59,17 @@ fn reopened(job: &Job, options: &Options) -> Job {
     job
 }
 
+/// Under a booking all ranks keep the whole mask, unless the user has said which of its CPUs are the job's.
+fn within_booking(mut job: Job, options: &Options) -> Job {
+    job.booking.take_if(|_| options.is_users("cpus"));
+    if let Some(booking) = job.booking.filter(|_| job.binding.cpus.is_none()) {
+        let masks = vec![Mask { cpus: job.cpus.clone(), sharers: job.size }; job.ranks().len()];
+        job.binding.cpus = Some(CpuBinding { masks, source: MaskSource::Booking(booking) });
+        job.most_ranks = None;
+    }
+    job
+}
+
 /// Gives the ranks the demands of their roles.
 fn with_roles(job: Job, options: &Options) -> Result<Job> {
     let Some(roles) = &options.roles else { return Ok(job) };
@@ -78,6 +91,11 @@ fn overruled_notes(job: &Job, options: &Options) -> Vec<String> {
     let notes: Vec<String> = users.filter_map(note).collect();
     match job.binding.cpus.as_ref().map(|binding| binding.source) {
         Some(MaskSource::Launcher { note, .. }) if notes.is_empty() && job.asked => vec![note.into()],
+        Some(MaskSource::Booking(Booking { cpus, variable })) if notes.is_empty() => vec![format!(
+            "{variable} books {} without saying which, so the thread counts follow it and nothing is bound; \
+            have the scheduler bind the job, or name its CPUs with cpus=",
+            count(cpus, "CPU")
+        )],
         _ => notes,
     }
 }
@@ -89,6 +107,7 @@ fn overruled_by(job: &Job, options: &Options, given: &Given) -> Option<&'static 
         // Unless it is off, it only counts the threads of whatever mask there is.
         _ if given.setting.info.name == "smt" && options.smt != Smt::Off => None,
         (Subject::Cpus, Some(CpuBinding { source: MaskSource::Launcher { by, .. }, .. }), _) => Some(by),
+        (Subject::Cpus, Some(CpuBinding { source: MaskSource::Booking(booking), .. }), _) => Some(booking.variable),
         (Subject::Gpus, _, Some(GpuBinding::PerTask(by))) => Some(by),
         (Subject::Memory, ..) if plan::memory_policy(memory.as_ref(), options) != options.mem => Some("--mem-bind"),
         _ => None,

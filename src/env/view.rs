@@ -51,9 +51,10 @@ impl<'a> RankView<'a> {
         self.job.asked || self.visible != Visible::Keep
     }
 
-    /// Whether a mask that we did not choose is also another rank's.
+    /// Whether a mask that we did not choose is also another rank's, or another job's.
     pub(super) fn shares_its_cores(self) -> bool {
-        self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[self.place()].sharers > 1)
+        self.job.booking.is_some()
+            || self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[self.place()].sharers > 1)
     }
 
     /// Each of the [`FACTS`] with its value, in a rank that runs so many threads.

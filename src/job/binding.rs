@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::Booking;
 use crate::ids::{CpuSet, NumaSet};
 
 /// Each list has an entry for each rank that is to be planned.
@@ -36,6 +37,8 @@ pub(crate) enum MaskSource {
     OuterPlacement,
     /// They come from our own plan for the whole node, and are still to be applied.
     NodePlan,
+    /// Each is all that the job may use, since only a count of those CPUs is its own.
+    Booking(Booking),
 }
 
 /// The user's `--mem-bind`.

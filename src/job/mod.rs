@@ -39,6 +39,7 @@ pub(crate) struct Job {
     pub(crate) memory: Option<NumaSet>,
     /// The time that a cgroup lets all of this node's ranks have, in thousandths of a CPU.
     pub(crate) cpu_quota: Option<usize>,
+    pub(crate) booking: Option<Booking>,
     /// The most ranks that a node of this launch has, where the nodes differ and so may their shares.
     pub(crate) most_ranks: Option<usize>,
     pub(crate) gpus: Gpus,
@@ -85,6 +86,15 @@ pub(crate) struct Alone {
     pub(crate) rank: usize,
     /// What all the ranks hold between them, where that is known.
     pub(crate) allocation: Option<CpuSet>,
+}
+
+/// The count of CPUs that a scheduler has booked for a node's ranks, where their mask has more. Other jobs have that
+/// mask too, so no CPU of it is known to be this job's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Booking {
+    pub(crate) cpus: usize,
+    /// The scheduler's variable that says so.
+    pub(crate) variable: &'static str,
 }
 
 /// `--cpus-per-task`.

@@ -1,6 +1,7 @@
 //! Each launcher turns what it reads from the [`Host`] into a [`Job`]. Only here are their variables named.
 #![forbid(unsafe_code)]
 
+mod booking;
 mod flux;
 mod identity;
 mod mpi;
@@ -116,11 +117,12 @@ pub(crate) struct Process<'a> {
 impl Process<'_> {
     pub(crate) fn job(&self, kokkos: Kokkos) -> Result<Job> {
         let job = self.plain_job(kokkos)?;
-        match (&self.nesting.parent, self.identity.launcher) {
-            (Some(parent), _) if self.identity.placed => Ok(parent.job(self, &job)),
-            (_, Some(launcher)) => (launcher.job)(self, job),
-            _ => Ok(job),
-        }
+        let job = match (&self.nesting.parent, self.identity.launcher) {
+            (Some(parent), _) if self.identity.placed => parent.job(self, &job),
+            (_, Some(launcher)) => (launcher.job)(self, job)?,
+            _ => job,
+        };
+        Ok(Job { booking: self.booking(&job), ..job })
     }
 
     /// The job as far as it does not depend on the launcher: the ranks share what this process has.

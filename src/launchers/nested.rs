@@ -27,7 +27,7 @@ pub(crate) struct ParentPlacement {
     pub(crate) gpus: Vec<GpuIndex>,
     /// Its words of the visible-device list.
     entries: Vec<String>,
-    cores: Option<usize>,
+    pub(super) cores: Option<usize>,
     /// The user's options that still hold, as an option string.
     pub(crate) options: Option<String>,
     pub(crate) allocation: Option<CpuSet>,

@@ -1,10 +1,20 @@
-//! Where the kernel will not run a busy thread on each of a rank's CPUs: under a quota, and on isolated CPUs.
+//! Where the kernel will not run a busy thread on each of a rank's CPUs, or the rank has no right to one: under a
+//! booking, under a quota, and on isolated CPUs.
 
 use super::{Plan, Problem};
 use crate::ids::CpuSet;
 use crate::options::{Count, Pin};
 
 pub(super) fn limit(Problem { node, job, options, .. }: Problem<'_>, plan: &mut Plan) {
+    if let Some(booking) = job.booking {
+        for share in &mut plan.shares {
+            // Helpers cost cores of the booking, but no CPU of the mask is theirs.
+            let helpers = node.cores_of(&std::mem::take(&mut share.helper_cpus)).count();
+            share.cores = (booking.cpus / job.size).saturating_sub(helpers).max(1);
+            share.threads = share.cores;
+        }
+    }
+
     // A lone rank stands for all of the node's.
     let threads = plan.shares.iter().map(|share| share.threads).sum::<usize>() * job.size / plan.shares.len();
     if let Some(quota) = job.cpu_quota.filter(|&quota| quota < threads * 1000) {

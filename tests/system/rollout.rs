@@ -71,7 +71,12 @@ fn the_released_plugin_exports_only_spanks_symbols() {
         symbols,
         "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_init slurm_spank_user_init\n"
     );
-    assert_eq!(cluster.run(&format!("nm -D --undefined-only {library} | grep -w pthread_create; grep -c TEST_PANIC {library}")).stdout, "0\n");
+    assert_eq!(
+        cluster
+            .run(&format!("nm -D --undefined-only {library} | grep -w pthread_create; grep -c TEST_PANIC {library}"))
+            .stdout,
+        "0\n"
+    );
 }
 
 #[test]

@@ -50,8 +50,17 @@ pub(crate) fn membership(environ: &Environ, job: u32) -> Option<bool> {
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
 pub(crate) fn node_name() -> Option<String> {
-    let host = || Some(nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.to_owned());
-    std::env::var("SLURMD_NODENAME").ok().or_else(host)
+    std::env::var("SLURMD_NODENAME").ok().or_else(host_name)
+}
+
+fn host_name() -> Option<String> {
+    Some(nix::unistd::gethostname().ok()?.to_str()?.split('.').next()?.to_owned())
+}
+
+/// Whether `SLURM_CPUS_ON_NODE` was set for this node, and is not a copy from the job's first.
+pub(super) fn counts_this_node(environ: &Environ) -> bool {
+    let has_one_node = variables::count(environ, "SLURM_JOB_NUM_NODES").is_none_or(|nodes| nodes == 1);
+    has_one_node || in_step(environ) || environ.get("SLURMD_NODENAME").as_deref() == host_name().as_deref()
 }
 
 /// Whether a rank's variable was already there when slurmstepd started the task.
