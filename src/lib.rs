@@ -43,8 +43,9 @@ mod sys;
 mod testing;
 mod view;
 mod wording;
+mod wrapper;
 
-pub use api::{Decision, Node, NumaNode, Placement, Request};
+pub use api::{Decision, Node, NumaNode, Placement};
 pub use audit::{Evidence, Finding, Observation, Usage};
 pub use decide::Rank;
 pub use discover::Topology;
@@ -60,3 +61,4 @@ pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;
 pub use step::{LogLine, PreparedStep, Step};
 pub use view::check_user_namespaces;
+pub use wrapper::Request;

@@ -7,7 +7,6 @@ mod request;
 
 pub use node::{Node, NumaNode};
 pub use placement::Placement;
-pub use request::Request;
 
 use crate::audit::{self, Evidence, Finding, Observation};
 use crate::environ::Environ;

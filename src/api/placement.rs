@@ -3,62 +3,68 @@
 use std::cell::OnceCell;
 
 use super::Node;
-use crate::bind::bind;
+use crate::assignment::Assignment;
 use crate::decide::{Decision, Rank};
 use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::ids::CpuSet;
-use crate::job::Task;
-use crate::launchers::Identity;
 use crate::options::View;
 
 /// What every rank on a node gets.
 #[derive(Debug)]
 pub struct Placement {
-    pub(super) decision: Decision,
-    pub(super) identity: Identity,
-    pub(super) task: Task,
-    pub(super) policy: FailurePolicy,
-    pub(super) notes: Vec<String>,
-    pub(super) node: OnceCell<Node>,
+    assignment: Assignment<'static>,
+    policy: FailurePolicy,
+    notes: Vec<String>,
+    node: OnceCell<Node>,
 }
 
 impl Placement {
+    /// `node` is all that there is to know of it, where that was asked for.
+    pub(super) fn new(assignment: Assignment<'static>, policy: FailurePolicy, node: Option<Node>) -> Self {
+        let notes = assignment.decision.notes(&assignment.task);
+        Self { assignment, policy, notes, node: node.map_or_else(OnceCell::new, OnceCell::from) }
+    }
+
+    fn decision(&self) -> &Decision {
+        &self.assignment.decision
+    }
+
     /// The node, as far as it was read.
     pub fn node(&self) -> &Node {
-        self.node.get_or_init(|| Node::as_placed(self.decision.node(), &self.decision.options().nics))
+        self.node.get_or_init(|| Node::as_placed(self.decision().node(), &self.decision().options().nics))
     }
 
     /// The rank of the process that asked.
     pub fn local_rank(&self) -> usize {
-        self.identity.rank
+        self.assignment.identity.rank
     }
 
     /// Whether the user wants no notes.
     pub fn is_quiet(&self) -> bool {
-        self.decision.options().quiet
+        self.decision().options().quiet
     }
 
     /// Whether the ranks are to see the CPUs outside their masks as offline.
     #[doc(hidden)]
     pub fn has_view(&self) -> bool {
-        self.decision.options().view == View::Share
+        self.decision().options().view == View::Share
     }
 
     /// The CPUs that were there to share out.
     pub fn usable_cpus(&self) -> &CpuSet {
-        self.decision.allocation()
+        self.decision().allocation()
     }
 
     /// Every rank in order, or only this process's where the others are out of our hands.
     pub fn ranks(&self) -> Vec<Rank> {
-        self.decision.job().ranks().filter_map(|rank| self.decision.rank(rank, &self.task)).collect()
+        self.decision().job().ranks().filter_map(|rank| self.decision().rank(rank, &self.assignment.task)).collect()
     }
 
     /// A rank's GPUs as the inherited visible-device list names them.
     pub fn gpu_entries(&self, rank: usize) -> Vec<&str> {
-        let entries = self.decision.share(rank).into_iter().flat_map(|share| self.decision.plan().gpus_of(share));
+        let entries = self.decision().share(rank).into_iter().flat_map(|share| self.decision().plan().gpus_of(share));
         entries.map(|entry| entry.word.as_str()).collect()
     }
 
@@ -69,29 +75,28 @@ impl Placement {
 
     /// The names of the site's rules that matched.
     pub fn rules(&self) -> &[String] {
-        &self.decision.options().rules
+        &self.decision().options().rules
     }
 
     /// The changes to a rank's environment.
     pub fn variables(&self, rank: usize) -> Vec<Variable> {
-        self.decision.variables(rank, &self.task)
+        self.decision().variables(rank, &self.assignment.task)
     }
 
     /// Why the shares have their size, and who set each option.
     pub fn explain(&self) -> Vec<String> {
-        self.decision.explain()
+        self.decision().explain()
     }
 
     /// Why one rank has its GPUs, cores, memory and adapters, and which of the user's variables stay.
     pub fn explain_rank(&self, rank: usize) -> Vec<String> {
-        self.decision.explain_rank(rank, &self.task)
+        self.decision().explain_rank(rank, &self.assignment.task)
     }
 
     /// Binds the calling process as `rank`, and returns the variables to change before it runs the command. Rank 0 logs
     /// what concerns the whole node. If the kernel refuses, there are none, unless `strict` makes that an error.
     pub fn enter(&self, rank: usize) -> Result<Vec<Variable>> {
-        let identity = self.identity.as_rank(rank);
-        Error::catch(|| bind(&self.decision, &identity, &self.task, |_| rank == 0))
+        Error::catch(|| self.assignment.enter(rank, |_| rank == 0))
             .or_else(|error| self.policy.run_unplaced(error, || rank == 0).map(|()| Vec::new()))
     }
 }

@@ -1,76 +1,25 @@
-//! The wrapper's decision: each rank makes the whole node's plan for itself, and all arrive at the same one.
+//! What can be asked of the wrapper's request.
 
-use std::cell::OnceCell;
 use std::ffi::OsString;
 
 use super::{Decision, Node, Placement};
-use crate::decide::decide;
 use crate::discover::Topology;
 use crate::env::Variable;
-use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::Job;
-use crate::launchers::{self, Identity, Nesting, Process};
-use crate::programs::{Command, Kind, find_launch};
-use crate::resolve::{Context, Resolved, UserOptions};
-use crate::site::{Site, Submission};
-
-/// What the wrapper was asked to do.
-#[derive(Default)]
-#[non_exhaustive]
-pub struct Request {
-    /// The variables that the command would inherit.
-    pub environ: Environ,
-    /// The program and its arguments, if there is one.
-    pub command: Vec<OsString>,
-    /// An option string, which beats `CPU_CONFIG`.
-    pub option_string: Option<String>,
-    /// Options by name and value, which beat everything else.
-    pub flags: Vec<(String, String)>,
-    /// Plan for this many ranks here, whatever launcher there is.
-    pub ranks: Option<usize>,
-    /// The `ranks` are the slots of a task farm, and each is a job of its own.
-    #[doc(hidden)]
-    pub is_farm: bool,
-    /// Overrides the launcher's local rank.
-    pub local_rank: Option<usize>,
-    /// Overrides the launcher's count of local ranks.
-    pub local_size: Option<usize>,
-    /// The node, if it is not this one.
-    pub topology: Option<Topology>,
-    /// Read the adapters even if no option needs them, so that the plan can show them.
-    pub show_adapters: bool,
-    /// Read all that there is to know about the node.
-    pub read_everything: bool,
-}
+use crate::launchers::{self, Identity, Nesting};
+use crate::programs::{Command, Kind};
+use crate::resolve::UserOptions;
+use crate::site::Site;
+use crate::wrapper::Request;
 
 impl Request {
-    /// Nothing of this process's place on this machine says anything about another.
-    fn surroundings(&self) -> (Host, Nesting) {
-        if self.topology.as_ref().is_none_or(Topology::is_live) {
-            (Host::live(self.environ.clone()), Nesting::read(&self.environ))
-        } else {
-            let host = Host::detached(self.environ.clone());
-            let files = self.topology.as_ref().and_then(Topology::folder).unwrap_or(host.files);
-            (Host { files, ..host }, Nesting::afresh(&self.environ))
-        }
-    }
-
     /// Who this process is among the ranks of its node.
     pub fn identity(&self) -> Result<Identity> {
         let (host, nesting) = self.surroundings();
         self.identity_on(&host, &nesting)
-    }
-
-    fn identity_on(&self, host: &Host, nesting: &Nesting) -> Result<Identity> {
-        let group = || format!("pid-{}", std::process::id());
-        match self.ranks {
-            Some(ranks) => Identity::new(self.local_rank.unwrap_or(0), ranks, group(), "--local-rank"),
-            None => Identity::find(host, nesting, self.local_rank, self.local_size),
-        }
     }
 
     /// The CPUs that this process may use, or those that a saved topology allows.
@@ -133,46 +82,11 @@ impl Request {
 
     pub(crate) fn decide_on(&self, host: &Host, nesting: &Nesting) -> Result<Decision> {
         let mut policy = FailurePolicy { asked: true, ..FailurePolicy::default() };
-        Error::catch(|| self.place(host, nesting, &mut policy))
-            .or_else(|error| policy.tolerate(error).map(Decision::Unplaced))
-    }
-
-    fn place(&self, host: &Host, nesting: &Nesting, policy: &mut FailurePolicy) -> Result<Decision> {
-        let identity = self.identity_on(host, nesting);
-        let placed = identity.as_ref().is_ok_and(|identity| identity.placed);
-        let user = UserOptions::read(nesting, placed, self.option_string.as_deref(), &self.flags)?;
-        if user.is_off() {
-            return Ok(Decision::Off);
-        }
-        let (identity, command, live) = (identity?, &Command(self.command.clone()), Topology::live());
-        let topology = self.topology.as_ref().unwrap_or(&live);
-        let submission = &Submission::of_this_process(&self.environ);
-        let context = Context {
-            topology,
-            nesting,
-            command,
-            submission,
-            show_adapters: self.show_adapters || self.read_everything,
-        };
-        let site = Site::for_wrapper(&self.environ);
-        let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
-        let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
-        let process = Process { host, node: &node, identity: &identity, nesting };
-        let mut job = Job { is_farm: self.is_farm, ..process.job(kokkos)? };
-        let own_gpus = if options.is_users("gpus") { None } else { process.take_own_gpus(&mut job) };
-        let mut decision = decide(&node, &job, &options)?;
-        // Wrappers cannot race for shares, so each takes that of its rank.
-        if let Some(gpus) = own_gpus {
-            decision = decide(&node, &gpus.job(&decision, |share| share == identity.rank), &options)?;
-        }
-
-        let mut task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
-        if options.places_workers(true, &task.program) {
-            let own = std::env::current_exe().ok().filter(|path| path.ends_with("launch"));
-            task.launch = own.or_else(|| find_launch(&self.environ));
-        }
-        let node = if self.read_everything { topology.read()?.into() } else { OnceCell::new() };
-        let notes = decision.notes(&task);
-        Ok(Decision::Place(Box::new(Placement { decision, identity, task, policy: *policy, notes, node })))
+        let decided = Error::catch(|| {
+            let Some(assignment) = self.assign(host, nesting, &mut policy)? else { return Ok(Decision::Off) };
+            let node = self.read_everything.then(|| self.topology.as_ref().unwrap_or(&Topology::live()).read());
+            Ok(Decision::Place(Box::new(Placement::new(assignment, policy, node.transpose()?))))
+        });
+        decided.or_else(|error| policy.tolerate(error).map(Decision::Unplaced))
     }
 }
