@@ -10,6 +10,7 @@ use crate::environ::Environ;
 use crate::error::Result;
 use crate::job::Task;
 use crate::launchers::{Identity, OwnGpus};
+use crate::options::{Mem, View};
 use crate::programs::find_launch;
 
 /// All that a process needs to become its rank.
@@ -40,6 +41,20 @@ impl<'a> Assignment<'a> {
             task.launch = own.or_else(|| find_launch(environ));
         }
         Ok(Self { decision, identity, task })
+    }
+
+    /// What [`Self::enter`] would change besides the CPUs, in a process that has `environ`: `memory`, `view`, and the
+    /// name of each variable. Our own records do not count, since no program reads them unasked.
+    pub(crate) fn other_changes(&self, environ: &Environ) -> Vec<String> {
+        let Self { decision, identity, task } = self;
+        let binds_memory = decision.job().binding.memory.is_none() && decision.options().mem != Mem::Local;
+        let settings = [("memory", binds_memory), ("view", decision.options().view == View::Share)];
+        let settings = settings.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name.to_owned());
+        let is_change = |variable: &Variable| {
+            !variable.name.starts_with("CPU_CONFIG_") && variable.value.as_deref() != environ.raw(&variable.name)
+        };
+        let variables = decision.variables(identity.rank, task).into_iter().filter(is_change);
+        settings.chain(variables.map(|variable| variable.name)).collect()
     }
 
     /// Binds the calling process as local rank `rank`, and returns the variables to change.

@@ -10,6 +10,7 @@ use crate::launchers::slurm;
 
 /// A line stays short however many ranks there are, and whatever a user has written.
 const MOST_MASKS: usize = 16;
+const MOST_CHANGES: usize = 32;
 const LONGEST_TEXT: usize = 200;
 
 /// Fields may be added; those that are here keep their meaning.
@@ -33,6 +34,8 @@ pub struct LogLine {
     pub planned: Vec<String>,
     /// Whether ours differ.
     pub moves: bool,
+    /// What else differs in the first task: `memory`, `view`, and variables by their names.
+    pub changes: Vec<String>,
     /// The kinds of fault in Slurm's masks, and those that ours remove.
     pub faults: Vec<String>,
     pub removes: Vec<String>,
@@ -82,11 +85,14 @@ impl LogLine {
         }
     }
 
-    pub(super) fn decided(self, decision: &Decision, is_audit: bool) -> Self {
+    pub(super) fn decided(self, decision: &Decision, changes: Vec<String>, is_audit: bool) -> Self {
         let ours = || decision.plan().shares.iter().map(|share| &share.cpus);
+        let changes = changes.iter().take(MOST_CHANGES).map(|name| shortened(name)).collect();
+        let line = Self { planned: lists(ours()), changes, ..self };
+        let outcome = if is_audit { "audited" } else { "placed" };
         let Some(comparison) = decision.comparison() else {
             let why = if decision.job().asked { "the user asked" } else { "the site has switched placement on" };
-            return Self { planned: lists(ours()), ..self.with(if is_audit { "audited" } else { "placed" }, why) };
+            return line.with(outcome, why);
         };
         let moves = !ours().eq(comparison.given);
         let why = match (moves, comparison.faults.is_empty()) {
@@ -94,23 +100,14 @@ impl LogLine {
             (false, true) => "Slurm's masks have no fault",
             (false, false) => "Slurm's masks are the user's, or ours would cost more than they mend",
         };
+        let outcome = if is_audit || moves || !line.changes.is_empty() { outcome } else { "skipped" };
         let removed = comparison.faults.iter().filter(|kind| !comparison.remaining.contains(kind));
         Self {
             given: lists(comparison.given),
-            planned: lists(ours()),
             moves,
             removes: removed.map(ToString::to_string).collect(),
             faults: comparison.faults.iter().map(ToString::to_string).collect(),
-            ..self.with(
-                if is_audit {
-                    "audited"
-                } else if moves {
-                    "placed"
-                } else {
-                    "skipped"
-                },
-                why,
-            )
+            ..line.with(outcome, why)
         }
     }
 

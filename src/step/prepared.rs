@@ -111,7 +111,8 @@ impl PreparedStep {
             let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };
             let host = Host::live(environ.clone());
             if let Some(line) = &mut line {
-                *line = line.clone().decided(&inputs.for_node(&host, rank)?.0, is_audit);
+                let changes = inputs.for_task(&host, rank, |share| share == rank)?.other_changes(environ);
+                *line = line.clone().decided(&inputs.for_node(&host, rank)?.0, changes, is_audit);
             }
             if is_audit {
                 return Ok(Vec::new());

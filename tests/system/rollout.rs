@@ -157,4 +157,18 @@ fn each_step_gets_a_line_in_slurmds_log_without_its_arguments() {
         .json();
     assert_eq!(summary["steps"]["outcomes"], serde_json::json!({"audited": 1, "failed": 1, "placed": 1, "skipped": 2}));
     assert_eq!(summary["steps"]["by_program"]["odd\"\n%s"]["findings"]["shared_cores"], 1);
+    assert_eq!(summary["steps"]["changes"], serde_json::json!({"OMP_NUM_THREADS": 1}));
+    assert_eq!(summary["steps"]["would_change"], 1);
+}
+
+#[test]
+fn a_step_that_only_gets_a_thread_count_is_logged_as_placed() {
+    let cluster = Cluster::new();
+    let log = cluster.folder.join("n1.log");
+    cluster.site("enable = 'all'\nlog = true");
+    let logged = |step: &str| cluster.run(&format!("{step} true && grep -o '{{.*' {} | tail -1", log.display())).json();
+    let line = logged("srun -w n1 $TWO");
+    assert_eq!((&line["outcome"], &line["moves"]), (&"placed".into(), &false.into()), "{line}");
+    assert_eq!(line["changes"], serde_json::json!(["OMP_NUM_THREADS"]));
+    assert_eq!(logged("OMP_NUM_THREADS=1 srun -w n1 $TWO")["outcome"], "skipped");
 }

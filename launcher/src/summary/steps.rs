@@ -22,8 +22,10 @@ struct Tally {
     /// The faults in Slurm's masks, and those of them that ours remove or would.
     findings: Counts,
     removed: Counts,
-    /// The audited steps that switching on would rearrange.
+    /// The audited steps that switching on would change in any way.
     would_change: usize,
+    /// What it would change in them: `cpus`, `memory`, `view`, or a variable.
+    changes: Counts,
 }
 
 #[derive(Default, Serialize)]
@@ -44,7 +46,10 @@ impl Tally {
         count(&mut self.outcomes, [&step.outcome]);
         count(&mut self.findings, &step.faults);
         count(&mut self.removed, &step.removes);
-        self.would_change += usize::from(step.moves && step.outcome == "audited");
+        if step.outcome == "audited" {
+            self.would_change += usize::from(step.moves || !step.changes.is_empty());
+            count(&mut self.changes, step.moves.then(|| "cpus".to_owned()).iter().chain(&step.changes));
+        }
     }
 }
 
@@ -76,17 +81,21 @@ impl Steps {
         if self.is_empty() {
             return String::new();
         }
-        let Tally { count, outcomes, findings, removed, would_change } = &self.all;
+        let Tally { count, outcomes, findings, removed, would_change, changes } = &self.all;
         let outcomes = outcomes.iter().map(|(outcome, count)| format!("{count} {outcome}")).join(", ");
         let total = format!(
-            "{count} steps, counted on each of their nodes: {outcomes}. Switching on would rearrange {would_change} of those audited."
+            "{count} steps, counted on each of their nodes: {outcomes}. Switching on would change {would_change} of those audited."
         );
         let row = |(kind, count): (&String, &usize)| {
             [kind.clone(), count.to_string(), removed.get(kind).unwrap_or(&0).to_string()]
         };
         let faults =
             table(heading(["FAULT", "UNDER SLURM ALONE", "REMOVED BY OUR MASKS"]).chain(findings.iter().map(row)));
-        let parts = [wrapped("", &total), faults, worst("USER", &self.by_user), worst("PROGRAM", &self.by_program)];
+        let commonest = changes.iter().sorted_by_key(|(_, count)| Reverse(**count)).take(MOST_ROWS);
+        let rows = commonest.map(|(what, count)| [what.clone(), count.to_string()]);
+        let changes = table(heading(["WOULD CHANGE", "STEPS"]).chain(rows));
+        let parts =
+            [wrapped("", &total), faults, changes, worst("USER", &self.by_user), worst("PROGRAM", &self.by_program)];
         parts.iter().filter(|part| !part.is_empty()).join("\n")
     }
 }
