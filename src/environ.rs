@@ -63,7 +63,7 @@ impl Environ {
         }));
     }
 
-    fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         let part = |place: &Range<usize>| OsStr::from_bytes(&self.bytes[place.clone()]);
         self.places.iter().map(move |[name, value]| (part(name), part(value)))
     }

@@ -24,13 +24,13 @@ impl Decision {
         let Self { node, job, options, plan, .. } = self;
         let given = job.launchers_masks.as_deref()?;
         let open = Job { binding: Binding { cpus: None, ..job.binding.clone() }, ..job.clone() };
-        let (best, reserved) = (plan::plan(node, &open, options).ok()?, plan::reserved_cpus(node, options));
-        let least = judged(node, &best, &masks_of(&best), &reserved);
+        let (best, judge) = (plan::plan(node, &open, options).ok()?, Judge::new(node, job, options));
+        let least = judge.faults(&best, &masks_of(&best));
         let dealt = if job.binding.cpus.is_some() { &best } else { plan };
         Some(Comparison {
             given,
-            faults: judged(node, &best, given, &reserved).beyond(&least),
-            remaining: judged(node, dealt, &masks_of(plan), &reserved).beyond(&least),
+            faults: judge.faults(&best, given).beyond(&least),
+            remaining: judge.faults(dealt, &masks_of(plan)).beyond(&least),
         })
     }
 }
@@ -59,35 +59,57 @@ fn chooses_cpus(given: &Given, options: &Options) -> bool {
 }
 
 fn improvement(node: &Node, job: &Job, options: &Options, masks: &[CpuSet]) -> Option<Plan> {
-    let reserved = plan::reserved_cpus(node, options);
-    let held = masks.iter().collect::<CpuSet>().intersection(&job.cpus).without(&reserved);
-    let asked = job.cpus_per_task.map_or(1, |per_task| per_task.cpus);
+    let judge = Judge::new(node, job, options);
+    let held = masks.iter().collect::<CpuSet>().intersection(&job.cpus).without(&judge.reserved);
+    let (asked, threads) = (job.cpus_per_task.map_or(1, |per_task| per_task.cpus), judge.threads.unwrap_or(1));
     let is_better = |plan: &Plan| {
         let ours = masks_of(plan);
         let used: CpuSet = ours.iter().collect();
         // Tasks that outnumber the CPUs are better off where the kernel can balance them.
         let is_apart = ours.iter().map(CpuSet::len).sum::<usize>() == used.len();
-        let [before, after] = [masks, &ours].map(|masks| judged(node, plan, masks, &reserved));
+        // Threads that were already short of CPUs lose none.
+        let has_enough = |(own, given): (&CpuSet, &CpuSet)| own.len() >= asked.max(threads.min(given.len()));
+        let [before, after] = [masks, &ours].map(|masks| judge.faults(plan, masks));
         is_apart
             && held.is_subset(&used)
-            && ours.iter().all(|cpus| cpus.len() >= asked)
+            && ours.iter().zip(masks).all(has_enough)
             && after.beyond(&before).is_empty()
             && !before.beyond(&after).is_empty()
     };
-    let planned = |near: Near| plan::plan(node, job, &Options { near, spare: Spare::Share, ..options.clone() }).ok();
-    [options.near, Near::Node].into_iter().dedup().filter_map(planned).find(is_better)
+    // Shares that fit inside NUMA nodes may be too small for the threads, where larger ones would do.
+    let per_core = node.cores_of(&held).map(|core| core.intersection(&held).len()).min().unwrap_or(1);
+    let sizes = [None, judge.threads.map(|threads| threads.max(asked).div_ceil(per_core))].into_iter().dedup();
+    let planned = |(cores, near): (Option<usize>, Near)| {
+        plan::plan(node, job, &Options { cores, near, spare: Spare::Share, ..options.clone() }).ok()
+    };
+    sizes.cartesian_product([options.near, Near::Node]).dedup().filter_map(planned).find(is_better)
 }
 
 fn masks_of(plan: &Plan) -> Vec<CpuSet> {
     plan.shares.iter().map(|share| share.cpus.clone()).collect()
 }
 
-/// The faults of ranks that have `masks`, and the GPUs that `plan` deals them.
-fn judged(node: &Node, plan: &Plan, masks: &[CpuSet], reserved: &CpuSet) -> Faults {
-    let holding = |(share, mask): (&Share, &CpuSet)| Holding {
-        cpus: mask.clone(),
-        gpus: plan.gpus_of(share).filter_map(|entry| entry.gpu).collect(),
-        threads: None,
-    };
-    judge(node, &plan.shares.iter().zip(masks).map(holding).collect::<Vec<_>>(), &plan.usable, reserved)
+/// What is the same in every placement of one job.
+struct Judge<'a> {
+    node: &'a Node,
+    reserved: CpuSet,
+    /// The most threads that each task runs whatever its mask is.
+    threads: Option<usize>,
+}
+
+impl<'a> Judge<'a> {
+    fn new(node: &'a Node, job: &Job, options: &Options) -> Self {
+        let threads = plan::given_threads(job, options).max(job.other_threads);
+        Self { node, reserved: plan::reserved_cpus(node, options), threads }
+    }
+
+    /// The faults of ranks that have `masks`, and the GPUs that `plan` deals them.
+    fn faults(&self, plan: &Plan, masks: &[CpuSet]) -> Faults {
+        let holding = |(share, mask): (&Share, &CpuSet)| Holding {
+            cpus: mask.clone(),
+            gpus: plan.gpus_of(share).filter_map(|entry| entry.gpu).collect(),
+            threads: self.threads,
+        };
+        judge(self.node, &plan.shares.iter().zip(masks).map(holding).collect::<Vec<_>>(), &plan.usable, &self.reserved)
+    }
 }

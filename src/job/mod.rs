@@ -45,8 +45,10 @@ pub(crate) struct Job {
     pub(crate) gpus: Gpus,
     pub(crate) cpus_per_task: Option<CpusPerTask>,
     pub(crate) threads_per_core: Option<usize>,
-    /// How many threads each rank runs by the user's own variable.
-    pub(crate) users_threads: Option<usize>,
+    /// How many threads the user has told OpenMP to run in each rank.
+    pub(crate) openmp_threads: Option<usize>,
+    /// The most that the user has told another library, or the program itself.
+    pub(crate) other_threads: Option<usize>,
     pub(crate) binding: Binding,
     /// What the launcher gave each rank of its own accord. Only a job that did not ask has them.
     pub(crate) launchers_masks: Option<Vec<CpuSet>>,

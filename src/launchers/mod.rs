@@ -11,6 +11,7 @@ mod pbs;
 pub(crate) mod slurm;
 #[cfg(test)]
 mod tests;
+mod threads;
 mod torchrun;
 
 pub use identity::Identity;
@@ -25,8 +26,6 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
 use crate::node::{Gpu, Node};
-
-const THREADS: &str = "OMP_NUM_THREADS";
 
 #[derive(Debug)]
 pub(crate) struct Launcher {
@@ -144,7 +143,8 @@ impl Process<'_> {
             cpu_quota: host.cpu_quota().map(|quota| quota / outer_ranks.map_or(1, |outer| outer.size)),
             gpus: gpus(node, nesting, |gpu| gpu.accessible),
             threads_per_core: slurm::threads_per_core(&host.environ),
-            users_threads: users_threads(identity, nesting),
+            openmp_threads: threads::for_openmp(identity, &nesting.inherited.users),
+            other_threads: threads::for_libraries(&nesting.inherited.users),
             kokkos,
             indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&nesting.inherited.users),
             seed: identity.seed(),
@@ -154,23 +154,11 @@ impl Process<'_> {
     }
 }
 
-/// Whether `OMP_NUM_THREADS` is what a launcher or a scheduler sets where the user has not.
-fn has_default_threads(identity: &Identity, environ: &Environ) -> bool {
-    let default = identity.launcher.and_then(|launcher| launcher.default_threads);
-    default.is_some() && environ.get(THREADS).as_deref() == default || pbs::has_set_thread_count(environ)
-}
-
-fn users_threads(identity: &Identity, nesting: &Nesting) -> Option<usize> {
-    let environ = &nesting.inherited.users;
-    let list = environ.get(THREADS).filter(|_| !has_default_threads(identity, environ))?;
-    list.split(',').next()?.trim().parse().ok().filter(|&threads| threads > 0)
-}
-
 /// What shapes the variables of a process, apart from the plan.
 pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     let mut inherited = nesting.inherited.clone();
-    if has_default_threads(identity, &inherited.users) {
-        inherited.withdraw(THREADS);
+    if threads::is_default(identity, &inherited.users) {
+        inherited.withdraw(threads::OPENMP);
     }
     let environ = &inherited.users;
     let launchers = LAUNCHERS.iter().filter_map(|launcher| launcher.mark(environ));

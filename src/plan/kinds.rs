@@ -5,8 +5,16 @@ use itertools::Itertools;
 use super::Problem;
 use super::layout::{CoreId, Layout};
 use super::search::{Candidate, Hands, Search};
-use crate::job::Demand;
-use crate::options::Count;
+use crate::job::{Demand, Job};
+use crate::options::{Count, Options};
+
+/// The count that `OMP_NUM_THREADS` will hold whatever the plan is, if there is one.
+pub(crate) fn given_threads(job: &Job, options: &Options) -> Option<usize> {
+    let by_option = if let Count::Exactly(threads) = options.threads { Some(threads) } else { None };
+    let by_site = || options.variables.iter().rfind(|variable| variable.name == "OMP_NUM_THREADS")?.value.parse().ok();
+    let by_variable = job.openmp_threads.or_else(by_site).filter(|&threads| threads > 0);
+    if options.has_users_threads() { by_option } else { by_variable.or(by_option) }
+}
 
 /// A rank with a given thread count gains nothing from more cores than that, so it is better off on fewer, faster ones.
 /// `None` where the cores are all alike, or too few for that count.
@@ -15,8 +23,7 @@ pub(super) fn busy_cores(
     layout: &Layout,
     demands: &[Demand],
 ) -> Option<usize> {
-    let by_option = if let Count::Exactly(threads) = options.threads { Some(threads) } else { None };
-    let threads = if options.has_users_threads() { by_option } else { job.users_threads.or(by_option) }?;
+    let threads = given_threads(job, options)?.max(job.other_threads.unwrap_or(1));
     let busy = threads.saturating_add(demands.iter().map(|demand| demand.helpers).max()?);
     let is_hybrid = !layout.cores.iter().map(|core| core.kind).all_equal();
     // A job that did not ask keeps all of its CPUs.

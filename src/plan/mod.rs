@@ -28,6 +28,7 @@ mod tests;
 mod usable;
 
 use itertools::Itertools;
+pub(crate) use kinds::given_threads;
 pub(crate) use memory::policy as memory_policy;
 pub(crate) use selection::Position;
 pub(crate) use usable::reserved_cpus;

@@ -40,6 +40,16 @@ impl Command {
         kind_of_command(&self.0.first()?.to_string_lossy(), table)
     }
 
+    /// The largest count that the command line itself gives to a known program's thread flag.
+    pub(crate) fn threads(&self, table: &[Known]) -> Option<usize> {
+        let words = || self.0.iter().filter_map(|word| word.to_str());
+        let is_run = |known: &&Known| words().take(MOST_ARGUMENTS).any(|word| known.commands.hold(stem(word)));
+        let programs: Vec<&Known> = table.iter().filter(is_run).collect();
+        let pairs = words().tuple_windows().chain(words().filter_map(|word| word.split_once('=')));
+        let counts = pairs.filter(|(flag, _)| programs.iter().any(|known| known.thread_flags.hold(flag)));
+        counts.filter_map(|(_, count)| count.parse().ok()).max()
+    }
+
     /// This opens files that the user names, so the plugin asks only once it runs as the user.
     pub(crate) fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
         let file = self.0.first().and_then(|program| open(&find(program, environ)?));

@@ -148,7 +148,7 @@ impl Step {
 
         #[cfg(feature = "test-panics")]
         host.environ.panic_on_request("user_init");
-        let step = PluginStep::read(&items, host, &node, kokkos, asked)?;
+        let step = PluginStep::read(&items, host, &node, kokkos, &programs, asked)?;
         let expected =
             step.expected_job(&node).and_then(|job| decide(&node, &job, &options).ok().map(|decision| (job, decision)));
         Ok(Some(StepInputs { node, options, step, programs, expected }))

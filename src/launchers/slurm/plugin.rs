@@ -11,7 +11,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::{Job, Kokkos, Task};
 use crate::launchers::own_gpus::OwnGpus;
-use crate::launchers::{self, Identity, Nesting, Process};
+use crate::launchers::{self, Identity, Nesting, Process, threads};
 use crate::node::{Gpu, Node};
 use crate::programs::{Command, Known};
 
@@ -61,7 +61,14 @@ pub(crate) struct PluginTask {
 }
 
 impl PluginStep {
-    pub(crate) fn read(items: &Items, host: &Host, node: &Node, kokkos: Kokkos, asked: bool) -> Result<Self> {
+    pub(crate) fn read(
+        items: &Items,
+        host: &Host,
+        node: &Node,
+        kokkos: Kokkos,
+        programs: &[Known],
+        asked: bool,
+    ) -> Result<Self> {
         let environ = &host.environ;
         let group = format!("{}.{}.{}", items.job_id, items.step_id, items.node_id);
         let identity = Identity { launcher: Some(&SRUN), ..Identity::new(0, items.tasks, group, "")? };
@@ -69,7 +76,8 @@ impl PluginStep {
         let plain = Process { host, node, identity: &identity, nesting: &nesting }.plain_job(kokkos)?;
         let cards = confined_to(node, environ);
         let can_open = |gpu: &Gpu| gpu.accessible && cards.as_ref().is_none_or(|cards| cards.contains(&gpu.pci()));
-        let plain = Job { asked, gpus: launchers::gpus(node, &nesting, can_open), ..plain };
+        let other_threads = plain.other_threads.max(items.command.threads(programs).filter(|_| !asked));
+        let plain = Job { asked, other_threads, gpus: launchers::gpus(node, &nesting, can_open), ..plain };
 
         let variable = count(environ, "SLURM_CPUS_PER_TASK");
         let mut flags = flags::read(environ, &items.command.0);
@@ -86,7 +94,7 @@ impl PluginStep {
             cpus_per_task: Some(items.cpus_per_task).filter(|&cpus| cpus > 1 || variable == Some(1)),
             most_tasks: most_tasks(environ),
             user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind)
-                || !asked && flags.contains(&Flag::Cyclic),
+                || !asked && (flags.contains(&Flag::Cyclic) || threads::are_pinned_by_number(&nesting.inherited.users)),
             flags,
             mem_bind: mem_bind(environ, node, items.tasks),
         };

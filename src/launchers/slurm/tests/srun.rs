@@ -30,6 +30,7 @@ pub(super) struct Srun {
     pub(super) devices: Option<Vec<Vec<u32>>>,
     pub(super) options: Option<String>,
     pub(super) site: &'static str,
+    pub(super) command: &'static str,
     pub(super) variables: Vec<(String, String)>,
     /// Those that Slurm sets only in the tasks.
     pub(super) task_variables: Vec<(String, String)>,
@@ -72,6 +73,7 @@ impl Srun {
             devices: None,
             options: Some("auto".into()),
             site: "",
+            command: "",
             variables: Vec::new(),
             task_variables: Vec::new(),
         }
@@ -95,7 +97,7 @@ impl Srun {
         Self { masks: Some(lists.iter().map(|list| cpus(list)).collect()), ..self }
     }
 
-    fn mask(&self, rank: usize) -> CpuSet {
+    pub(super) fn mask(&self, rank: usize) -> CpuSet {
         self.masks.as_ref().map_or(&self.cpus, |masks| &masks[rank]).clone()
     }
 
@@ -146,6 +148,7 @@ impl Srun {
         let cores: CpuSet = held.map(|core| Cpu(core as u32)).collect();
         let step = Step {
             option_string: self.options.clone(),
+            command: self.command.split_whitespace().map(Into::into).collect(),
             job_id: 7,
             tasks: self.tasks as u32,
             cpus: self.cpus.len() as u16,
