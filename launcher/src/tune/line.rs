@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use nix::unistd::{AccessFlags, access};
 
+use super::trial::Candidate;
 use super::words::for_shell;
 
 pub const RANKS: &str = "{ranks}";
@@ -100,9 +101,14 @@ impl Line {
         &self.words[self.program..]
     }
 
+    /// Whether a trial with these options puts `launch --` before the command.
+    pub fn needs_wrapper(&self, options: &str) -> bool {
+        self.launcher.is_none() && options != Candidate::OFF
+    }
+
     /// The line for a shell that runs the command as a trial with these options does.
     pub fn to_paste(&self, options: &str) -> String {
-        let wrapper = if self.launcher.is_some() { "" } else { "launch -- " };
+        let wrapper = if self.needs_wrapper(options) { "launch -- " } else { "" };
         format!("CPU_CONFIG={} {wrapper}{self}", for_shell(options.as_ref()))
     }
 }

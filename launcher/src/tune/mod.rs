@@ -49,6 +49,7 @@ pub fn run(settings: &Settings) -> Result<i32> {
     announce(&entries, settings.budget);
 
     let candidates = entries.iter().map(|entry| entry.candidate.clone()).collect_vec();
+    let earlier_trials = trials.len();
     let mut history = History { goal: settings.goal, trials };
     let runner = &mut RealRunner::new(settings, &entries, store.as_ref(), &progress)?;
     let random = fastrand::Rng::new();
@@ -68,7 +69,9 @@ pub fn run(settings: &Settings) -> Result<i32> {
     match &result {
         Err(Stop::Error(error)) => return Err(error.as_str().into()),
         Ok(answer) if !answer.lacked_time => {}
-        Ok(_) | Err(Stop::Budget) => log::warn!("{}", too_little(settings, &report)),
+        Ok(_) | Err(Stop::Budget) => {
+            log::warn!("{}", too_little(settings, &report, history.trials.len() > earlier_trials))
+        }
         Err(Stop::Signal(_)) => {}
     }
     saved?;
@@ -109,15 +112,15 @@ fn announce(entries: &[Entry], budget: f64) {
     log::warn!("the command will run many times, for up to {budget} s in all, so it must be safe to repeat");
 }
 
-fn too_little(settings: &Settings, report: &Report<'_>) -> String {
+fn too_little(settings: &Settings, report: &Report<'_>, has_advanced: bool) -> String {
     let lack = if report.best.is_some() {
         "to finish the race, so another candidate may be better still"
     } else {
         "to decide"
     };
     let fix = match settings.output {
-        Some(_) => "run the same line again to go on",
-        None => "raise --budget, shorten the command, or try fewer candidates with --vary",
+        Some(_) if has_advanced => "run the same line again to go on",
+        _ => "raise --budget, shorten the command, or try fewer candidates with --vary",
     };
     format!("the budget of {} s was too little {lack}; {fix}", settings.budget)
 }

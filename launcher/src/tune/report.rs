@@ -34,6 +34,7 @@ pub struct Report<'a> {
 pub struct Row<'a> {
     #[serde(flatten)]
     pub candidate: &'a Candidate,
+    command: String,
     pub cores: usize,
     pub runs: usize,
     pub median: Option<f64>,
@@ -68,11 +69,12 @@ pub struct Smallest<'a> {
 }
 
 impl<'a> Row<'a> {
-    fn new(Entry { candidate, cores, .. }: &'a Entry, history: &'a History) -> Self {
+    fn new(Entry { candidate, line, cores }: &'a Entry, history: &'a History) -> Self {
         let (values, failure) = (history.values(candidate), history.failure(candidate));
         let ended = history.of(candidate).find(|trial| matches!(trial.outcome, Outcome::TooSlow));
         Self {
             candidate,
+            command: line.to_paste(&candidate.options),
             cores: *cores,
             runs: history.of(candidate).count(),
             median: median(&values),

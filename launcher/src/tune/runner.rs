@@ -82,12 +82,13 @@ impl<'a> RealRunner<'a> {
 
     /// The first run fills the caches and is not counted. It also shows whether the trials can mean anything.
     fn warm_up(&mut self, history: &History) -> Result<(), Stop> {
-        let (start, [baseline, first]) = (Instant::now(), [0, 1].map(|place| &self.entries[place]));
+        let (start, baseline) = (Instant::now(), &self.entries[0]);
         self.progress.begin_warm_up();
-        if let Some(launcher) = first.line.launcher() {
-            let run = self.run_line(&first.line, &format!("{},verbose", first.candidate.options), f64::INFINITY)?;
+        if let Some(launcher) = baseline.line.launcher() {
+            // Only the ranks can tell whether CPU_CONFIG reaches them, and whether anything there obeys it.
+            let run = self.run_line(&baseline.line, "auto,verbose", f64::INFINITY)?;
             if bad_end(&run).is_some() {
-                // The fault may be the command's, or only this candidate's.
+                // The fault may be the command's, or only the placement's.
                 let run = self.run_line(&baseline.line, Candidate::OFF, f64::INFINITY)?;
                 self.check_baseline(&self.outcome(&run))?;
             } else if !run.output.shows_placement {
@@ -127,7 +128,7 @@ impl<'a> RealRunner<'a> {
 
     fn command(&self, line: &Line, options: &str) -> std::io::Result<Command> {
         let mut words = line.words().to_vec();
-        if line.launcher().is_none() && options != Candidate::OFF {
+        if line.needs_wrapper(options) {
             words.splice(0..0, [std::env::current_exe()?.into(), "--".into()]);
         }
         let mut command = Command::new(&words[0]);
