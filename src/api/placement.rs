@@ -52,6 +52,12 @@ impl Placement {
         self.decision().options().view == View::Share
     }
 
+    /// How many CPUs a scheduler has booked for the ranks, if that is fewer than their mask has cores.
+    #[doc(hidden)]
+    pub fn booked_cpus(&self) -> Option<usize> {
+        self.decision().job().booking.as_ref().map(|booking| booking.cpus)
+    }
+
     /// The CPUs that were there to share out.
     pub fn usable_cpus(&self) -> &CpuSet {
         self.decision().allocation()

@@ -138,6 +138,13 @@ fn the_first_format_of_the_output_file_is_read() {
 }
 
 #[test]
+fn no_candidate_takes_more_than_the_scheduler_has_booked() {
+    let scratch = with_app("echo $1 $OMP_NUM_THREADS >>counts; echo cost 1");
+    scratch.run("JOB_ID=7 NSLOTS=1 launch tune --metric 'cost (.*)' -- ./app {ranks}x{cores}").ok();
+    assert_eq!(scratch.run("sort -u counts").stdout, "1x1\n1x1 1\n");
+}
+
+#[test]
 fn each_trial_is_prepared_and_reads_the_whole_input() {
     let scratch = with_app(&format!("rm prepared && [ \"$(cat)\" = input ] || exit 1; {APP}"));
     let report =

@@ -55,7 +55,8 @@ impl SlurmJob {
 }
 
 impl Allocation {
-    pub fn new(node: Node, cpus: CpuSet, gpus: usize, job: &SlurmJob, line: &Line) -> Self {
+    /// `booking` is a scheduler's count of CPUs, where it has left the job a larger mask.
+    pub fn new(node: Node, cpus: CpuSet, booking: Option<usize>, gpus: usize, job: &SlurmJob, line: &Line) -> Self {
         let is_srun = line.launcher() == Some("srun");
         let own_cores = node.cores_of(&cpus).count().max(1);
         let hardware_threads = (cpus.len() / own_cores).max(1);
@@ -64,7 +65,7 @@ impl Allocation {
             .cpus
             .map_or(hardware_threads, |booked| if booked == own_cores { 1 } else { hardware_threads.min(booked) });
         let booked_cores = job.cpus.map_or(own_cores, |booked| booked / slurms_per_core);
-        let cores = if is_srun { booked_cores } else { booked_cores.min(own_cores) };
+        let cores = if is_srun { booked_cores } else { booking.unwrap_or(booked_cores).min(own_cores) };
 
         let cpus_per_core = if is_srun {
             let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);

@@ -27,7 +27,7 @@ use cpu_config::{Request, Topology};
 use itertools::Itertools;
 
 use crate::signals::End;
-use crate::{Result, output};
+use crate::{Result, output, show};
 use allocation::{Allocation, SlurmJob};
 use arguments::Settings;
 use candidates::{Chooser, Entry};
@@ -81,29 +81,42 @@ pub fn run(settings: &Settings) -> Result<i32> {
 
 fn look_around(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<(Line, Allocation)> {
     let mut request = Request::default();
-    request.environ = variables.iter().cloned().collect();
+    request.environ = variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned().collect();
     request.command = command.to_vec();
     let line = Line::new(command.to_vec(), request.launcher_in_command()?);
     let job = SlurmJob::read(|name| std::env::var(name).ok());
+    check_line(&line, &job)?;
+
+    let node = Topology::live().read()?;
+    // The plan for one rank knows what the scheduler has booked, and which CPUs the site keeps for itself.
+    request.ranks = Some(1);
+    let whole = show::placement(&request)?;
+    // srun's flags count those CPUs too.
+    let cpus = if line.launcher() == Some("srun") { request.allowed_cpus(&node) } else { whole.usable_cpus().clone() };
+    let gpus = request.visible_gpus(&node);
+    let allocation = Allocation::new(node, cpus, whole.booked_cpus(), gpus, &job, &line);
+    Ok((line, allocation))
+}
+
+/// Refuses a line whose trials would leave the job, and warns of one whose results could mislead.
+fn check_line(line: &Line, job: &SlurmJob) -> Result<()> {
+    let (is_in_job, advice) = (job.nodes.is_some(), "run launch tune in a batch script");
     match line.launcher() {
         Some(name @ ("sbatch" | "salloc")) => {
-            return Err(format!("{name} would ask for a new job in every trial; run launch tune inside one job, as in {name} ... launch tune -- srun ./app").into());
+            return Err(format!("{name} would ask for a new job in every trial; {advice}, inside one job").into());
         }
-        Some("srun") if job.nodes.is_none() => log::warn!(
-            "this is not a Slurm job, so every trial asks for a job of its own and its wait counts as time; run launch tune in a batch script"
-        ),
-        Some(name) if name != "launch" && job.nodes.is_some() && !job.is_on_this_node => log::warn!(
-            "the candidates suit this machine, which may not be like the job's nodes; run launch tune in a batch script"
-        ),
+        Some("srun") if !is_in_job => {
+            log::warn!("every trial will be a job of its own, and its wait counts as time; {advice}")
+        }
+        Some(name) if name != "launch" && is_in_job && !job.is_on_this_node => {
+            log::warn!("the candidates suit this machine, which may not be like the job's nodes; {advice}");
+        }
         _ => {}
     }
-    if line.launcher() == Some("srun") && line.flag(&["--cpu-config"]).is_some() {
+    if line.launcher().is_some() && line.flag(&["--cpu-config"]).is_some() {
         log::warn!("the line's own --cpu-config holds in the baseline too, and its options beat those of a candidate");
     }
-    let node = Topology::live().read()?;
-    let (cpus, gpus) = (request.allowed_cpus(&node), request.visible_gpus(&node));
-    let allocation = Allocation::new(node, cpus, gpus, &job, &line);
-    Ok((line, allocation))
+    Ok(())
 }
 
 fn announce(entries: &[Entry], budget: f64) {

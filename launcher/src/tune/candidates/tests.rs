@@ -29,7 +29,7 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
     request.command = command.split(' ').map(Into::into).collect();
     let line = Line::new(request.command.clone(), request.launcher_in_command()?);
     let node = topology().unwrap().read()?;
-    let allocation = Allocation::new(node.clone(), node.cpus, 4, &job, &line);
+    let allocation = Allocation::new(node.clone(), node.cpus, None, 4, &job, &line);
     Chooser { line: &line, allocation: &allocation, variables: &variables, topology }.choose(&vary, ranks)
 }
 
