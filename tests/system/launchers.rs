@@ -41,8 +41,7 @@ fn torchrun_inside_a_placed_step() {
 #[test]
 fn the_recipes_of_the_guide_run() {
     let cluster = Cluster::new();
-    let stand_ins =
-        "ln -s $(command -v report-libgomp) app; echo 'import os; os.execvp(\"report\", [\"report\"])' >train.py";
+    let stand_ins = "ln -s $(command -v report-libgomp) app; echo 'import os; os.execvp(\"report\", [\"report\"])' | tee train.py >analyse.py";
     cluster.run(&format!("{stand_ins}; cp {}/tests/programs/CTestTestfile.cmake .", repository().display())).ok();
     let recipes = examples("docs/guide.md", "sh");
     assert!(recipes.len() >= 8);
