@@ -1,13 +1,15 @@
-//! The private Slurm of tests/cluster, lent to one test at a time.
+//! A private Slurm from tests/cluster for each test, so that tests overlap their waiting and one failure spoils no other.
 
 use std::fs;
+use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::process::{Child, Command, Stdio};
+use std::sync::{Condvar, LazyLock, Mutex};
 
 use cpu_config::{CpuSet, Node, Topology};
 
 use crate::report::{Report, reports};
-use crate::running::{Outcome, eventually, finish, shell};
+use crate::running::{Outcome, eventually, finish, repository, shell};
 
 fn setting(name: &str) -> PathBuf {
     std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; start these tests with tests/run")).into()
@@ -20,21 +22,64 @@ pub fn programs() -> PathBuf {
 
 pub static NODE: LazyLock<Node> = LazyLock::new(|| Topology::live().read().unwrap());
 
+/// How many clusters run at once. More would only make Slurm's messages time out on a small machine.
+const SEATS: usize = 6;
+static FREE_SEATS: Mutex<usize> = Mutex::new(SEATS);
+static SEAT_FREED: Condvar = Condvar::new();
+
+struct Seats(usize);
+
+impl Seats {
+    fn take(count: usize) -> Self {
+        *SEAT_FREED.wait_while(FREE_SEATS.lock().unwrap(), |free| *free < count).unwrap() -= count;
+        Self(count)
+    }
+}
+
+impl Drop for Seats {
+    fn drop(&mut self) {
+        *FREE_SEATS.lock().unwrap() += self.0;
+        SEAT_FREED.notify_all();
+    }
+}
+
 pub struct Cluster {
     pub folder: PathBuf,
     pub scratch: tempfile::TempDir,
-    _turn: MutexGuard<'static, ()>,
+    /// tests/cluster, which stops Slurm once its input ends.
+    script: Child,
+    _seats: Seats,
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        drop(self.script.stdin.take());
+        let _ = self.script.wait();
+    }
 }
 
 impl Cluster {
     pub fn new() -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let cluster = Self {
-            _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner),
-            folder: setting("CLUSTER"),
-            scratch: tempfile::tempdir().unwrap(),
-        };
-        cluster.site("");
+        Self::with(&[])
+    }
+
+    /// With some of the settings that tests/cluster takes from its environment.
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        Self::start(Seats::take(1), settings)
+    }
+
+    /// For a test that measures what threads do: no other cluster runs meanwhile.
+    pub fn alone() -> Self {
+        Self::start(Seats::take(SEATS), &[])
+    }
+
+    fn start(seats: Seats, settings: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(repository().join("tests/cluster"));
+        command.args(["sh", "-c", "echo $CLUSTER; exec cat"]).envs(settings.iter().copied());
+        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let folder =
+            BufReader::new(script.stdout.take().unwrap()).lines().next().expect("Slurm did not start").unwrap();
+        let cluster = Self { folder: folder.into(), scratch: tempfile::tempdir().unwrap(), script, _seats: seats };
         cluster.load("required", "cpu_config.so", "");
         cluster
     }

@@ -19,7 +19,7 @@ fn assert_unharmed(cluster: &Cluster, command: &str) {
 
 #[test]
 fn gromacs_keeps_its_own_thread_flags() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     // Long enough to outweigh the tenth of a second for which OpenBLAS's idle pool spins when it is loaded.
     let script =
         "gmx -nobackup mdrun -reprod -nsteps 600 -s water.tpr \\\"\\$@\\\" && echo result \\$(md5sum <confout.gro)";
@@ -32,21 +32,21 @@ fn gromacs_keeps_its_own_thread_flags() {
 
 #[test]
 fn joblibs_workers_divide_the_cores() {
-    let (cluster, fit) = (Cluster::new(), format!("python {}/fit.py", programs().display()));
+    let (cluster, fit) = (Cluster::alone(), format!("python {}/fit.py", programs().display()));
     assert_unharmed(&cluster, &fit);
     assert!(observe(&cluster, &format!("launch --threads {} -- {fit}", NODE.cpus.len())).1 > NODE.cpus.len());
 }
 
 #[test]
 fn so_do_those_of_a_torchrun_that_a_script_starts() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     cluster.run(&format!("echo 'torchrun --nproc_per_node 2 {}/train.py 60' >train", programs().display())).ok();
     assert_unharmed(&cluster, "sh train");
 }
 
 #[test]
 fn pinning_leaves_other_threads_the_whole_mask() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     let whole = NODE.cpus.to_string();
     for pin in ["auto", "workers"] {
         assert_eq!(column(&cluster.reports(&format!("launch --pin {pin} -- report-pthread")), "pthread"), [&whole]);

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
 
 use cpu_config::{Cpu, CpuSet};
 
@@ -11,6 +12,11 @@ use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{finish, repository};
 use crate::watch::assert_mended;
+
+/// Each node boots once, for the first test that needs it. This one has its GPUs' minors out of PCI order.
+static V2: LazyLock<Booted> = LazyLock::new(|| Booted::new("v2", false, [1, 0, 3, 2], Part::Everything));
+/// This one numbers its CPUs as most servers do.
+static V1: LazyLock<Booted> = LazyLock::new(|| Booted::new("v1", true, [0, 1, 2, 3], Part::Differential));
 
 /// Which cases to run besides those of every boot.
 enum Part {
@@ -22,6 +28,8 @@ struct Booted {
     folder: PathBuf,
     split: bool,
     minors: [usize; 4],
+    /// What tests/vnode/boot said. A node that stops halfway fails only the tests of the cases that it did not reach.
+    complaints: String,
 }
 
 impl Booted {
@@ -42,14 +50,15 @@ impl Booted {
         }
         let mut boot = Command::new(repository().join("tests/vnode/boot"));
         boot.arg(&folder).arg(repository().join("tests/vnode/cases")).env("CGROUP", cgroup).env("SIBLINGS", siblings);
-        finish(boot.env("MINORS", minors.map(|minor| minor.to_string()).join(" "))).ok();
-        Self { folder, split, minors }
+        let complaints = finish(boot.env("MINORS", minors.map(|minor| minor.to_string()).join(" "))).stderr;
+        Self { folder, split, minors, complaints }
     }
 
     /// A case's output, if it ended with `status`.
     #[track_caller]
     fn output(&self, case: &str, status: i32) -> String {
-        let text = fs::read_to_string(self.folder.join(case)).unwrap();
+        let text =
+            fs::read_to_string(self.folder.join(case)).unwrap_or_else(|_| format!("not run; {}", self.complaints));
         text.strip_suffix(&format!("status {status}\n")).unwrap_or_else(|| panic!("{case}: {text}")).to_owned()
     }
 
@@ -113,185 +122,196 @@ impl Booted {
         let faults = verdict["findings"].as_array().unwrap().iter().filter(|finding| finding["fault"] == true);
         faults.map(|finding| finding["kind"].as_str().unwrap().to_owned()).collect()
     }
+}
 
-    fn steps_are_placed(&self) {
-        for case in ["whole", "wrapper", "gpus-per-task"] {
-            self.assert_a_numa_node_and_its_gpu_each(case);
-        }
-        assert_eq!(column(&self.tasks("whole"), "policy"), ["2"; 4]);
-        assert_eq!(column(&self.tasks("whole"), "UCX_NET_DEVICES"), ["mlx5_0:1", "mlx5_0:1", "mlx5_1:1", "mlx5_1:1"]);
-        assert!(self.tasks("gpus-per-task").iter().all(|task| task.get("open").len() == 1));
+fn steps_are_placed(node: &Booted) {
+    for case in ["whole", "wrapper", "gpus-per-task"] {
+        node.assert_a_numa_node_and_its_gpu_each(case);
     }
+    assert_eq!(column(&node.tasks("whole"), "policy"), ["2"; 4]);
+    assert_eq!(column(&node.tasks("whole"), "UCX_NET_DEVICES"), ["mlx5_0:1", "mlx5_0:1", "mlx5_1:1", "mlx5_1:1"]);
+    assert!(node.tasks("gpus-per-task").iter().all(|task| task.get("open").len() == 1));
+}
 
-    fn slurms_flags_are_followed(&self) {
-        assert_eq!(self.masks("gpus-per-node"), ["0", "1", "8", "9"]);
-        assert_eq!(self.gpus_of("gpus-per-node"), [[0], [1], [2], [3]]);
-        self.assert_says("gpus-per-node", "4 ranks share 2 cores");
-        assert_eq!(self.masks("cpus-per-task"), ["0-3", "8-11"]);
-        assert_eq!(self.masks("nomultithread"), ["0,2,4,6", "8,10,12,14"]);
-        assert_eq!(column(&self.tasks("nomultithread"), "OMP_NUM_THREADS"), ["4", "4"]);
-        assert_eq!(
-            (self.masks("mpirun"), self.gpus_of("mpirun")),
-            (vec!["0-7".into(), "8-15".into()], vec![vec![0, 1], vec![2, 3]])
-        );
+#[test]
+fn steps_are_placed_under_cgroup_v1() {
+    steps_are_placed(&V1);
+}
 
-        assert_eq!(self.masks("wrapper-gpus-per-task"), ["0-3", "8-11", "4-7", "12-15"]);
-        self.assert_says("wrapper-gpus-per-task", "Slurm's CPUs are kept");
-    }
+#[test]
+fn steps_are_placed_under_cgroup_v2() {
+    steps_are_placed(&V2);
+}
 
-    fn neighbours_are_respected(&self) {
-        let neighbour = self.cpus(&reports(&fs::read_to_string(self.folder.join("neighbour")).unwrap())[0]);
-        let beside: Vec<CpuSet> = self.tasks("beside").iter().map(|task| self.cpus(task)).collect();
-        assert!(beside.iter().all(|cpus| cpus.len() == 1 && !cpus.intersects(&neighbour)));
-        assert_eq!(beside.iter().collect::<CpuSet>().len(), 3);
-        self.assert_says("beside", "3 ranks share 2 cores");
+#[test]
+fn slurms_flags_are_followed() {
+    let node = &*V2;
+    assert_eq!(node.masks("gpus-per-node"), ["0", "1", "8", "9"]);
+    assert_eq!(node.gpus_of("gpus-per-node"), [[0], [1], [2], [3]]);
+    node.assert_says("gpus-per-node", "4 ranks share 2 cores");
+    assert_eq!(node.masks("cpus-per-task"), ["0-3", "8-11"]);
+    assert_eq!(node.masks("nomultithread"), ["0,2,4,6", "8,10,12,14"]);
+    assert_eq!(column(&node.tasks("nomultithread"), "OMP_NUM_THREADS"), ["4", "4"]);
+    assert_eq!(
+        (node.masks("mpirun"), node.gpus_of("mpirun")),
+        (vec!["0-7".into(), "8-15".into()], vec![vec![0, 1], vec![2, 3]])
+    );
 
-        // Each step holds the cores and GPUs that Slurm happened to give it.
-        let tasks = self.tasks("exact");
-        assert_eq!(tasks.iter().map(Report::cpus).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 16);
-        assert_eq!(self.gpus_of("exact").concat().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 4);
-        for task in &tasks {
-            let gpu = self.gpus(task)[0];
-            let near: CpuSet = format!("{}-{}", 4 * gpu, 4 * gpu + 3).parse().unwrap();
-            let step: Vec<CpuSet> = tasks
-                .iter()
-                .filter(|other| other.get("open") == task.get("open"))
-                .map(|other| self.cpus(other))
-                .collect();
-            assert_eq!((step.len(), task.get("CPU_CONFIG_GPUS")), (2, &*gpu.to_string()));
-            assert_eq!(self.cpus(task) == near, step.contains(&near));
-        }
-    }
+    assert_eq!(node.masks("wrapper-gpus-per-task"), ["0-3", "8-11", "4-7", "12-15"]);
+    node.assert_says("wrapper-gpus-per-task", "Slurm's CPUs are kept");
+}
 
-    fn the_users_bindings_win(&self) {
-        assert_eq!(
-            (self.masks("cpu-bind"), self.gpus_of("cpu-bind").concat()),
-            (["12", "8", "4", "0"].map(String::from).into(), vec![3, 2, 1, 0])
-        );
-        assert_eq!(
-            (self.masks("gpu-bind"), self.gpus_of("gpu-bind").concat()),
-            (["12-15", "8-11"].map(String::from).into(), vec![3, 2])
-        );
-        for (case, pages) in [("mem-bind", ["2", "3", "0", "1"]), ("mem-bind-local", ["3", "2", "1", "0"])] {
-            self.assert_a_numa_node_and_its_gpu_each(case);
-            assert_eq!(
-                (column(&self.tasks(case), "pages"), column(&self.tasks(case), "policy")),
-                (pages.into(), vec!["2"; 4])
-            );
-        }
-        assert_eq!(self.gpus_of("ldom").concat(), [3, 2, 1, 0]);
-        assert_eq!(self.gpus_of("gpu-bind-none"), [[0, 1, 2, 3]; 2]);
-        for task in ["closest", "accel-bind"].iter().flat_map(|case| self.tasks(case)) {
-            let socket = self.cpus(&task).first().unwrap().0 as usize / 8;
-            assert_eq!((self.gpus(&task), self.cpus(&task).len()), (vec![2 * socket, 2 * socket + 1], 4));
-        }
-        assert!(self.tasks("inherited-threads").iter().all(|task| task.cpus().len() == 4));
-        let sharers = self.tasks("shared-gpus");
-        assert!(sharers.iter().all(|task| task.get("pages") == self.gpus(task)[0].to_string()));
-        assert_eq!(sharers.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 16);
-        self.assert_says("odd-cpus-per-task", "covers 1 whole core");
-        self.assert_says("small-step", "this step has 1 of the job's 8 cores");
-    }
+#[test]
+fn neighbours_are_respected() {
+    let node = &*V2;
+    let neighbour = node.cpus(&reports(&fs::read_to_string(node.folder.join("neighbour")).unwrap())[0]);
+    let beside: Vec<CpuSet> = node.tasks("beside").iter().map(|task| node.cpus(task)).collect();
+    assert!(beside.iter().all(|cpus| cpus.len() == 1 && !cpus.intersects(&neighbour)));
+    assert_eq!(beside.iter().collect::<CpuSet>().len(), 3);
+    node.assert_says("beside", "3 ranks share 2 cores");
 
-    fn memory_and_threads_land_as_planned(&self) {
-        assert_eq!(column(&self.tasks("hbm"), "pages"), ["4", "1", "2", "3"]);
-        assert_eq!(column(&self.tasks("interleave"), "pages"), ["0,1", "2,3"]);
-        assert_eq!(column(&self.tasks("preferred"), "policy"), ["1"; 4]);
-        assert_eq!(column(&self.tasks("pinned"), "cpus"), ["0-1;2-3;4-5;6-7", "8-9;10-11;12-13;14-15"]);
-        self.assert_a_numa_node_and_its_gpu_each("nested");
-        self.assert_a_numa_node_and_its_gpu_each("select-gpu");
-        assert_eq!(column(&self.tasks("quota"), "threads"), ["2"]);
-        self.assert_says("quota", "the time of 2 CPUs");
-    }
-
-    fn ranks_may_differ(&self) {
-        let tasks = self.tasks("roles");
-        assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["", "0", "1", "2", "3"]);
-        assert_eq!(column(&tasks[1..], "pages"), ["0", "1", "2", "3"]);
-        assert_eq!(tasks.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 10);
-        assert_eq!(column(&self.tasks("helpers"), "cpus"), ["0-1;2-3;4-5", "8-9;10-11;12-13"]);
-        assert_eq!(column(&self.tasks("intruder"), "CPU_CONFIG_ROLE"), ["first", "second"]);
-    }
-
-    fn watching_finds_what_is_far_unused_or_throttled(&self) {
-        for (before, kind, advice, after) in [
-            ("far", "remote_memory", "mem=bind", "near"),
-            ("far", "far_gpu", "cpus=", "near"),
-            ("far", "far_nic", "nic=ucx", "near"),
-            ("unused", "unused_gpu", "gpus=none", "no-gpu"),
-            ("throttled", "throttled", "raise the quota", "raised"),
-        ] {
-            let [before, after] = [before, after].map(|case| self.output(&format!("watch-{case}"), 0));
-            assert_mended([&before, &after], kind, advice);
-        }
-    }
-
-    fn the_tools_tell_the_truth(&self) {
-        assert_eq!(self.faults("check-stock", 1), ["far_gpu"]);
-        assert_eq!(self.faults("check-unbound", 1), ["shared_cores", "spans_numa", "shared_gpu"]);
-        assert_eq!(self.faults("check-idle", 1), ["idle_cores"]);
-        assert!(self.faults("check-placed", 0).is_empty());
-        assert!(self.output("doctor", 0).contains("exact cpuset"));
-        for field in ["cores", "packages", "caches"] {
-            assert_eq!(self.json("cpuid", 0)[field], self.json("sysfs", 0)[field]);
-        }
-        let mut plan = Command::new(programs().join("launch"));
-        let captured = finish(
-            plan.args(["plan", "-n", "3", "--format", "json", "--topology"])
-                .arg(self.folder.join("capture.tar"))
-                .env_clear(),
-        )
-        .json();
-        for (rank, field) in (0..3).flat_map(|rank| ["cpus", "memory", "gpus", "nics"].map(|field| (rank, field))) {
-            assert_eq!(captured["ranks"][rank][field], self.json("plan", 0)["ranks"][rank][field]);
-        }
-    }
-
-    fn jobs_that_did_not_ask_are_no_worse_off(&self) {
-        let cpus = |list: String| list.parse::<CpuSet>().unwrap();
-        let socket = |gpu: usize| cpus(["0-3,8-11", "4-7,12-15"][gpu / 2].into());
-        let hardware = Hardware {
-            cores: (0..8).map(|core| cpus(format!("{core},{}", core + 8))).collect(),
-            sockets_of_gpus: &|task| self.gpus(task).into_iter().map(socket).collect(),
-        };
-        assert!(differential::judge("vnode", &self.folder.join("runs"), &hardware) >= 3);
-    }
-
-    fn other_users_and_failures(&self) {
-        assert_eq!(self.masks("nobody"), ["0-7", "8-15"]);
-        assert_eq!(self.masks("no-sysfs"), ["0-7", "8-15"]);
-        self.assert_says("no-sysfs", "sysfs shows no CPU topology");
-        assert_eq!(self.masks("enabled-whole"), ["0-3", "4-7", "8-11", "12-15"]);
-        assert_eq!(column(&self.tasks("enabled-whole"), "CUDA_VISIBLE_DEVICES"), ["0,1,2,3"; 4]);
-        self.assert_says("foreign-site-file", "chown root /etc/cpu-config/config.toml");
-        for case in ["srun-required", "srun-optional", "sbatch-required", "sbatch-optional"]
-            .map(|way| format!("unreadable-{way}"))
-        {
-            self.assert_says(&case, "running unplaced: cannot read /sys/");
-            assert_eq!(self.tasks(&case).iter().filter(|task| !task.is_placed()).count(), 2);
-        }
-        assert!(reports(&self.output("unreadable-strict", 125)).is_empty());
-        assert_eq!(self.output("state", 0), "idle\n");
+    // Each step holds the cores and GPUs that Slurm happened to give it.
+    let tasks = node.tasks("exact");
+    assert_eq!(tasks.iter().map(Report::cpus).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 16);
+    assert_eq!(node.gpus_of("exact").concat().into_iter().collect::<std::collections::BTreeSet<_>>().len(), 4);
+    for task in &tasks {
+        let gpu = node.gpus(task)[0];
+        let near: CpuSet = format!("{}-{}", 4 * gpu, 4 * gpu + 3).parse().unwrap();
+        let step: Vec<CpuSet> =
+            tasks.iter().filter(|other| other.get("open") == task.get("open")).map(|other| node.cpus(other)).collect();
+        assert_eq!((step.len(), task.get("CPU_CONFIG_GPUS")), (2, &*gpu.to_string()));
+        assert_eq!(node.cpus(task) == near, step.contains(&near));
     }
 }
 
 #[test]
-fn cgroup_v2_with_minors_out_of_pci_order_and_every_case() {
-    let node = Booted::new("v2", false, [1, 0, 3, 2], Part::Everything);
-    node.steps_are_placed();
-    node.slurms_flags_are_followed();
-    node.neighbours_are_respected();
-    node.the_users_bindings_win();
-    node.memory_and_threads_land_as_planned();
-    node.ranks_may_differ();
-    node.watching_finds_what_is_far_unused_or_throttled();
-    node.the_tools_tell_the_truth();
-    node.other_users_and_failures();
+fn the_users_bindings_win() {
+    let node = &*V2;
+    assert_eq!(
+        (node.masks("cpu-bind"), node.gpus_of("cpu-bind").concat()),
+        (["12", "8", "4", "0"].map(String::from).into(), vec![3, 2, 1, 0])
+    );
+    assert_eq!(
+        (node.masks("gpu-bind"), node.gpus_of("gpu-bind").concat()),
+        (["12-15", "8-11"].map(String::from).into(), vec![3, 2])
+    );
+    for (case, pages) in [("mem-bind", ["2", "3", "0", "1"]), ("mem-bind-local", ["3", "2", "1", "0"])] {
+        node.assert_a_numa_node_and_its_gpu_each(case);
+        assert_eq!(
+            (column(&node.tasks(case), "pages"), column(&node.tasks(case), "policy")),
+            (pages.into(), vec!["2"; 4])
+        );
+    }
+    assert_eq!(node.gpus_of("ldom").concat(), [3, 2, 1, 0]);
+    assert_eq!(node.gpus_of("gpu-bind-none"), [[0, 1, 2, 3]; 2]);
+    for task in ["closest", "accel-bind"].iter().flat_map(|case| node.tasks(case)) {
+        let socket = node.cpus(&task).first().unwrap().0 as usize / 8;
+        assert_eq!((node.gpus(&task), node.cpus(&task).len()), (vec![2 * socket, 2 * socket + 1], 4));
+    }
+    assert!(node.tasks("inherited-threads").iter().all(|task| task.cpus().len() == 4));
+    let sharers = node.tasks("shared-gpus");
+    assert!(sharers.iter().all(|task| task.get("pages") == node.gpus(task)[0].to_string()));
+    assert_eq!(sharers.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 16);
+    node.assert_says("odd-cpus-per-task", "covers 1 whole core");
+    node.assert_says("small-step", "this step has 1 of the job's 8 cores");
 }
 
 #[test]
-fn cgroup_v1_with_split_siblings_and_jobs_that_did_not_ask() {
-    let node = Booted::new("v1", true, [0, 1, 2, 3], Part::Differential);
-    node.steps_are_placed();
-    node.jobs_that_did_not_ask_are_no_worse_off();
+fn memory_and_threads_land_as_planned() {
+    let node = &*V2;
+    assert_eq!(column(&node.tasks("hbm"), "pages"), ["4", "1", "2", "3"]);
+    assert_eq!(column(&node.tasks("interleave"), "pages"), ["0,1", "2,3"]);
+    assert_eq!(column(&node.tasks("preferred"), "policy"), ["1"; 4]);
+    assert_eq!(column(&node.tasks("pinned"), "cpus"), ["0-1;2-3;4-5;6-7", "8-9;10-11;12-13;14-15"]);
+    node.assert_a_numa_node_and_its_gpu_each("nested");
+    node.assert_a_numa_node_and_its_gpu_each("select-gpu");
+    assert_eq!(column(&node.tasks("quota"), "threads"), ["2"]);
+    node.assert_says("quota", "the time of 2 CPUs");
+}
+
+#[test]
+fn ranks_may_differ() {
+    let node = &*V2;
+    let tasks = node.tasks("roles");
+    assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["", "0", "1", "2", "3"]);
+    assert_eq!(column(&tasks[1..], "pages"), ["0", "1", "2", "3"]);
+    assert_eq!(tasks.iter().flat_map(Report::masks).collect::<Vec<_>>().iter().collect::<CpuSet>().len(), 10);
+    assert_eq!(column(&node.tasks("helpers"), "cpus"), ["0-1;2-3;4-5", "8-9;10-11;12-13"]);
+    assert_eq!(column(&node.tasks("intruder"), "CPU_CONFIG_ROLE"), ["first", "second"]);
+}
+
+#[test]
+fn watching_finds_what_is_far_unused_or_throttled() {
+    let node = &*V2;
+    for (before, kind, advice, after) in [
+        ("far", "remote_memory", "mem=bind", "near"),
+        ("far", "far_gpu", "cpus=", "near"),
+        ("far", "far_nic", "nic=ucx", "near"),
+        ("unused", "unused_gpu", "gpus=none", "no-gpu"),
+        ("throttled", "throttled", "raise the quota", "raised"),
+    ] {
+        let [before, after] = [before, after].map(|case| node.output(&format!("watch-{case}"), 0));
+        assert_mended([&before, &after], kind, advice);
+    }
+}
+
+#[test]
+fn the_tools_tell_the_truth() {
+    let node = &*V2;
+    assert_eq!(node.faults("check-stock", 1), ["far_gpu"]);
+    assert_eq!(node.faults("check-unbound", 1), ["shared_cores", "spans_numa", "shared_gpu"]);
+    assert_eq!(node.faults("check-idle", 1), ["idle_cores"]);
+    assert!(node.faults("check-placed", 0).is_empty());
+    assert!(node.output("doctor", 0).contains("exact cpuset"));
+    for field in ["cores", "packages", "caches"] {
+        assert_eq!(node.json("cpuid", 0)[field], node.json("sysfs", 0)[field]);
+    }
+    let mut plan = Command::new(programs().join("launch"));
+    let captured = finish(
+        plan.args(["plan", "-n", "3", "--format", "json", "--topology"])
+            .arg(node.folder.join("capture.tar"))
+            .env_clear(),
+    )
+    .json();
+    for (rank, field) in (0..3).flat_map(|rank| ["cpus", "memory", "gpus", "nics"].map(|field| (rank, field))) {
+        assert_eq!(captured["ranks"][rank][field], node.json("plan", 0)["ranks"][rank][field]);
+    }
+}
+
+#[test]
+fn jobs_that_did_not_ask_are_no_worse_off() {
+    let node = &*V1;
+    let cpus = |list: String| list.parse::<CpuSet>().unwrap();
+    let socket = |gpu: usize| cpus(["0-3,8-11", "4-7,12-15"][gpu / 2].into());
+    let hardware = Hardware {
+        cores: (0..8).map(|core| cpus(format!("{core},{}", core + 8))).collect(),
+        sockets_of_gpus: &|task| node.gpus(task).into_iter().map(socket).collect(),
+    };
+    assert!(differential::judge("vnode", &node.folder.join("runs"), &hardware) >= 3);
+}
+
+#[test]
+fn other_users_and_failures() {
+    let node = &*V2;
+    assert_eq!(node.masks("nobody"), ["0-7", "8-15"]);
+    assert_eq!(node.masks("no-sysfs"), ["0-7", "8-15"]);
+    node.assert_says("no-sysfs", "sysfs shows no CPU topology");
+    assert_eq!(node.masks("enabled-whole"), ["0-3", "4-7", "8-11", "12-15"]);
+    assert_eq!(column(&node.tasks("enabled-whole"), "CUDA_VISIBLE_DEVICES"), ["0,1,2,3"; 4]);
+    node.assert_says("foreign-site-file", "chown root /etc/cpu-config/config.toml");
+    for case in
+        ["srun-required", "srun-optional", "sbatch-required", "sbatch-optional"].map(|way| format!("unreadable-{way}"))
+    {
+        node.assert_says(&case, "running unplaced: cannot read /sys/");
+        assert_eq!(node.tasks(&case).iter().filter(|task| !task.is_placed()).count(), 2);
+    }
+    assert!(reports(&node.output("unreadable-strict", 125)).is_empty());
+    assert_eq!(node.output("state", 0), "idle\n");
+}
+
+#[test]
+fn both_nodes_finish_their_cases() {
+    for node in [&V2, &V1] {
+        assert!(node.folder.join("finished").exists(), "{}", node.complaints);
+    }
 }

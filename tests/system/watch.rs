@@ -34,7 +34,7 @@ fn watched(cluster: &Cluster, line: &str) -> String {
 
 #[test]
 fn each_fault_of_threads_goes_with_its_fix() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     let torchrun = "torchrun --nproc_per_node 2 --no_python";
     let many = format!("OMP_NUM_THREADS={}", NODE.cpus.len());
     for (before, kind, advice, after) in [
@@ -72,7 +72,7 @@ fn each_fault_of_threads_goes_with_its_fix() {
 
 #[test]
 fn check_and_watch_look_at_what_is_running() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     let checked = watched(&cluster, "work 5 pile & sleep 1; launch check --format json --pid $!; kill $!");
     assert_eq!(faults(&checked)[0].0, "piled_threads");
     let job = "job=$(sbatch --parsable -o /dev/null $TWO --wrap 'srun --cpu-bind=none sh -c \"touch on\\$SLURM_PROCID; exec work 3\"')";
@@ -83,7 +83,7 @@ fn check_and_watch_look_at_what_is_running() {
 
 #[test]
 fn well_placed_programs_have_no_fault() {
-    let cluster = Cluster::new();
+    let cluster = Cluster::alone();
     cluster.run("water").ok();
     for line in [
         "mpirun.openmpi -n 2 launch -- gmx_mpi -nobackup mdrun -nsteps 200 -s water.tpr".to_owned(),
