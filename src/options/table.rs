@@ -38,7 +38,7 @@ pub struct OptionInfo {
     pub choices: &'static [&'static str],
     /// What else it takes, such as `LIST`. A switch has neither this nor choices.
     pub placeholder: Option<&'static str>,
-    /// What it does, in a line.
+    /// What it does, without a last full stop.
     pub help: &'static str,
     pub(crate) reach: Reach,
     pub(crate) subject: Subject,
@@ -65,47 +65,62 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(cpus, Node, Cpus, &[], Some("LIST"), cpu_list,
         "Use only these CPUs of the allocation"),
     option!(reserve, Node, Cpus, &["none"], Some("CORES"), Reserve::parse,
-        "Whole cores to leave to the system: a CPU list, or the first N of each domain (1@l3, 1@numa, 2@socket)"),
+        "Leave whole cores to the system. Give a CPU list, or a count to take from the start of each L3, NUMA node or \
+        socket, as in 1@l3, 1@numa or 2@socket"),
     option!(subset, Node, Cpus, &[], Some("SUBSET"), Subset::parse,
-        "Use part of the allocation, written as for KMP_HW_SUBSET (2s,4c,1t)"),
+        "Use only a part of the allocation, written as for KMP_HW_SUBSET. 2s,4c,1t is two sockets, four cores of \
+        each, and one hardware thread of each core"),
     option!(cores, Node, Cpus, &[], Some("N"), positive,
-        "Cores for each rank, in place of the largest equal share"),
+        "Give each rank this many cores, in place of the largest equal share"),
     option!(roles, Node, Cpus, &[], Some("ROLES"), Roles::parse,
-        "Ranks that differ, in rank order, each role written [NAME:]RANKS[x[Nc][Ng][Nh]] (solver:8x6c1g,io:restx1c0g)"),
+        "Give different kinds of rank their own numbers of cores, GPUs and helper cores. Each role is written \
+        [NAME:]RANKS[x[Nc][Ng][Nh]], in rank order, as in solver:8x6c1g,io:restx1c0g"),
     option!(helpers, Rank, Other, &[], Some("N"), whole,
-        "The last N cores of each rank stay in its mask, but are not counted in its threads"),
+        "Start no compute threads for the last N cores of each rank, so that they stay free for other work"),
     option!(spare, Rank, Other, Spare::NAMES, None, Spare::parse,
-        "Whether cores that are left over stay idle or go to the nearest ranks"),
+        "What becomes of the cores that an equal division leaves over. They stay idle, or the nearest ranks share \
+        them"),
     option!(smt, Rank, Cpus, Smt::NAMES, None, Smt::parse,
-        "Hardware threads: auto binds to all and counts one a core, on counts all, off binds to one a core"),
+        "How to use a core's hardware threads. With auto, a rank may run on all of them and gets one thread for each \
+        core. With on, it gets a thread for each hardware thread. With off, it runs on only one of each core"),
     option!(threads, Rank, Other, Count::NAMES, Some("N"), Count::parse,
-        "Threads for each rank: the count that smt gives, no count at all, or this many"),
+        "How many threads each rank is told to start. With auto, the number follows from its cores and smt. With off, \
+        no number is set"),
     option!(pin, Rank, Other, Pin::NAMES, None, Pin::parse,
-        "Whether OpenMP pins each thread, or all but the main one; auto pins what the program's libraries make safe"),
+        "Whether each OpenMP thread is pinned to a core. With workers, the main thread stays free. With auto, threads \
+        are pinned only where the program's libraries show that to be safe"),
     option!(mem, Rank, Memory, Mem::NAMES, None, Mem::parse,
-        "Memory policy over the rank's NUMA nodes; local is the kernel's first touch, hbm prefers near fast memory"),
+        "Where a rank's memory comes from. With local, the kernel uses the NUMA node of the thread that first touches \
+        it. preferred, bind and interleave apply that policy to the rank's NUMA nodes, and hbm prefers nearby fast \
+        memory"),
     option!(gpus, Node, Gpus, GpuChoice::NAMES, Some("LIST"), GpuChoice::parse,
-        "The GPUs to deal out: the visible ones, all that can be opened, none, or a list of indexes or PCI addresses"),
+        "Which GPUs to divide among the ranks: those that the job sees, all that can be opened, none, or a list of \
+        indexes or PCI addresses"),
     option!(near, Rank, Other, Near::NAMES, None, Near::parse,
-        "Where a rank's cores may be: on its GPU's socket, strictly local to its GPU, or anywhere on the node"),
+        "How near to its GPU a rank's cores must be: on the same socket, among the cores that are local to the GPU, \
+        or anywhere on the node"),
     option!(order, Node, Gpus, Order::NAMES, Some("LIST"), Order::parse,
-        "Whether ranks follow the GPUs, ascend through the cores, are shuffled, share GPUs in blocks, or take the indexes listed"),
+        "Which rank gets which GPU. With gpu, rank r takes GPU r. With cpu, the ranks ascend through the cores, and \
+        with random they are shuffled. With block, neighbouring ranks share a GPU. A list gives the GPU indexes in \
+        rank order"),
     option!(visible, Rank, Other, Visible::NAMES, None, Visible::parse,
-        "Show each rank its own GPUs, one list with entry r for rank r (the default under torchrun), or what it had"),
+        "Which GPUs a rank sees. With own, it sees only its own. With by-rank, the default under torchrun, all see \
+        one list whose entry r is the GPU of rank r. With keep, the list stays as it was"),
     option!(nic, Rank, Other, NicVariable::NAMES, None, NicVariable::parse,
-        "The library whose variable is set to the rank's network adapter"),
+        "Tell this network library to use the adapter nearest to each rank"),
     option!(xla, Rank, Other, Count::NAMES, Some("N"), Count::parse,
-        "XLA's count of host devices; auto gives a rank without GPUs one for each core"),
+        "How many CPU devices XLA gives a JAX program. With auto, a rank without GPUs gets one for each core"),
     option!(workers, Rank, Other, Workers::NAMES, None, Workers::parse,
-        "Whether torchrun's workers are placed too; auto does if the job asked and the command is torchrun"),
+        "Whether the workers that torchrun starts are placed too. With auto, they are if the command is torchrun and \
+        you asked for placement yourself"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
     option!(view, Rank, Other, View::NAMES, None, View::parse,
         "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
     option!(strict, Rank, Other, &[], None, switch,
-        "Fail rather than run unplaced"),
+        "Fail if a rank cannot be placed, rather than run it as it is"),
     option!(verbose, Rank, Other, &[], None, switch,
-        "Print each rank's placement"),
+        "Print what each rank gets"),
     option!(quiet, Rank, Other, &[], None, switch,
         "Print no notes"),
 ];

@@ -90,10 +90,10 @@ fn option(info: &'static OptionInfo) -> Arg {
 
 fn identity() -> [Arg; 2] {
     [
-        flag("local-rank", "R", "This process's rank on its node, in place of the launcher's")
+        flag("local-rank", "R", "This process's rank on its node, if no launcher gives the right one")
             .alias("local_rank")
             .value_parser(value_parser!(usize)),
-        flag("local-size", "N", "The number of ranks on this node, in place of the launcher's")
+        flag("local-size", "N", "The number of ranks on this node, if no launcher gives the right one")
             .value_parser(value_parser!(usize)),
     ]
 }
@@ -143,9 +143,10 @@ fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Actio
 
 /// What running, `plan` and `batch-size` all take.
 fn with_placement(command: Command) -> Command {
-    let ranks = flag("ranks", "N", "The number of ranks on this node, without a launcher").short('n');
-    let slots = flag("slots", "N", "In a task farm: take a free one of N equal shares, waiting if need be");
-    let grace = flag("grace", "SECONDS", "With -n, the time between the first signal and SIGKILL [default: 5]");
+    let ranks =
+        flag("ranks", "N", "Start or plan for this many ranks on this node, without another launcher").short('n');
+    let slots = flag("slots", "N", "Divide the job into N equal shares for a task farm, and wait for a free one");
+    let grace = flag("grace", "SECONDS", "With -n, how long the ranks have to end before they are killed [default: 5]");
     command
         .args_override_self(true)
         .arg(ranks.value_parser(value_parser!(u32).range(1..=65_536)).conflicts_with("local-size"))
@@ -156,14 +157,18 @@ fn with_placement(command: Command) -> Command {
             "local-size",
         ]))
         .args(identity())
-        .arg(flag("cpu-config", "STRING", "A preset and options, as for srun: pytorch,smt=off"))
+        .arg(flag(
+            "cpu-config",
+            "STRING",
+            "A preset (auto, fit, pool, openmp, kokkos, jax, pytorch) and options, as in pool,smt=off",
+        ))
         .arg(program())
         .args(OPTIONS.iter().map(option))
 }
 
 fn topology() -> Arg {
     let help =
-        "Another machine: an hwloc XML file, a capture, a folder holding sys/ or CPUID dumps, or a name like frontier";
+        "Use another node: an hwloc XML file, a capture, a folder with sys/ or CPUID dumps, or a name like frontier";
     flag("topology", "PATH", help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
 }
 
@@ -181,24 +186,23 @@ fn size(name: &'static str, default: &'static str, help: &'static str) -> Arg {
 /// A subcommand's arguments are built only if it is used, since every rank of every job pays for them.
 pub fn command() -> Command {
     let subcommands = [
-        Command::new("plan").about("Show the plan that the same arguments and environment would carry out").defer(
-            |plan| {
-                let explain = Arg::new("explain").long("explain").action(ArgAction::SetTrue);
-                let explain = explain.help("Say why each rank got what it got, and where each variable came from");
-                with_placement(plan.args([topology(), format(&["table", "json", "svg", "shell", "slurm"]), explain]))
-            },
-        ),
-        Command::new("info").about("Show the node").defer(|info| {
-            let source = flag("source", "SOURCE", "Whom to ask about this machine").value_parser(["sysfs", "cpuid"]);
+        Command::new("plan").about("Show what each rank would get, without running anything").defer(|plan| {
+            let explain = Arg::new("explain").long("explain").action(ArgAction::SetTrue);
+            let explain = explain.help("Say why each rank got what it got, and where each variable came from");
+            with_placement(plan.args([topology(), format(&["table", "json", "svg", "shell", "slurm"]), explain]))
+        }),
+        Command::new("info").about("Show the node's cores, memory, GPUs and adapters").defer(|info| {
+            let source = flag("source", "SOURCE", "Ask the kernel (sysfs) or the processor (cpuid)")
+                .value_parser(["sysfs", "cpuid"]);
             info.args([topology(), format(&["table", "json", "svg", "ctest"]), source.conflicts_with("topology")])
         }),
         Command::new("check")
-            .about("Run in place of the program: judge what the node's ranks were really given")
+            .about("Run this in place of your program, to find faults in what the ranks were given")
             .defer(|check| {
                 check.args(identity()).args([pid("Judge these running processes instead"), format(&["table", "json"])])
             }),
         Command::new("watch").about("Follow a program's threads, and report what they really did").defer(watch),
-        Command::new("summary").about("Fold reports of watch and check, and slurmd's logs, into one page").defer(
+        Command::new("summary").about("Sum up many reports of watch and check, or slurmd's logs, on one page").defer(
             |summary| {
                 let paths = Arg::new("path").value_name("PATH").help("Reports, logs, or folders of them").num_args(1..);
                 summary.args([
@@ -236,7 +240,7 @@ pub fn command() -> Command {
     ];
     let launch = Command::new("launch").version(env!("CARGO_PKG_VERSION")).override_usage(USAGE).max_term_width(100);
     let launch = launch.about("Give each local rank its cores, memory, GPUs, network adapter and thread count");
-    let role = flag("role", "NAME", "On an MPMD line: --cores, --helpers and --gpus none are this rank's own needs");
+    let role = flag("role", "NAME", "Name a part of an MPMD line; --cores, --helpers and --gpus none then apply to it");
     with_placement(launch.arg(role.conflicts_with_all(["ranks", "roles", "slots"])))
         .subcommands(subcommands)
         .args_conflicts_with_subcommands(true)
