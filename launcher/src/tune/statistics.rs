@@ -23,8 +23,18 @@ pub fn mean(samples: &[f64]) -> f64 {
     samples.iter().sum::<f64>() / samples.len() as f64
 }
 
+fn sorted(samples: &[f64]) -> Vec<f64> {
+    samples.iter().copied().sorted_by(f64::total_cmp).collect()
+}
+
+/// Of three or more costs, the highest is lowered to the next, since another job may have disturbed that trial.
+pub fn with_worst_forgiven(costs: &[f64]) -> Vec<f64> {
+    let most = if costs.len() < 3 { f64::INFINITY } else { sorted(costs)[costs.len() - 2] };
+    costs.iter().map(|cost| cost.min(most)).collect()
+}
+
 pub fn median(samples: &[f64]) -> Option<f64> {
-    let sorted: Vec<f64> = samples.iter().copied().sorted_by(f64::total_cmp).collect();
+    let sorted = sorted(samples);
     let upper = sorted.get(sorted.len() / 2)?;
     Some(upper.midpoint(sorted[(sorted.len() - 1) / 2]))
 }
@@ -35,11 +45,16 @@ fn margin(standard_error: f64, freedom: usize) -> f64 {
 }
 
 impl Ratio {
-    /// Student's paired interval, from the difference within each of two or more pairs.
+    /// From the difference within each of two or more pairs. Another job can slow any run severalfold, so this is a mean
+    /// without the highest and the lowest fifth, and its interval is Tukey and McLaughlin's. Below five pairs nothing
+    /// is trimmed, and the interval is Student's.
     pub fn of_pairs(differences: &[f64]) -> Self {
-        let (centre, pairs) = (mean(differences), differences.len());
-        let squares: f64 = differences.iter().map(|difference| (difference - centre).powi(2)).sum();
-        let margin = margin((squares / (pairs * (pairs - 1)) as f64).sqrt(), pairs - 1);
+        let (sorted, pairs) = (sorted(differences), differences.len());
+        let kept = &sorted[pairs / 5..pairs - pairs / 5];
+        let winsorised = sorted.iter().map(|difference| difference.clamp(kept[0], kept[kept.len() - 1])).collect_vec();
+        let squares: f64 = winsorised.iter().map(|difference| (difference - mean(&winsorised)).powi(2)).sum();
+        let margin = margin((squares / (kept.len() * (kept.len() - 1)) as f64).sqrt(), kept.len() - 1);
+        let centre = mean(kept);
         Self { value: libm::exp(centre), interval: [centre - margin, centre + margin].map(libm::exp) }
     }
 }
@@ -70,12 +85,17 @@ impl Noise {
 mod tests {
     use super::*;
 
+    fn hundredths(differences: &[f64]) -> [f64; 3] {
+        let ratio = Ratio::of_pairs(differences);
+        [ratio.value, ratio.interval[0], ratio.interval[1]].map(|end| (end.ln() * 100.0).round())
+    }
+
     #[test]
-    fn the_interval_is_that_of_students_own_example() {
-        // The extra hours of sleep in his paper of 1908: a mean of 1.58, from 0.70 to 2.46.
-        let ratio = Ratio::of_pairs(&[1.2, 2.4, 1.3, 1.3, 0.0, 1.0, 1.8, 0.8, 4.6, 1.4]);
-        let hundredths = [ratio.value, ratio.interval[0], ratio.interval[1]].map(|end| (end.ln() * 100.0).round());
-        assert_eq!(hundredths, [158.0, 70.0, 246.0]);
+    fn few_pairs_have_students_interval_and_more_are_trimmed() {
+        // The standard error is 1 / sqrt(3), and t is 4.303 for two degrees of freedom.
+        assert_eq!(hundredths(&[1.0, 2.0, 3.0]), [200.0, -48.0, 448.0]);
+        // Winsorised, these are 1, 1, 2, 3 and 3, so the standard error is sqrt(4 / 6).
+        assert_eq!(hundredths(&[3.0, 90.0, 1.0, 2.0, 0.0]), [200.0, -151.0, 551.0]);
     }
 
     #[test]

@@ -11,6 +11,9 @@ use super::words::{count, figure};
 use crate::output::{plain, wrapped};
 use crate::show::table::{heading, table};
 
+/// The answer says so if its interval leaves room for this much.
+const LARGE_GAIN: f64 = 0.1;
+
 fn ranks(candidate: &Candidate) -> String {
     candidate.ranks.map(|ranks| ranks.to_string()).unwrap_or_default()
 }
@@ -70,18 +73,25 @@ pub fn verdict(report: &Report<'_>) -> String {
         return "Undecided: tuning stopped early, so nothing is confirmed.".into();
     };
     let heading = if *lacked_time { "Undecided" } else { "No difference" };
-    match ratio.map(|ratio| (comparison(report.goal, ratio, *pairs), ratio.interval[1] < 1.0)) {
-        Some((comparison, _)) if answer.gain().is_some() => format!("Best: {leader}. It {comparison}."),
-        Some((comparison, true)) => {
-            format!(
-                "{heading}: {leader} led the race and {comparison}. A gain under {}% does not count.",
-                SMALLEST_GAIN * 100.0
-            )
-        }
-        Some((comparison, false)) => format!("{heading}: {leader} led the race, but then {comparison}."),
-        None if leader.is_baseline() => format!("{heading}: no candidate did better than the baseline."),
-        None => format!("Undecided: {leader} leads, but is not confirmed."),
+    let Some(ratio) = *ratio else {
+        return if leader.is_baseline() {
+            format!("{heading}: no candidate did better than the baseline.")
+        } else {
+            format!("Undecided: {leader} leads, but is not confirmed.")
+        };
+    };
+    let comparison = comparison(report.goal, ratio, *pairs);
+    if answer.gain().is_some() {
+        return format!("Best: {leader}. It {comparison}.");
     }
+    let why = match ratio.interval {
+        [_, high] if high < 1.0 => format!(" A gain under {}% does not count.", SMALLEST_GAIN * 100.0),
+        [low, _] if low < 1.0 - LARGE_GAIN => {
+            " The runs varied enough to hide a large gain, so try longer runs or a quieter node.".into()
+        }
+        _ => String::new(),
+    };
+    format!("{heading}: {leader} led the race, but then {comparison}.{why}")
 }
 
 fn fewer_cores(report: &Report<'_>) -> Option<String> {

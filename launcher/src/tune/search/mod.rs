@@ -10,14 +10,14 @@ use std::f64::consts::LN_2;
 use itertools::Itertools;
 
 use super::history::History;
-use super::statistics::{Noise, Ratio, mean};
+use super::statistics::{Noise, Ratio, mean, with_worst_forgiven};
 use super::trial::{Candidate, Goal, Stage, Trial};
 
 pub const MOST_ROUNDS: usize = 6;
-pub const MOST_PAIRS: usize = 10;
+pub const MOST_PAIRS: usize = 12;
 /// Enough where the race showed a lead of more than [`CLEAR_LEAD`] times the noise.
-pub const PAIRS_FOR_A_CLEAR_LEAD: usize = 5;
-const CLEAR_LEAD: f64 = 5.0;
+pub const PAIRS_FOR_A_CLEAR_LEAD: usize = 6;
+const CLEAR_LEAD: f64 = 8.0;
 /// With fewer, the interval is too wide to confirm anything.
 const FEWEST_PAIRS: usize = 3;
 /// A smaller gain is not worth a change.
@@ -135,10 +135,11 @@ impl<'a, R: Runner> Search<'a, R> {
     fn drop_losers(&self, field: &mut Vec<&'a Candidate>, rounds: usize) -> Standing<'a> {
         let rows = field.iter().map(|candidate| self.history.race(candidate)[..rounds].to_vec()).collect_vec();
         let noise = Noise::of(&rows);
-        let best = rows.iter().map(|row| mean(row)).fold(f64::INFINITY, f64::min);
+        let costs = rows.iter().map(|row| mean(&with_worst_forgiven(row))).collect_vec();
+        let best = costs.iter().copied().fold(f64::INFINITY, f64::min);
         // One round says nothing of the noise, so only twice the cost is a clear loss.
         let margin = noise.map_or(LN_2, |noise| noise.margin(rounds));
-        let behind = field.iter().zip(&rows).map(|(&candidate, row)| (candidate, mean(row) - best));
+        let behind = field.iter().zip(&costs).map(|(&candidate, cost)| (candidate, cost - best));
         let kept = behind.filter(|(_, gap)| *gap <= margin.max(TIE)).collect_vec();
         *field = kept.iter().map(|(candidate, _)| *candidate).collect();
 
@@ -190,7 +191,7 @@ impl<'a, R: Runner> Search<'a, R> {
 
     fn wanted_pairs(&self, standing: &Standing<'a>) -> usize {
         let lead = self.history.compare(self.baseline(), standing.leader).map_or(0.0, |(ratio, _)| libm::log(ratio));
-        let is_clear = lead > LN_2 || standing.noise.is_some_and(|noise| lead > CLEAR_LEAD * noise.deviation);
+        let is_clear = lead > standing.noise.map_or(LN_2, |noise| CLEAR_LEAD * noise.deviation);
         if is_clear { PAIRS_FOR_A_CLEAR_LEAD } else { MOST_PAIRS }
     }
 

@@ -16,6 +16,8 @@ struct Simulation {
     seconds: Vec<f64>,
     /// A candidate, and the trial of its own from which on it fails.
     fails: Option<(usize, usize)>,
+    /// The share of the trials that another job makes 1.5 to 4 times as slow.
+    disturbed: f64,
     history: History,
     random: fastrand::Rng,
     phase: f64,
@@ -41,7 +43,8 @@ impl Runner for Simulation {
         // The machine swings by a tenth in either direction, once in about a hundred trials, and slows down besides.
         let drift = 1.0 + 0.1 * (self.phase + TAU * self.clock / 1000.0).sin() + self.clock / 10_000.0;
         let noise = Normal::ppf(self.random.f64(), 1.0, 0.05);
-        let whole = self.seconds[number] * drift * noise;
+        let neighbour = if self.random.f64() < self.disturbed { 1.5 + 2.5 * self.random.f64() } else { 1.0 };
+        let whole = self.seconds[number] * drift * noise * neighbour;
         let fails = self.fails.is_some_and(|(who, from)| who == number && history.of(candidate).count() >= from);
         let (seconds, outcome) = match whole {
             _ if fails => (0.1, Outcome::Failed(Failure { reason: String::new(), output: Vec::new() })),
@@ -63,7 +66,17 @@ impl Simulation {
         differing.iter().for_each(|&(number, own)| seconds[number] = own);
         let mut random = fastrand::Rng::with_seed(seed);
         let (history, phase) = (History { goal: Goal::LessTime, trials: Vec::new() }, random.f64() * TAU);
-        Self { seconds, fails: None, history, random, phase, clock: 0.0, deadline: 0.0, interrupt_at: usize::MAX }
+        Self {
+            seconds,
+            fails: None,
+            disturbed: 0.0,
+            history,
+            random,
+            phase,
+            clock: 0.0,
+            deadline: 0.0,
+            interrupt_at: usize::MAX,
+        }
     }
 
     fn search(&mut self, budget: f64) -> Result<Answer, ()> {
@@ -109,6 +122,18 @@ fn a_candidate_that_is_a_tenth_faster_is_named_in_fewer_trials_than_a_grid() {
     let (most, all) = (*trials.iter().max().unwrap(), trials.iter().sum::<usize>() as u64);
     println!("of {SEEDS}: {named} named, {covered} intervals hold the truth; {} trials, at most {most}", all / SEEDS);
     assert!(named * 10 >= SEEDS * 9 && covered * 10 >= SEEDS * 9 && most < FULL_GRID);
+}
+
+#[test]
+fn a_few_disturbed_trials_neither_hide_a_large_gain_nor_make_one_up() {
+    let winners = |differing: &[(usize, f64)]| {
+        let winner = |seed| Simulation { disturbed: 0.05, ..Simulation::new(seed, differing) }.winner(1e4);
+        (0..SEEDS).filter_map(winner).collect_vec()
+    };
+    let named = winners(&[(8, 7.0)]).iter().filter(|winner| **winner == candidate(8)).count() as u64;
+    let made_up = winners(&[]).len() as u64;
+    println!("of {SEEDS} disturbed: {named} named, {made_up} false gains");
+    assert!(named * 10 >= SEEDS * 9 && made_up * 20 <= SEEDS);
 }
 
 #[test]
@@ -160,13 +185,13 @@ fn a_short_budget_goes_to_the_plainest_candidates_and_is_reported() {
 
 #[test]
 fn a_search_goes_on_from_wherever_it_was_interrupted() {
-    for interrupt_at in 0..36 {
+    for interrupt_at in 0..38 {
         let mut simulation = Simulation { interrupt_at, ..Simulation::new(5, &[(6, 6.0)]) };
         assert!(simulation.search(1e4).is_err());
         simulation.interrupt_at = usize::MAX;
         assert_eq!(simulation.winner(1e4), Some(candidate(6)));
-        // Two rounds and five pairs, and perhaps half a pair again.
-        assert_eq!(simulation.history.trials.len(), 36 + usize::from(interrupt_at > 26 && interrupt_at % 2 == 1));
+        // Two rounds and six pairs, and perhaps half a pair again.
+        assert_eq!(simulation.history.trials.len(), 38 + usize::from(interrupt_at > 26 && interrupt_at % 2 == 1));
 
         let trials = simulation.history.trials.len();
         assert_eq!((simulation.winner(1.0), simulation.history.trials.len()), (Some(candidate(6)), trials));
