@@ -30,9 +30,9 @@ impl Dealer<'_> {
         let left = gpus.len() - self.demands.iter().filter_map(|demand| demand.gpus).sum::<usize>();
         let sharers = self.demands.iter().filter(|demand| demand.gpus.is_none()).count();
         let mut shared = None;
-        let mut hands = Vec::new();
+        let mut sets = Vec::new();
         for demand in self.demands {
-            hands.push(match demand.gpus {
+            sets.push(match demand.gpus {
                 Some(count) => gpus.by_ref().take(count).collect(),
                 None => {
                     let share_out =
@@ -41,7 +41,7 @@ impl Dealer<'_> {
                 }
             });
         }
-        hands
+        sets
     }
 
     fn share(self, gpus: &[Position], ranks: usize, size: Option<usize>) -> Vec<Vec<Position>> {
@@ -175,11 +175,11 @@ fn neighbours(
     (0..ranks).map(run).collect()
 }
 
-/// Where the cores came first, passes the hands of GPUs round so that each mask has the nearest that it can.
-pub(super) fn match_to_cpus(localities: &Localities, hands: &[Vec<Position>], masks: &[&CpuSet]) -> Vec<Vec<Position>> {
+/// Where the cores came first, passes the ranks' sets of GPUs round so that each mask has the nearest that it can.
+pub(super) fn match_to_cpus(localities: &Localities, sets: &[Vec<Position>], masks: &[&CpuSet]) -> Vec<Vec<Position>> {
     let mut waiting: BTreeMap<Option<LocalityId>, VecDeque<usize>> = BTreeMap::new();
-    for (hand, gpus) in hands.iter().enumerate().filter(|(_, gpus)| !gpus.is_empty()) {
-        waiting.entry(localities.of(gpus[0])).or_default().push_back(hand);
+    for (set, gpus) in sets.iter().enumerate().filter(|(_, gpus)| !gpus.is_empty()) {
+        waiting.entry(localities.of(gpus[0])).or_default().push_back(set);
     }
     let tests: [fn(Option<&Locality>, &CpuSet) -> bool; 4] = [
         |place, mask| place.is_some_and(|place| place.nearest.intersects(mask)),
@@ -193,8 +193,8 @@ pub(super) fn match_to_cpus(localities: &Localities, hands: &[Vec<Position>], ma
             let near = waiting
                 .iter_mut()
                 .filter(|(id, queue)| !queue.is_empty() && is_near(id.map(|id| &localities.list[id]), mask));
-            if let Some(hand) = near.min_by_key(|(_, queue)| queue[0]).and_then(|(_, queue)| queue.pop_front()) {
-                *gpus = hands[hand].clone();
+            if let Some(set) = near.min_by_key(|(_, queue)| queue[0]).and_then(|(_, queue)| queue.pop_front()) {
+                *gpus = sets[set].clone();
             }
         }
     }

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::Problem;
 use super::layout::{CoreId, Layout};
-use super::search::{Candidate, Hands, Search};
+use super::search::{Candidate, Deal, Search};
 use crate::job::{Demand, Job};
 use crate::options::{Count, Options};
 
@@ -41,25 +41,25 @@ pub(super) fn one_kind_each(search: &Search<'_>) -> Option<Candidate> {
     let largest = search.even_share().unwrap_or(1).min(search.busy_cores.unwrap_or(usize::MAX));
     let ranks_of_kind = (1..=largest).rev().find_map(|size| assign(search, &kinds, size))?;
 
-    let hands = (search.hands)(None);
+    let deal = (search.deal)(None);
     let mut cores = vec![Vec::new(); search.demands.len()];
     for (kind, ranks) in kinds.into_iter().zip(ranks_of_kind).filter(|(_, ranks)| !ranks.is_empty()) {
-        let own_hands = |_| Hands {
+        let own_deal = |_| Deal {
             gpus: Vec::new(),
-            localities: ranks.iter().map(|&rank| hands.localities[rank].clone()).collect(),
+            localities: ranks.iter().map(|&rank| deal.localities[rank].clone()).collect(),
         };
         let part = Search {
             localities: search.localities.within(&kind),
             cores: kind,
             demands: ranks.iter().map(|&rank| search.demands[rank]).collect(),
-            hands: &own_hands,
+            deal: &own_deal,
             ..*search
         };
         for (&rank, own) in ranks.iter().zip(part.best().candidate.cores) {
             cores[rank] = own;
         }
     }
-    Some(Candidate { hands, cores })
+    Some(Candidate { deal, cores })
 }
 
 /// The ranks of each kind, if each fits into one with at least `size` cores and the fastest kind holds some.

@@ -99,6 +99,10 @@ impl Layout {
         (0..self.cores.len()).collect()
     }
 
+    pub(super) fn cpus_of(&self, cores: &[CoreId]) -> CpuSet {
+        cores.iter().map(|&core| &self.cores[core].cpus).collect()
+    }
+
     pub(super) fn is_in(&self, core: CoreId, cpus: &CpuSet) -> bool {
         self.cores[core].cpus.intersects(cpus)
     }

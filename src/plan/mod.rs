@@ -41,7 +41,7 @@ use crate::options::{Mem, Near, Options, Smt, Spare};
 use deal::Dealer;
 use layout::Layout;
 use locality::Localities;
-use search::{Hands, Search};
+use search::{Deal, Search};
 use selection::Selection;
 
 /// What one rank gets.
@@ -111,13 +111,13 @@ fn choose_cpus(problem: Problem<'_>) -> Result<Plan> {
     // Cores follow the GPUs, unless the user has tied each rank to its memory; then the GPUs follow the cores.
     let of_gpus = &Localities::of_gpus(problem, layout);
     let of_memory = job.binding.memory_nodes().map(|nodes| Localities::of_memory(node, nodes, layout));
-    let hands = &|size: Option<usize>| {
+    let deal_for = &|size: Option<usize>| {
         let gpus = Dealer { problem, layout, localities: of_gpus, demands }.deal(size);
         let localities = match &of_memory {
             Some((_, of_rank)) => of_rank.clone(),
             None => gpus.iter().map(|own| of_gpus.of_all(own)).collect(),
         };
-        Hands { gpus, localities }
+        Deal { gpus, localities }
     };
     let search = Search {
         node,
@@ -125,7 +125,7 @@ fn choose_cpus(problem: Problem<'_>) -> Result<Plan> {
         cores: layout.all(),
         localities: of_memory.as_ref().map_or(of_gpus, |(localities, _)| localities).clone(),
         demands: demands.clone(),
-        hands,
+        deal: deal_for,
         is_strict: options.near == Near::Strict || of_memory.is_some(),
         busy_cores: kinds::busy_cores(problem, layout, demands),
     };
@@ -143,7 +143,7 @@ fn choose_cpus(problem: Problem<'_>) -> Result<Plan> {
         Share::of_cores(&cores.iter().map(cpus).collect::<Vec<_>>(), 1, demand, options)
     };
     let shares = chosen.cores.iter().zip(demands).map(share).collect();
-    let shares = with_gpus(problem, shares, chosen.hands.gpus.clone(), of_memory.as_ref().map(|_| of_gpus));
+    let shares = with_gpus(problem, shares, chosen.deal.gpus.clone(), of_memory.as_ref().map(|_| of_gpus));
     let outcome =
         notes::Outcome { problem, search: &search, chosen: &chosen, usable: &usable, rejected: &winner.rejected };
     Ok(Plan { shares, notes: outcome.notes(), reasons: outcome.reasons(), usable, ..Plan::default() })

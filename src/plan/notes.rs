@@ -6,6 +6,7 @@ use super::Problem;
 use super::layout::CoreId;
 use super::score::Flaw;
 use super::search::{Candidate, Search};
+use crate::faults::spans_numa;
 use crate::ids::CpuSet;
 use crate::job::CpusPerTask;
 use crate::options::Near;
@@ -64,7 +65,7 @@ impl Outcome<'_> {
     /// The ranks of which something holds, given their cores and localities.
     fn those(&self, holds: impl Fn(&[CoreId], &[usize]) -> bool) -> Vec<usize> {
         let places =
-            self.chosen.cores.iter().zip(&self.chosen.hands.localities).positions(|(cores, own)| holds(cores, own));
+            self.chosen.cores.iter().zip(&self.chosen.deal.localities).positions(|(cores, own)| holds(cores, own));
         places.map(|place| self.problem.job.ranks().start + place).collect()
     }
 
@@ -119,7 +120,7 @@ impl Outcome<'_> {
         });
         let why =
             Some(why.dedup().join(" and ")).filter(|why| !why.is_empty()).unwrap_or("the shares are equal".into());
-        let pools = chosen.hands.localities.iter().flat_map(|own| search.localities.pools_of(own)).unique();
+        let pools = chosen.deal.localities.iter().flat_map(|own| search.localities.pools_of(own)).unique();
         let in_reach: usize = pools.map(|pool| search.localities.pools[pool].len()).sum();
         let option = if is_for_locality && in_reach < total { "near=node" } else { "spare=share" };
         Some(format!("{} of {total} cores stay idle so that {why}; add {option} to use them", total - used))
@@ -141,7 +142,7 @@ impl Outcome<'_> {
         if options.near == Near::Node || job.binding.memory_nodes().is_some() {
             return None;
         }
-        let far = self.chosen.cores.iter().zip(&self.chosen.hands.gpus).positions(is_far);
+        let far = self.chosen.cores.iter().zip(&self.chosen.deal.gpus).positions(is_far);
         let far: Vec<usize> = far.map(|place| job.ranks().start + place).collect();
         let advice = if self.search.even_share().is_none() {
             "ask for fewer cores for each rank, or for more next to the GPUs"
@@ -180,7 +181,7 @@ impl Outcome<'_> {
         let layout = self.search.layout;
         let numa_nodes = |cores: &[CoreId]| cores.iter().map(|&core| layout.cores[core].numa).unique().count();
         let (spanning, nodes) = (
-            self.those(|cores, _| layout.numa_span(cores) > 1 && numa_nodes(cores) > 1),
+            self.those(|cores, _| layout.numa_span(cores) > 1 && spans_numa(self.problem.node, &layout.cpus_of(cores))),
             numa_nodes(&self.search.cores),
         );
         (!spanning.is_empty() && self.chosen.cores.len() >= nodes).then(|| {

@@ -8,8 +8,8 @@ use crate::options::Order;
 
 /// Ranks that are near the same places can swap cores, so they ascend in rank order, faster kinds first.
 pub(super) fn ascending(search: &Search<'_>, mut candidate: Candidate) -> Candidate {
-    let Candidate { hands, cores } = &mut candidate;
-    let alike = (0..cores.len()).into_group_map_by(|&rank| (search.demands[rank], &hands.localities[rank]));
+    let Candidate { deal, cores } = &mut candidate;
+    let alike = (0..cores.len()).into_group_map_by(|&rank| (search.demands[rank], &deal.localities[rank]));
     for ranks in alike.into_values() {
         let mut shares: Vec<_> = ranks.iter().map(|&rank| std::mem::take(&mut cores[rank])).collect();
         shares.sort_by_cached_key(|own| own.iter().map(|&core| (search.layout.cores[core].kind, core)).min());
@@ -20,7 +20,7 @@ pub(super) fn ascending(search: &Search<'_>, mut candidate: Candidate) -> Candid
     candidate
 }
 
-/// `order=`: whole shares, GPUs and all, change hands.
+/// `order=`: whole shares, GPUs and all, change owners.
 pub(super) fn as_asked(
     Problem { job, selection, options, .. }: Problem<'_>,
     search: &Search<'_>,
@@ -39,8 +39,8 @@ pub(super) fn as_asked(
         }
         for (rank, source) in ranks.into_iter().zip(sources) {
             ordered.cores[rank] = candidate.cores[source].clone();
-            ordered.hands.gpus[rank] = candidate.hands.gpus[source].clone();
-            ordered.hands.localities[rank] = candidate.hands.localities[source].clone();
+            ordered.deal.gpus[rank] = candidate.deal.gpus[source].clone();
+            ordered.deal.localities[rank] = candidate.deal.localities[source].clone();
         }
     }
     ordered

@@ -62,7 +62,7 @@ impl Score {
         let has_rank_per_numa_node = demands.len() >= layout.numa_span(&search.cores);
 
         let mut score = Self { deserted: deserted.len(), smallest_share: Reverse(smallest_share), ..Self::default() };
-        for (cores, own) in candidate.cores.iter().zip(&candidate.hands.localities) {
+        for (cores, own) in candidate.cores.iter().zip(&candidate.deal.localities) {
             let places = || own.iter().map(|&locality| &localities.list[locality]);
             score.off_socket += search.off_socket(cores, own);
             score.mixed_kinds += usize::from(has_rank_per_kind && kinds(cores) > 1);
@@ -123,7 +123,7 @@ impl Score {
 fn deserted_numa_nodes(search: &Search<'_>, candidate: &Candidate) -> Vec<Option<usize>> {
     let holds =
         |cores: &[CoreId], numa: Option<usize>| cores.iter().any(|&core| search.layout.cores[core].numa == numa);
-    let ranks = candidate.cores.iter().zip(&candidate.hands.localities);
+    let ranks = candidate.cores.iter().zip(&candidate.deal.localities);
     let by_node = ranks
         .flat_map(|(cores, own)| own.iter().map(move |&id| (search.localities.list[id].numa, cores)))
         .into_group_map();

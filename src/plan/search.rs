@@ -13,7 +13,7 @@ use crate::node::Node;
 
 /// Each rank's GPUs, and the localities that its cores should be near.
 #[derive(Clone, Debug)]
-pub(super) struct Hands {
+pub(super) struct Deal {
     pub(super) gpus: Vec<Vec<Position>>,
     pub(super) localities: Vec<Vec<LocalityId>>,
 }
@@ -25,8 +25,8 @@ pub(super) struct Search<'a> {
     pub(super) cores: Vec<CoreId>,
     pub(super) localities: Localities,
     pub(super) demands: Vec<Demand>,
-    /// The hands that suit ranks of a size, or that leave them the most room.
-    pub(super) hands: &'a dyn Fn(Option<usize>) -> Hands,
+    /// The deal that suits ranks of a size, or that leaves them the most room.
+    pub(super) deal: &'a dyn Fn(Option<usize>) -> Deal,
     /// Whether locality may cost a rank more than half of an even share.
     pub(super) is_strict: bool,
     /// How many cores a rank keeps busy, where its thread count is given and the cores differ in speed.
@@ -35,7 +35,7 @@ pub(super) struct Search<'a> {
 
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
-    pub(super) hands: Hands,
+    pub(super) deal: Deal,
     /// Each rank's, sorted.
     pub(super) cores: Vec<Vec<CoreId>>,
 }
@@ -50,11 +50,11 @@ impl Search<'_> {
     pub(super) fn best(&self) -> Winner {
         let mut scored: Vec<(Score, Candidate)> = Vec::new();
         for size in self.sizes() {
-            let hands = (self.hands)(Some(size));
-            let needs = self.needs(size, &hands.localities);
+            let deal = (self.deal)(Some(size));
+            let needs = self.needs(size, &deal.localities);
             let quotas = self.quotas(&needs);
             for filling in Filling::ALL {
-                let candidate = Candidate { cores: fill(self, &needs, &quotas, filling), hands: hands.clone() };
+                let candidate = Candidate { cores: fill(self, &needs, &quotas, filling), deal: deal.clone() };
                 let score = Score::of(self, &candidate);
                 scored.push((score, candidate));
                 if score.is_compact() {

@@ -27,7 +27,7 @@ impl Search<'_> {
         let on_socket = self.largest_on_socket(least, even);
 
         // A rank with several localities spans them anyway.
-        let needs = self.needs(on_socket, &(self.hands)(Some(on_socket)).localities);
+        let needs = self.needs(on_socket, &(self.deal)(Some(on_socket)).localities);
         let flexible = || needs.iter().filter(|need| !need.is_exact);
         if flexible().any(|need| need.localities.len() > 1) {
             return [even, on_socket].into_iter().dedup().collect();
@@ -45,8 +45,8 @@ impl Search<'_> {
 
     /// The largest size that keeps as many ranks in their pools as `least` does.
     fn largest_on_socket(&self, least: usize, even: usize) -> usize {
-        let hands = (self.hands)(None);
-        let off_socket = |size: usize| self.quotas(&self.needs(size, &hands.localities)).off_socket;
+        let deal = (self.deal)(None);
+        let off_socket = |size: usize| self.quotas(&self.needs(size, &deal.localities)).off_socket;
         if least == even || off_socket(even) == 0 {
             return even;
         }
@@ -63,7 +63,7 @@ impl Search<'_> {
         if !self.holds_inside(&self.cores, self.demands.iter().map(|demand| demand.cores_at(size))) {
             return false;
         }
-        let quotas = self.quotas(&self.needs(size, &(self.hands)(Some(size)).localities));
+        let quotas = self.quotas(&self.needs(size, &(self.deal)(Some(size)).localities));
         let by_pool = quotas.of_rank.iter().flatten().copied().into_group_map();
         by_pool.into_iter().all(|(pool, sizes)| self.holds_inside(&self.localities.pools[pool], sizes.into_iter()))
     }

@@ -3,7 +3,7 @@
 use super::layout::{CoreId, LEVELS};
 use super::search::{Candidate, Search};
 
-pub(super) fn hand_out(search: &Search<'_>, Candidate { hands, cores: mut held }: Candidate) -> Candidate {
+pub(super) fn hand_out(search: &Search<'_>, Candidate { deal, cores: mut held }: Candidate) -> Candidate {
     let Search { layout, localities, demands, .. } = search;
     let mut owners = vec![None; layout.cores.len()];
     for (rank, cores) in held.iter().enumerate() {
@@ -14,7 +14,7 @@ pub(super) fn hand_out(search: &Search<'_>, Candidate { hands, cores: mut held }
     for core in layout.all().into_iter().filter(|&core| owners[core].is_none()) {
         // near= still holds, and so does one kind of core to a rank.
         let may_take = |&rank: &usize| {
-            let pools = localities.pools_of(&hands.localities[rank]);
+            let pools = localities.pools_of(&deal.localities[rank]);
             let is_near = pools.iter().all(|&pool| localities.pools[pool].is_empty())
                 || pools.iter().any(|&pool| localities.pool_holds(pool, core));
             let has_kind = held[rank].iter().any(|&own| layout.cores[own].kind == layout.cores[core].kind);
@@ -32,5 +32,5 @@ pub(super) fn hand_out(search: &Search<'_>, Candidate { hands, cores: mut held }
         }
     }
     held.iter_mut().for_each(|cores| cores.sort());
-    Candidate { hands, cores: held }
+    Candidate { deal, cores: held }
 }
