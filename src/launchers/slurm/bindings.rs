@@ -27,9 +27,9 @@ fn mapped<T: Id>(binding: &str, what: &str, ranks: usize) -> Option<Vec<Set<T>>>
 }
 
 /// Each rank's own number, which Slurm takes modulo the step's CPUs times the node's threads for each core.
-fn by_rank<T: Id>(environ: &Environ, node: &Node, ranks: usize) -> Vec<Set<T>> {
+fn by_rank<T: Id>(cpu_count: Option<usize>, node: &Node, ranks: usize) -> Vec<Set<T>> {
     let threads = node.cores.iter().map(CpuSet::len).max().unwrap_or(1);
-    let round = super::variables::count(environ, "SLURM_CPUS_ON_NODE").map_or(usize::MAX, |cpus| cpus * threads);
+    let round = cpu_count.filter(|&cpus| cpus > 0).map_or(usize::MAX, |cpus| cpus * threads);
     (0..ranks).map(|rank| Set::from_iter([T::new((rank % round) as u32)])).collect()
 }
 
@@ -49,7 +49,9 @@ pub(super) fn masks(environ: &Environ, node: &Node, ranks: usize) -> Option<Vec<
     let in_turn = || (0..ranks as u32).map(|rank| NumaSet::from_iter([NumaId(rank)])).collect();
     match mapped(&binding, "ldom", ranks).or_else(|| has("rank_ldom").then(in_turn)) {
         Some(domains) => Some(domains.iter().map(cpus_of).collect()),
-        None if has("rank") => Some(by_rank::<Cpu>(environ, node, ranks)),
+        None if has("rank") => {
+            Some(by_rank::<Cpu>(super::variables::count(environ, "SLURM_CPUS_ON_NODE"), node, ranks))
+        }
         None => mapped(&binding, "cpu", ranks),
     }
 }
@@ -61,12 +63,17 @@ pub(super) fn names_cpu_binding(environ: &Environ) -> bool {
 }
 
 /// The user's `--mem-bind`. Slurm does not bind a task to a node that does not exist.
-pub(super) fn mem_bind(environ: &Environ, node: &Node, ranks: usize) -> Option<MemoryBinding> {
+pub(super) fn mem_bind(
+    environ: &Environ,
+    node: &Node,
+    ranks: usize,
+    cpu_count: Option<usize>,
+) -> Option<MemoryBinding> {
     let binding = environ.get("SLURM_MEM_BIND")?;
     let has = |word: &str| binding.split(',').any(|part| part == word);
     let prefer = has("prefer");
     let existing: NumaSet = node.numa_nodes.iter().map(|numa| numa.id).collect();
-    match mapped(&binding, "mem", ranks).or_else(|| has("rank").then(|| by_rank(environ, node, ranks))) {
+    match mapped(&binding, "mem", ranks).or_else(|| has("rank").then(|| by_rank(cpu_count, node, ranks))) {
         Some(nodes) => {
             Some(MemoryBinding::Nodes { prefer, nodes: nodes.iter().map(|own| own.intersection(&existing)).collect() })
         }

@@ -96,7 +96,7 @@ impl PluginStep {
             user_binds_cpus: names_cpu_binding(environ) && flags.contains(&Flag::CpuBind)
                 || !asked && (flags.contains(&Flag::Cyclic) || threads::are_pinned_by_number(&nesting.inherited.users)),
             flags,
-            mem_bind: mem_bind(environ, node, items.tasks),
+            mem_bind: mem_bind(environ, node, items.tasks, Some(items.cpu_count)),
         };
         Ok(Self { step, identity, nesting, plain, command: items.command.clone() })
     }

@@ -98,15 +98,18 @@ impl TaskState {
 impl Step {
     pub(super) fn from_variables(host: &Host, node: &Node, tasks: usize) -> Self {
         let environ = &host.environ;
+        let cpu_count = count(environ, "SLURM_CPUS_ON_NODE");
+        // A count that the step does not have is the job's, which srun has left in place without using it.
+        let fits = |cpus: &usize| cpu_count.is_none_or(|all| cpus * tasks <= all) || environ.has("SLURM_OVERCOMMIT");
         Self {
             cpuset: variables::step_id(environ).and_then(|id| cpuset(host, id)),
             cores: None,
-            cpu_count: count(environ, "SLURM_CPUS_ON_NODE"),
-            cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
+            cpu_count,
+            cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK").filter(fits),
             most_tasks: variables::most_tasks(environ),
             user_binds_cpus: false,
             flags: variables::has_cyclic_sockets(environ).then_some(Flag::Cyclic).into_iter().collect(),
-            mem_bind: bindings::mem_bind(environ, node, tasks),
+            mem_bind: bindings::mem_bind(environ, node, tasks, cpu_count),
         }
     }
 
@@ -135,8 +138,13 @@ impl Step {
         if task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None)) {
             gpus.kept_for = Some(KeptFor::User);
         }
+        let narrow_masks = self.narrow_masks_note(node, &cpus, plain.size);
+        let notes = [self.small_step_note(), self.order_note(plain.size), narrow_masks.clone()].into_iter().flatten();
         Ok(Job {
-            cpus_per_task: self.cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
+            cpus_per_task: self
+                .cpus_per_task
+                .filter(|_| narrow_masks.is_none())
+                .map(|cpus| CpusPerTask { cpus, per_core }),
             launchers_masks: task.filter(|_| !plain.asked).map(|task| task.all_masks(plain.size)),
             // With -c, or with only a CPU for each task, the shares are equal anyway.
             most_ranks: self
@@ -144,7 +152,7 @@ impl Step {
                 .filter(|&most| self.cpus_per_task.is_none() && node.cores_of(&cpus).count() >= most),
             threads_per_core,
             gpus,
-            notes: plain.notes.into_iter().chain(self.small_step_note()).chain(self.order_note(plain.size)).collect(),
+            notes: plain.notes.into_iter().chain(notes).collect(),
             cpus,
             binding,
             ..plain
@@ -187,6 +195,19 @@ impl Step {
         let note = "--distribution still deals the tasks to nodes, but here they follow their GPUs or else ascend; \
             add --cpu-bind=cores to keep Slurm's cyclic order";
         (self.flags.contains(&Flag::Cyclic) && !self.user_binds_cpus && tasks > 1).then(|| note.into())
+    }
+
+    /// Without a cpuset or Slurm's core numbers, all that shows of a step is its tasks' masks. `TaskPluginParam=Cores`
+    /// makes those a core each unless srun itself is given `-c`, which 22.05 does not take from sbatch or salloc.
+    fn narrow_masks_note(&self, node: &Node, masked: &CpuSet, tasks: usize) -> Option<String> {
+        let all = self.cpu_count.filter(|_| self.cpuset.is_none() && self.cores.is_none())?;
+        let whole_cores: usize = node.cores_of(masked).map(CpuSet::len).sum();
+        let (wanted, advice) = match self.cpus_per_task {
+            Some(cpus) => (cpus * tasks, format!("repeat --cpus-per-task={cpus} (-c{cpus}) on srun's own line")),
+            None => (all, "give srun --cpus-per-task (-c) to use the rest".into()),
+        };
+        (whole_cores < wanted.min(all).min(node.cpus.len()))
+            .then(|| format!("Slurm has bound the tasks to {} of the step's {all} CPUs; {advice}", masked.len()))
     }
 
     /// `srun --exclusive` outside an allocation gives the job the node and the step a core for each task.

@@ -233,3 +233,9 @@ fn copies_of_sruns_variables_for_pytorch_do_not_divide_a_share_again() {
     assert_eq!((task.rank.cpus.to_string(), task.value("CUDA_VISIBLE_DEVICES")), ("4-7".into(), "0,2,1,3".into()));
     assert_eq!(task.value("MVP_ENABLE_AFFINITY"), "0");
 }
+
+#[test]
+fn mem_bind_rank_goes_round_the_steps_cpus() {
+    let srun = Srun::new(Machine::new(2, 1, 1, 1), 3).with("SLURM_MEM_BIND", "quiet,rank");
+    assert_eq!([cpu_lists(&srun.plugin()), cpu_lists(&srun.wrapper())], [["0", "1", "0"]; 2]);
+}

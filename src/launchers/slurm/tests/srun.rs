@@ -108,6 +108,7 @@ impl Srun {
         if let Some(rank) = rank {
             self.task_variables.iter().for_each(|(name, value)| set(name, value));
             set("SLURM_LOCALID", &rank);
+            set("SLURM_CPUS_ON_NODE", &self.cpus.len());
             set("SLURM_CPU_BIND_TYPE", &"mask_cpu:");
             set("SLURM_CPU_BIND_LIST", &(0..self.tasks).map(|rank| hexadecimal(&self.mask(rank))).join(","));
         }
@@ -115,7 +116,6 @@ impl Srun {
         for (name, value) in [("JOB_ID", 7), ("STEP_ID", 0), ("NODEID", 0), ("STEP_TASKS_PER_NODE", self.tasks)] {
             set(&format!("SLURM_{name}"), &value);
         }
-        set("SLURM_CPUS_ON_NODE", &self.cpus.len());
         self.cpus_per_task.iter().for_each(|cpus| set("SLURM_CPUS_PER_TASK", cpus));
         set("CPU_CONFIG_FILE", &"/dev/null");
 
