@@ -117,6 +117,9 @@ impl Srun {
             set(&format!("SLURM_{name}"), &value);
         }
         self.cpus_per_task.iter().for_each(|cpus| set("SLURM_CPUS_PER_TASK", cpus));
+        if self.cpus_per_task.unwrap_or(1) * self.tasks > self.cpus.len() {
+            set("SLURM_OVERCOMMIT", &1);
+        }
         set("CPU_CONFIG_FILE", &"/dev/null");
 
         let mut files = Tree::new();
