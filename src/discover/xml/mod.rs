@@ -24,6 +24,8 @@ const DEEPEST: usize = 128;
 /// The parser sets memory aside for every `<` and `=` before it reads any. A node of 4,096 CPUs has under 50,000 tags.
 const MOST_TAGS: usize = 1_000_000;
 const MOST_ATTRIBUTES: usize = 2_000_000;
+/// A word of alternating bits takes 128 bytes as a set.
+const MOST_WORDS: usize = 1_000_000;
 const INSTRUCTION_CACHE: Option<&str> = Some("2");
 
 /// hwloc's names for the fields of /proc/cpuinfo.
@@ -48,10 +50,16 @@ fn parse(text: &str) -> Result<Inventory, String> {
     if text.contains("<!ENTITY") {
         return Err("declares entities, which hwloc's XML never does".into());
     }
-    for (sign, what, most) in [(b'<', "tags", MOST_TAGS), (b'=', "attributes", MOST_ATTRIBUTES)] {
-        if text.bytes().filter(|&byte| byte == sign).count() > most {
-            return Err(format!("has more than the limit of {most} {what}"));
-        }
+    let count = |sign: char| text.matches(sign).count();
+    // hwloc leaves a mask's words of zero empty.
+    let words = text.split(',').filter(|word| !word.is_empty()).count();
+    let sizes = [
+        (count('<'), MOST_TAGS, "tags"),
+        (count('='), MOST_ATTRIBUTES, "attributes"),
+        (words, MOST_WORDS, "words in masks"),
+    ];
+    if let Some((_, most, what)) = sizes.into_iter().find(|(size, most, _)| size > most) {
+        return Err(format!("has more than the limit of {most} {what}"));
     }
     let document = Document::parse_with_options(text, ParsingOptions { allow_dtd: true, ..ParsingOptions::default() })
         .map_err(|error| format!("is not hwloc's XML: {error}"))?;

@@ -72,6 +72,7 @@ fn bad_files_say_why() {
     assert!(problem("<!DOCTYPE t [<!ENTITY a 'b'>]><topology/>").contains("declares entities"));
     assert!(problem(&format!("<topology>{}</topology>", "<a/>".repeat(1_000_000))).contains("limit of 1000000 tags"));
     assert!(problem(&format!("<topology a='{}'/>", "=".repeat(2_000_000))).contains("limit of 2000000 attributes"));
+    assert!(problem(&format!("<topology cpuset='{}'/>", "0x5,".repeat(1_000_000))).contains("1000000 words in masks"));
     assert!(problem("<html/>").contains("not hwloc's XML"));
     assert!(problem(&FORMAT_2[..FORMAT_2.len() - 20]).contains("node.xml: "));
     assert!(problem("<topology>\n<object type='PU' cpuset='0xg'/></topology>").contains("line 2"));
