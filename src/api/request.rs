@@ -55,8 +55,11 @@ impl Request {
         let programs = Site::for_wrapper(&self.environ).programs()?;
         let kind = |word: &OsString| Command(vec![word.clone()]).kind(&programs);
         let is_behind = self.command.first().and_then(kind) == Some(Kind::Shell);
-        let is_launcher =
-            |word: &OsString| !word.as_encoded_bytes().contains(&b' ') && kind(word) == Some(Kind::Launcher);
+        let is_launcher = |word: &OsString| {
+            let is_known = kind(word) == Some(Kind::Launcher) || std::path::Path::new(word).ends_with("launch");
+            // After `sh -c`, one word is a whole script.
+            is_known && !word.as_encoded_bytes().contains(&b' ')
+        };
         Ok(self.command.iter().take(if is_behind { usize::MAX } else { 1 }).position(is_launcher))
     }
 

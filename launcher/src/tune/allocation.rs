@@ -54,42 +54,53 @@ impl SlurmJob {
     }
 }
 
+/// How many nodes the line's ranks are spread over.
+fn nodes_of(line: &Line, job: &SlurmJob) -> usize {
+    match line.launcher() {
+        None | Some("launch") => 1,
+        Some("srun") => line.number(&["-N", "--nodes"]).or(job.nodes).unwrap_or(1),
+        Some(_) => job.nodes.unwrap_or(1),
+    }
+}
+
+/// How many ranks the line starts on a node, unless `{ranks}` says.
+fn fixed_ranks(line: &Line, job: &SlurmJob, nodes: usize, cores: usize) -> usize {
+    let without_flag = match line.launcher() {
+        None | Some("launch") => 1,
+        Some("srun") => job.tasks.unwrap_or(nodes),
+        // mpirun fills every slot.
+        Some(_) => job.tasks.unwrap_or(nodes * cores),
+    };
+    let all_ranks = line.number(&ALL_RANKS).unwrap_or(without_flag);
+    line.number(&RANKS_PER_NODE).unwrap_or(all_ranks.div_ceil(nodes))
+}
+
+/// The hardware threads of a core that srun will use, if the line or the job limits them.
+fn threads_per_core(line: &Line, job: &SlurmJob) -> Option<usize> {
+    let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);
+    line.number(&["--threads-per-core"]).or(by_hint).or(job.threads_per_core)
+}
+
 impl Allocation {
     /// `booking` is a scheduler's count of CPUs, where it has left the job a larger mask.
     pub fn new(node: Node, cpus: CpuSet, booking: Option<usize>, gpus: usize, job: &SlurmJob, line: &Line) -> Self {
-        let is_srun = line.launcher() == Some("srun");
         let own_cores = node.cores_of(&cpus).count().max(1);
         let hardware_threads = (cpus.len() / own_cores).max(1);
-        // A site may have Slurm count cores as its CPUs.
-        let slurms_per_core = job
-            .cpus
-            .map_or(hardware_threads, |booked| if booked == own_cores { 1 } else { hardware_threads.min(booked) });
-        let booked_cores = job.cpus.map_or(own_cores, |booked| booked / slurms_per_core);
-        let cores = if is_srun { booked_cores } else { booking.unwrap_or(booked_cores).min(own_cores) };
-
-        let cpus_per_core = if is_srun {
-            let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);
-            let limit = line.number(&["--threads-per-core"]).or(by_hint).or(job.threads_per_core);
-            limit.map_or(slurms_per_core, |limit| limit.min(slurms_per_core))
-        } else if line.flag(&["--use-hwthread-cpus"]).is_some() {
-            hardware_threads
+        let slurms_per_core = match job.cpus {
+            // A site may have Slurm count cores as its CPUs.
+            Some(booked) if booked == own_cores => 1,
+            Some(booked) => hardware_threads.min(booked),
+            None => hardware_threads,
+        };
+        let slurms_cores = job.cpus.map_or(own_cores, |booked| booked / slurms_per_core);
+        let (cores, cpus_per_core) = if line.launcher() == Some("srun") {
+            (slurms_cores, slurms_per_core.min(threads_per_core(line, job).unwrap_or(usize::MAX)))
         } else {
-            1
+            let counts_threads = line.flag(&["--use-hwthread-cpus"]).is_some();
+            (booking.unwrap_or(slurms_cores).min(own_cores), if counts_threads { hardware_threads } else { 1 })
         };
-
-        let nodes = match line.launcher() {
-            None | Some("launch") => 1,
-            Some("srun") => line.number(&["-N", "--nodes"]).or(job.nodes).unwrap_or(1),
-            Some(_) => job.nodes.unwrap_or(1),
-        };
-        // Without a flag, mpirun fills every slot.
-        let unsaid = match line.launcher() {
-            None | Some("launch") => 1,
-            Some("srun") => job.tasks.unwrap_or(nodes),
-            Some(_) => job.tasks.unwrap_or(nodes * cores),
-        };
-        let all_ranks = line.number(&ALL_RANKS).unwrap_or(unsaid);
-        let fixed_ranks = line.number(&RANKS_PER_NODE).unwrap_or(all_ranks.div_ceil(nodes));
+        let nodes = nodes_of(line, job);
+        let fixed_ranks = fixed_ranks(line, job, nodes, cores);
         let counts_all_nodes = line.flag(&ALL_RANKS).is_some_and(|value| value == RANKS);
         Self { node, cpus, gpus, nodes, cores, cpus_per_core, counts_all_nodes, fixed_ranks }
     }

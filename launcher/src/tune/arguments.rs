@@ -7,6 +7,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use itertools::Itertools;
 use regex_lite::Regex;
 
+use super::line::LARGEST_COUNT;
 use super::trial::Goal;
 use crate::cli::{flag, format, program, value, values};
 
@@ -74,7 +75,9 @@ pub fn define(tune: Command) -> Command {
     let output = "Keep the trials in this JSON file, and go on from those that it already holds";
     tune.after_help(NOTES).args([
         flag("vary", "OPTION=A/B/...", vary).action(ArgAction::Append).value_parser(variation),
-        flag("ranks", "LIST", ranks).value_delimiter(',').value_parser(value_parser!(u32).range(1..=1 << 24)),
+        flag("ranks", "LIST", ranks)
+            .value_delimiter(',')
+            .value_parser(value_parser!(u32).range(1..=LARGEST_COUNT.into())),
         flag("budget", "SECONDS", "The most time to spend").value_parser(seconds).default_value("600"),
         flag("metric", "REGEX", metric).allow_hyphen_values(true).value_parser(pattern),
         higher.action(ArgAction::SetTrue).requires("metric"),

@@ -13,6 +13,9 @@ use super::words::for_shell;
 pub const RANKS: &str = "{ranks}";
 pub const CORES: &str = "{cores}";
 
+/// Far more ranks, nodes or CPUs than any job has.
+pub const LARGEST_COUNT: u32 = 1 << 24;
+
 pub struct Line {
     words: Vec<OsString>,
     /// Where the launcher is named, if this is a launcher's line.
@@ -44,10 +47,10 @@ fn replaced(word: &[u8], placeholder: &str, value: usize) -> Vec<u8> {
 }
 
 impl Line {
-    /// `known_launcher` is the place of a launcher that the table of programs has. Any line that runs `launch ... --`
-    /// is a launcher's too.
+    /// `known_launcher` is the place of `launch`, or of a launcher that the table of programs has. Any other program
+    /// that runs `launch ... --` is taken for a launcher too.
     pub fn new(words: Vec<OsString>, known_launcher: Option<usize>) -> Self {
-        let launch = words.iter().position(|word| file_stem(word) == Some("launch"));
+        let launch = words.iter().position(|word| Path::new(word).ends_with("launch"));
         let dashes = launch.and_then(|launch| Some(launch + words[launch..].iter().position(|word| word == "--")?));
         let launcher = known_launcher.or(dashes.map(|_| 0));
         let program = match (launcher, dashes) {
@@ -69,9 +72,10 @@ impl Line {
         self.words.iter().any(|word| word.to_string_lossy().contains(placeholder))
     }
 
-    /// The value of the last of these flags before the program, in any of the forms `-n4`, `-n 4` and `--ntasks=4`.
+    /// The value of the last of these flags of the launcher, in any of the forms `-n4`, `-n 4` and `--ntasks=4`.
     pub fn flag(&self, names: &[&str]) -> Option<String> {
-        let words = self.words[..self.program].iter().map(|word| word.to_string_lossy()).collect_vec();
+        let words =
+            self.words.get(self.launcher?..self.program)?.iter().map(|word| word.to_string_lossy()).collect_vec();
         let value_at = |(place, name): (usize, &&str)| match words[place].strip_prefix(name)? {
             "" => Some(words.get(place + 1).map(|next| next.to_string()).unwrap_or_default()),
             rest if rest.starts_with('=') => Some(rest[1..].to_owned()),
@@ -83,7 +87,7 @@ impl Line {
     }
 
     pub fn number(&self, names: &[&str]) -> Option<usize> {
-        self.flag(names)?.parse().ok().filter(|&number| number > 0)
+        self.flag(names)?.parse().ok().filter(|number| (1..=LARGEST_COUNT as usize).contains(number))
     }
 
     pub fn filled(&self, ranks: usize, cores: usize) -> Self {

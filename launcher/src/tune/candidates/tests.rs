@@ -95,6 +95,19 @@ fn ranks_count_all_nodes_only_where_the_flag_does() {
 }
 
 #[test]
+fn only_the_launchers_own_flags_count_the_ranks() {
+    for (command, pasted) in [
+        ("nice -n 16 launch -- app {cores}", "nice -n 16 launch -- app 64"),
+        ("nice -n 16 srun -c{cores} true -n 4", "nice -n 16 srun -c128 true -n 4"),
+        ("ibrun -n 16 launch -- app {cores}", "ibrun -n 16 launch -- app 4"),
+        ("python launch.py -n 16 -- {cores}", "launch -- python launch.py -n 16 -- 64"),
+    ] {
+        let entries = entries(WHOLE_NODE, "preset=auto", &[], command).unwrap();
+        assert_eq!(entries[1].line.to_paste("auto"), format!("CPU_CONFIG=auto {pasted}"));
+    }
+}
+
+#[test]
 fn a_candidate_on_fewer_cores_asks_for_fewer() {
     let found = entries(WHOLE_NODE, "cores=2/4/64", &[], "srun -n4 -c{cores} app").unwrap();
     let found = found.iter().map(|entry| (entry.line.to_paste(&entry.candidate.options), entry.cores)).collect_vec();
