@@ -12,6 +12,7 @@ from itertools import groupby
 from pathlib import Path
 from statistics import median
 
+from shared_node import view
 from timing import compare, medians, output
 from watching import summary, watch
 
@@ -148,7 +149,7 @@ def plugin(scratch: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, gain)
+    part.__name__: part for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, view, gain)
 }
 
 if __name__ == "__main__":

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 from statistics import median
 
+from shared_node import gain_on_shared_node
+
 PROGRAMS = Path(__file__).resolve().parent.parent / "tests/programs"
 ROUNDS = 7
 MELT = """units lj
@@ -48,6 +50,7 @@ def under_torchrun(command: str, cores: int) -> list[str]:
 
 
 def gain(scratch: Path) -> None:
+    gain_on_shared_node(scratch)
     subprocess.run([PROGRAMS / "water"], check=True, cwd=scratch)
     (scratch / "melt").write_text(MELT)
     cores = int(subprocess.check_output(["hwloc-calc", "-N", "core", "all"])) // 2
