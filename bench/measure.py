@@ -14,6 +14,7 @@ from statistics import median
 
 from shared_node import view
 from timing import compare, medians, output
+from tuning import tune
 from watching import summary, watch
 
 from programs import gain
@@ -149,7 +150,8 @@ def plugin(scratch: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    part.__name__: part for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, view, gain)
+    part.__name__: part
+    for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, view, gain, tune)
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""A pool of workers over numpy products. The argument, if there is one, is its size."""
+"""A pool of workers over numpy products. The argument, if there is one, is its size. TASKS shortens it."""
 
 import multiprocessing
+import os
 import sys
 
 import numpy
@@ -12,4 +13,4 @@ def work(seed: int) -> float:
 
 
 with multiprocessing.Pool(int(sys.argv[1]) if sys.argv[1:] else None) as pool:
-    print(sum(pool.map(work, range(192))))
+    print(sum(pool.map(work, range(int(os.environ.get("TASKS", 192))))))
