@@ -79,7 +79,7 @@ impl Request {
         if user.is_off() {
             return Ok(None);
         }
-        let (identity, command, live) = (identity?, &Command(self.command.clone()), Topology::live());
+        let (identity, command, live) = (identity?, &Command::new(&self.command), Topology::live());
         let topology = self.topology.as_ref().unwrap_or(&live);
         let submission = &Submission::of_this_process(&self.environ);
         let context = Context {

@@ -36,6 +36,16 @@ fn kind_of_command(word: &str, table: &[Known]) -> Option<Kind> {
 }
 
 impl Command {
+    /// The command as it would be unwatched: without `launch watch` and its flags, wherever they stand in it.
+    pub(crate) fn new(words: &[OsString]) -> Self {
+        let is_watch = |pair: &[OsString]| Path::new(&pair[0]).ends_with("launch") && pair[1] == "watch";
+        let watch = words.windows(2).position(is_watch);
+        match watch.and_then(|start| Some((start, start + words[start..].iter().position(|word| word == "--")?))) {
+            Some((start, end)) => Self([&words[..start], &words[end + 1..]].concat()),
+            None => Self(words.to_vec()),
+        }
+    }
+
     pub(crate) fn kind(&self, table: &[Known]) -> Option<Kind> {
         kind_of_command(&self.0.first()?.to_string_lossy(), table)
     }

@@ -7,6 +7,7 @@ use crate::decide::Decision;
 use crate::error::Error;
 use crate::ids::CpuSet;
 use crate::launchers::slurm;
+use crate::programs::Command;
 
 /// A line stays short however many ranks there are, and whatever a user has written.
 const MOST_MASKS: usize = 16;
@@ -59,7 +60,8 @@ impl LogLine {
     pub(super) fn of(step: &Step) -> Self {
         let name =
             |id: u32| nix::unistd::User::from_uid(id.into()).ok().flatten().map_or(id.to_string(), |user| user.name);
-        let program = step.command.first().and_then(|program| std::path::Path::new(program).file_name());
+        let command = Command::new(&step.command);
+        let program = command.0.first().and_then(|program| std::path::Path::new(program).file_name());
         Self {
             schema: 1,
             job: step.job_id,

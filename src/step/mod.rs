@@ -105,7 +105,7 @@ impl Step {
             cpus_per_task: self.cpus_per_task as usize,
             step_cores: self.step_cores.clone(),
             job_cores: self.job_cores.clone(),
-            command: Command(self.command.clone()),
+            command: Command::new(&self.command),
         }
     }
 

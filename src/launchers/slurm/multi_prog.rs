@@ -12,7 +12,7 @@ pub(super) fn command_of(step: &Command, rank: u32) -> Option<Command> {
     let mut lines = text.lines().filter_map(|line| line.trim().split_once(char::is_whitespace));
     let (_, line) = lines.find(|(ranks, _)| is_own(ranks))?;
     let words = shlex::split(&line.replace("%t", &rank.to_string()))?;
-    Some(Command(words.into_iter().map(OsString::from).chain(step.0[2..].iter().cloned()).collect()))
+    Some(Command::new(&words.into_iter().map(OsString::from).chain(step.0[2..].iter().cloned()).collect::<Vec<_>>()))
 }
 
 #[cfg(test)]
