@@ -5,8 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::RankView;
 use super::{Changes, Variable, container, xla};
+use crate::job::MaskSource;
 use crate::job::record::{self, Narrowed, word};
-use crate::options::Reach;
+use crate::options::{Given, Origin, Reach};
 use crate::wording::joined;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
@@ -39,7 +40,11 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
     // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
     let marks = view.task.marks.iter().filter(|_| view.job.asked);
-    changes.narrow(record::SEEN, joined(marks.chain([&entries]).chain(&options), " "), for_nesting);
+    changes.narrow(
+        record::SEEN,
+        joined(marks.chain([&entries]).chain(&options).chain(&for_audit(view)), " "),
+        for_nesting,
+    );
     changes.narrow(record::OPTIONS, lasting_options(view), for_nesting);
     changes.narrow(record::ALLOCATION, view.allocation.to_string(), for_nesting);
 
@@ -49,6 +54,24 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
             changes.push(Variable::new(name, value, "it was not the user's, and no longer applies"), false);
         }
     }
+}
+
+/// The words that let a report judge the rank by its own options, and name them.
+fn for_audit(view: RankView<'_>) -> Vec<String> {
+    let string = |head: &str, is_users: bool| {
+        let given = view.options.given.iter().filter(|given| matches!(given.origin, Origin::User(_)) == is_users);
+        let setting = |given: &Given| format!(",{}={}", given.setting.info.name, given.setting.value.replace(',', "+"));
+        format!("{head}{}", given.map(setting).collect::<String>()).replace(char::is_whitespace, "")
+    };
+    let source = match view.job.binding.cpus.as_ref().map(|binding| binding.source) {
+        Some(MaskSource::Launcher { by, .. }) => Some((record::KEPT_FOR, by.to_owned())),
+        Some(MaskSource::Booking(_)) => Some((record::BOOKED, String::new())),
+        _ => None,
+    };
+    let slots = view.job.is_farm.then(|| (record::SLOTS, view.job.size.to_string()));
+    let users = (record::USERS_OPTIONS, string(view.options.preset.as_deref().unwrap_or("auto"), true));
+    let words = [users, (record::SITES_OPTIONS, string("auto", false))].into_iter().chain(source).chain(slots);
+    words.filter(|(_, value)| value != "auto").map(|(name, value)| word(name, value.as_ref())).collect()
 }
 
 /// What this placement and those around it have narrowed.

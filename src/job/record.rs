@@ -9,6 +9,13 @@ use crate::environ::Environ;
 pub(crate) const SET: &str = "CPU_CONFIG_SET";
 /// The step, the launchers and the `CPU_CONFIG` that a placement has accounted for, and the GPU entries that it dealt.
 pub(crate) const SEEN: &str = "CPU_CONFIG_SEEN";
+/// Words of [`SEEN`] for `launch check` and `launch watch`: the user's option string, the site's options as another,
+/// what had chosen the CPUs already, whether only a count of them was booked, and a farm's count of slots.
+pub(crate) const USERS_OPTIONS: &str = "options";
+pub(crate) const SITES_OPTIONS: &str = "site";
+pub(crate) const KEPT_FOR: &str = "kept";
+pub(crate) const BOOKED: &str = "booked";
+pub(crate) const SLOTS: &str = "slots";
 /// The user's options that still hold inside the placed task.
 pub(crate) const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
 pub(crate) const GROUP: &str = "CPU_CONFIG_GROUP";
