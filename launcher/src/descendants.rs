@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirEntry};
 
+use cpu_config::ProcessStat;
 use nix::unistd::{self, Pid};
-
-use crate::process::Process;
 
 /// The parent and the id of the process that a folder of /proc describes.
 fn parent_and_pid(entry: &DirEntry) -> Option<(Pid, Pid)> {
-    let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?);
-    Some((Process::read(pid)?.parent, pid))
+    let pid = entry.file_name().to_str()?.parse().ok()?;
+    Some((Pid::from_raw(ProcessStat::of(pid)?.parent as i32), Pid::from_raw(pid as i32)))
 }
 
 /// All our descendants, apart from the families of `spared`, or `None` where there is no /proc. A caller that is a

@@ -9,7 +9,6 @@ mod descendants;
 mod doctor;
 mod meeting;
 mod output;
-mod process;
 mod run;
 mod show;
 mod signals;

@@ -41,6 +41,15 @@ impl Signals {
         // Under nohup, a hangup is not our business either.
         let outside = ENDING.into_iter().chain(PASSED_ON).filter(|&signal| !is_ignored(signal));
         let awaited: SigSet = outside.chain([Signal::SIGCHLD, Signal::SIGALRM]).chain(more.iter().copied()).collect();
+        Self::awaiting(awaited)
+    }
+
+    #[cfg(target_os = "linux")]
+    pub fn block_all() -> Result<Self> {
+        Self::awaiting(SigSet::all())
+    }
+
+    fn awaiting(awaited: SigSet) -> Result<Self> {
         let mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the handler does nothing. Without one, an ignored SIGCHLD would take the children's statuses with it.
         let on_child = unsafe { signal::signal(Signal::SIGCHLD, SigHandler::Handler(do_nothing)) }?;
@@ -89,6 +98,15 @@ impl Signals {
 }
 
 impl End {
+    /// From the status that `wait` gives for a process that has ended.
+    pub fn of(status: libc::c_int) -> Self {
+        if libc::WIFSIGNALED(status) {
+            Self::Signal(libc::WTERMSIG(status))
+        } else {
+            Self::Exit(libc::WEXITSTATUS(status))
+        }
+    }
+
     /// As a shell would give it.
     pub fn status(self) -> i32 {
         match self {
@@ -101,9 +119,14 @@ impl End {
     pub fn imitate(self) -> Result<i32> {
         if let Self::Signal(number) = self {
             setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
-            Signal::try_from(number).iter().try_for_each(|&signal| SigSet::from(signal).thread_unblock())?;
-            // SAFETY: it takes a number, and we have no handler that it could run.
-            unsafe { libc::raise(number) };
+            // SAFETY: zeros are an empty set, and the rest take numbers. Only this signal is let through.
+            unsafe {
+                let mut only: libc::sigset_t = std::mem::zeroed();
+                libc::sigaddset(&mut only, number);
+                libc::signal(number, libc::SIG_DFL);
+                libc::raise(number);
+                libc::sigprocmask(libc::SIG_UNBLOCK, &only, std::ptr::null_mut());
+            }
         }
         Ok(self.status())
     }
@@ -114,12 +137,7 @@ pub fn reap() -> nix::Result<Option<(Pid, End)>> {
     let mut status = 0;
     // SAFETY: it writes one int.
     let pid = Errno::result(unsafe { libc::waitpid(-1, &mut status, libc::WNOHANG) })?;
-    let end = if libc::WIFSIGNALED(status) {
-        End::Signal(libc::WTERMSIG(status))
-    } else {
-        End::Exit(libc::WEXITSTATUS(status))
-    };
-    Ok((pid != 0).then_some((Pid::from_raw(pid), end)))
+    Ok((pid != 0).then_some((Pid::from_raw(pid), End::of(status))))
 }
 
 pub fn send(pids: &[Pid], signal: Signal) {

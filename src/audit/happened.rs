@@ -2,167 +2,267 @@
 
 use itertools::Itertools;
 
-use super::{Audit, Finding, Observation, Usage, about};
+use super::advice::{self, Advice};
+use super::history::{Crowd, Gap};
+use super::{AuditedRank, Finding, Machine, Standard, Usage};
+use crate::faults::{Fault, is_far};
 use crate::ids::{CpuSet, NumaId};
 use crate::node::{Memory, Nic, rails};
+use crate::wording::{self, count};
 
 /// Below this percentage of lost time, a job is healthy.
-const TOLERATED: u64 = 10;
+pub(super) const TOLERATED: u64 = 10;
 const TOLERATED_FAR_PAGES: u64 = 25;
 /// Less than this is the interpreter and the libraries, not the job's data.
 const LEAST_KIBIBYTES: u64 = 16 << 10;
 /// With less work than this, a program may just not have got to its GPU, and a rounding error is a large share.
 const LEAST_MS: u64 = 200;
+/// Ranks with the same advice share a finding, and a kind has at most this many.
+const MOST_OF_A_KIND: usize = 3;
 
-impl Audit<'_> {
-    /// The ranks whose `size` is at least `least`, and the greatest.
-    fn worst(&self, least: u64, size: impl Fn(&Observation, &Usage) -> Option<u64>) -> (Vec<usize>, u64) {
-        let sizes = self.observed.iter().map(|rank| size(rank, rank.usage.as_ref()?).filter(|&size| size >= least));
-        let sizes: Vec<Option<u64>> = sizes.collect();
-        (
-            sizes.iter().positions(Option::is_some).map(|place| self.number(place)).collect(),
-            sizes.iter().flatten().copied().max().unwrap_or(0),
-        )
+struct Run<'a> {
+    machine: &'a Machine<'a>,
+    ranks: Vec<(&'a AuditedRank, &'a Usage)>,
+}
+
+/// One rank's part in a finding.
+struct Case {
+    /// The greatest of a finding's cases is the one that is described.
+    size: u64,
+    what: String,
+    advice: Advice,
+}
+
+/// `launch check` looks at running processes too briefly to judge their devices or their idleness.
+pub(super) fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], standard: Standard) -> Vec<Finding> {
+    let run = Run { machine, ranks: ranks.iter().filter_map(|rank| Some((rank, rank.usage.as_ref()?))).collect() };
+    let mut found = [
+        run.gather(Fault::EscapedThreads, true, Run::escaped_threads),
+        run.gather(Fault::PiledThreads, true, Run::piled_threads),
+        run.gather(Fault::Oversubscribed, true, Run::oversubscribed),
+        run.gather(Fault::Throttled, true, Run::throttled),
+        run.gather(Fault::RemoteMemory, true, Run::remote_memory),
+    ]
+    .concat();
+    if standard == Standard::Happened {
+        found.extend(run.gather(Fault::SharedCores, true, Run::shared_cores));
+        // A job that has lost time by its own fault needs no word on its neighbours or on idle cores.
+        if found.is_empty() {
+            found.extend(run.gather(Fault::Oversubscribed, false, Run::waited_for_others));
+            found.extend(run.idle_cores().filter(|_| found.is_empty() && gaps.is_empty()));
+        }
+        found.extend(run.gather(Fault::FarGpu, true, Run::far_gpu));
+        found.extend(run.gather(Fault::FarNic, true, Run::far_nic));
+        found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu).into_iter().filter(|_| gaps.is_empty()));
+    }
+    found.extend(gaps.iter().map(unseen));
+    found
+}
+
+fn unseen(gap: &Gap) -> Finding {
+    let (problem, fix) = match gap {
+        Gap::Tasks(program) => (
+            format!("the tasks that {program} started were not seen, so the figures leave them out"),
+            format!("put launch watch after {program}'s flags"),
+        ),
+        Gap::Waiting => (
+            "this kernel does not count the time that threads wait, so crowded CPUs cannot be found".into(),
+            "launch check judges the masks instead".into(),
+        ),
+    };
+    Advice::plain(fix).finding(Fault::Unseen, false, problem)
+}
+
+/// The percentage of a rank's time that `lost_ms` is, if it is too much.
+fn loss(usage: &Usage, lost_ms: u64) -> Option<u64> {
+    Some(usage.percent(lost_ms)).filter(|&percent| percent >= TOLERATED && usage.wanted_ms() >= LEAST_MS)
+}
+
+/// "4 busy threads of solver", "4 busy processes of python3 with 2 threads each".
+fn described(Crowd { program, processes, threads, .. }: &Crowd) -> String {
+    match (processes, threads) {
+        (1, _) => format!("{threads} busy threads of {program}"),
+        (_, 1) => format!("{processes} busy processes of {program}"),
+        _ => format!("{processes} busy processes of {program} with up to {threads} threads each"),
+    }
+}
+
+fn program(rank: &AuditedRank) -> &str {
+    rank.program.as_deref().unwrap_or("the program")
+}
+
+impl<'a> Run<'a> {
+    fn gather(
+        &self,
+        kind: Fault,
+        fault: bool,
+        case: impl Fn(&Self, &AuditedRank, &Usage) -> Option<Case>,
+    ) -> Vec<Finding> {
+        let cases = self.ranks.iter().filter_map(|(rank, usage)| Some((rank.number, case(self, rank, usage)?)));
+        let finding = |cases: Vec<(usize, Case)>| {
+            let numbers: Vec<usize> = cases.iter().map(|(number, _)| *number).sorted().dedup().collect();
+            let Case { size, what, advice } = cases.into_iter().map(|(_, case)| case).max_by_key(|case| case.size)?;
+            Some((size, advice.finding(kind, fault, format!("{}: {what}", wording::ranks(&numbers)))))
+        };
+        let findings = cases.into_group_map_by(|(_, case)| case.advice.clone()).into_values().filter_map(finding);
+        let worst_first = findings.sorted_by_key(|(size, finding)| (u64::MAX - size, finding.problem.clone()));
+        worst_first.map(|(_, finding)| finding).take(MOST_OF_A_KIND).collect()
     }
 
-    /// The ranks that lost a share of their time in some way, and the greatest share.
-    fn losing(&self, lost: impl Fn(&Observation, &Usage) -> u64) -> (Vec<usize>, u64) {
-        self.worst(TOLERATED, |rank, usage| {
-            (usage.running_ms + usage.waiting_ms >= LEAST_MS).then(|| usage.percent(lost(rank, usage)))
-        })
+    /// The ranks that ran while `rank` did, itself included.
+    fn beside(&self, rank: &AuditedRank) -> impl Iterator<Item = (&'a AuditedRank, &'a Usage)> {
+        let [start, end] = rank.evidence.span_ms;
+        let overlaps = move |[other_start, other_end]: [u64; 2]| other_start < end && start < other_end;
+        self.ranks.iter().copied().filter(move |(other, _)| overlaps(other.evidence.span_ms))
     }
 
-    /// Those of `ranks` that waited for a CPU without their own threads or a quota being the cause.
-    pub(super) fn waiting_for_others(&self, holds: impl Fn(&Observation) -> bool) -> (Vec<usize>, u64) {
-        self.losing(|rank, usage| {
-            let unexplained = usage.waiting_ms.saturating_sub(usage.piled_ms + usage.oversubscribed_ms);
-            if holds(rank) && usage.throttled_percent < TOLERATED { unexplained } else { 0 }
-        })
+    fn escaped_threads(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let size = (usage.escaped_ms * 100).checked_div(usage.own_ms())?.min(100);
+        let crowd = rank.evidence.escaped.as_ref().filter(|_| size >= TOLERATED)?;
+        let what = format!(
+            "{} bound threads to CPUs {}, outside the rank's {}, for {size}% of the rank's CPU time",
+            crowd.program, crowd.cpus, rank.observation.cpus
+        );
+        Some(Case { size, what, advice: advice::for_escape(rank, crowd) })
     }
 
-    pub(super) fn piled_threads(&self) -> Option<Finding> {
-        let (ranks, lost) = self.losing(|_, usage| usage.piled_ms);
+    fn piled_threads(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let (size, crowd) = (loss(usage, usage.piled_ms)?, rank.evidence.piled.as_ref()?);
+        let what = format!(
+            "{} were piled on a few of the CPUs that they could have had, and lost {size}% of their time waiting",
+            described(crowd)
+        );
+        Some(Case { size, what, advice: advice::for_pile(rank, crowd, &self.machine.node.isolated) })
+    }
+
+    fn oversubscribed(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let (size, crowd) = (loss(usage, usage.oversubscribed_ms)?, rank.evidence.oversubscribed.as_ref()?);
+        let cpus = rank.observation.cpus.len().max(crowd.cpus.len());
         let what =
-            format!("busy threads are piled on a few of the rank's CPUs, and lost {lost}% of their time waiting");
-        let fix =
-            "unset OMP_PLACES and OMP_PROC_BIND, switch off the program's own binding, and use pin=workers or pin=off";
-        about(
-            &ranks,
-            "piled_threads",
-            true,
-            &what,
-            if self.node.isolated.is_empty() {
-                fix
-            } else {
-                "keep off the isolated CPUs, or pin each thread with pin=on"
-            },
-        )
+            format!("{} shared {}, and lost {size}% of their time waiting", described(crowd), count(cpus, "CPU"));
+        let threads: usize = self.beside(rank).map(|(_, usage)| usage.busy_threads).sum();
+        let advice = advice::for_launchers_binding(rank, threads)
+            .unwrap_or_else(|| advice::for_fewer_threads(rank, crowd, cpus, self.machine.node));
+        Some(Case { size, what, advice })
     }
 
-    pub(super) fn oversubscribed(&self, shares_cores: impl Fn(&Observation) -> bool) -> Option<Finding> {
-        let (ranks, lost) = self.losing(|_, usage| usage.oversubscribed_ms);
-        let threads = self.worst(0, |_, usage| Some(usage.busy_threads as u64)).1;
-        let what =
-            format!("up to {threads} busy threads outnumber the rank's CPUs, and lost {lost}% of their time waiting");
-        let fix = "unset OMP_NUM_THREADS, leave out threads=, and lower the program's own count of threads or workers";
-        about(&ranks, "oversubscribed", true, &what, fix).or_else(|| {
-            let (ranks, lost) = self.waiting_for_others(|rank| !shares_cores(rank));
-            let what = format!("threads lost {lost}% of their time waiting for CPUs that other processes held");
-            about(&ranks, "oversubscribed", false, &what, "look for those with top, or ask for an exclusive node")
+    /// How many ranks share cores with `rank`, itself included, and the time that it lost to them.
+    fn sharing(&self, rank: &AuditedRank, usage: &Usage) -> (usize, u64) {
+        let (cpus, allocation) = (&rank.observation.cpus, &rank.observation.allocation);
+        let launched = self.ranks.iter().filter(|(other, _)| other.launch == rank.launch).count();
+        match rank.setup().position.filter(|position| rank.evidence.is_root && position.size > launched) {
+            // Its fellows are out of sight. If it has all their CPUs they share those, and they presumably work alike.
+            Some(position) if allocation.is_subset(cpus) => {
+                let threads = (usage.busy_threads * position.size).max(1) as u64;
+                let excess_ms = usage.wanted_ms() * threads.saturating_sub(cpus.len() as u64) / threads;
+                (position.size, excess_ms.min(usage.others_ms + usage.shared_ms))
+            }
+            _ => (
+                self.beside(rank).filter(|(other, _)| other.observation.cpus.intersects(cpus)).count(),
+                usage.shared_ms,
+            ),
+        }
+    }
+
+    fn shared_cores(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let (sharers, lost_ms) = self.sharing(rank, usage);
+        let size = loss(usage, lost_ms).filter(|_| sharers > 1)?;
+        let what = format!("{} shared cores with another rank, and lost {size}% of its time waiting", program(rank));
+        let cores = self.machine.node.cores_of(&rank.observation.allocation).count();
+        let advice = advice::for_sharing(rank, sharers, cores);
+        let by_count = || advice::for_even_counts(rank, sharers, self.machine.node);
+        let advice = if advice.change.is_none() { advice.or_else(by_count()) } else { advice };
+        Some(Case { size, what, advice })
+    }
+
+    fn waited_for_others(&self, _: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let size = loss(usage, usage.others_ms).filter(|_| usage.others_ms >= LEAST_MS)?;
+        let what = format!(
+            "threads waited {size}% of their time for CPUs that other processes held, or that a quota withheld"
+        );
+        Some(Case { size, what, advice: Advice::plain("that is no fault of the job; top shows the other processes") })
+    }
+
+    /// A quota that other processes use up is not the job's fault.
+    fn throttled(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let wanted: u64 = self.beside(rank).map(|(_, usage)| usage.wanted_ms() * 1000 / usage.watched_ms.max(1)).sum();
+        let (size, quota) = (usage.throttled_percent, rank.evidence.quota);
+        (size >= TOLERATED && wanted * 2 > quota && usage.own_ms() > 0).then(|| Case {
+            size,
+            what: format!(
+                "the cgroup's quota of {} CPUs stopped {} in {size}% of its periods",
+                quota as f64 / 1e3,
+                program(rank)
+            ),
+            advice: advice::for_quota(
+                rank,
+                quota as usize / 1000 / self.beside(rank).count().max(1),
+                self.machine.node,
+            ),
         })
     }
 
-    pub(super) fn throttled(&self) -> Option<Finding> {
-        let (ranks, share) =
-            self.worst(TOLERATED, |_, usage| (usage.running_ms > 0).then_some(usage.throttled_percent));
-        let what = format!("the cgroup's CPU quota stopped the threads in {share}% of its periods");
-        about(
-            &ranks,
-            "throttled",
-            true,
-            &what,
-            &format!("raise the quota, or to run only the threads that it allows, {}", self.advice),
-        )
+    fn remote_memory(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let hosts = || self.machine.node.numa_nodes.iter().filter(|numa| numa.memory == Memory::Host);
+        // Where the rank's own nodes have no memory, another's is the best that there is.
+        hosts().find(|numa| numa.cpus.intersects(&rank.observation.cpus))?;
+        let is_far =
+            |id: u32| hosts().any(|numa| numa.id == NumaId(id) && !numa.cpus.intersects(&rank.observation.cpus));
+        let far: u64 = usage.kibibytes.iter().filter(|(id, _)| is_far(**id)).map(|(_, size)| size).sum();
+        let total = Some(usage.kibibytes.values().sum::<u64>()).filter(|&total| total >= LEAST_KIBIBYTES)?;
+        let size = Some(far * 100 / total).filter(|&size| size >= TOLERATED_FAR_PAGES)?;
+        let what = format!("{size}% of {}'s memory was on another NUMA node than its CPUs", program(rank));
+        Some(Case { size, what, advice: advice::for_memory(rank) })
     }
 
-    pub(super) fn remote_memory(&self) -> Option<Finding> {
-        let (ranks, share) = self.worst(TOLERATED_FAR_PAGES, |rank, usage| {
-            let nodes = || self.node.numa_nodes.iter();
-            // Where the rank's own nodes have no memory, another's is the best that there is.
-            nodes().find(|numa| numa.memory == Memory::Host && numa.cpus.intersects(&rank.cpus))?;
-            let is_far = |id: u32| {
-                nodes().any(|numa| {
-                    numa.id == NumaId(id) && numa.memory == Memory::Host && !numa.cpus.intersects(&rank.cpus)
-                })
-            };
-            let far: u64 = usage.kibibytes.iter().filter(|(id, _)| is_far(**id)).map(|(_, size)| size).sum();
-            let total: u64 = usage.kibibytes.values().sum();
-            (total >= LEAST_KIBIBYTES).then(|| far * 100 / total)
-        });
-        let what = format!("{share}% of the memory is on another NUMA node than the CPUs");
-        about(
-            &ranks,
-            "remote_memory",
-            true,
-            &what,
-            "leave out numactl and --mem-bind, and add mem=bind; if the node is full, use less memory",
-        )
+    /// Whether there are some `devices`, and none is on a socket of the rank.
+    fn are_far<'b>(&self, devices: impl Iterator<Item = &'b CpuSet>, rank: &AuditedRank) -> bool {
+        let far = devices.map(|local| is_far(self.machine.node, local, &rank.observation.cpus));
+        far.reduce(|all, one| all && one).unwrap_or(false)
     }
 
-    /// Whether there are some `devices`, and none is on a socket of `cpus`.
-    fn are_far<'a>(&self, mut devices: impl Iterator<Item = &'a CpuSet> + Clone, cpus: &CpuSet) -> bool {
-        devices.clone().next().is_some() && !devices.any(|local| self.node.sockets_of(local).intersects(cpus))
+    fn far_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let used = rank.evidence.gpus_in_use.iter().filter_map(|gpu| self.machine.node.gpus.get(gpu.0));
+        self.are_far(used.map(|gpu| gpu.local_cpus()), rank).then(|| Case {
+            size: usage.watched_ms,
+            what: format!("every GPU that {} used is attached to another socket than its CPUs", program(rank)),
+            advice: advice::for_placing(rank),
+        })
     }
 
-    pub(super) fn opened_far_gpu(&self) -> Option<Finding> {
-        let (ranks, seconds) = self.worst(0, |rank, usage| {
-            let opened = usage.opened_gpus.as_ref()?.iter().filter_map(|&gpu| self.node.gpus.get(gpu));
-            self.are_far(opened.map(|gpu| gpu.local_cpus()), &rank.cpus).then_some(usage.watched_ms.div_ceil(1000))
-        });
-        about(
-            &ranks,
-            "far_gpu",
-            true,
-            &format!("the GPU that was open in these {seconds} s is on another socket than the CPUs"),
-            &self.mend(),
-        )
+    fn unused_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let mut own = rank.observation.gpus.iter().filter_map(|gpu| self.machine.node.gpus.get(gpu.0));
+        let can_tell = own.any(|gpu| gpu.device_file.is_some()) && rank.evidence.inspected_ms * 2 >= usage.own_ms();
+        // A script and the ranks that it starts have the same GPUs.
+        let mut in_use = self.ranks.iter().flat_map(|(other, _)| &other.evidence.gpus_in_use);
+        let is_unused = !in_use.any(|gpu| rank.observation.gpus.contains(gpu)) && rank.evidence.gpus_in_use.is_empty();
+        (rank.setup().lists_gpus && can_tell && is_unused && usage.own_ms() >= LEAST_MS).then(|| Case {
+            size: usage.watched_ms,
+            what: format!("{} did not use its GPU in {} s", program(rank), usage.watched_ms.div_ceil(1000)),
+            advice: advice::for_unused_gpu(rank),
+        })
     }
 
-    pub(super) fn unused_gpu(&self) -> Option<Finding> {
-        let (ranks, seconds) = self.worst(0, |rank, usage| {
-            let can_tell =
-                rank.gpus.iter().any(|gpu| self.node.gpus.get(gpu.0).is_some_and(|gpu| gpu.device_file.is_some()));
-            let is_unused =
-                rank.lists_gpus && can_tell && usage.opened_gpus.as_ref()?.is_empty() && usage.running_ms >= LEAST_MS;
-            is_unused.then_some(usage.watched_ms.div_ceil(1000))
-        });
-        let fix = "check that the program is built for it, or else add gpus=none and ask for no GPU";
-        about(&ranks, "unused_gpu", true, &format!("the GPU was not opened in {seconds} s"), fix)
-    }
-
-    pub(super) fn far_nic(&self, nics: &[Nic]) -> Option<Finding> {
-        let (ranks, far) = self.worst(0, |rank, usage| {
-            let opened = nics.iter().filter(|nic| usage.opened_nics.contains(&nic.name)).map(Nic::local_cpus);
-            let has_nearer = !self.are_far(rails(nics).into_iter().map(Nic::local_cpus), &rank.cpus);
-            (self.are_far(opened.clone(), &rank.cpus) && has_nearer).then(|| opened.count() as u64)
-        });
-        let what = format!("{far} of {far} opened adapters are on another socket, though this one has its own");
-        about(&ranks, "far_nic", true, &what, "add nic=ucx, nic=libfabric or nic=cray, whichever the MPI library reads")
+    fn far_nic(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let opened: Vec<&Nic> = self.machine.nics.iter().filter(|nic| usage.opened_nics.contains(&nic.name)).collect();
+        let has_nearer = !self.are_far(rails(self.machine.nics).into_iter().map(Nic::local_cpus), rank);
+        (self.are_far(opened.iter().map(|nic| nic.local_cpus()), rank) && has_nearer).then(|| Case {
+            size: opened.len() as u64,
+            what: format!("{} opened only adapters on another socket, though its own socket has one", program(rank)),
+            advice: advice::for_adapter(rank, opened[0]),
+        })
     }
 
     /// Never a fault: a program may be serial, or wait for its GPU.
-    pub(super) fn unused_cores(&self) -> Option<Finding> {
-        let held = self.node.cores_of(&self.observed.iter().map(|rank| &rank.cpus).collect()).count() as u64;
-        let busy = self
-            .observed
-            .iter()
-            .map(|rank| rank.usage.as_ref().and_then(|usage| (usage.running_ms * 10).checked_div(usage.watched_ms)));
-        let tenths: u64 = busy.sum::<Option<u64>>()?;
-        (tenths / 10 + 1 < held && tenths * 2 < held * 10).then(|| Finding {
-            kind: "idle_cores",
-            fault: false,
-            problem: format!("on average {}.{} of the ranks' {held} cores were busy", tenths / 10, tenths % 10),
-            fix: "run more threads or ranks, or ask for fewer cores".into(),
+    fn idle_cores(&self) -> Option<Finding> {
+        let cpus = self.ranks.iter().map(|(rank, _)| &rank.observation.cpus).collect();
+        let held = self.machine.node.cores_of(&cpus).count() as u64;
+        let elapsed_ms = self.ranks.iter().map(|(rank, _)| rank.evidence.span_ms[1]).max()?;
+        let wanted_ms: u64 = self.ranks.iter().map(|(_, usage)| usage.running_ms + usage.waiting_ms).sum();
+        let tenths = (wanted_ms * 10 + elapsed_ms / 2).checked_div(elapsed_ms).filter(|_| elapsed_ms >= LEAST_MS)?;
+        (tenths / 10 + 1 < held && tenths * 2 < held * 10 - 2).then(|| {
+            let problem = format!("on average {}.{} of the ranks' {held} cores were busy", tenths / 10, tenths % 10);
+            Advice::plain("run more threads or ranks, or ask for fewer cores").finding(Fault::IdleCores, false, problem)
         })
     }
 }

@@ -10,12 +10,20 @@ use serde::{Deserialize, Serialize};
 pub struct Usage {
     pub watched_ms: u64,
     pub running_ms: u64,
+    /// The part of that which its launcher, or a script around it, used. The ranks share that time evenly.
+    pub launcher_ms: u64,
     /// Ready to run, but without a CPU.
     pub waiting_ms: u64,
     /// The parts of that for which busy threads outnumbered the CPUs that they were bound to, while the rank had more, and
     /// for which they outnumbered all of those.
     pub piled_ms: u64,
     pub oversubscribed_ms: u64,
+    /// The part of it for which other ranks' threads were on the same CPUs.
+    pub shared_ms: u64,
+    /// The part of it for which the job did not have its CPUs: other processes did, or a quota withheld them.
+    pub others_ms: u64,
+    /// The part of `running_ms` that its threads ran while they were bound outside its CPUs.
+    pub escaped_ms: u64,
     /// The most that ran or waited for over half of an interval.
     pub busy_threads: usize,
     /// Of the periods of its cgroup's quota.
@@ -30,6 +38,16 @@ pub struct Usage {
 impl Usage {
     /// The percentage of the time that its threads wanted which `lost_ms` is.
     pub fn percent(&self, lost_ms: u64) -> u64 {
-        (lost_ms * 100).checked_div(self.running_ms + self.waiting_ms).unwrap_or(0)
+        lost_ms.saturating_mul(100).checked_div(self.wanted_ms()).unwrap_or(0)
+    }
+
+    /// The CPU time of the rank's own processes.
+    pub fn own_ms(&self) -> u64 {
+        self.running_ms.saturating_sub(self.launcher_ms)
+    }
+
+    /// The time in which its threads ran or were ready to.
+    pub fn wanted_ms(&self) -> u64 {
+        self.own_ms().saturating_add(self.waiting_ms)
     }
 }

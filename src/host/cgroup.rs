@@ -50,18 +50,20 @@ impl Host {
     /// The smallest quota from this process's group up, in thousandths of a CPU.
     pub(crate) fn cpu_quota(&self) -> Option<usize> {
         let cgroup = self.cgroup("cpu")?;
-        let quota = |folder: &str| {
-            let read = |name: &str| self.files.line(&format!("{folder}/{name}"));
-            let [time, period]: [usize; 2] = if cgroup.is_v2 {
-                let line = read("cpu.max")?;
-                let (time, period) = line.split_once(' ')?;
-                [time.parse().ok()?, period.parse().ok()?]
-            } else {
-                [read("cpu.cfs_quota_us")?.parse().ok()?, read("cpu.cfs_period_us")?.parse().ok()?]
-            };
-            time.saturating_mul(1000).checked_div(period)
+        cgroup.folders().filter_map(|folder| self.quota_in(folder, cgroup.is_v2)).min()
+    }
+
+    /// The quota of one group, if it has one.
+    pub(crate) fn quota_in(&self, folder: &str, is_v2: bool) -> Option<usize> {
+        let read = |name: &str| self.files.line(&format!("{folder}/{name}"));
+        let [time, period]: [usize; 2] = if is_v2 {
+            let line = read("cpu.max")?;
+            let (time, period) = line.split_once(' ')?;
+            [time.parse().ok()?, period.parse().ok()?]
+        } else {
+            [read("cpu.cfs_quota_us")?.parse().ok()?, read("cpu.cfs_period_us")?.parse().ok()?]
         };
-        cgroup.folders().filter_map(quota).min()
+        time.saturating_mul(1000).checked_div(period)
     }
 
     pub(crate) fn cpuset(&self) -> Option<CpuSet> {

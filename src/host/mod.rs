@@ -3,6 +3,7 @@
 
 mod cgroup;
 pub(crate) mod files;
+pub(crate) mod stat;
 
 use crate::environ::Environ;
 use crate::ids::{CpuSet, NumaSet};
@@ -65,6 +66,11 @@ impl Host {
 
     pub(crate) fn affinity_of(&self, pid: i32) -> Option<CpuSet> {
         self.status(pid, "Cpus_allowed_list")?.parse().ok()
+    }
+
+    /// The same for any one thread. The system call costs a twentieth of reading the file.
+    pub(crate) fn mask_of_thread(&self, id: u32) -> Option<CpuSet> {
+        if self.files.is_live() { sys::affinity(Some(id as i32)).ok() } else { self.affinity_of(id as i32) }
     }
 
     /// The nearest ancestor that lacks a rank's variable, and so is the launcher.

@@ -81,17 +81,6 @@ impl Identity {
         Self { rank, ..self.clone() }
     }
 
-    /// Its rank and their count, unless it is alone for want of a launcher.
-    pub(crate) fn place(&self) -> Option<(usize, usize)> {
-        (self.placed || self.launcher.is_some()).then_some((self.rank, self.size))
-    }
-
-    /// How to have such a process placed.
-    pub(crate) fn advice(&self) -> &'static str {
-        self.launcher
-            .map_or("start the program with launch --, or several copies with launch -n", |launcher| launcher.advice)
-    }
-
     pub(super) fn is_under(&self, launcher: &Launcher) -> bool {
         self.launcher.is_some_and(|own| own.name == launcher.name)
     }

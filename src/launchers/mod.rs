@@ -8,6 +8,7 @@ mod mpi;
 mod nested;
 mod own_gpus;
 mod pbs;
+mod setup;
 pub(crate) mod slurm;
 #[cfg(test)]
 mod tests;
@@ -17,6 +18,7 @@ mod torchrun;
 pub use identity::Identity;
 pub(crate) use nested::{Nesting, leftovers, widened};
 pub(crate) use own_gpus::OwnGpus;
+pub(crate) use setup::setup;
 pub use slurm::{SlurmConf, SlurmRelease};
 pub(crate) use torchrun::worker;
 
@@ -32,6 +34,10 @@ pub(crate) struct Launcher {
     name: &'static str,
     /// How a user has its ranks placed.
     advice: &'static str,
+    /// Whether an option string for its whole command line does that.
+    takes_options: bool,
+    /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
     /// The variables that may hold the local rank.
     ranks: &'static [&'static str],
     /// Whether such a variable is really its own.
@@ -67,6 +73,8 @@ impl Launcher {
     const PLAIN: Self = Self {
         name: "",
         advice: "put launch -- between the launcher's flags and the program",
+        takes_options: false,
+        unbinding: None,
         ranks: &[],
         is_behind: |_| true,
         hidden_rank: |_| None,

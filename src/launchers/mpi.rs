@@ -10,6 +10,10 @@ pub(super) const BINDING: Launcher =
 
 pub(super) const OPEN_MPI: Launcher = Launcher {
     name: "openmpi",
+    unbinding: Some((
+        "--bind-to none",
+        &[("OMPI_MCA_hwloc_base_binding_policy", "none"), ("PRTE_MCA_hwloc_default_binding_policy", "none")],
+    )),
     world: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
     size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
@@ -31,6 +35,7 @@ pub(super) const MVAPICH: Launcher = Launcher {
 
 pub(super) const HYDRA: Launcher = Launcher {
     name: "hydra",
+    unbinding: Some(("-bind-to none", &[("HYDRA_BINDING", "none"), ("I_MPI_PIN", "off")])),
     world: ["PMI_RANK", "PMI_SIZE"],
     ranks: &["MPI_LOCALRANKID"],
     size: |environ| environ.number("MPI_LOCALNRANKS"),

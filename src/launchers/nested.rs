@@ -59,6 +59,11 @@ impl Nesting {
         !is_renewed && self.seen.iter().any(|word| word == mark)
     }
 
+    /// The value of a word of [`record::SEEN`].
+    pub(super) fn seen_value(&self, name: &str) -> Option<&str> {
+        self.seen.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+    }
+
     /// Inside a placed task the list may still show other ranks' GPUs.
     pub(super) fn own_gpus(&self, gpus: Gpus) -> Gpus {
         let Some(parent) = &self.parent else { return gpus };

@@ -14,6 +14,7 @@ const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
 pub(super) const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
     advice: "put launch -- before torchrun, or with --no-python before the program",
+    takes_options: true,
     world: ["RANK", "WORLD_SIZE"],
     ranks: &[RANK],
     is_behind: |environ| {

@@ -1,20 +1,51 @@
-//! What is too dear to read at every sample: a process's pages, its open devices and its cgroup's throttling.
+//! What costs too much to read in every sample: a process's pages, its open devices and its cgroups' throttling.
 
 use std::collections::BTreeMap;
 
-use crate::audit::Usage;
+use super::process;
+use crate::audit::{Quota, Resources};
 use crate::host::Host;
-use crate::node::Node;
+use crate::launchers::Nesting;
+use crate::node::{GpuIndex, Node};
 
 /// A program opens its devices early, and so among its first descriptors.
 const MOST_DESCRIPTORS: usize = 1024;
 
-/// Adds the anonymous memory on each NUMA node. Files are cached wherever their first reader ran.
-pub(super) fn add_pages(host: &Host, pid: u32, kibibytes: &mut BTreeMap<u32, u64>) {
+/// Reads for the processes of one sample, most of which are in the same cgroups.
+pub(super) struct ResourceReader<'a> {
+    pub(super) host: &'a Host,
+    pub(super) node: &'a Node,
+    pub(super) has_adapters: bool,
+    /// By the text of /proc/PID/cgroup.
+    pub(super) quotas: BTreeMap<String, BTreeMap<String, Quota>>,
+}
+
+impl ResourceReader<'_> {
+    pub(super) fn read(&mut self, pid: u32) -> Resources {
+        let Self { host, node, .. } = *self;
+        let has_devices = self.has_adapters || !node.gpus.is_empty();
+        let files = if has_devices { open_files(host, pid) } else { Some(Vec::new()) };
+        let opened_gpus = files.as_deref().map(|files| gpus_among(node, files));
+        let environ = opened_gpus.as_ref().filter(|gpus| !gpus.is_empty()).and_then(|_| host.environ_of(pid as i32));
+        let cgroups = host.files.text(&format!("proc/{pid}/cgroup")).unwrap_or_default();
+        Resources {
+            kibibytes: if node.numa_nodes.len() > 1 { pages(host, pid) } else { BTreeMap::new() },
+            opened_gpus,
+            visible_gpus: environ
+                .map(|environ| process::gpus(host, node, pid, &Nesting::read(&environ)))
+                .unwrap_or_default(),
+            opened_nics: files.iter().flatten().filter_map(|path| adapter(host, path)).collect(),
+            quotas: self.quotas.entry(cgroups).or_insert_with(|| quotas(host, pid)).clone(),
+        }
+    }
+}
+
+/// The anonymous memory on each NUMA node, huge pages included. Files are cached wherever their first reader ran.
+fn pages(host: &Host, pid: u32) -> BTreeMap<u32, u64> {
     let maps = host.files.bytes(&format!("proc/{pid}/numa_maps")).unwrap_or_default();
-    for line in
-        String::from_utf8_lossy(&maps).lines().filter(|line| line.contains(" anon=") && !line.contains(" file="))
-    {
+    let is_anonymous = |line: &&str| line.contains(" huge ") || line.contains(" anon=") && !line.contains(" file=");
+    let mut kibibytes = BTreeMap::new();
+    for line in String::from_utf8_lossy(&maps).lines().filter(is_anonymous) {
         let pairs = || {
             line.split(' ')
                 .filter_map(|word| word.split_once('='))
@@ -25,34 +56,41 @@ pub(super) fn add_pages(host: &Host, pid: u32, kibibytes: &mut BTreeMap<u32, u64
             *kibibytes.entry(node).or_default() += pages * page;
         }
     }
+    kibibytes
 }
 
-pub(super) fn add_devices(host: &Host, node: &Node, pid: u32, usage: &mut Usage) {
+/// `None` if they cannot be listed.
+fn open_files(host: &Host, pid: u32) -> Option<Vec<String>> {
     let descriptors = host.files.entries(&format!("proc/{pid}/fd"), |name| name.parse::<u32>().ok());
-    for descriptor in descriptors.into_iter().take(MOST_DESCRIPTORS) {
-        let path = host.files.resolve(&format!("proc/{pid}/fd/{descriptor}"));
-        let opened = usage.opened_gpus.get_or_insert_default();
-        let gpus = node.gpus.iter().filter(|gpu| gpu.device_file.as_ref() == Some(&path));
-        gpus.for_each(|gpu| add_once(opened, gpu.index.0));
-        let verbs = path.strip_prefix("dev/infiniband/");
-        let adapter = verbs.and_then(|name| host.files.line(&format!("sys/class/infiniband_verbs/{name}/ibdev")));
-        let slingshot = path.strip_prefix("dev/").filter(|name| name.starts_with("cxi")).map(str::to_owned);
-        adapter.or(slingshot).into_iter().for_each(|name| add_once(&mut usage.opened_nics, name));
+    let path = |descriptor: &u32| host.files.resolve(&format!("proc/{pid}/fd/{descriptor}"));
+    (!descriptors.is_empty()).then(|| descriptors.iter().take(MOST_DESCRIPTORS).map(path).collect())
+}
+
+fn gpus_among(node: &Node, files: &[String]) -> Vec<GpuIndex> {
+    let opened = node.gpus.iter().filter(|gpu| gpu.device_file.as_ref().is_some_and(|file| files.contains(file)));
+    opened.map(|gpu| gpu.index).collect()
+}
+
+pub(super) fn opened_gpus(host: &Host, node: &Node, pid: u32) -> Vec<GpuIndex> {
+    gpus_among(node, &open_files(host, pid).unwrap_or_default())
+}
+
+/// The name of the adapter whose device file this is.
+fn adapter(host: &Host, path: &str) -> Option<String> {
+    match path.strip_prefix("dev/infiniband/") {
+        Some(verbs) => host.files.line(&format!("sys/class/infiniband_verbs/{verbs}/ibdev")),
+        None => path.strip_prefix("dev/").filter(|name| name.starts_with("cxi")).map(str::to_owned),
     }
 }
 
-fn add_once<T: Ord>(list: &mut Vec<T>, item: T) {
-    if let Err(place) = list.binary_search(&item) {
-        list.insert(place, item);
-    }
-}
-
-/// The count of periods, and of those in which threads were stopped, of each group around a process that has a quota.
-pub(super) fn periods(host: &Host, pid: u32) -> BTreeMap<String, [u64; 2]> {
-    let counts = |folder: &str| {
+fn quotas(host: &Host, pid: u32) -> BTreeMap<String, Quota> {
+    let Some(cgroup) = host.cgroup_of(pid, "cpu") else { return BTreeMap::new() };
+    let quota = |folder: &str| {
+        let thousandths_of_a_cpu = host.quota_in(folder, cgroup.is_v2)? as u64;
         let text = host.files.text(&format!("{folder}/cpu.stat"))?;
         let count = |name: &str| text.lines().find_map(|line| line.strip_prefix(name)?.parse().ok());
-        Some((folder.to_owned(), [count("nr_periods ")?, count("nr_throttled ")?]))
+        let quota = Quota { thousandths_of_a_cpu, periods: count("nr_periods ")?, throttled: count("nr_throttled ")? };
+        Some((folder.to_owned(), quota))
     };
-    host.cgroup_of(pid, "cpu").iter().flat_map(|cgroup| cgroup.folders()).filter_map(counts).collect()
+    cgroup.folders().filter_map(quota).collect()
 }

@@ -80,3 +80,50 @@ fn a_process_that_is_caught_in_an_exec_keeps_its_variables() {
         assert!(line.contains("\"threads\":1,"), "{line}");
     }
 }
+
+#[test]
+fn placement_sees_the_program_behind_watch() {
+    let gmx = r"printf '#!/bin/sh\nprintenv OMP_NUM_THREAD$1 || echo none\n' >gmx; chmod +x gmx";
+    let lines = ["", "launch watch --output r --", "env A=1 launch watch --interval 1 --output r --"]
+        .map(|watch| run(&format!("{gmx}; launch -- {watch} ./gmx S mdrun -ntomp 1")).ok().stdout);
+    assert_eq!(lines, ["none\n"; 3]);
+}
+
+#[test]
+fn a_descriptor_closes_when_the_command_closes_it() {
+    // The command ends only once the reader has seen the end of the pipe.
+    for (descriptor, redirection) in [(1, ""), (2, "2>&1 >/dev/null"), (7, "7>&1 >/dev/null")] {
+        let command = format!(
+            "bash -c 'exec {descriptor}>&-; for _ in {{1..3000}}; do [ -e closed ] && exit; sleep 0.02; done; exit 1'"
+        );
+        run(&format!("set -o pipefail; launch watch --output r -- {command} {redirection} | {{ cat; touch closed; }}"))
+            .ok();
+    }
+    let listing = "ls /proc/self/fd 5</dev/null <&-";
+    assert_eq!(run(&format!("launch watch -- {listing}")).stdout, run(listing).stdout);
+}
+
+#[test]
+fn a_report_goes_to_any_descriptor_and_its_failure_costs_nothing() {
+    assert_eq!(run("launch watch --output /dev/stdout -- true | cat").json()["schema"], 1);
+    assert_eq!(run("launch watch --output >(cat) -- true; wait $!").json()["schema"], 1);
+    let outcome = run("launch watch --output /dev/stdout -- echo first >out; cat out").ok();
+    assert!(outcome.stdout.starts_with("first\n{\"schema"), "{outcome:?}");
+    for before in ["mkfifo r", "ulimit -f 0", "ln -s /dev/full r"] {
+        let outcome = run(&format!("{before}; launch watch --output r -- sh -c 'exit 7'"));
+        assert!(outcome.status == 7 && outcome.stderr.contains("here is the report"), "{outcome:?}");
+    }
+    assert_eq!(run("ulimit -n 5; launch watch -- sh -c 'exit 7'").status, 7);
+    assert_eq!(run("launch watch -- sh -c 'exit 7' <&- >&- 2>&-").status, 7);
+}
+
+#[test]
+fn check_and_watch_agree_about_a_process() {
+    let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; sleep 2' & until [ -e ready ]; do sleep 0.02; done";
+    let output = run(&format!("{rank}; launch check --format json --pid $!; launch watch --format json --pid $! 2>&1"))
+        .ok()
+        .stdout;
+    let reports: Vec<serde_json::Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!([&reports[0]["ranks"][0]["local_rank"], &reports[1]["ranks"][0]["local_rank"]], [1, 1]);
+    assert_eq!(reports[0]["ranks"][0]["cpus"], reports[1]["ranks"][0]["cpus"]);
+}

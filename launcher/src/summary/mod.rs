@@ -8,10 +8,9 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use cpu_config::LogLine;
+use cpu_config::{LogLine, Report};
 use serde_json::json;
 
-use crate::watch::report::{Report, SCHEMA};
 use crate::{Result, output};
 use nodes::Nodes;
 use steps::Steps;
@@ -46,7 +45,7 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     }
     match format {
         "json" => output::print_json(&json!({
-            "schema": SCHEMA,
+            "schema": Report::SCHEMA,
             "nodes": nodes.count(),
             "findings": nodes::nodes_by_kind(&groups),
             "groups": groups,
@@ -94,12 +93,12 @@ impl Summary {
         let is_read = if before.ends_with(LogLine::MARKER) {
             serde_json::from_str(object)
                 .ok()
-                .filter(|step: &LogLine| step.schema == SCHEMA)
+                .filter(|step: &LogLine| step.schema == Report::SCHEMA)
                 .map(|step| self.steps.add(&step))
         } else if object.contains("\"schema\"") || object.contains("\"findings\"") {
             serde_json::from_str(object)
                 .ok()
-                .filter(|report: &Report| report.schema == SCHEMA)
+                .filter(|report: &Report| report.schema == Report::SCHEMA)
                 .map(|report| self.nodes.add(report))
         } else {
             return;

@@ -3,16 +3,17 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cpu_config::{CpuSet, Timeline};
+use cpu_config::{CpuSet, Fault, Finding, Report, Timeline};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::output::{joined, wrapped};
 use crate::show::table::{heading, table};
-use crate::watch::report::{Finding, Report};
+use crate::watch::text;
 
-/// The page names this many nodes of a group, and shows this many ranks and groups. The JSON has them all.
+/// The page names this many nodes of a group, and shows this many ranks, faults of a kind, and groups. The JSON has them all.
 const MOST_NAMED: usize = 8;
+const MOST_OF_A_KIND: usize = 4;
 const MOST_GROUPS: usize = 20;
 
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -26,8 +27,10 @@ pub struct Layout {
 #[derive(Default)]
 struct Node {
     ranks: BTreeSet<Layout>,
-    /// One of each kind, a fault before a note.
-    findings: BTreeMap<String, Finding>,
+    /// Every distinct fault, by its kind and its words.
+    faults: BTreeMap<(Fault, String, String), Finding>,
+    /// The first of each kind.
+    notes: BTreeMap<Fault, Finding>,
     timelines: Vec<Timeline>,
 }
 
@@ -55,8 +58,10 @@ impl Nodes {
             gpus: rank.gpus,
         }));
         for finding in report.findings {
-            if node.findings.get(&finding.kind).is_none_or(|earlier| finding.fault && !earlier.fault) {
-                node.findings.insert(finding.kind.clone(), finding);
+            if finding.fault {
+                node.faults.entry((finding.kind, finding.problem.clone(), finding.fix.clone())).or_insert(finding);
+            } else {
+                node.notes.entry(finding.kind).or_insert(finding);
             }
         }
         node.timelines.extend(report.timeline);
@@ -70,26 +75,26 @@ impl Nodes {
     pub fn groups(&self) -> Vec<Group<'_>> {
         let mut groups = BTreeMap::new();
         for (host, node) in &self.0 {
-            let faults: Vec<&String> =
-                node.findings.iter().filter(|(_, finding)| finding.fault).map(|(kind, _)| kind).collect();
+            let faults: Vec<Fault> = node.faults.values().map(|finding| finding.kind).dedup().collect();
+            let notes = node.notes.values().filter(|note| !faults.contains(&note.kind));
             let new = || Group {
                 hosts: Vec::new(),
                 ranks: &node.ranks,
-                findings: node.findings.values().collect(),
+                findings: node.faults.values().chain(notes).collect(),
                 timelines: &node.timelines,
             };
-            groups.entry((&node.ranks, faults)).or_insert_with(new).hosts.push(host);
+            groups.entry((&node.ranks, faults.clone())).or_insert_with(new).hosts.push(host);
         }
         groups.into_values().sorted_by_key(|group| (Reverse(group.hosts.len()), group.hosts[0])).collect()
     }
 }
 
 /// How many nodes have a fault of each kind.
-pub fn nodes_by_kind<'a>(groups: &[Group<'a>]) -> BTreeMap<&'a str, usize> {
+pub fn nodes_by_kind(groups: &[Group<'_>]) -> BTreeMap<String, usize> {
     let mut counts = BTreeMap::new();
     for group in groups {
-        for finding in group.findings.iter().filter(|finding| finding.fault) {
-            *counts.entry(finding.kind.as_str()).or_default() += group.hosts.len();
+        for kind in group.findings.iter().filter(|finding| finding.fault).map(|finding| finding.kind).dedup() {
+            *counts.entry(kind.to_string()).or_default() += group.hosts.len();
         }
     }
     counts
@@ -118,9 +123,9 @@ impl Group<'_> {
         let rows =
             table(heading(["RANK", "CPUS", "THREADS", "GPUS"]).chain(self.ranks.iter().take(MOST_NAMED).map(row)));
         let more = self.ranks.len().checked_sub(MOST_NAMED + 1).map(|more| format!("and {} more ranks\n", more + 1));
-        let findings: String = self.findings.iter().map(|finding| finding.text()).collect();
-        let verdict = if self.findings.iter().any(|finding| finding.fault) { "" } else { "No faults.\n" };
-        format!("{}{rows}{}{findings}{verdict}\n", wrapped("", &self.title()), more.unwrap_or_default())
+        let kinds = self.findings.chunk_by(|a, b| a.kind == b.kind);
+        let findings = text::findings(kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND).copied()));
+        format!("{}{rows}{}{findings}\n", wrapped("", &self.title()), more.unwrap_or_default())
     }
 }
 
@@ -133,6 +138,6 @@ pub fn text(groups: &[Group<'_>]) -> String {
         .len()
         .checked_sub(MOST_GROUPS + 1)
         .map(|more| format!("{} more layouts are in --format json.\n", more + 1));
-    let totals = nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind.to_owned(), nodes.to_string()]);
+    let totals = nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind, nodes.to_string()]);
     format!("{shown}{}{}", more.unwrap_or_default(), table(heading(["FAULT", "NODES"]).chain(totals)))
 }

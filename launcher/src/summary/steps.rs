@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cpu_config::LogLine;
+use cpu_config::{Fault, LogLine};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -11,7 +11,7 @@ use crate::output::wrapped;
 use crate::show::table::{heading, table};
 
 const MOST_ROWS: usize = 10;
-const KINDS: [&str; 4] = ["shared_cores", "far_gpu", "spans_numa", "idle_cores"];
+const KINDS: [Fault; 4] = [Fault::SharedCores, Fault::FarGpu, Fault::SpansNuma, Fault::IdleCores];
 
 type Counts = BTreeMap<String, usize>;
 
@@ -55,7 +55,8 @@ impl Tally {
 
 fn worst(name: &str, tallies: &BTreeMap<String, Tally>) -> String {
     let row = |(name, tally): (&String, &Tally)| {
-        let [shared, far, spanning, idle] = KINDS.map(|kind| tally.findings.get(kind).unwrap_or(&0).to_string());
+        let [shared, far, spanning, idle] =
+            KINDS.map(|kind| tally.findings.get(&kind.to_string()).unwrap_or(&0).to_string());
         [name.clone(), tally.count.to_string(), shared, far, spanning, idle, tally.would_change.to_string()]
     };
     let rows =

@@ -21,8 +21,9 @@ pub(crate) use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
 pub(crate) use plugin::{Items, PluginStep, PluginTask};
 pub use release::SlurmRelease;
+pub(crate) use variables::step_name;
 pub(crate) use variables::{account_and_qos, partitions};
-pub(super) use variables::{in_step, step_name, threads_per_core};
+pub(super) use variables::{in_step, threads_per_core};
 
 use super::{Launcher, Process};
 use crate::environ::Environ;
@@ -34,6 +35,7 @@ use step::{PER_TASK_GPUS, Step, TaskState};
 pub(super) const SRUN: Launcher = Launcher {
     name: "slurm",
     advice: "add --cpu-config=auto to srun, or put launch -- before the program",
+    takes_options: true,
     world: ["SLURM_PROCID", "SLURM_NTASKS"],
     ranks: &["SLURM_LOCALID"],
     is_behind: in_step,
@@ -46,6 +48,11 @@ pub(super) const SRUN: Launcher = Launcher {
 /// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
 pub(crate) fn membership(environ: &Environ, job: u32) -> Option<bool> {
     (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
+}
+
+/// Whether a program of this name has slurmd start its tasks, which are then not its children.
+pub(crate) fn hands_off_tasks(program: &str) -> bool {
+    program == "srun"
 }
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.

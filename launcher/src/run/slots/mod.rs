@@ -18,7 +18,6 @@ use queue::Queue;
 use super::exec;
 
 use crate::Result;
-use crate::process::Process;
 
 /// How often the first waiting task looks for a free slot.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -72,7 +71,9 @@ impl Farm {
 
 /// This process and its ancestors, and the placed task that it comes from, which may no longer be among them.
 fn lineage() -> Vec<Pid> {
-    let parent = |&pid: &Pid| Process::read(pid).map(|process| process.parent);
+    let parent = |&pid: &Pid| {
+        cpu_config::ProcessStat::of(pid.as_raw() as u32).map(|process| Pid::from_raw(process.parent as i32))
+    };
     let placed = std::env::var("CPU_CONFIG_GROUP").ok().and_then(|group| group.strip_prefix("pid-")?.parse().ok());
     let all = std::iter::successors(Some(getppid()), parent).chain([getpid()]).chain(placed.map(Pid::from_raw));
     all.filter(|pid| pid.as_raw() > 0).collect()

@@ -13,7 +13,6 @@ use nix::unistd::Pid;
 
 use super::{Claim, Farm};
 use crate::Result;
-use crate::process::Process;
 
 /// It is on every node, and anybody may open it.
 const LOCKED_FILE: &str = "/dev/full";
@@ -74,7 +73,7 @@ impl Line<'_> {
         let mut unsearched = Vec::from_iter(Some(0..place));
         while let Some(places) = unsearched.pop() {
             let Some((found, pid)) = self.anyone(places.clone()) else { continue };
-            if !Process::read(pid).is_some_and(|task| task.is_stopped) {
+            if !cpu_config::ProcessStat::of(pid.as_raw() as u32).is_some_and(|task| matches!(task.state, 'T' | 't')) {
                 return Some(found);
             }
             unsearched.extend([found + 1..places.end, places.start..found]);

@@ -1,0 +1,80 @@
+//! The CPU time that no sample saw: the last moments of a process, and all of one that came and went in between.
+//!
+//! The kernel adds a child's whole time to its parent's count when the parent reaps it. What is new in those counts,
+//! beyond the time that samples have seen already, is therefore exactly what they missed.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::process::Process;
+use super::ranks::Ranks;
+
+/// A process that has gone since the last sample.
+pub(super) struct Ended {
+    pub(super) process: Process,
+    /// Its nearest ancestor that is still there, whose count its time has probably joined.
+    pub(super) heir: Option<u32>,
+}
+
+impl Ended {
+    fn seen_ms(&self) -> u64 {
+        self.process.running_ms + self.process.reaped_ms
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Time that was seen, of processes that were reaped only after their parent was read. It arrives in the next
+    /// sample, or never if the parent ignores SIGCHLD.
+    due_ms: u64,
+}
+
+impl Ledger {
+    /// `reaped` is by how much each process's count has grown during `span`. Returns the time that was missed.
+    pub(super) fn settle(
+        &mut self,
+        reaped: &[(u32, u64)],
+        ended: &[Ended],
+        processes: &BTreeMap<u32, Process>,
+        span: [u64; 2],
+        ranks: &mut Ranks,
+    ) -> u64 {
+        let by_heir = ended.iter().filter_map(|ended| Some((ended.heir?, ended))).into_group_map();
+        let left_to = |pid: u32| by_heir.get(&pid).map_or(&[][..], Vec::as_slice);
+        let seen_ms = |ended: &[&Ended]| ended.iter().map(|ended| ended.seen_ms()).sum::<u64>();
+
+        // An orphan's time goes to another heir than it seems, so only the sum over all heirs is exact.
+        let arrived_ms = reaped.iter().map(|(_, grown)| grown).sum::<u64>().saturating_sub(self.due_ms);
+        let expected_ms: u64 = by_heir.values().map(|ended| seen_ms(ended)).sum();
+        self.due_ms = expected_ms.saturating_sub(arrived_ms);
+        let surpluses: Vec<u64> =
+            reaped.iter().map(|&(pid, grown)| grown.saturating_sub(seen_ms(left_to(pid)))).collect();
+
+        let missed_ms = arrived_ms.saturating_sub(expected_ms);
+        for (&(pid, _), unseen_ms) in reaped.iter().zip(divided(missed_ms, &surpluses)) {
+            // The children that were at work when last seen take as much as their threads can have run since.
+            let limits: Vec<u64> =
+                left_to(pid).iter().map(|ended| ended.process.active_threads as u64 * (span[1] - span[0])).collect();
+            let tails_ms = unseen_ms.min(limits.iter().sum());
+            for (ended, tail_ms) in left_to(pid).iter().zip(divided(tails_ms, &limits)) {
+                ranks.credit(&ended.process, tail_ms);
+            }
+            ranks.credit_unseen(processes[&pid].rank, unseen_ms - tails_ms);
+        }
+        missed_ms
+    }
+}
+
+/// `total` in parts that go by `weights` and add up to it exactly, unless there is no weight at all.
+pub(super) fn divided(total: u64, weights: &[u64]) -> Vec<u64> {
+    let sum: u128 = weights.iter().map(|&weight| u128::from(weight)).sum();
+    let (mut weighed, mut given) = (0, 0);
+    let part = |&weight: &u64| {
+        weighed += u128::from(weight);
+        let part = (u128::from(total) * weighed).checked_div(sum).unwrap_or(0) as u64 - given;
+        given += part;
+        part
+    };
+    weights.iter().map(part).collect()
+}

@@ -1,0 +1,162 @@
+//! One process from sample to sample.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::crowding::Active;
+use super::masks::Stay;
+use super::ranks::RankHistory;
+use crate::audit::{Observation, ProcessSample, Resources, Role, ThreadSample};
+use crate::ids::{Cpu, CpuSet};
+
+/// Of a process that has lived for less than this, the clock's ticks say too little about its pace.
+const SHORTEST_LIFE_MS: u64 = 30;
+
+pub(super) struct Process {
+    pub(super) pid: u32,
+    pub(super) parent: u32,
+    pub(super) started_ms: i64,
+    pub(super) is_reaper: bool,
+    pub(super) name: Rc<str>,
+    pub(super) rank: usize,
+    pub(super) observation: Rc<Observation>,
+    /// The kernel's counters at the last sample.
+    pub(super) running_ms: u64,
+    pub(super) reaped_ms: u64,
+    /// The CPU time of its present program, and how much of that it had used when its devices were last read.
+    pub(super) program_ms: u64,
+    pub(super) inspected_ms: u64,
+    pub(super) watched_ms: u64,
+    /// How many of its threads ran in the last interval.
+    pub(super) active_threads: usize,
+    pub(super) threads: BTreeMap<u32, Thread>,
+    /// The mask that its program was given, and whether that is certain yet.
+    pub(super) given: Option<CpuSet>,
+    is_given_certain: bool,
+    /// From the last sample, until they are accounted for.
+    pub(super) resources: Option<Resources>,
+}
+
+pub(super) struct Thread {
+    running_ms: u64,
+    waiting_ms: u64,
+    stay: Stay,
+}
+
+impl Process {
+    pub(super) fn new(seen: &ProcessSample, rank: usize, observation: Rc<Observation>) -> Self {
+        let is_attached = seen.role == Role::Attached;
+        let as_found = |thread: &ThreadSample| {
+            let ThreadSample { id, running_ms, waiting_ms, .. } = *thread;
+            (id, Thread { running_ms, waiting_ms, stay: Stay::from_before(thread.mask.clone()) })
+        };
+        Self {
+            pid: seen.pid,
+            parent: seen.parent,
+            started_ms: seen.started_ms,
+            is_reaper: false,
+            name: seen.name.as_str().into(),
+            rank,
+            observation,
+            running_ms: if is_attached { seen.running_ms } else { 0 },
+            reaped_ms: if is_attached { seen.reaped_ms } else { 0 },
+            program_ms: 0,
+            inspected_ms: 0,
+            watched_ms: 0,
+            active_threads: 0,
+            threads: seen.threads.iter().filter(|_| is_attached).map(as_found).collect(),
+            given: None,
+            is_given_certain: false,
+            resources: None,
+        }
+    }
+
+    pub(super) fn start_program(&mut self, observation: Observation) {
+        self.observation = Rc::new(observation);
+        (self.program_ms, self.inspected_ms) = (0, 0);
+        (self.given, self.is_given_certain) = (None, false);
+    }
+
+    /// The time that it has run since the last sample, and that of the children which it has reaped since.
+    pub(super) fn count_times(&mut self, seen: &ProcessSample) -> [u64; 2] {
+        let own = if self.is_reaper { 0 } else { seen.running_ms.saturating_sub(self.running_ms) };
+        let reaped = seen.reaped_ms.saturating_sub(self.reaped_ms);
+        self.running_ms += own;
+        self.program_ms += own;
+        self.reaped_ms += reaped;
+        [own, reaped]
+    }
+
+    /// The threads that wanted a CPU during `span`.
+    pub(super) fn follow_threads(
+        &mut self,
+        seen: &[ThreadSample],
+        span: [u64; 2],
+        rank: &mut RankHistory,
+        isolated: &CpuSet,
+    ) -> Vec<Active> {
+        let lived_ms = span[1].saturating_sub(span[0].max(self.started_ms.max(0) as u64));
+        self.watched_ms += lived_ms;
+        let (mut earlier, mut active) = (std::mem::take(&mut self.threads), Vec::new());
+        for now in seen.iter().filter(|_| !self.is_reaper) {
+            let new = || Thread { running_ms: 0, waiting_ms: 0, stay: Stay::new(now.mask.clone()) };
+            let (is_new, before) = earlier.remove(&now.id).map_or_else(|| (true, new()), |thread| (false, thread));
+            let running_ms = now.running_ms.saturating_sub(before.running_ms);
+            let waiting_ms = now.waiting_ms.saturating_sub(before.waiting_ms);
+            // Of a new thread or a new mask, nothing says how long it has been so.
+            let mut stay = before.stay;
+            if stay.mask != now.mask {
+                stay = Stay::new(now.mask.clone());
+            } else if !is_new {
+                let lasting_ms = stay.prolong(lived_ms, running_ms);
+                rank.masks.add(&stay.mask, lasting_ms, self, now.id == self.pid);
+            }
+            if running_ms + waiting_ms > 0 {
+                let share = |time_ms: u64| (time_ms as f64 / lived_ms.max(SHORTEST_LIFE_MS) as f64).min(1.0);
+                active.push(Active {
+                    rank: self.rank,
+                    pid: self.pid,
+                    running_ms,
+                    waiting_ms,
+                    wanting: share(running_ms + waiting_ms),
+                    running: share(running_ms),
+                    last_cpu: now.last_cpu,
+                    mask: now.mask.clone(),
+                    reach: reach(&stay, now.last_cpu, &rank.bound, isolated),
+                });
+            }
+            self.threads.insert(now.id, Thread { running_ms: now.running_ms, waiting_ms: now.waiting_ms, stay });
+        }
+        self.active_threads = active.len();
+        self.learn_given_mask();
+        active
+    }
+
+    /// That is the main thread's first lasting mask. Where OpenMP pins each thread apart, it is theirs together.
+    fn learn_given_mask(&mut self) {
+        let Some(Thread { stay, .. }) = self.threads.get(&self.pid).filter(|_| !self.is_given_certain) else { return };
+        let mask = if self.observation.setup.pins_threads {
+            self.threads.values().map(|thread| &thread.stay.mask).collect()
+        } else {
+            stay.mask.clone()
+        };
+        // Until one lasts, the widest is the best guess, and CPU 0 alone the worst: that is where MPI_Init goes.
+        let merit = |mask: &CpuSet| (mask.len(), mask.iter().next_back() != Some(Cpu(0)));
+        self.is_given_certain = stay.is_lasting();
+        if self.is_given_certain || self.given.as_ref().is_none_or(|earlier| merit(&mask) >= merit(earlier)) {
+            self.given = Some(mask);
+        }
+    }
+}
+
+/// The CPUs that a thread can be said to be confined to. `bound` holds all that its rank can have been given.
+fn reach(stay: &Stay, last_cpu: Cpu, bound: &CpuSet, isolated: &CpuSet) -> CpuSet {
+    if !stay.is_lasting() {
+        [&stay.mask, bound].into_iter().collect()
+    } else if isolated.contains(last_cpu) {
+        // The kernel never moves a thread off an isolated CPU.
+        CpuSet::from_iter([last_cpu])
+    } else {
+        stay.mask.clone()
+    }
+}

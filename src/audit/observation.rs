@@ -1,0 +1,117 @@
+//! What one process was given, as plain data.
+
+use std::collections::BTreeMap;
+
+use crate::ids::CpuSet;
+use crate::node::GpuIndex;
+
+/// A process's placement, as the kernel and its own environment tell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Observation {
+    /// Where its threads may run. OpenMP pins each apart, so this is their union.
+    pub cpus: CpuSet,
+    /// Its `OMP_NUM_THREADS`.
+    pub threads: Option<usize>,
+    /// Its memory policy in the kernel's words, such as `default` or `bind:0`.
+    pub memory: String,
+    /// The GPUs that it is meant to use.
+    pub gpus: Vec<GpuIndex>,
+    /// The CPUs that it and its fellow ranks were allocated.
+    pub allocation: CpuSet,
+    /// Whether cpu-config placed it.
+    pub placed: bool,
+    pub(crate) setup: Setup,
+}
+
+/// Who started a process and with which settings. Advice names nothing but these.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Setup {
+    /// Set where its launcher or its placement says.
+    pub(crate) position: Option<Position>,
+    pub(crate) launcher: LauncherTraits,
+    /// Set if we placed this very rank, and not only a task around it.
+    pub(crate) placement: Option<Recorded>,
+    /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
+    pub(crate) variables: BTreeMap<&'static str, String>,
+    /// Whether a variable, ours or the user's, has OpenMP pin its threads.
+    pub(crate) pins_threads: bool,
+    /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
+    pub(crate) lists_gpus: bool,
+}
+
+/// A local rank, and the count of those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Position {
+    pub(crate) rank: usize,
+    pub(crate) size: usize,
+}
+
+/// What advice needs to know of the launcher that started a rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LauncherTraits {
+    /// `None` for a process that no launcher started, or that we have placed since.
+    pub(crate) name: Option<&'static str>,
+    /// How to have its ranks placed.
+    pub(crate) advice: &'static str,
+    /// Whether an option string for the whole command does that.
+    pub(crate) takes_options: bool,
+    /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    pub(crate) unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
+}
+
+/// What a placement has recorded of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Recorded {
+    pub(crate) cpus: CpuSet,
+    /// The user's option string, and the site's options as another.
+    pub(crate) options: String,
+    pub(crate) site_options: String,
+    /// What had chosen the CPUs already, so that we kept them.
+    pub(crate) kept_for: Option<String>,
+    /// Whether only a count of those CPUs was booked for the job.
+    pub(crate) is_booked: bool,
+    /// Whether the rank is a slot of a task farm.
+    pub(crate) is_slot: bool,
+}
+
+/// The variables with which users set a count of threads.
+pub(super) const COUNT_VARIABLES: [&str; 13] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "JULIA_NUM_THREADS",
+    "KOKKOS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "GOMAXPROCS",
+];
+/// Those with which they bind threads.
+pub(super) const BINDING_VARIABLES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
+/// Those with which they choose an adapter.
+pub(super) const ADAPTER_VARIABLES: [&str; 2] = ["UCX_NET_DEVICES", "FI_CXI_DEVICE_NAME"];
+
+pub(crate) const TELLING_VARIABLES: [&[&str]; 3] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES];
+
+impl Setup {
+    /// Whether OpenMP pins threads under these variables.
+    pub(crate) fn is_pinning(value_of: impl Fn(&str) -> Option<String>) -> bool {
+        let is_off = |value: &str| ["false", "none", "disabled"].contains(&value.to_ascii_lowercase().as_str());
+        !value_of("OMP_PROC_BIND").is_some_and(|value| is_off(&value))
+            && BINDING_VARIABLES.iter().filter_map(|name| value_of(name)).any(|value| !is_off(&value))
+    }
+
+    /// Those of `names` that the user has set, with their values.
+    pub(super) fn among(&self, names: &[&'static str]) -> Vec<(&'static str, &str)> {
+        names.iter().filter_map(|&name| Some((name, self.variables.get(name)?.as_str()))).collect()
+    }
+
+    pub(super) fn is_slot(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.is_slot)
+    }
+}

@@ -1,0 +1,86 @@
+//! One reading of a job's processes, as plain data. Its times are the kernel's counters, which only grow.
+
+use std::collections::BTreeMap;
+
+use super::Observation;
+use crate::ids::{Cpu, CpuSet};
+use crate::node::GpuIndex;
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Sample {
+    /// Since the watching began.
+    pub(crate) at_ms: u64,
+    /// A parent comes before its children, and was read before them.
+    pub(crate) processes: Vec<ProcessSample>,
+    /// Set where the kernel does not count the time that threads wait.
+    pub(crate) lacks_waiting: bool,
+}
+
+/// Why a process is in a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// It is part of the job, and all that it has done counts.
+    #[default]
+    Member,
+    /// It was running before the watching began, and only what it does from now on counts.
+    Attached,
+    /// It is the watcher that started this command and reaps its orphans. It has the command's first mask and
+    /// variables, and only its children's time counts.
+    Reaper { command: u32 },
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct ProcessSample {
+    pub(crate) pid: u32,
+    pub(crate) parent: u32,
+    /// When it started, on the clock of [`Sample::at_ms`]. This tells it from an earlier process with its id.
+    pub(crate) started_ms: i64,
+    pub(crate) role: Role,
+    pub(crate) name: String,
+    /// The CPU time of all its threads, ended ones too.
+    pub(crate) running_ms: u64,
+    /// The CPU time of the children that it has reaped, and of theirs.
+    pub(crate) reaped_ms: u64,
+    /// The first is the main thread.
+    pub(crate) threads: Vec<ThreadSample>,
+    /// Set when it is first seen, and again after each exec.
+    pub(crate) observation: Option<Observation>,
+    /// For a process that was attached to: the mask of the shell or script that started it.
+    pub(crate) parents_cpus: Option<CpuSet>,
+    /// Whether it has a daemon start its tasks, which are then not its children.
+    pub(crate) hands_off_tasks: bool,
+    /// Set in those samples for which there was time.
+    pub(crate) resources: Option<Resources>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ThreadSample {
+    pub(crate) id: u32,
+    pub(crate) running_ms: u64,
+    /// Ready to run, but without a CPU.
+    pub(crate) waiting_ms: u64,
+    pub(crate) mask: CpuSet,
+    pub(crate) last_cpu: Cpu,
+}
+
+/// What costs too much to read in every sample.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Resources {
+    /// Anonymous memory on each NUMA node.
+    pub(crate) kibibytes: BTreeMap<u32, u64>,
+    /// `None` where its open files cannot be read.
+    pub(crate) opened_gpus: Option<Vec<GpuIndex>>,
+    /// The GPUs that its visible-device list leaves it. A runtime opens the others' files too.
+    pub(crate) visible_gpus: Vec<GpuIndex>,
+    pub(crate) opened_nics: Vec<String>,
+    /// Each cgroup around it that limits CPU time, by its folder.
+    pub(crate) quotas: BTreeMap<String, Quota>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quota {
+    pub(crate) thousandths_of_a_cpu: u64,
+    pub(crate) periods: u64,
+    /// The periods in which threads were stopped.
+    pub(crate) throttled: u64,
+}

@@ -1,0 +1,76 @@
+//! Advice names what is really at fault.
+
+use super::*;
+
+/// The fix and the change for so many processes of so many threads on four of the node's 64 CPUs.
+fn crowded(start: Observation, processes: u32, threads: u32) -> (String, String) {
+    let mut run = Run::of(start.clone());
+    let running = u64::from(400 / (processes * threads));
+    (3..3 + processes)
+        .for_each(|pid| _ = run.start(pid, COMMAND, "app", &start, threads).pace(pid, running, 100 - running));
+    said(run.seconds(3).finding(Fault::Oversubscribed))
+}
+
+fn said(finding: Finding) -> (String, String) {
+    let words = |Change { options, env }| {
+        let variables =
+            env.into_iter().map(|(name, value): (_, Option<_>)| format!("{name}={}", value.unwrap_or_default()));
+        options.into_iter().chain(variables).join(" ")
+    };
+    (finding.fix, finding.change.map_or("none".into(), words))
+}
+
+#[test]
+fn the_variable_that_asks_for_the_threads_is_named() {
+    let (fix, change) = crowded(given("0-3").with("OMP_NUM_THREADS", "1").with("OPENBLAS_NUM_THREADS", "8"), 1, 8);
+    assert_eq!(
+        (&*fix, &*change),
+        ("app follows OPENBLAS_NUM_THREADS=8; set OPENBLAS_NUM_THREADS=4", "OPENBLAS_NUM_THREADS=4")
+    );
+    assert_eq!(
+        crowded(given("0-3").placed("auto,smt=off").with("OMP_NUM_THREADS", "4"), 2, 4).1,
+        "auto,smt=off OMP_NUM_THREADS=2"
+    );
+    assert_eq!(crowded(given("0-3").placed("auto,threads=9,mem=bind"), 1, 9).1, "auto,mem=bind");
+}
+
+#[test]
+fn what_is_not_set_or_is_not_the_cause_is_not_named() {
+    for (start, processes, threads) in [(given("0-3"), 8, 1), (given("0-3").with("OMP_NUM_THREADS", "6"), 1, 12)] {
+        let (fix, change) = crowded(start, processes, threads);
+        assert!(fix.contains("app") && !fix.contains("OMP") && change == "none", "{fix}");
+    }
+}
+
+#[test]
+fn a_program_that_counts_the_node_gets_a_preset() {
+    assert_eq!(crowded(given("0-3"), 1, 64).1, "fit");
+    assert_eq!(crowded(given("0-3"), 64, 1).1, "fit");
+    assert_eq!(crowded(given("0-3"), 64, 4).1, "pool");
+    assert_eq!(crowded(given("0-3").placed("auto,watch=on"), 4, 4).1, "pool,watch=on");
+    assert_eq!(crowded(given("0-3").placed("jax"), 64, 1).1, "jax,view=share");
+}
+
+#[test]
+fn a_launchers_binding_beside_idle_cores_is_the_cause() {
+    let mut rank = given("0").rank(0, 1).with("OMP_NUM_THREADS", "2");
+    rank.setup.launcher.unbinding = Some(("--bind-to none", &[("BINDING", "none")]));
+    let mut run = Run::of(given("0-1"));
+    let (fix, change) =
+        said(run.start(3, COMMAND, "app", &rank, 2).pace(3, 50, 50).seconds(3).finding(Fault::Oversubscribed));
+    assert!(fix.contains("1 of the job's 2 CPUs; give it --bind-to none") && change == "BINDING=none", "{fix}");
+}
+
+#[test]
+fn whoever_pinned_the_threads_is_named() {
+    let piled = |start: Observation| {
+        let mut run = Run::of(start.clone());
+        run.start(3, COMMAND, "app", &start, 2).bind(3, 0, "0").pace(3, 50, 50).seconds(4);
+        said(run.finding(Fault::PiledThreads)).1
+    };
+    let mut ours = given("0-1").placed("openmp");
+    ours.setup.pins_threads = true;
+    assert_eq!(piled(given("0-1").with("OMP_PROC_BIND", "master")), "OMP_PROC_BIND=");
+    assert_eq!(piled(ours), "openmp,pin=off");
+    assert_eq!(piled(given("0-1").with("OMP_PROC_BIND", "false")), "none");
+}

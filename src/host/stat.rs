@@ -1,0 +1,82 @@
+//! The one parser of /proc/PID/stat, which is also the format of a thread's.
+
+use super::files::Files;
+use crate::ids::Cpu;
+
+/// Linux counts these times in hundredths of a second on every architecture that we run on.
+const TICK_MS: u64 = 10;
+
+#[doc(hidden)]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ProcessStat {
+    pub name: String,
+    /// A letter of proc(5), such as `R` or `Z`.
+    pub state: char,
+    pub parent: u32,
+    pub(crate) running_ms: u64,
+    /// The CPU time of the children that it has reaped.
+    pub(crate) reaped_ms: u64,
+    pub(crate) threads: usize,
+    /// Since the boot.
+    pub(crate) started_ms: u64,
+    pub(crate) last_cpu: Cpu,
+    /// Where its code starts, and where its variables start and end. These are 0 in the middle of an exec or an exit, and
+    /// 0 or 1 for a process that we may not trace.
+    pub(crate) addresses: [u64; 3],
+}
+
+impl ProcessStat {
+    /// `None` if the process has ended or is hidden, or if there is no /proc.
+    pub fn of(pid: u32) -> Option<Self> {
+        Self::read(&Files::under("/"), &format!("proc/{pid}"))
+    }
+
+    pub(crate) fn read(files: &Files, folder: &str) -> Option<Self> {
+        Self::parse(&files.line(&format!("{folder}/stat"))?)
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        // The name in brackets, which is field 2, can hold anything.
+        let (name, rest) = text.split_once('(')?.1.rsplit_once(") ")?;
+        let fields: Vec<&str> = rest.split(' ').collect();
+        // Numbered as in proc(5).
+        let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+        Some(Self {
+            name: name.to_owned(),
+            state: rest.chars().next()?,
+            parent: field(4)? as u32,
+            running_ms: (field(14)? + field(15)?) * TICK_MS,
+            reaped_ms: (field(16)? + field(17)?) * TICK_MS,
+            threads: field(20)? as usize,
+            started_ms: field(22)? * TICK_MS,
+            last_cpu: Cpu(field(39)? as u32),
+            addresses: [26, 50, 51].map(|number| field(number).unwrap_or(0)),
+        })
+    }
+
+    /// The bytes that /proc/PID/environ should hold, unless the process has no program at this moment.
+    pub(crate) fn environ_length(&self) -> Option<u64> {
+        let [code, start, end] = self.addresses;
+        (code != 0 && start != 0).then(|| end.saturating_sub(start))
+    }
+
+    /// A process whose main thread has ended is a zombie too, while its other threads run on.
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.state, 'Z' | 'X') && self.threads <= 1
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_may_hold_brackets_and_spaces() {
+        let text = "77 (a) S 1 (b) R 42 77 7 0 -1 4194304 90 0 0 0 12 3 100 50 20 0 4 0 9000 8 2 18446744073709551615 \
+            4096 8192 0 0 0 0 0 0 0 0 0 0 17 5 0 0 0 0 0 1 2 3 500 600 600 940 0";
+        let stat = ProcessStat::parse(text).unwrap();
+        assert_eq!((stat.name.as_str(), stat.state, stat.parent, stat.threads), ("a) S 1 (b", 'R', 42, 4));
+        assert_eq!([stat.running_ms, stat.reaped_ms, stat.started_ms], [150, 1500, 90_000]);
+        assert_eq!((stat.last_cpu, stat.environ_length()), (Cpu(5), Some(340)));
+    }
+}

@@ -1,0 +1,68 @@
+//! A /proc that is written out by hand.
+
+use super::*;
+use crate::audit::{Role, Sample};
+use crate::host::Host;
+use crate::host::files::{Entry, Files, Tree};
+use crate::node::GpuIndex;
+use crate::testing::{Machine, environ, tree};
+
+/// A process of one thread that has run for a second on CPU 1.
+fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
+    let (zeros, end) = (|count| "0 ".repeat(count), 100 + variables.len());
+    let stat = format!(
+        "{pid} ({name}) S {parent} {}70 30 0 0 20 0 1 0 5 0 0 0 7 {}1 {}100 {end} 0",
+        zeros(9),
+        zeros(12),
+        zeros(10)
+    );
+    let files =
+        [("stat", &*stat), ("environ", variables), ("status", "Cpus_allowed_list: 0-1"), ("cgroup", "0::/step")];
+    let mut files: Tree = files.map(|(name, text)| (format!("proc/{pid}/{name}"), Entry::Text(text.into()))).into();
+    files.insert(format!("proc/{pid}/task/{pid}/stat"), Entry::Text(stat));
+    files
+}
+
+fn sample(parts: impl IntoIterator<Item = Tree>) -> Sample {
+    let node = Machine::new(2, 1, 1, 2).nvidia(&[0, 0, 1, 1]).node().inventory().node;
+    let host = Host { files: Files::in_memory(parts.into_iter().flatten().collect()), ..Host::detached(environ(&[])) };
+    let mut sampler = Sampler::new(host, node, false, 0);
+    sampler.follow(50, Reaper { command: 60, ..Reaper::default() });
+    let mut sample = sampler.sample(0).0;
+    sampler.add_resources(&mut sample);
+    sample
+}
+
+#[test]
+fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat() {
+    let processes = [(50, 1, "launch"), (51, 50, WITNESS_NAME), (60, 50, "sh"), (7, 60, "wrapped"), (61, 1, "other")];
+    let sample = sample(processes.map(|(pid, parent, name)| process(pid, parent, name, "A=1")));
+    let found: Vec<_> = sample.processes.iter().map(|process| (process.pid, process.role)).collect();
+    assert_eq!(found, [(50, Role::Reaper { command: 60 }), (60, Role::Member), (7, Role::Member)]);
+    assert!(sample.lacks_waiting && sample.processes[2].observation.is_some());
+    assert_eq!([sample.processes[2].running_ms, sample.processes[2].threads[0].running_ms], [1000, 1000]);
+}
+
+#[test]
+fn the_visible_list_picks_among_the_open_gpus_however_it_counts() {
+    let visible = |list: &str, opened: &[u32]| {
+        let link = |minor: &u32| (format!("proc/60/fd/{minor}"), Entry::Link(format!("/dev/nvidia{minor}")));
+        let command = process(60, 50, "app", &format!("CUDA_VISIBLE_DEVICES={list}"));
+        let sample = sample([process(50, 1, "launch", "A=1"), command, opened.iter().map(link).collect()]);
+        sample.processes[1].resources.clone().unwrap().visible_gpus
+    };
+    assert_eq!(visible("2", &[0, 1, 2, 3]), [GpuIndex(2)]);
+    // A device cgroup has left it GPUs 2 and 3, which the list counts from 0.
+    assert_eq!(visible("1", &[2, 3]), [GpuIndex(3)]);
+}
+
+#[test]
+fn huge_pages_count_and_the_page_cache_does_not() {
+    let maps = "1000 weighted interleave:0-1 file=/bin/app anon=2 N0=90 kernelpagesize_kB=4
+2000 default anon=5 dirty=5 N0=5 kernelpagesize_kB=4
+3000 default file=/anon_hugepage\\040(deleted) huge anon=3 dirty=3 N1=3 kernelpagesize_kB=2048";
+    let sample =
+        sample([process(50, 1, "launch", "A=1"), process(60, 50, "app", "A=1"), tree(&[("proc/60/numa_maps", maps)])]);
+    assert_eq!(sample.processes[1].resources.as_ref().unwrap().kibibytes, [(0, 20), (1, 6144)].into());
+    assert_eq!(sample.processes[1].observation.as_ref().unwrap().memory, "weighted-interleave:0-1");
+}
