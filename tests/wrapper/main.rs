@@ -16,6 +16,7 @@ mod topologies;
 mod tune;
 mod view;
 mod watch;
+mod watch_signals;
 
 use std::path::Path;
 use std::process::Command;

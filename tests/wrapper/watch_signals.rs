@@ -1,0 +1,94 @@
+//! Every signal reaches a watched command exactly once.
+
+use super::*;
+
+/// Logs the number of each signal that it gets, and ends at 40.
+const LOGGER: &str = r#"cat >logger <<'END'
+#!/bin/bash
+for number in 1 2 10 14 15 27 35; do trap "echo $number >>log" $number; done
+trap 'exit 3' 40
+echo $$ >ready
+while :; do sleep 0.02 & wait $!; done
+END
+chmod +x logger
+soon() { for _ in {1..3000}; do eval "$1" && return; sleep 0.02; done; echo "never: $1" >&2; exit 1; }
+logged() { soon "[[ \$(wc -l 2>/dev/null <log) -ge $1 ]] 2>/dev/null"; }
+state() { cut -d' ' -f3 /proc/$1/stat; }
+set -m
+"#;
+
+/// Starts the logger in a process group of its own as `$job`, runs `script`, and returns the log.
+fn log_of(start: &str, script: &str) -> String {
+    let started =
+        "job=$!; soon '[[ -s ready && $(cat /proc/[0-9]*/stat 2>/dev/null) == *\"(cpu-config-idle) S $job \"* ]]'";
+    // Signals are passed on in order, so a second copy of any would come before this one.
+    let end = "kill -40 $job; wait $job; echo $? $(<log)";
+    run(&format!("{LOGGER}touch log; {start} & {started}; {script}; {end}")).ok().stdout.trim().to_owned()
+}
+
+const WATCHED: &str = "launch watch --output report -- ./logger";
+
+#[test]
+fn one_for_the_watcher_alone_is_passed_on() {
+    let script = "n=0; for number in 1 2 10 14 15 27 35; do kill -$number $job; logged $((++n)); done";
+    assert_eq!(log_of(WATCHED, script), "3 1 2 10 14 15 27 35");
+}
+
+#[test]
+fn one_for_the_group_is_not() {
+    let script = "n=0; for number in 10 15 35 10; do kill -$number -- -$job; logged $((++n)); done";
+    assert_eq!(log_of(WATCHED, script), "3 10 15 35 10");
+}
+
+#[test]
+fn nor_is_one_for_each_process_in_turn_as_slurm_sends_it() {
+    let family = "$(cat /proc/[0-9]*/stat 2>/dev/null | awk -v job=$job '$4 == job { print $1 }')";
+    assert_eq!(log_of(WATCHED, &format!("kill -10 $job {family}; logged 1")), "3 10");
+}
+
+#[test]
+fn a_command_that_leaves_the_group_still_gets_the_groups_signals() {
+    let apart = "launch watch --output report -- setsid ./logger";
+    assert_eq!(log_of(apart, "kill -10 -- -$job; logged 1; kill -15 -- -$job; logged 2"), "3 10 15");
+}
+
+#[test]
+fn the_watcher_stops_with_the_job_but_not_with_the_command_alone() {
+    let with_job = "kill -TSTP -- -$job; soon '[[ $(state $job) == T ]]'; kill -CONT -- -$job; kill -10 $job; logged 1";
+    let alone =
+        "kill -STOP $(<ready); soon '[[ $(state $(<ready)) == T ]]'; kill -CONT $(<ready); kill -15 $job; logged 2";
+    assert_eq!(log_of(WATCHED, &format!("{with_job}; {alone}; bg >/dev/null 2>&1; set +m")), "3 10 15");
+}
+
+#[test]
+fn nohup_holds_and_the_report_is_written() {
+    let command = "sh -c 'echo >ready; until [ -e sent ]; do sleep 0.02; done; sleep 0.5; exit 4'";
+    let script = format!(
+        "{LOGGER}nohup launch watch --output report -- {command} & soon '[[ -s ready ]]'; kill -HUP $! -$!; touch sent; wait $!; echo $?; cat report"
+    );
+    assert!(run(&script).stdout.starts_with("4\n{\"schema\""));
+}
+
+#[test]
+fn the_watcher_ends_by_the_commands_signal() {
+    for number in [libc::SIGPROF, libc::SIGRTMIN() + 2, libc::SIGKILL] {
+        let scratch = Scratch::new();
+        let status =
+            scratch.command(&format!("exec launch watch --output report -- bash -c 'kill -{number} $$'")).status();
+        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&status.unwrap()), Some(number));
+        assert!(scratch.read("report").starts_with("{\"schema\""));
+    }
+}
+
+#[test]
+fn a_signal_for_the_parent_reaches_the_parent() {
+    let script = "trap 'touch told' USR2; launch watch -- bash -c 'kill -USR2 $PPID; until [ -e told ]; do sleep 0.02; done' & wait $!; wait $!";
+    run(script).ok();
+}
+
+#[test]
+fn the_death_of_its_helpers_costs_only_the_report() {
+    let helpers =
+        "$(cat /proc/[0-9]*/stat 2>/dev/null | awk -v job=$job '$4 == job && $2 != \"(logger)\" { print $1 }')";
+    assert_eq!(log_of(WATCHED, &format!("kill -KILL {helpers}; kill -10 $job; logged 1")), "3 10");
+}
