@@ -35,3 +35,32 @@ fn a_log_is_counted_by_user_and_program() {
     );
     assert!(run("launch summary $MACHINES/slurmd-1.log").ok().stdout.contains("1 audited, 1 skipped"));
 }
+
+#[test]
+fn reports_are_found_wherever_they_stand() {
+    let of = |script: &str| {
+        let report = "report() { sed s/n1/$1/ $MACHINES/watch-1.json | tr -d '\\n'; }";
+        let summary = run(&format!("{report}; {{ {script}; }} >out; launch summary --format json out")).json();
+        ["nodes", "unreadable"].map(|field| summary[field].as_u64().unwrap())
+    };
+    assert_eq!(of(r#"printf '{\n  lr: 3\n'; report a; printf " {'loss': 0.1} \" "; report b; echo done"#), [2, 0]);
+    assert_eq!(of("echo '['; report a; echo ,; report b; echo ']'"), [2, 0]);
+    assert_eq!(of(r#"echo '{"host": "web", "schema": 3} {"seconds": 4'; report a"#), [1, 0]);
+    assert_eq!(of("report a | head -c 47; report b"), [1, 1]);
+    // Some of these lie across the ends of the pieces that are read.
+    assert_eq!(
+        of(r#"report @ | awk '{ for (n = 0; n < 4000; n++) { line = $0; sub("@", n, line); printf "%s", line } }'"#),
+        [4000, 0]
+    );
+    assert_eq!(of(r#"report a; yes '{"host":"a","x":[' | head -100000"#), [1, 0]);
+}
+
+#[test]
+fn a_file_counts_once_and_a_host_keeps_all_its_faults() {
+    let linked = "mkdir d; cp $MACHINES/slurmd-1.log d/log; ln d/log d/hard; ln -s log d/soft; ln -s . d/loop";
+    assert_eq!(run(&format!("{linked}; launch summary --format json d d/log")).json()["steps"]["count"], 2);
+    let twice = "sed 'p; s/rank 0: up to 2/rank 1: up to 9/' $MACHINES/watch-1.json >both; launch summary both";
+    let page = run(twice).ok().stdout;
+    assert!(page.contains("rank 0: up to 2") && page.contains("rank 1: up to 9"), "{page}");
+    assert!(page.ends_with("oversubscribed  1\n"), "{page}");
+}
