@@ -60,7 +60,7 @@ impl History {
             let rank = self.ranks.get_mut(process.rank);
             active.extend(process.follow_threads(&seen.threads, span, rank, &self.isolated));
             process.resources = seen.resources;
-            self.gaps.extend(seen.hands_off_tasks.then(|| Gap::Tasks(seen.name)));
+            self.gaps.extend(seen.hands_off_tasks.then_some(Gap::Tasks(seen.name)));
             self.processes.insert(seen.pid, process);
         }
 
