@@ -6,6 +6,7 @@ mod differential;
 mod doctor;
 mod failures;
 mod launchers;
+mod ordinary;
 mod placement;
 mod programs;
 mod report;

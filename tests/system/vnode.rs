@@ -11,7 +11,7 @@ use crate::cluster::programs;
 use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{finish, repository};
-use crate::watch::assert_mended;
+use crate::watch::{assert_mended, faults};
 
 /// Each node boots once, for the first test that needs it. This one has its GPUs' minors out of PCI order.
 static V2: LazyLock<Booted> = LazyLock::new(|| Booted::new("v2", false, [1, 0, 3, 2], Part::Everything));
@@ -38,7 +38,7 @@ impl Booted {
         let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("vnode-{cgroup}-{siblings}"));
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(folder.join("bin")).unwrap();
-        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "work", "intruder.py"] {
+        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "work", "intruder.py", "mended"] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
         match part {
@@ -243,15 +243,14 @@ fn ranks_may_differ() {
 #[test]
 fn watching_finds_what_is_far_unused_or_throttled() {
     let node = &*V2;
-    for (before, kind, advice, after) in [
-        ("far", "remote_memory", "mem=bind", "near"),
-        ("far", "far_gpu", "cpus=", "near"),
-        ("far", "far_nic", "nic=ucx", "near"),
-        ("unused", "unused_gpu", "gpus=none", "no-gpu"),
-        ("throttled", "throttled", "raise the quota", "raised"),
+    for (kind, advice) in [
+        ("remote_memory", "the memory policy bind:0"),
+        ("far_gpu", "leave out cpus=8-9"),
+        ("far_nic", "nic=ucx"),
+        ("unused_gpu", "gpus=none"),
+        ("throttled", "raise the quota"),
     ] {
-        let [before, after] = [before, after].map(|case| node.output(&format!("watch-{case}"), 0));
-        assert_mended([&before, &after], kind, advice);
+        assert_mended(&node.output(&format!("mend-{kind}"), 0), kind, advice);
     }
 }
 
@@ -259,7 +258,10 @@ fn watching_finds_what_is_far_unused_or_throttled() {
 fn the_tools_tell_the_truth() {
     let node = &*V2;
     assert_eq!(node.faults("check-stock", 1), ["far_gpu"]);
-    assert_eq!(node.faults("check-unbound", 1), ["shared_cores", "spans_numa", "shared_gpu"]);
+    let unbound = node.output("check-unbound", 0);
+    let kinds: Vec<String> = faults(&unbound).into_iter().map(|(kind, _)| kind).collect();
+    assert_eq!(kinds, ["shared_cores", "spans_numa", "shared_gpu"]);
+    kinds.iter().for_each(|kind| assert_mended(&unbound, kind, "--cpu-config=auto"));
     assert_eq!(node.faults("check-idle", 1), ["idle_cores"]);
     assert!(node.faults("check-placed", 0).is_empty());
     assert!(node.output("doctor", 0).contains("exact cpuset"));

@@ -1,8 +1,8 @@
-//! `launch watch` finds what a real program suffers from, and no longer does once its fix is applied.
+//! `launch watch` finds what a real program suffers from, and no longer does once its change is applied.
 
 use serde_json::Value;
 
-use crate::cluster::{Cluster, NODE, programs};
+use crate::cluster::{Cluster, NODE};
 
 /// The faults in the reports among some output, as their kinds and fixes.
 pub fn faults(output: &str) -> Vec<(String, String)> {
@@ -20,11 +20,12 @@ pub fn faults(output: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-/// `before` has the fault, whose fix holds `advice`, and `after` has none.
+/// The output of tests/programs/mended: the fault, with `advice` in its fix, and then none once its change is applied.
 #[track_caller]
-pub fn assert_mended([before, after]: [&str; 2], kind: &str, advice: &str) {
+pub fn assert_mended(output: &str, kind: &str, advice: &str) {
+    let (before, after) = output.split_once("\nafter\n").unwrap_or_else(|| panic!("no change for {kind} in {output}"));
     assert!(faults(before).iter().any(|(found, fix)| found == kind && fix.contains(advice)), "{before}");
-    assert_eq!(faults(after), [], "{after}");
+    assert_eq!(faults(after), [], "{output}");
 }
 
 fn watched(cluster: &Cluster, line: &str) -> String {
@@ -32,65 +33,99 @@ fn watched(cluster: &Cluster, line: &str) -> String {
     outcome.stdout + &outcome.stderr
 }
 
+/// `before` comes before the whole of it, and `line` has WATCH where the watching starts.
+#[track_caller]
+fn mends(kind: &str, advice: &str, before: &str, line: &str) {
+    let line = line.replace("WATCH", "launch watch --format json --");
+    assert_mended(&Cluster::new().run(&format!("{before} mended {kind} '{line}'")).stdout, kind, advice);
+}
+
+const PLACED: &str = "launch --cpu-config $OPTIONS --";
+
 #[test]
-fn each_fault_of_threads_goes_with_its_fix() {
-    let cluster = Cluster::alone();
-    let torchrun = "torchrun --nproc_per_node 2 --no_python";
-    let many = format!("OMP_NUM_THREADS={}", NODE.cpus.len());
-    for (before, kind, advice, after) in [
-        ("WATCH -- work 2 pile", "piled_threads", "program's own binding", "WATCH -- launch --pin workers -- work 2"),
-        (
-            "OMP_PROC_BIND=master WATCH -- work 2",
-            "piled_threads",
-            "unset OMP_PLACES and OMP_PROC_BIND",
-            "WATCH -- work 2",
-        ),
-        (
-            "OMP_NUM_THREADS=99 WATCH -- launch -- work 2",
-            "oversubscribed",
-            "unset OMP_NUM_THREADS",
-            "WATCH -- launch -- work 2 sleepers",
-        ),
-        (
-            "srun $TWO --cpu-bind=none WATCH -- work 2",
-            "shared_cores",
-            "--cpu-config=auto",
-            "srun $TWO --cpu-config=auto WATCH -- work 2",
-        ),
-        (
-            &format!("{many} WATCH -- {torchrun} work 3"),
-            "shared_cores",
-            "with --no-python before the program",
-            &format!("WATCH -- {torchrun} launch -- work 3"),
-        ),
-    ] {
-        assert_mended([&watched(&cluster, before), &watched(&cluster, after)], kind, advice);
-    }
+fn too_many_threads_go_with_their_change() {
+    let (many, line) = (NODE.cpus.len() * 3, format!("{PLACED} WATCH work 1.5"));
+    mends("oversubscribed", &format!("follows OMP_NUM_THREADS={many}"), &format!("OMP_NUM_THREADS={many}"), &line);
+    mends("oversubscribed", &format!("threads={many}"), &format!("OPTIONS=auto,threads={many}"), &line);
+    mends("too_many_threads", "set OMP_NUM_THREADS=", "OMP_NUM_THREADS=999", "launch check --format json");
+}
+
+#[test]
+fn a_launchers_binding_goes_with_its_change() {
+    mends("oversubscribed", "--bind-to none", "OMP_NUM_THREADS=2", "WATCH mpirun.openmpi -n 1 work 3");
+}
+
+#[test]
+fn piled_and_escaped_threads_go_with_their_change() {
+    let [first, second] = [0, 1].map(|core| NODE.cores[core].first().unwrap());
+    mends("piled_threads", "unset OMP_PROC_BIND=master", "OMP_PROC_BIND=master", "WATCH work 3");
+    let line = format!("taskset -c {first} WATCH env LD_PRELOAD=libomp.so.5 work 3");
+    mends(
+        "escaped_threads",
+        "unset KMP_AFFINITY",
+        &format!("KMP_AFFINITY=norespect,explicit,proclist=[{second}]"),
+        &line,
+    );
+}
+
+#[test]
+fn shared_cores_go_with_their_change() {
+    let step = "srun $TWO --cpu-config=$OPTIONS $([ $OPTIONS = off ] && echo --cpu-bind=none)";
+    mends("shared_cores", "--cpu-config=auto", "", &format!("{step} WATCH work 2"));
+    mends("shared_cores", "or set OMP_NUM_THREADS=", "", "WATCH mpirun.mpich -n 2 work 2");
+}
+
+#[test]
+fn a_pool_that_counts_the_node_goes_with_its_preset() {
+    let pool = "import os, subprocess as s; [p.wait() for p in [s.Popen([\\\"work\\\", \\\"1.5\\\"]) for _ in range(os.cpu_count())]]";
+    mends("oversubscribed", "--cpu-config=pool", "shared-node 16", &format!("{PLACED} WATCH python -c \"{pool}\""));
+}
+
+#[test]
+fn a_programs_own_binding_is_named_and_a_gap_gives_no_advice() {
+    let cluster = Cluster::new();
+    let piled = faults(&watched(&cluster, "WATCH -- work 3 pile"));
+    assert!(piled[0].0 == "piled_threads" && piled[0].1.contains("work's own binding"), "{piled:?}");
     let idle = watched(&cluster, "WATCH -- sleep 1");
     assert!(faults(&idle).is_empty() && idle.contains("idle_cores"), "{idle}");
+    let unseen = watched(&cluster, "WATCH -- srun -n1 work 1");
+    assert!(unseen.contains("the tasks that srun started were not seen") && !unseen.contains("idle_cores"), "{unseen}");
+}
+
+#[test]
+fn slurms_signals_arrive_once() {
+    let cluster = Cluster::new();
+    // Signals are passed on in order, so a second USR1 would come before the USR2.
+    let logger = "trap 'echo USR1' USR1; trap 'exit 0' USR2; echo $PPID >ready; while :; do sleep 0.05 & wait $!; done";
+    std::fs::write(cluster.scratch.path().join("logger"), logger).unwrap();
+    let watch = "launch watch --output report -- bash logger";
+    let signalled = |start: &str, signal: &str| {
+        let wait = |condition: &str| format!("until {condition}; do sleep 0.05; done");
+        let (ready, logged, ended) = (
+            wait("[ -s ready -a -n \"$(pgrep -P $(cat ready) cpu-config-idle)\" ]"),
+            wait("[ -s out ]"),
+            wait("[ -s report ]"),
+        );
+        let script = format!(
+            "rm -f ready report; {start} {ready} 2>/dev/null; {signal}; {logged}; kill -USR2 $(<ready); {ended}; wait; cat out"
+        );
+        cluster.run(&script).ok().stdout
+    };
+    let step = "scancel -s USR1 $(squeue -s -h -o %i)";
+    assert_eq!(signalled(&format!("srun -n1 {watch} >out &"), step), "USR1\n");
+    assert_eq!(
+        signalled(&format!("job=$(sbatch --parsable -o out --wrap 'exec {watch}');"), "scancel --batch -s USR1 $job"),
+        "USR1\n"
+    );
 }
 
 #[test]
 fn check_and_watch_look_at_what_is_running() {
-    let cluster = Cluster::alone();
+    let cluster = Cluster::new();
     let checked = watched(&cluster, "work 5 pile & sleep 1; launch check --format json --pid $!; kill $!");
     assert_eq!(faults(&checked)[0].0, "piled_threads");
     let job = "job=$(sbatch --parsable -o /dev/null $TWO --wrap 'srun --cpu-bind=none sh -c \"touch on\\$SLURM_PROCID; exec work 3\"')";
     let attached =
         watched(&cluster, &format!("{job}; until [ -e on0 -a -e on1 ]; do sleep 0.1; done; WATCH --job $job"));
     assert!(faults(&attached)[0].0 == "shared_cores" && attached.contains("ranks 0-1"), "{attached}");
-}
-
-#[test]
-fn well_placed_programs_have_no_fault() {
-    let cluster = Cluster::alone();
-    cluster.run("water").ok();
-    for line in [
-        "mpirun.openmpi -n 2 launch -- gmx_mpi -nobackup mdrun -nsteps 200 -s water.tpr".to_owned(),
-        "launch -n 2 -- python -c 'import numpy; a = numpy.ones((900, 900)); [a @ a for _ in range(40)]'".to_owned(),
-        format!("launch -- torchrun --nproc_per_node 2 {}/train.py 40", programs().display()),
-    ] {
-        let output = watched(&cluster, &format!("WATCH -- {line}"));
-        assert_eq!(faults(&output), [], "{output}");
-    }
 }
