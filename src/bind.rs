@@ -7,7 +7,7 @@ use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::job::{MaskSource, MemoryBinding, Task, record};
 use crate::launchers::Identity;
-use crate::options::{Mem, View};
+use crate::options::{Mem, Options, View};
 use crate::plan::Share;
 use crate::sys::{self, Policy};
 use crate::view;
@@ -60,14 +60,7 @@ pub(crate) fn bind(
         }
         result => result?,
     }
-    // A view that follows from an outer one was not asked for here, and the outer one still holds without it.
-    let is_asked_for = options.origin("view").is_some();
-    let without_view = match bind_view(decision, task) {
-        Err(error) if options.strict && is_asked_for => return Err(error),
-        Err(error) => Some(format!("{error}; only the variables are set, and `launch doctor` says what works here")),
-        Ok(withheld) => withheld,
-    };
-    note(Topic::View, without_view.filter(|_| is_asked_for).as_slice());
+    note(Topic::View, bind_view(options, task)?.as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
         verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
@@ -75,6 +68,15 @@ pub(crate) fn bind(
     let mut variables = decision.variables(rank, task);
     // This differs from run to run, so it is no part of the decision.
     variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
+    Ok(variables)
+}
+
+/// The same for a batch script, which keeps its mask, memory policy and GPUs. Where it is to be told its `counts`, they
+/// are those of that decision.
+pub(crate) fn bind_script(counts: Option<&Decision>, options: &Options, task: &Task) -> Result<Vec<Variable>> {
+    let (variables, mut notes) = counts.map(|decision| decision.for_script(task)).unwrap_or_default();
+    notes.extend(bind_view(options, task)?);
+    notes.iter().filter(|_| !options.quiet).for_each(|note| log::warn!("{note}"));
     Ok(variables)
 }
 
@@ -96,11 +98,23 @@ fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
     }
 }
 
-/// Hides the CPUs outside the mask that this process now has. Returns a note if that would break the program.
-fn bind_view(decision: &Decision, task: &Task) -> Result<Option<String>> {
-    if decision.options().view == View::Node {
+/// Applies the option `view`. Returns a note if the task has to run without the view that was asked for.
+fn bind_view(options: &Options, task: &Task) -> Result<Option<String>> {
+    if options.view == View::Node {
         return Ok(None);
     }
+    match enter_view(task) {
+        // This view only follows from an outer one, which still holds without it.
+        _ if options.origin("view").is_none() => Ok(None),
+        Err(error) if !options.strict => {
+            Ok(Some(format!("{error}; only the variables are set, and `launch doctor` says what works here")))
+        }
+        result => result,
+    }
+}
+
+/// Hides the CPUs outside the mask that this process now has. Returns a note instead if that would break the program.
+fn enter_view(task: &Task) -> Result<Option<String>> {
     let mask = sys::own_affinity()?;
     if view::shows(&mask) || view::enter_privileged(&mask)? {
         return Ok(None);

@@ -20,6 +20,7 @@ pub(crate) struct UserOptions {
     head: Option<Head>,
     /// Lowest first.
     layers: Vec<UserLayer>,
+    is_for_script: bool,
 }
 
 struct UserLayer {
@@ -92,6 +93,11 @@ impl UserOptions {
         Ok(())
     }
 
+    /// For a batch script, which takes few of these options and of the site's.
+    pub(crate) fn for_script(self) -> Self {
+        Self { is_for_script: true, ..self }
+    }
+
     pub(crate) fn is_off(&self) -> bool {
         self.head == Some(Head::Off)
     }
@@ -116,7 +122,7 @@ impl UserOptions {
         policy.silent = !policy.asked && early.quiet;
 
         let environ = &context.nesting.inherited.users;
-        let kokkos = kokkos::devices(environ, context.command)?;
+        let kokkos = if self.is_for_script { Kokkos::default() } else { kokkos::devices(environ, context.command)? };
         let as_options = if policy.asked { kokkos::as_options(environ, context.command)? } else { Vec::new() };
         let users = self.spelt_out(&site, as_options)?;
         let hardware = Hardware::read(context.topology)?;
@@ -128,11 +134,12 @@ impl UserOptions {
             options.view = View::Share;
         }
         let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };
+        let furthest = if self.is_for_script { Reach::Script } else { Reach::Node };
         for rule in &rules {
-            options.apply(&rule.layer, site_reach)?;
+            options.apply(&rule.layer, site_reach.min(furthest))?;
         }
         for (layer, reach) in &users {
-            options.apply(layer, *reach)?;
+            options.apply(layer, furthest.min(*reach))?;
         }
         (policy.strict, policy.silent) = (options.strict, !policy.asked && options.quiet);
         options.preset = self.layers.iter().rev().find_map(|user| user.preset.clone());

@@ -72,6 +72,22 @@ unsafe extern "C" fn slurm_spank_user_init(handle: spank_t, _: c_int, _: *mut *m
 /// # Safety
 /// Slurm passes its handle.
 #[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_post_fork(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
+    // SAFETY: as promised by the caller.
+    guarded(|| remote::task_post_fork(unsafe { Spank::new(handle) }))
+}
+
+/// # Safety
+/// Slurm passes its handle.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_init_privileged(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
+    // SAFETY: as promised by the caller.
+    guarded(|| remote::task_init_privileged(unsafe { Spank::new(handle) }))
+}
+
+/// # Safety
+/// Slurm passes its handle.
+#[unsafe(no_mangle)]
 unsafe extern "C" fn slurm_spank_task_init(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
     // SAFETY: as promised by the caller.
     guarded(|| remote::task_init(unsafe { Spank::new(handle) }))

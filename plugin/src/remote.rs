@@ -1,5 +1,6 @@
 //! In slurmstepd: read the site's file as root, plan once in `user_init`, and apply in each task's `task_init`, the
-//! only hook after which affinity, memory policy and variables all survive.
+//! only hook after which affinity, memory policy and variables all survive. The two hooks between those serve only a
+//! view that root makes.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -56,6 +57,18 @@ pub fn user_init(spank: Spank) {
     let mut step = spank.step();
     step.option_string = state.option_string.take();
     state.prepared = state.site.take().map(|site| step.prepare(site));
+}
+
+pub fn task_post_fork(spank: Spank) {
+    if let Some(prepared) = &state().prepared {
+        prepared.release(spank.local_task());
+    }
+}
+
+pub fn task_init_privileged(spank: Spank) {
+    if let Some(prepared) = &state().prepared {
+        prepared.enter_privileged(spank.local_task());
+    }
 }
 
 pub fn task_init(spank: Spank) {

@@ -157,6 +157,11 @@ impl Decision {
         self.view(rank, task).map(env::variables).unwrap_or_default()
     }
 
+    /// The variables and the notes of a batch script that is this job's one rank.
+    pub(crate) fn for_script(&self, task: &Task) -> (Vec<Variable>, Vec<String>) {
+        self.view(0, task).map(|view| (env::script::variables(view), env::script::notes(view))).unwrap_or_default()
+    }
+
     /// The compromises, each with what to change.
     pub(crate) fn notes(&self, task: &Task) -> Vec<String> {
         let on_variables = self.job.ranks().filter_map(|rank| self.view(rank, task)).flat_map(env::notes);

@@ -9,6 +9,7 @@ mod kokkos;
 mod network;
 mod openmp;
 mod record;
+pub(crate) mod script;
 mod supplied;
 #[cfg(test)]
 mod tests;

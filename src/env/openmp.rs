@@ -11,9 +11,7 @@ const USERS_PINNING: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY",
 const NUMEXPR_LIMIT: usize = 64;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    if view.gets_thread_count() {
-        set_count(view, changes);
-    }
+    set_count(view, changes);
     // Ranks that share a mask would all pin to the same first cores.
     let is_ours = USERS_PINNING.iter().all(|name| changes.current(name).is_none());
     if is_ours && !view.task.program.starts_workers() && !view.shares_its_cores() {
@@ -21,7 +19,10 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     }
 }
 
-fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
+pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
+    if !view.gets_thread_count() {
+        return;
+    }
     let (options, threads) = (view.options, view.threads());
     let reason = match (options.origin("threads").filter(|_| options.threads != Count::Auto), options.smt) {
         (Some(origin), _) => format!("the thread count from {origin}"),

@@ -10,6 +10,8 @@ use crate::job::record::{self, Narrowed, word};
 use crate::options::{Given, Origin, Reach};
 use crate::wording::joined;
 
+const FOR_NESTING: &str = "for a nested launch";
+
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let narrowed = narrowed(changes);
     let for_scripts = "the rank's placement, for scripts";
@@ -22,6 +24,24 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     }
     container::set(view, changes);
 
+    set_recomputed(changes);
+    changes.narrow(record::NARROWED, narrowed, FOR_NESTING);
+    let entries = word("entries", joined(view.gpus().map(|entry| &entry.word), ",").as_ref());
+    let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
+    // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
+    let marks = view.task.marks.iter().filter(|_| view.job.asked);
+    changes.narrow(
+        record::SEEN,
+        joined(marks.chain([&entries]).chain(&options).chain(&for_audit(view)), " "),
+        FOR_NESTING,
+    );
+    changes.narrow(record::OPTIONS, lasting_options(view), FOR_NESTING);
+    changes.narrow(record::ALLOCATION, view.allocation.to_string(), FOR_NESTING);
+    take_back(view, changes);
+}
+
+/// Records the variables so far that a nested launch or a new step must take back.
+pub(super) fn set_recomputed(changes: &mut Changes<'_>) {
     let records = changes.list.iter().filter(|(_, recomputed)| *recomputed).filter_map(|(variable, _)| {
         let value = variable.value.as_deref()?;
         // Scripts add to XLA_FLAGS, so only our own flag is taken back.
@@ -33,21 +53,11 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
         Some(word(&variable.name, ours))
     });
     let records = joined(records, " ");
-    let for_nesting = "for a nested launch";
-    changes.narrow(record::SET, records, for_nesting);
-    changes.narrow(record::NARROWED, narrowed, for_nesting);
-    let entries = word("entries", joined(view.gpus().map(|entry| &entry.word), ",").as_ref());
-    let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
-    // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
-    let marks = view.task.marks.iter().filter(|_| view.job.asked);
-    changes.narrow(
-        record::SEEN,
-        joined(marks.chain([&entries]).chain(&options).chain(&for_audit(view)), " "),
-        for_nesting,
-    );
-    changes.narrow(record::OPTIONS, lasting_options(view), for_nesting);
-    changes.narrow(record::ALLOCATION, view.allocation.to_string(), for_nesting);
+    changes.narrow(record::SET, records, FOR_NESTING);
+}
 
+/// Removes what was inherited from an outer placement or a launcher, and has not been set again.
+pub(super) fn take_back(view: RankView<'_>, changes: &mut Changes<'_>) {
     for name in &view.task.inherited.withdrawn {
         if changes.list.iter().all(|(variable, _)| variable.name != *name) {
             let value = changes.users.raw(name).filter(|value| !value.is_empty());
@@ -89,7 +99,7 @@ fn narrowed(changes: &Changes<'_>) -> String {
 
 /// The user's options that a wrapper inside this task must go on honouring.
 pub(super) fn lasting_options(view: RankView<'_>) -> String {
-    let lasts = |name: &str, reach: Reach| reach == Reach::Rank && view.options.is_users(name) && name != "verbose";
+    let lasts = |name: &str, reach: Reach| reach <= Reach::Rank && view.options.is_users(name) && name != "verbose";
     let settings = view.options.given.iter().map(|given| &given.setting);
     let settings = settings.filter(|setting| lasts(setting.info.name, setting.info.reach));
     settings.fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| {

@@ -13,15 +13,16 @@ use crate::wording::joined;
 pub(super) const FLAG: &str = "--xla_force_host_platform_device_count";
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    if view.task.program.starts_workers() {
-        return;
-    }
     // jax.distributed would take the local rank for a device number.
-    if let Some(ordinals) = super::gpus::ordinals(view) {
+    if let Some(ordinals) = super::gpus::ordinals(view).filter(|_| !view.task.program.starts_workers()) {
         changes.offer("JAX_LOCAL_DEVICE_IDS", joined(ordinals, ","), false, "the rank's GPUs among the visible ones");
     }
+    set_devices(view, changes);
+}
 
+pub(super) fn set_devices(view: RankView<'_>, changes: &mut Changes<'_>) {
     let (devices, reason) = match view.options.xla {
+        _ if view.task.program.starts_workers() => return,
         Count::Exactly(count) => (count, "xla="),
         Count::Auto if view.share.gpus.is_empty() => {
             (host_devices(view), "a host device for each core of the smallest rank without GPUs")

@@ -63,6 +63,10 @@ pub(crate) struct Program {
     /// `apptainer` or `singularity`, if it tells that to drop the task's variables.
     pub(crate) cleaning_runtime: Option<&'static str>,
     pub(crate) counts_node: Option<CountsNode>,
+    /// Whether it runs `srun` or `launch`.
+    pub(crate) places_tasks: bool,
+    /// The variables that its script exports, whatever they held.
+    pub(crate) exports: Vec<String>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.

@@ -147,7 +147,7 @@ impl Options {
                 is_new: reach == Reach::Node,
             });
         }
-        self.variables.extend(layer.variables.iter().cloned());
+        self.variables.extend(layer.variables.iter().filter(|_| reach > Reach::Script).cloned());
         Ok(())
     }
 

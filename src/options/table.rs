@@ -10,9 +10,11 @@ pub(crate) const LONGEST: usize = 4096;
 /// The first release let presets and variables have these names, so a site's file still may.
 pub(crate) const LATER_OPTIONS: [&str; 4] = ["roles", "helpers", "workers", "view"];
 
-/// How far an option's meaning reaches, which decides whether it still holds in a nested launch.
+/// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Reach {
+    /// It binds and chooses nothing for a task's children, so even a batch script takes it.
+    Script,
     /// It says how a rank uses whatever it has.
     Rank,
     /// It picks from the node. Applied again inside a rank's share, it would narrow that twice.
@@ -75,15 +77,15 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(roles, Node, Cpus, &[], Some("ROLES"), Roles::parse,
         "Give different kinds of rank their own numbers of cores, GPUs and helper cores. Each role is written \
         [NAME:]RANKS[x[Nc][Ng][Nh]], in rank order, as in solver:8x6c1g,io:restx1c0g"),
-    option!(helpers, Rank, Other, &[], Some("N"), whole,
+    option!(helpers, Script, Other, &[], Some("N"), whole,
         "Start no compute threads for the last N cores of each rank, so that they stay free for other work"),
     option!(spare, Rank, Other, Spare::NAMES, None, Spare::parse,
         "What becomes of the cores that an equal division leaves over. They stay idle, or the nearest ranks share \
         them"),
-    option!(smt, Rank, Cpus, Smt::NAMES, None, Smt::parse,
+    option!(smt, Script, Cpus, Smt::NAMES, None, Smt::parse,
         "How to use a core's hardware threads. With auto, a rank may run on all of them and gets one thread for each \
         core. With on, it gets a thread for each hardware thread. With off, it runs on only one of each core"),
-    option!(threads, Rank, Other, Count::NAMES, Some("N"), Count::parse,
+    option!(threads, Script, Other, Count::NAMES, Some("N"), Count::parse,
         "How many threads each rank is told to start. With auto, the number follows from its cores and smt. With off, \
         no number is set"),
     option!(pin, Rank, Other, Pin::NAMES, None, Pin::parse,
@@ -108,20 +110,20 @@ pub static OPTIONS: &[OptionInfo] = &[
         one list whose entry r is the GPU of rank r. With keep, the list stays as it was"),
     option!(nic, Rank, Other, NicVariable::NAMES, None, NicVariable::parse,
         "Tell this network library to use the adapter nearest to each rank"),
-    option!(xla, Rank, Other, Count::NAMES, Some("N"), Count::parse,
+    option!(xla, Script, Other, Count::NAMES, Some("N"), Count::parse,
         "How many CPU devices XLA gives a JAX program. With auto, a rank without GPUs gets one for each core"),
     option!(workers, Rank, Other, Workers::NAMES, None, Workers::parse,
         "Whether the workers that torchrun starts are placed too. With auto, they are if the command is torchrun and \
         you asked for placement yourself"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
-    option!(view, Rank, Other, View::NAMES, None, View::parse,
+    option!(view, Script, Other, View::NAMES, None, View::parse,
         "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
-    option!(strict, Rank, Other, &[], None, switch,
+    option!(strict, Script, Other, &[], None, switch,
         "Fail if a rank cannot be placed, rather than run it as it is"),
     option!(verbose, Rank, Other, &[], None, switch,
         "Print what each rank gets"),
-    option!(quiet, Rank, Other, &[], None, switch,
+    option!(quiet, Script, Other, &[], None, switch,
         "Print no notes"),
 ];
 

@@ -77,6 +77,8 @@ impl Command {
             container_runtime: containers.find_map(|known| mentions.name_of(known)).map(str::to_owned),
             cleaning_runtime: mentions.cleaning_runtime.map(|runtime| installed_as(runtime, environ)),
             counts_node: counts_node(table, &mentions),
+            places_tasks: mentions.commands.iter().any(|word| ["srun", "launch"].contains(&stem(word))),
+            exports: mentions.exports,
         }
     }
 

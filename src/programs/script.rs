@@ -18,6 +18,7 @@ pub(super) struct Mentions {
     /// The command's first argument.
     subcommand: Option<String>,
     pub(super) calls: Vec<Call>,
+    pub(super) exports: Vec<String>,
     pub(super) cleaning_runtime: Option<&'static str>,
 }
 
@@ -54,6 +55,15 @@ pub(super) fn head(file: &File) -> Option<String> {
     (!bytes.contains(&0)).then(|| String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The variables to which a line of a shell script exports a value that does not build on the one before.
+fn exports(line: &str) -> impl Iterator<Item = &str> {
+    let lists = line.split([';', '&']).filter_map(|statement| statement.trim_start().strip_prefix("export "));
+    let assignments = lists.flat_map(str::split_whitespace).filter_map(|word| word.split_once('='));
+    assignments
+        .map(|(name, _)| name)
+        .filter(|name| !line.contains(&format!("${name}")) && !line.contains(&format!("${{{name}")))
+}
+
 impl Mentions {
     /// What a command line shows before any script is read.
     pub(super) fn of_command(words: &[String]) -> Self {
@@ -82,6 +92,7 @@ impl Mentions {
         self.cleaning_runtime = self.cleaning_runtime.or_else(|| cleaning_runtime(text));
         for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
             let (mut rest, mut follows_quote) = (line.split(" # ").next().unwrap_or_default(), false);
+            self.exports.extend(exports(rest).map(str::to_owned));
             for piece in rest.split_inclusive(is_break) {
                 rest = &rest[piece.len()..];
                 let word = piece.trim_end_matches(is_break);

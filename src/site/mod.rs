@@ -64,10 +64,11 @@ impl Site {
                 "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
                 SlurmRelease::TRUST if value.is_none() => Ok(()),
                 "log" => switch(value.unwrap_or("on")).map(|log| rule.log = Some(log)),
+                "mounts" => switch(value.unwrap_or("on")).map(|mounts| rule.mounts = Some(mounts)),
                 _ => Setting::parse(
                     key,
                     value.map(|value| value.replace('+', ",")).as_deref(),
-                    &["config", "enable", "log", SlurmRelease::TRUST],
+                    &["config", "enable", "log", "mounts", SlurmRelease::TRUST],
                 )
                 .map(|setting| rule.layer.settings.push(setting)),
             };
@@ -166,6 +167,19 @@ impl Site {
     /// The rules that may match, as far as can be told before the node is read.
     pub(crate) fn candidates(&self, submission: &Submission) -> Vec<&Rule> {
         self.contents.rules.iter().filter(|rule| rule.is_for(submission)).collect()
+    }
+
+    /// Whether the plugin may make a view as root, for at least some jobs.
+    #[doc(hidden)]
+    pub fn allows_mounts(&self) -> bool {
+        let (defaults, rules): (Vec<&Rule>, Vec<&Rule>) =
+            self.contents.rules.iter().partition(|rule| rule.name.is_none());
+        Stage::of(&defaults).mounts || rules.iter().any(|rule| rule.mounts == Some(true))
+    }
+
+    /// Whether a batch step that did not ask might get a view.
+    pub(crate) fn may_name_view(&self, submission: &Submission) -> bool {
+        self.candidates(submission).iter().any(|rule| rule.names_view())
     }
 
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.

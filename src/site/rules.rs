@@ -119,10 +119,16 @@ pub(crate) struct Rule {
     pub(crate) enable: Option<Enable>,
     /// Whether each step gets a line in slurmd's log.
     pub(crate) log: Option<bool>,
+    /// Whether the plugin may make a view as root.
+    pub(crate) mounts: Option<bool>,
     pub(crate) layer: Layer,
 }
 
 impl Rule {
+    pub(super) fn names_view(&self) -> bool {
+        self.layer.settings.iter().any(|setting| setting.info.name == "view")
+    }
+
     pub(super) fn matches(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {
         Ok(self.is_for(submission) && self.fits(hardware)?)
     }

@@ -7,6 +7,10 @@ use super::{Enable, Rule};
 pub(crate) struct Stage {
     pub(crate) enable: Enable,
     pub(crate) logs: bool,
+    /// Whether root may make a task's view.
+    pub(crate) mounts: bool,
+    /// Whether a rule, rather than the site's defaults, names `view`.
+    rule_names_view: bool,
 }
 
 impl Stage {
@@ -14,7 +18,14 @@ impl Stage {
 
     pub(crate) fn of(rules: &[&Rule]) -> Self {
         let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
-        Self { enable, logs: enable == Enable::Audit || rules.iter().rev().find_map(|rule| rule.log).unwrap_or(false) }
+        let is_on =
+            |switch: fn(&Rule) -> Option<bool>| rules.iter().rev().find_map(|rule| switch(rule)).unwrap_or(false);
+        Self {
+            enable,
+            logs: enable == Enable::Audit || is_on(|rule| rule.log),
+            mounts: is_on(|rule| rule.mounts),
+            rule_names_view: rules.iter().any(|rule| rule.name.is_some() && rule.names_view()),
+        }
     }
 
     /// Why a step is left alone, if it is.
@@ -25,6 +36,14 @@ impl Stage {
             Enable::WholeNode if !holds_whole_node() => Some("the job does not hold the whole node"),
             Enable::WholeNode | Enable::Audit | Enable::All => None,
         }
+    }
+
+    /// The same for a batch step. A rule that names `view` is meant for the jobs that it matches, whoever is enabled.
+    pub(crate) fn skips_batch(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
+        if self.only_audits(asked) {
+            return Some(Self::NOT_ASKED);
+        }
+        self.skips(asked || self.rule_names_view, holds_whole_node)
     }
 
     /// Whether a step is decided and logged, but not changed.

@@ -100,11 +100,15 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
                     found.programs.push(read_program(name, program)?);
                 }
             }
-            "log" => defaults.log = Some(read_log(value)?),
+            "log" => defaults.log = Some(read_switch("log", value)?),
+            "mounts" => defaults.mounts = Some(read_switch("mounts", value)?),
             "enable" => defaults.enable = Some(read_enable(value)?),
-            _ => {
-                read_entry(&mut defaults.layer, key, value, &["version", "enable", "log", "rule", "preset", "program"])?
-            }
+            _ => read_entry(
+                &mut defaults.layer,
+                key,
+                value,
+                &["version", "enable", "log", "mounts", "rule", "preset", "program"],
+            )?,
         }
     }
     found.rules.insert(0, defaults);
@@ -112,15 +116,15 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
 }
 
 pub(super) fn new_rule(name: Option<String>, origin: Origin) -> Rule {
-    Rule { name, conditions: Vec::new(), enable: None, log: None, layer: Layer::new(origin, Vec::new()) }
+    Rule { name, conditions: Vec::new(), enable: None, log: None, mounts: None, layer: Layer::new(origin, Vec::new()) }
 }
 
 fn read_enable(value: &Value<'_>) -> Result<Enable, Problem> {
     Enable::parse(text_of("enable", value)?.trim()).map_err(|problem| at(value)(format!("enable: {problem}")))
 }
 
-fn read_log(value: &Value<'_>) -> Result<bool, Problem> {
-    switch(text_of("log", value)?.trim()).map_err(|problem| at(value)(format!("log: {problem}")))
+fn read_switch(key: &str, value: &Value<'_>) -> Result<bool, Problem> {
+    switch(text_of(key, value)?.trim()).map_err(|problem| at(value)(format!("{key}: {problem}")))
 }
 
 fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, Problem> {
@@ -131,7 +135,8 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
     for (key, value) in entries(source) {
         match key.to_ascii_lowercase().as_str() {
             "name" => {}
-            "log" => rule.log = Some(read_log(value)?),
+            "log" => rule.log = Some(read_switch("log", value)?),
+            "mounts" => rule.mounts = Some(read_switch("mounts", value)?),
             "enable" => rule.enable = Some(read_enable(value)?),
             "match" => {
                 for (key, value) in entries(table(value, "match = { partition = \"gpu\" }")?) {
@@ -141,7 +146,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
             word if word != "cores" && Condition::KEYS.contains(&word) => {
                 return Err(at(value)(format!("a condition goes under match; write match.{word} = ...")));
             }
-            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable", "log"])?,
+            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable", "log", "mounts"])?,
         }
     }
     Ok(rule)

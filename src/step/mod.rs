@@ -4,15 +4,17 @@
 //! wrote is parsed within fixed limits; see docs/security.md.
 #![forbid(unsafe_code)]
 
+mod batch;
 mod log_line;
 mod prepared;
+mod root_view;
 
 use std::ffi::OsString;
 
 pub use log_line::LogLine;
 pub use prepared::PreparedStep;
 pub(crate) use prepared::Progress;
-use prepared::StepInputs;
+use prepared::{Inputs, StepInputs};
 
 use crate::decide::decide;
 use crate::discover::Topology;
@@ -80,7 +82,12 @@ impl Step {
         let mut progress = Progress::default();
         let inputs = Error::catch(|| {
             progress.note = self.ignore_foreign_variable(&site);
-            self.read(&Host::live(self.environ.clone()), &Topology::live(), site, &mut progress)
+            let (host, topology) = (&Host::live(self.environ.clone()), &Topology::live());
+            Ok(if self.items().is_batch() {
+                self.read_batch(host, topology, site, &mut progress)?.map(|batch| Inputs::Batch(Box::new(batch)))
+            } else {
+                self.read(host, topology, site, &mut progress)?.map(|tasks| Inputs::Tasks(Box::new(tasks)))
+            })
         });
         let line = progress.stage.logs.then(|| LogLine::of(&self));
         PreparedStep::new(inputs, progress, line, self.tasks as usize)
@@ -93,6 +100,10 @@ impl Step {
         let is_off = self.option_string.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case("off"));
         let note = format!("CPU_CONFIG is taken for another program's and ignored: {problem}");
         (!is_off && !self.items().is_special()).then_some(note)
+    }
+
+    fn submission(&self, host: &Host) -> Submission {
+        Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone())
     }
 
     fn items(&self) -> Items {
@@ -117,10 +128,10 @@ impl Step {
         progress: &mut Progress,
     ) -> Result<Option<StepInputs>> {
         let items = self.items();
-        let submission = &Submission::new(&host.environ, Some(self.job_id), self.user_id, self.group_ids.clone());
+        let submission = &self.submission(host);
         progress.stage = Stage::of(&site.candidates(submission));
         if items.is_special() {
-            return progress.skip("it is a batch or interactive step");
+            return progress.skip("it is an interactive or extern step");
         }
         let nesting = &Nesting::afresh(&host.environ);
         // Only a user who asked can have written a bad option string.

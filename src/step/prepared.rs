@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
+use super::batch::BatchInputs;
 use super::log_line::LogLine;
+use super::root_view::RootView;
 use crate::assignment::Assignment;
 use crate::bind::Topic;
 use crate::decide::{Decision, decide};
@@ -22,12 +24,27 @@ use crate::sys::SharedFlags;
 /// A step's decision, ready to be inherited by its tasks.
 pub struct PreparedStep {
     /// `None` if the step is to be left alone.
-    inputs: Result<Option<StepInputs>>,
+    inputs: Result<Option<Inputs>>,
     progress: Progress,
     /// Set where the site wants one, with what is known of the step so far.
     line: Option<LogLine>,
     /// One for each [`Topic`], and then one for each share of the plan.
     flags: Option<SharedFlags>,
+    root_view: Option<RootView>,
+}
+
+pub(super) enum Inputs {
+    Tasks(Box<StepInputs>),
+    Batch(Box<BatchInputs>),
+}
+
+impl Inputs {
+    pub(super) fn options(&self) -> &Options {
+        match self {
+            Self::Tasks(tasks) => &tasks.options,
+            Self::Batch(batch) => &batch.options,
+        }
+    }
 }
 
 /// What is learnt on the way to a decision, and needed however far that got.
@@ -51,7 +68,7 @@ pub(crate) struct StepInputs {
 }
 
 impl Progress {
-    pub(super) fn skip(&mut self, why: &'static str) -> Result<Option<StepInputs>> {
+    pub(super) fn skip<T>(&mut self, why: &'static str) -> Result<Option<T>> {
         self.skipped = why;
         Ok(None)
     }
@@ -84,21 +101,35 @@ impl StepInputs {
 }
 
 impl PreparedStep {
-    pub(super) fn new(
-        inputs: Result<Option<StepInputs>>,
-        progress: Progress,
-        line: Option<LogLine>,
-        tasks: usize,
-    ) -> Self {
+    pub(super) fn new(inputs: Result<Option<Inputs>>, progress: Progress, line: Option<LogLine>, tasks: usize) -> Self {
         let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + tasks).ok() };
-        Self { inputs, progress, line, flags }
+        let may_mount = progress.stage.mounts && !progress.stage.only_audits(progress.policy.asked);
+        let placed = inputs.as_ref().ok().and_then(Option::as_ref);
+        let root_view = placed.filter(|_| may_mount).and_then(|inputs| RootView::new(inputs, tasks));
+        Self { inputs, progress, line, flags, root_view }
+    }
+
+    /// For slurmstepd to call once it has forked local task `rank` and given it its mask.
+    #[doc(hidden)]
+    pub fn release(&self, rank: usize) {
+        if let Some(view) = &self.root_view {
+            view.release(rank);
+        }
+    }
+
+    /// For local task `rank` to call while it is still root. It makes the task's view, where the site allows that.
+    #[doc(hidden)]
+    pub fn enter_privileged(&self, rank: usize) {
+        if let (Some(view), Ok(Some(inputs))) = (&self.root_view, &self.inputs) {
+            view.enter(inputs, rank);
+        }
     }
 
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, progress, line, flags: shared } = self;
+        let Self { inputs, progress, line, flags: shared, .. } = self;
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
         let (is_audit, mut line) = (progress.stage.only_audits(progress.policy.asked), line.filter(|_| rank == 0));
@@ -110,6 +141,13 @@ impl PreparedStep {
             // The exec that follows frees it, without first copying every page that it is on.
             let Some(inputs) = Box::leak(Box::new(inputs?)) else { return Ok(Vec::new()) };
             let host = Host::live(environ.clone());
+            let inputs = match inputs {
+                Inputs::Tasks(tasks) => tasks,
+                Inputs::Batch(batch) => {
+                    line = line.take().map(|line| line.with("placed", batch.summary()));
+                    return batch.enter(&host);
+                }
+            };
             if let Some(line) = &mut line {
                 let changes = inputs.for_task(&host, rank, |share| share == rank)?.other_changes(environ);
                 *line = line.clone().decided(&inputs.for_node(&host, rank)?.0, changes, is_audit);

@@ -21,6 +21,10 @@ impl SharedFlags {
         Ok(Self(unsafe { NonNull::slice_from_raw_parts(start.cast::<AtomicBool>(), count).as_ref() }))
     }
 
+    pub(crate) fn is_claimed(&self, flag: usize) -> bool {
+        self.0.get(flag).is_some_and(|flag| flag.load(Ordering::SeqCst))
+    }
+
     /// True for the first process that asks.
     pub(crate) fn claim(&self, flag: usize) -> bool {
         self.0.get(flag).is_some_and(|flag| !flag.swap(true, Ordering::SeqCst))

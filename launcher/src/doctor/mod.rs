@@ -69,9 +69,10 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
     let conf = SlurmConf::read();
     findings.site("the wrapper's", Site::for_wrapper(&std::env::vars_os().collect()), conf.as_ref().ok());
     let node = Topology::live().read();
+    let mut allows_mounts = false;
     match conf {
         Ok(conf) => {
-            plugstack::check(&conf, &mut findings);
+            allows_mounts = plugstack::check(&conf, &mut findings);
             task_plugins(&conf, &mut findings);
             if let Ok(node) = &node {
                 hardware::against_slurm(node, &conf, name, &mut findings)?;
@@ -86,12 +87,31 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
         Ok(node) => hardware::against_cpuid(&node, &mut findings),
         Err(error) => findings.problem(error.to_string(), "make /sys readable; until then tasks run unplaced"),
     }
+    views(allows_mounts, &mut findings);
     if json {
         output::print_json(&serde_json::json!({"schema": 1, "findings": findings.0}))?;
     } else {
         output::print(findings.text())?;
     }
     Ok(findings.0.iter().any(|finding| finding.status == Status::Problem).into())
+}
+
+/// Which ways of making `view=share` work here. The option is nobody's default, so none of this is a problem.
+fn views(allows_mounts: bool, findings: &mut Findings) {
+    if allows_mounts {
+        findings.fine("`mounts` is set, so the plugin makes view=share as root, without a user namespace");
+    }
+    match cpu_config::check_user_namespaces() {
+        Ok(()) => findings.fine("an ordinary user can make view=share in a user namespace"),
+        Err(error) if allows_mounts => findings.advice(
+            format!("for an ordinary user, the wrapper {error}"),
+            "ask for fit or pool with sbatch or srun, or allow user namespaces (sysctl user.max_user_namespaces)",
+        ),
+        Err(error) => findings.advice(
+            format!("an ordinary user {error}"),
+            "set mounts = true in the site file for the plugin, or allow user namespaces (sysctl user.max_user_namespaces)",
+        ),
+    }
 }
 
 fn task_plugins(conf: &SlurmConf, findings: &mut Findings) {

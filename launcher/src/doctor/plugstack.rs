@@ -49,15 +49,17 @@ fn lines(file: &Path, depth: usize) -> Vec<Line> {
     found
 }
 
-pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
+/// Returns whether the plugin may make a view as root.
+pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) -> bool {
     let file = conf.path().with_file_name("").join(conf.get("PlugStackConfig").unwrap_or("plugstack.conf"));
     let lines = lines(&file, 0);
     let ours: Vec<usize> = (0..lines.len()).filter(|&place| lines[place].loads("cpu_config")).collect();
     let Some(&place) = ours.first() else {
-        return findings.problem(
+        findings.problem(
             format!("{} does not load cpu_config.so", file.display()),
             "add the line `optional cpu_config.so`, after any container plugin",
         );
+        return false;
     };
     let line = &lines[place];
     if let Some(&again) = ours.get(1) {
@@ -71,7 +73,9 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
     } else {
         findings.fine(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
     }
-    findings.site("the plugin's", Site::for_plugin(&line.arguments), Some(conf));
+    let site = Site::for_plugin(&line.arguments);
+    let allows_mounts = site.allows_mounts();
+    findings.site("the plugin's", site, Some(conf));
 
     let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');
     let library = folders.map(|folder| Path::new(folder).join(&line.library)).find(|path| path.exists());
@@ -93,6 +97,7 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) {
             ),
         },
     }
+    allows_mounts
 }
 
 /// The library's `plugin_version` before it is loaded, which is 0 where it learns the release then.

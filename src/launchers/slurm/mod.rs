@@ -1,6 +1,7 @@
 //! Slurm. The wrapper knows a step by its variables and the plugin by SPANK's items, and both describe it as a
 //! [`Step`].
 
+pub(crate) mod batch;
 mod bindings;
 mod conf;
 pub(crate) mod flags;

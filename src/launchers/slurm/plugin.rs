@@ -4,7 +4,7 @@ use super::bindings::{mem_bind, names_cpu_binding};
 use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
-use super::variables::{FIRST_SPECIAL_STEP, count, has_cyclic_sockets, most_tasks};
+use super::variables::{BATCH_STEP, FIRST_SPECIAL_STEP, count, has_cyclic_sockets, most_tasks};
 use super::{SRUN, multi_prog, whole_node};
 use crate::error::Result;
 use crate::host::Host;
@@ -36,6 +36,10 @@ impl Items {
     /// The batch, extern and interactive steps go on to start others, which need the whole allocation.
     pub(crate) fn is_special(&self) -> bool {
         self.step_id >= FIRST_SPECIAL_STEP
+    }
+
+    pub(crate) fn is_batch(&self) -> bool {
+        self.step_id == BATCH_STEP
     }
 
     pub(crate) fn holds_whole(&self, node: &Node, host: &Host) -> bool {
@@ -105,6 +109,11 @@ impl PluginStep {
     pub(crate) fn expected_job(&self, node: &Node) -> Option<Job> {
         let is_foreseeable = self.plain.asked && !self.step.user_binds_cpus;
         self.step.job(node, self.plain.clone(), None).ok().filter(|_| is_foreseeable)
+    }
+
+    /// Whether each task will run on the CPUs that Slurm gives it, because the user has chosen those.
+    pub(crate) fn keeps_slurms_masks(&self) -> bool {
+        self.step.user_binds_cpus
     }
 
     /// Looks at the task that `host` is.

@@ -7,6 +7,8 @@ use crate::wording::quoted;
 /// The batch, extern and interactive steps have ids from here up.
 pub(super) const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
+pub(super) const BATCH_STEP: u32 = 0xffff_fffb;
+
 /// Slurm's limit for a heterogeneous job.
 const MOST_COMPONENTS: usize = 128;
 

@@ -1,0 +1,95 @@
+//! The batch step. Its script may start steps that need the whole job, so nothing of it is narrowed or pinned. It takes
+//! only the options of `Reach::Script`, and where it is the job's one task it is told its counts.
+
+use super::Step;
+use super::prepared::Progress;
+use crate::bind::bind_script;
+use crate::decide::decide;
+use crate::discover::Topology;
+use crate::env::Variable;
+use crate::error::Result;
+use crate::failure::FailurePolicy;
+use crate::host::Host;
+use crate::launchers::Nesting;
+use crate::launchers::slurm::batch;
+use crate::node::Node;
+use crate::options::{Options, View};
+use crate::programs::{Command, Known};
+use crate::resolve::{Context, Resolved, UserOptions};
+use crate::site::{Site, Stage};
+
+const LEFT_TO_STEPS: &str = "it is a batch step, and the options are for the steps that it starts";
+
+pub(crate) struct BatchInputs {
+    node: Node,
+    pub(super) options: Options,
+    script: Command,
+    programs: Vec<Known>,
+    gets_counts: bool,
+}
+
+impl Step {
+    pub(super) fn read_batch(
+        &self,
+        host: &Host,
+        topology: &Topology,
+        site: Site,
+        progress: &mut Progress,
+    ) -> Result<Option<BatchInputs>> {
+        let submission = &self.submission(host);
+        progress.stage = Stage::of(&site.candidates(submission));
+        let nesting = &Nesting::afresh(&host.environ);
+        // A mistake in the options is for the job's steps to report.
+        let Ok(user) = UserOptions::read(nesting, false, self.option_string.as_deref(), &[]) else {
+            return progress.skip(LEFT_TO_STEPS);
+        };
+        let asked = user.has_asked();
+        if user.is_off() {
+            return progress.skip("the user said off");
+        }
+        if !asked && !site.may_name_view(submission) {
+            return progress.skip(Stage::NOT_ASKED);
+        }
+
+        // So is any other failure, unless the job may have no steps.
+        let gets_counts = asked && batch::is_only_task(&host.environ);
+        progress.policy = FailurePolicy { silent: !gets_counts, ..FailurePolicy::default() };
+        let (items, programs) = (self.items(), site.programs()?);
+        let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
+        let resolved =
+            user.for_script().resolve(site, &context, &mut FailurePolicy { asked, ..FailurePolicy::default() });
+        let Resolved { node, options, stage, .. } = match resolved {
+            Err(error) if error.is_users() => return progress.skip(LEFT_TO_STEPS),
+            resolved => resolved?,
+        };
+        progress.stage = stage;
+        progress.policy.asked = asked;
+        if let Some(why) = stage.skips_batch(asked, || items.holds_whole(&node, host)) {
+            return progress.skip(why);
+        }
+        if !gets_counts && options.view == View::Node {
+            return progress.skip(LEFT_TO_STEPS);
+        }
+        progress.policy.strict = options.strict && options.view == View::Share;
+        Ok(Some(BatchInputs { node, options, script: items.command, programs, gets_counts }))
+    }
+}
+
+impl BatchInputs {
+    /// What slurmd's log says of it.
+    pub(super) fn summary(&self) -> &'static str {
+        match (self.gets_counts, self.options.view) {
+            (true, View::Share) => "the batch script gets its counts and a view",
+            (true, View::Node) => "the batch script gets its counts",
+            (false, _) => "the batch script gets a view",
+        }
+    }
+
+    /// Returns the variables to change in the script's process, which `host` is.
+    pub(super) fn enter(&self, host: &Host) -> Result<Vec<Variable>> {
+        let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
+        // Options that do not fit the script, such as too many helpers, may still fit its steps.
+        let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
+        bind_script(counts.as_ref(), &self.options, &task)
+    }
+}
