@@ -13,7 +13,7 @@ from timing import compare, medians
 
 BENCH = Path(__file__).resolve().parent
 SHARED_NODE = BENCH.parent / "tests/programs/shared-node"
-ROUNDS = 5
+ROUNDS = 3
 AS_NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 
 
@@ -41,7 +41,7 @@ def programs(cores: int) -> list[Program]:
     return [
         Program("A Python pool over numpy", f"{python}/pool.py", (one_thread, f"{cores}"), "pool"),
         Program("R's mclapply", f"Rscript {BENCH}/jobs/mclapply.R", (one_thread, f"{cores}"), "pool"),
-        Program("ONNX Runtime", f"{python}/inference.py", ("", f"{cores}"), "fit"),
+        Program("ONNX Runtime", f"env ORT_DISABLE_TELEMETRY=1 {python}/inference.py", ("", f"{cores}"), "fit"),
         Program("llama.cpp", llama, ("", f"-t {cores}"), "fit"),
         Program("NumPyro's chains", f"env JAX_PLATFORMS=cpu {python}/chains.py", ("", f"{cores}"), "fit"),
     ]

@@ -122,6 +122,11 @@ impl Cluster {
         finish(command.envs([("OMPI_MCA_btl", "self,vader"), ("HYDRA_IFACE", "lo"), ("GLOO_SOCKET_IFNAME", "lo")]))
     }
 
+    /// What starts a command as a user other than root. It is empty if the tests already run as one.
+    pub fn ordinary_user(&self) -> &'static str {
+        if self.run("id -u").stdout == "0\n" { "setpriv --reuid=daemon --regid=daemon --clear-groups" } else { "" }
+    }
+
     #[track_caller]
     pub fn reports(&self, script: &str) -> Vec<Report> {
         reports(&self.run(script).ok().stdout)

@@ -1,6 +1,7 @@
 //! Optimised builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
 
 mod agreement;
+mod batch;
 mod cluster;
 mod differential;
 mod doctor;
@@ -14,6 +15,7 @@ mod rollout;
 #[path = "../running.rs"]
 mod running;
 mod runtimes;
+mod share;
 mod tune;
 mod uneven;
 mod vnode;
