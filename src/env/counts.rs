@@ -36,6 +36,18 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     }
 }
 
+/// A view shows the mask, which under a booking has more than the job may use.
+pub(super) fn booked_view_note(view: RankView<'_>) -> Option<String> {
+    let is_asked_for = view.options.view == View::Share && view.options.origin("view").is_some();
+    let booking = view.job.booking.filter(|_| is_asked_for)?;
+    Some(format!(
+        "view=share cannot narrow this job to the {} of {}, since the job is not bound to them; \
+        give a program that counts the node its count by hand",
+        count(booking.cpus, "CPU"),
+        booking.variable
+    ))
+}
+
 /// Names the preset for a script that will count the node, unless the user has chosen a preset or a view already.
 pub(super) fn note(view: RankView<'_>) -> Option<String> {
     let RankView { options, task, .. } = view;

@@ -108,6 +108,7 @@ pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)>
         threads::excess_note(view),
         threads::withheld_note(view),
         counts::note(view),
+        counts::booked_view_note(view),
         openmp::note(view),
         network::note(view),
         workers::note(view),

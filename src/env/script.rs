@@ -24,6 +24,6 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
 
 /// A script that has its tasks placed hears from those instead.
 pub(crate) fn notes(view: RankView<'_>) -> Vec<String> {
-    let notes = [threads::withheld_note(view), counts::note(view)];
+    let notes = [threads::withheld_note(view), counts::note(view), counts::booked_view_note(view)];
     notes.into_iter().flatten().filter(|_| !view.task.program.places_tasks).collect()
 }

@@ -102,6 +102,7 @@ mod tests {
             }
             assert_eq!(placement.notes().len(), 1, "{variables}");
         }
+        assert!(plan(1, "fit", GRID_ENGINE).has_note("cannot narrow this job to the 4 CPUs of NSLOTS"));
         assert_eq!(plan(1, "openmp", GRID_ENGINE).values("OMP_PLACES"), ["-"]);
     }
 
