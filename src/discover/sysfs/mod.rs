@@ -14,10 +14,8 @@ pub(super) use cpus::has_topology;
 pub(super) use nics::read as nics;
 
 use crate::error::Result;
-use crate::host::files::{Files, field};
+use crate::host::files::{CPUS, Files, field};
 use crate::node::{Node, Processor, Structure, Vendor};
-
-const CPUS: &str = "sys/devices/system/cpu";
 
 /// The node as far as the files describe it: without cores if they hold no topology.
 pub(super) fn node(files: &Files) -> Result<Node> {

@@ -5,10 +5,9 @@ use itertools::Itertools;
 use super::gpus::NVIDIA;
 use super::{Files, field};
 use crate::error::Result;
+use crate::host::files::NODES;
 use crate::ids::{CpuSet, NumaId, NumaSet};
 use crate::node::{Gpu, Memory, NumaNode, Vendor};
-
-const NODES: &str = "sys/devices/system/node";
 
 pub(super) fn read(files: &Files, gpus: &[Gpu]) -> Result<Vec<NumaNode>> {
     let listed = |name: &str| files.list::<NumaId>(&format!("{NODES}/{name}"));
