@@ -21,7 +21,7 @@ pub(crate) const CPUS: &str = "sys/devices/system/cpu";
 pub(crate) const NODES: &str = "sys/devices/system/node";
 pub(crate) const CPUINFO: &str = "proc/cpuinfo";
 
-/// A view (`view=share`) keeps what it covers in this folder below [`CPUS`]. We read the node from there, so that a
+/// A view (`view=share`) keeps what it covers behind this link in [`CPUS`]. We read the node from there, so that a
 /// plan, a rule or a report is the same inside a view as outside.
 pub(crate) const UNCOVERED_FOLDER: &str = ".node";
 /// What a view covers, and its name in that folder.

@@ -1,7 +1,9 @@
 //! Puts a layout in place, in a mount namespace that this process has to itself.
 //!
 //! A tmpfs takes the place of the CPUs' folder. It holds the offline CPUs, and the kernel's other entries are bound
-//! into it. Root runs this for a user's task, so every path here is fixed or is a name that the kernel gave.
+//! into it. A second tmpfs holds the new texts of files, and what the view covers.
+//!
+//! Root runs this for a user's task, so every path here is fixed or is a name that the kernel gave.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -15,8 +17,10 @@ use nix::sys::stat::{Mode, umask};
 use super::layout::Layout;
 use crate::host::files::{CPUS, Files, UNCOVERED, UNCOVERED_FOLDER};
 
-/// The tmpfs is filled here, where it hides nothing that is to be bound into it, and is then moved.
-const STAGE: &str = "/sys/bus";
+/// Where the second tmpfs goes. The kernel keeps this folder empty, and a search of /sys for CPUs does not lead here.
+const STORE: &str = "/proc/tty/ldisc";
+/// The two are filled here, where they hide nothing that is to be bound into them, and are then moved.
+const STAGES: [&str; 2] = ["/sys/bus", "/sys/class"];
 const HARMLESS: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV).union(MsFlags::MS_NOEXEC);
 
 /// If it fails, the process sees what it saw before.
@@ -39,27 +43,31 @@ pub(super) fn apply(layout: &Layout, files: &Files) -> io::Result<()> {
 
 /// `mounted` learns of each mount that would have to be undone.
 fn mount_all(layout: &Layout, files: &Files, mounted: &mut Vec<PathBuf>) -> io::Result<()> {
-    let (stage, cpus) = (Path::new(STAGE), Path::new("/").join(CPUS));
-    mount(Some("cpu-config"), stage, Some("tmpfs"), HARMLESS, Some("mode=755"))?;
-    mounted.push(stage.into());
-    add_entries(layout, files, stage)?;
-    add_uncovered(files, &stage.join(UNCOVERED_FOLDER))?;
-
+    for stage in STAGES {
+        mount(Some("cpu-config"), stage, Some("tmpfs"), HARMLESS, Some("mode=755"))?;
+        mounted.push(stage.into());
+    }
+    let [cpus, store] = STAGES.map(Path::new);
+    add_entries(layout, files, cpus)?;
+    add_uncovered(files, store)?;
     let mut texts = BTreeMap::new();
     for (_, text) in &layout.replaced {
         if !texts.contains_key(text) {
-            let name = format!("{UNCOVERED_FOLDER}/text{}", texts.len());
-            fs::write(stage.join(&name), text)?;
+            let name = format!("text{}", texts.len());
+            fs::write(store.join(&name), text)?;
             texts.insert(text, name);
         }
     }
-    change(stage, MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | HARMLESS)?;
-    mount(Some(stage), &cpus, None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
-    *mounted = vec![cpus.clone()];
 
+    for (stage, target) in [(cpus, Path::new("/").join(CPUS)), (store, STORE.into())] {
+        change(stage, MsFlags::MS_REMOUNT | MsFlags::MS_RDONLY | HARMLESS)?;
+        mount(Some(stage), &target, None::<&str>, MsFlags::MS_MOVE, None::<&str>)?;
+        mounted.retain(|place| place != stage);
+        mounted.push(target);
+    }
     for (path, text) in &layout.replaced {
         let target = Path::new("/").join(path);
-        bind(&cpus.join(&texts[text]), &target)?;
+        bind(&Path::new(STORE).join(&texts[text]), &target)?;
         mounted.push(target);
     }
     Ok(())
@@ -69,6 +77,7 @@ fn add_entries(layout: &Layout, files: &Files, stage: &Path) -> io::Result<()> {
     for name in &layout.kept {
         graft(&files.full(&format!("{CPUS}/{name}")), &stage.join(name))?;
     }
+    symlink(STORE, stage.join(UNCOVERED_FOLDER))?;
     // Links to one file cost less than a file for each, and glibc before 2.34 counts only real folders.
     let zero = stage.join("zero");
     fs::write(&zero, "0\n")?;
@@ -81,7 +90,6 @@ fn add_entries(layout: &Layout, files: &Files, stage: &Path) -> io::Result<()> {
 
 /// What the view covers stays within reach: of a `launch` inside it, and of a container runtime.
 fn add_uncovered(files: &Files, folder: &Path) -> io::Result<()> {
-    fs::create_dir(folder)?;
     for (path, name) in UNCOVERED.into_iter().filter(|(path, _)| files.exists(path)) {
         graft(&files.full(path), &folder.join(name))?;
     }
@@ -89,12 +97,8 @@ fn add_uncovered(files: &Files, folder: &Path) -> io::Result<()> {
         return Ok(());
     }
     // The kernel lets a rootless container mount a /proc of its own only while the namespace holds one that has nothing
-    // mounted over its files. Nobody needs to reach this copy, so an empty folder hides it.
-    let (hidden, empty) = (folder.join("hidden"), folder.join("empty"));
-    fs::create_dir(&hidden)?;
-    fs::create_dir(&empty)?;
-    graft(Path::new("/proc"), &hidden.join("proc"))?;
-    bind(&empty, &hidden)
+    // mounted over its files.
+    graft(Path::new("/proc"), &folder.join("proc"))
 }
 
 /// Makes a folder, a file or a link appear in the tmpfs as well.

@@ -24,7 +24,7 @@ fn only_the_mask_is_online_and_keeps_its_numbers() {
         test $(seen getconf _NPROCESSORS_ONLN) = 1
         test "$(seen cat $CPUS/online $CPUS/cpu$LAST/topology/core_siblings_list $CPUS/cpu0/online | xargs)" = "$LAST $LAST 0"
         test "$(seen grep ^processor /proc/cpuinfo | tr -dc 0-9)" = $LAST
-        test "$(seen sh -c "ls -d $CPUS/cpu*/topology")" = $CPUS/cpu$LAST/topology
+        test "$(seen find $CPUS -name topology)" = $CPUS/cpu$LAST/topology
         for same in "cat $CPUS/possible $CPUS/present" "getconf _NPROCESSORS_CONF" "ls $CPUS" "id -u" umask pwd; do
             test "$(seen sh -c "$same")" = "$($who sh -c "$same")"
         done"#,
