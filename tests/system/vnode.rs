@@ -41,6 +41,7 @@ impl Booted {
         for name in ["launch", "cpu_config.so", "report", "report-libgomp", "work", "intruder.py", "mended"] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
+        fs::write(folder.join("built"), programs().parent().unwrap().as_os_str().as_encoded_bytes()).unwrap();
         match part {
             Part::Everything => fs::write(folder.join("everything"), "").unwrap(),
             Part::Differential => {
@@ -159,6 +160,14 @@ fn slurms_flags_are_followed() {
 
     assert_eq!(node.masks("wrapper-gpus-per-task"), ["0-3", "8-11", "4-7", "12-15"]);
     node.assert_says("wrapper-gpus-per-task", "Slurm's CPUs are kept");
+}
+
+#[test]
+fn a_small_job_on_the_last_cpus_sees_its_share() {
+    let numa = "node 0 cpus:\nnode 1 cpus:\nnode 2 cpus:\nnode 3 cpus: 12 13\nnode 4 cpus:\n";
+    assert_eq!(V2.output("view-user", 0), format!("65534\n12-15\n{numa}"));
+    // Python 3.13 and ONNX Runtime count the job's cores, and the others its hardware threads.
+    assert_eq!(V2.output("view-root", 0), "0\n12-15\npython3.11=4 python3.13=2 R=4 c++=4 onnxruntime=2\n");
 }
 
 #[test]
