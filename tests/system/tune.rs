@@ -29,6 +29,12 @@ fn steps_of_a_batch_job_through_the_plugin() {
     let report = cluster.batch("-N1 --exclusive", &script).json();
     let line = format!("CPU_CONFIG=auto,cores=1 srun -n2 -c{} ./app", NODE.cores[0].len());
     assert_eq!(best(&report), json!([2, line]), "{report}");
+
+    let warning = "the job's own --cpu-config holds in the baseline too";
+    assert!(!cluster.run("cat progress").stdout.contains(warning));
+    let short = "launch tune --budget 0.1 -- true";
+    assert!(cluster.batch("-n1 --cpu-config=pool", short).stdout.contains(warning));
+    assert!(cluster.run(&format!("salloc -n1 --cpu-config=pool {short}")).stderr.contains(warning));
 }
 
 #[test]

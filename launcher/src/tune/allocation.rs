@@ -9,6 +9,9 @@ use super::line::{Line, RANKS};
 const ALL_RANKS: [&str; 5] = ["-n", "-np", "--np", "--n", "--ntasks"];
 const RANKS_PER_NODE: [&str; 6] = ["--ntasks-per-node", "-ppn", "--ppn", "-npernode", "--npernode", "--ranks"];
 
+/// Where Slurm keeps the value of the plugin's flag. A batch script has it behind a prefix.
+const JOBS_OPTION: &str = "_SLURM_SPANK_OPTION_cpu_config_cpu_config";
+
 /// What the variables of the Slurm job around us say. Outside a job they say nothing.
 #[derive(Default)]
 pub struct SlurmJob {
@@ -19,6 +22,8 @@ pub struct SlurmJob {
     pub threads_per_core: Option<usize>,
     /// The shell of salloc may be on a login node.
     pub is_on_this_node: bool,
+    /// Whether sbatch or salloc was given `--cpu-config`, which they hand on to every step.
+    pub has_own_options: bool,
 }
 
 pub struct Allocation {
@@ -50,6 +55,7 @@ impl SlurmJob {
             cpus: variable("SLURM_JOB_CPUS_PER_NODE").and_then(fewest),
             threads_per_core: count("SLURM_THREADS_PER_CORE").or(by_hint),
             is_on_this_node: variable("SLURMD_NODENAME").is_some(),
+            has_own_options: variable(JOBS_OPTION).or(variable(&format!("SLURM_SPANK_{JOBS_OPTION}"))).is_some(),
         }
     }
 }

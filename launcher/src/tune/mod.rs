@@ -113,6 +113,11 @@ fn check_line(line: &Line, job: &SlurmJob) -> Result<()> {
         }
         _ => {}
     }
+    if job.has_own_options {
+        log::warn!(
+            "the job's own --cpu-config holds in the baseline too, and can beat a candidate's options; leave it out while you tune"
+        );
+    }
     if line.launcher().is_some() && line.flag(&["--cpu-config"]).is_some() {
         log::warn!("the line's own --cpu-config holds in the baseline too, and its options beat those of a candidate");
     }
