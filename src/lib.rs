@@ -42,11 +42,15 @@ mod sys;
 #[cfg(test)]
 mod testing;
 mod view;
+mod watched;
 mod wording;
 mod wrapper;
 
-pub use api::{Decision, Node, NumaNode, Placement, Watcher};
-pub use audit::{Change, Finding, Observation, RankReport, Report, Standard, Timeline, Usage};
+pub use api::{Company, Decision, Node, NumaNode, Placement, Watcher};
+pub use audit::{
+    Asked, Change, Doubt, Ending, Finding, GpuReading, GpuSample, GpuUsage, JobName, NextRequest, Observation,
+    ProgramUsage, RankReport, Report, Standard, Timeline, Usage, Used,
+};
 pub use decide::Rank;
 pub use discover::Topology;
 pub use env::Variable;
@@ -57,9 +61,10 @@ pub use host::stat::ProcessStat;
 pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
 pub use launchers::{Identity, SlurmConf, SlurmRelease};
 pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
-pub use observe::{Reaper, WITNESS_NAME};
+pub use observe::Reaper;
 pub use options::{OPTIONS, OptionInfo};
 pub use site::Site;
 pub use step::{LogLine, PreparedStep, Step};
 pub use view::check_user_namespaces;
+pub use watched::WITNESS_NAME;
 pub use wrapper::Request;

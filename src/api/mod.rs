@@ -8,7 +8,7 @@ mod watcher;
 
 pub use node::{Node, NumaNode};
 pub use placement::Placement;
-pub use watcher::Watcher;
+pub use watcher::{Company, Watcher};
 
 use crate::error::Error;
 

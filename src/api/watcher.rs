@@ -1,14 +1,16 @@
 //! Looking at running processes, for `launch check` and `launch watch`.
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use super::Node;
-use crate::audit::{self, AuditedRank, History, Machine, Observation, RankReport, Report, Sample, Standard};
+use crate::audit::{
+    self, AuditedRank, Booked, GpuSample, History, Machine, Observation, RankReport, Report, Sample, Standard,
+};
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
-use crate::launchers::slurm;
-use crate::node::{self, Nic};
+use crate::launchers::{Identity, Nesting, slurm};
+use crate::node::{self, Gpu, Nic};
 use crate::observe::{self, Reaper, Sampler};
 
 fn this_host() -> Host {
@@ -36,12 +38,36 @@ impl Report {
     }
 }
 
+/// With whom a process that the option `watch` has started can share one report.
+#[doc(hidden)]
+pub struct Company {
+    /// A name for its job on this node.
+    pub job: Option<String>,
+    /// One for the ranks that were launched with it, and their count, if there are several.
+    pub launch: Option<(String, usize)>,
+    /// Whether the launch has no earlier node.
+    pub is_first_node: bool,
+}
+
+impl Company {
+    pub fn of_this_process() -> Self {
+        let host = this_host();
+        let identity = Identity::find(&host, &Nesting::read(&host.environ), None, None).ok();
+        Self {
+            job: slurm::job_on_node(&host.environ),
+            is_first_node: slurm::is_first_node(&host.environ),
+            launch: identity.filter(|identity| identity.size > 1).map(|identity| (identity.group, identity.size)),
+        }
+    }
+}
+
 /// Samples a job, and keeps its history.
 #[doc(hidden)]
 pub struct Watcher {
     sampler: Sampler,
     history: History,
     nics: Vec<Nic>,
+    booked: Booked,
     /// The sample that is being taken.
     sample: Sample,
 }
@@ -52,7 +78,9 @@ impl Watcher {
         let (nics, node) = (node.nics.clone(), node.inventory().node);
         let history = History::new(node.isolated.clone());
         let sampler = Sampler::new(this_host(), node, !nics.is_empty(), age.as_millis() as u64);
-        Self { sampler, history, nics, sample: Sample::default() }
+        let started = (SystemTime::now() - age).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let booked = slurm::booked(&sampler.host.environ, started.as_millis() as u64);
+        Self { sampler, history, nics, booked, sample: Sample::default() }
     }
 
     /// The processes to attach to for a Slurm job.
@@ -62,11 +90,15 @@ impl Watcher {
 
     /// Only what the process does after the next sample counts.
     pub fn attach(&mut self, pid: u32) {
+        // The job that counts is the process's, not ours.
+        let environ = self.sampler.host.environ_of(pid as i32).unwrap_or_default();
+        self.booked = slurm::booked(&environ, self.booked.started_ms);
         self.sampler.attach(pid);
     }
 
     /// Follows the children of process `pid`, or takes its last word.
     pub fn follow(&mut self, pid: u32, reaper: Reaper) {
+        self.booked.job.iter_mut().for_each(|job| job.is_batch |= reaper.is_script);
         self.sampler.follow(pid, reaper);
     }
 
@@ -82,6 +114,20 @@ impl Watcher {
         self.sampler.add_resources(&mut self.sample);
     }
 
+    /// Adds to the sample what the GPUs' drivers say. `nvidia` answers for NVIDIA's, whose driver has no files for that.
+    pub fn read_gpus(&mut self, nvidia: impl FnOnce(&[&Gpu]) -> GpuSample) {
+        self.sampler.add_gpus(&mut self.sample, nvidia);
+    }
+
+    /// The command that prints the job's time limit, where nothing else says it.
+    pub fn time_limit_query(&self) -> Option<Vec<String>> {
+        slurm::time_limit_query(&self.sampler.host.environ)
+    }
+
+    pub fn learn_time_limit(&mut self, answer: &str) {
+        self.booked.learn_time_limit(answer);
+    }
+
     /// Ends the sample.
     pub fn fold(&mut self) {
         self.history.add(std::mem::take(&mut self.sample));
@@ -89,6 +135,6 @@ impl Watcher {
 
     pub fn report(&self, standard: Standard) -> Report {
         let Sampler { host, node, .. } = &self.sampler;
-        judged(node, &self.nics, &host.environ, |machine| self.history.report(machine, standard))
+        judged(node, &self.nics, &host.environ, |machine| self.history.report(machine, &self.booked, standard))
     }
 }

@@ -3,11 +3,12 @@
 use itertools::Itertools;
 
 use super::advice::{self, Advice};
+use super::devices::SHORTEST_FOR_FAULT_MS;
 use super::history::{Crowd, Gap};
-use super::{AuditedRank, Finding, Machine, Standard, Usage};
-use crate::faults::{Fault, is_far};
-use crate::ids::{CpuSet, NumaId};
-use crate::node::{Memory, Nic, rails};
+use super::{AuditedRank, Finding, Machine, Position, Standard, Usage};
+use crate::faults::Fault;
+use crate::ids::NumaId;
+use crate::node::Memory;
 use crate::wording::{self, count};
 
 /// Below this percentage of lost time, a job is healthy.
@@ -16,21 +17,21 @@ const TOLERATED_FAR_PAGES: u64 = 25;
 /// Less than this is the interpreter and the libraries, not the job's data.
 const LEAST_KIBIBYTES: u64 = 16 << 10;
 /// With less work than this, a program may just not have got to its GPU, and a rounding error is a large share.
-const LEAST_MS: u64 = 200;
+pub(super) const LEAST_MS: u64 = 200;
 /// Ranks with the same advice share a finding, and a kind has at most this many.
 const MOST_OF_A_KIND: usize = 3;
 
-struct Run<'a> {
-    machine: &'a Machine<'a>,
-    ranks: Vec<(&'a AuditedRank, &'a Usage)>,
+pub(super) struct Run<'a> {
+    pub(super) machine: &'a Machine<'a>,
+    pub(super) ranks: Vec<(&'a AuditedRank, &'a Usage)>,
 }
 
 /// One rank's part in a finding.
-struct Case {
+pub(super) struct Case {
     /// The greatest of a finding's cases is the one that is described.
-    size: u64,
-    what: String,
-    advice: Advice,
+    pub(super) size: u64,
+    pub(super) what: String,
+    pub(super) advice: Advice,
 }
 
 /// `launch check` looks at running processes too briefly to judge their devices or their idleness.
@@ -49,9 +50,13 @@ pub(super) fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap
         // A job that has lost time by its own fault needs no word on its neighbours or on idle cores.
         if found.is_empty() {
             found.extend(run.gather(Fault::Oversubscribed, false, Run::waited_for_others));
-            found.extend(run.idle_cores().filter(|_| found.is_empty() && gaps.is_empty()));
+            // A GPU that waits for its data is not to be answered with fewer cores.
+            let uses_gpus = run.ranks.iter().any(|(rank, _)| !rank.evidence.gpus_in_use.is_empty());
+            found.extend(run.idle_cores().filter(|_| found.is_empty() && gaps.is_empty() && !uses_gpus));
         }
         found.extend(run.gather(Fault::FarGpu, true, Run::far_gpu));
+        let is_long = run.ranks.iter().any(|(_, usage)| usage.watched_ms >= SHORTEST_FOR_FAULT_MS);
+        found.extend(run.gather(Fault::IdleGpu, is_long, Run::idle_gpu));
         found.extend(run.gather(Fault::FarNic, true, Run::far_nic));
         found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu).into_iter().filter(|_| gaps.is_empty()));
     }
@@ -61,7 +66,11 @@ pub(super) fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap
 
 fn unseen(gap: &Gap) -> Finding {
     let (problem, fix) = match gap {
-        Gap::Tasks(program) => (
+        Gap::Tasks { steps, is_in_script: true, .. } => (
+            format!("{} ran on other nodes or went unseen, so the figures leave that out", count(*steps, "step")),
+            "with watch=FOLDER, launch summary FOLDER gives the whole job's verdict".into(),
+        ),
+        Gap::Tasks { program, .. } => (
             format!("the tasks that {program} started were not seen, so the figures leave them out"),
             format!("put launch watch after {program}'s flags"),
         ),
@@ -87,7 +96,7 @@ fn described(Crowd { program, processes, threads, .. }: &Crowd) -> String {
     }
 }
 
-fn program(rank: &AuditedRank) -> &str {
+pub(super) fn program(rank: &AuditedRank) -> &str {
     rank.program.as_deref().unwrap_or("the program")
 }
 
@@ -110,10 +119,16 @@ impl<'a> Run<'a> {
     }
 
     /// The ranks that ran while `rank` did, itself included.
-    fn beside(&self, rank: &AuditedRank) -> impl Iterator<Item = (&'a AuditedRank, &'a Usage)> {
+    pub(super) fn beside(&self, rank: &AuditedRank) -> impl Iterator<Item = (&'a AuditedRank, &'a Usage)> {
         let [start, end] = rank.evidence.span_ms;
         let overlaps = move |[other_start, other_end]: [u64; 2]| other_start < end && start < other_end;
         self.ranks.iter().copied().filter(move |(other, _)| overlaps(other.evidence.span_ms))
+    }
+
+    /// Its position, if some ranks of its launch were out of sight.
+    pub(super) fn unseen_fellows(&self, rank: &AuditedRank) -> Option<Position> {
+        let launched = self.ranks.iter().filter(|(other, _)| other.launch == rank.launch).count();
+        rank.setup().position.filter(|position| rank.evidence.is_root && position.size > launched)
     }
 
     fn escaped_threads(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
@@ -149,8 +164,7 @@ impl<'a> Run<'a> {
     /// How many ranks share cores with `rank`, itself included, and the time that it lost to them.
     fn sharing(&self, rank: &AuditedRank, usage: &Usage) -> (usize, u64) {
         let (cpus, allocation) = (&rank.observation.cpus, &rank.observation.allocation);
-        let launched = self.ranks.iter().filter(|(other, _)| other.launch == rank.launch).count();
-        match rank.setup().position.filter(|position| rank.evidence.is_root && position.size > launched) {
+        match self.unseen_fellows(rank) {
             // Its fellows are out of sight. If it has all their CPUs they share those, and they presumably work alike.
             Some(position) if allocation.is_subset(cpus) => {
                 let threads = (usage.busy_threads * position.size).max(1) as u64;
@@ -213,44 +227,6 @@ impl<'a> Run<'a> {
         let size = Some(far * 100 / total).filter(|&size| size >= TOLERATED_FAR_PAGES)?;
         let what = format!("{size}% of {}'s memory was on another NUMA node than its CPUs", program(rank));
         Some(Case { size, what, advice: advice::for_memory(rank) })
-    }
-
-    /// Whether there are some `devices`, and none is on a socket of the rank.
-    fn are_far<'b>(&self, devices: impl Iterator<Item = &'b CpuSet>, rank: &AuditedRank) -> bool {
-        let far = devices.map(|local| is_far(self.machine.node, local, &rank.observation.cpus));
-        far.reduce(|all, one| all && one).unwrap_or(false)
-    }
-
-    fn far_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
-        let used = rank.evidence.gpus_in_use.iter().filter_map(|gpu| self.machine.node.gpus.get(gpu.0));
-        self.are_far(used.map(|gpu| gpu.local_cpus()), rank).then(|| Case {
-            size: usage.watched_ms,
-            what: format!("every GPU that {} used is attached to another socket than its CPUs", program(rank)),
-            advice: advice::for_placing(rank),
-        })
-    }
-
-    fn unused_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
-        let mut own = rank.observation.gpus.iter().filter_map(|gpu| self.machine.node.gpus.get(gpu.0));
-        let can_tell = own.any(|gpu| gpu.device_file.is_some()) && rank.evidence.inspected_ms * 2 >= usage.own_ms();
-        // A script and the ranks that it starts have the same GPUs.
-        let mut in_use = self.ranks.iter().flat_map(|(other, _)| &other.evidence.gpus_in_use);
-        let is_unused = !in_use.any(|gpu| rank.observation.gpus.contains(gpu)) && rank.evidence.gpus_in_use.is_empty();
-        (rank.setup().lists_gpus && can_tell && is_unused && usage.own_ms() >= LEAST_MS).then(|| Case {
-            size: usage.watched_ms,
-            what: format!("{} did not use its GPU in {} s", program(rank), usage.watched_ms.div_ceil(1000)),
-            advice: advice::for_unused_gpu(rank),
-        })
-    }
-
-    fn far_nic(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
-        let opened: Vec<&Nic> = self.machine.nics.iter().filter(|nic| usage.opened_nics.contains(&nic.name)).collect();
-        let has_nearer = !self.are_far(rails(self.machine.nics).into_iter().map(Nic::local_cpus), rank);
-        (self.are_far(opened.iter().map(|nic| nic.local_cpus()), rank) && has_nearer).then(|| Case {
-            size: opened.len() as u64,
-            what: format!("{} opened only adapters on another socket, though its own socket has one", program(rank)),
-            advice: advice::for_adapter(rank, opened[0]),
-        })
     }
 
     /// Never a fault: a program may be serial, or wait for its GPU.

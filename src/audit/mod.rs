@@ -4,6 +4,7 @@
 
 mod advice;
 mod allowed;
+mod devices;
 mod happened;
 mod history;
 mod observation;
@@ -14,6 +15,7 @@ mod sample;
 mod tests;
 mod timeline;
 mod usage;
+mod verdict;
 
 use std::rc::Rc;
 
@@ -23,9 +25,12 @@ use itertools::Itertools;
 pub use observation::Observation;
 pub(crate) use observation::{LauncherTraits, Position, Recorded, Setup, TELLING_VARIABLES};
 pub use report::{Change, Finding, RankReport, Report};
-pub(crate) use sample::{ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
+pub use sample::{Ending, GpuReading, GpuSample};
+pub(crate) use sample::{Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
 pub use timeline::Timeline;
-pub use usage::Usage;
+pub use usage::{GpuUsage, Usage};
+pub(crate) use verdict::Booked;
+pub use verdict::{Asked, Doubt, JobName, NextRequest, ProgramUsage, Used};
 
 use crate::faults::Holding;
 use crate::node::{GpuIndex, Nic, Node};
@@ -105,16 +110,15 @@ pub(crate) fn check(machine: &Machine<'_>, ranks: &[AuditedRank]) -> Report {
 }
 
 impl History {
-    pub(crate) fn report(&self, machine: &Machine<'_>, standard: Standard) -> Report {
-        let ranks = self.ranks();
+    pub(crate) fn report(&self, machine: &Machine<'_>, booked: &Booked, standard: Standard) -> Report {
+        let ranks = self.ranks(machine.node);
         let report = Report::new(&ranks, findings(machine, &ranks, &self.gaps(), standard));
         if standard == Standard::Allowed {
             return report;
         }
-        Report {
-            seconds: Some(((self.elapsed_ms() + 50) / 100) as f64 / 10.0),
-            timeline: Some(self.timeline().clone()),
-            ..report
-        }
+        let seconds = Some(((self.elapsed_ms() + 50) / 100) as f64 / 10.0);
+        let mut report = Report { seconds, timeline: Some(self.timeline()), ..report };
+        verdict::add_to(&mut report, self, &ranks, machine.node, booked);
+        report
     }
 }

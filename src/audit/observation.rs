@@ -32,6 +32,8 @@ pub(crate) struct Setup {
     pub(crate) launcher: LauncherTraits,
     /// Set if we placed this very rank, and not only a task around it.
     pub(crate) placement: Option<Recorded>,
+    /// The user's option string, if there is one.
+    pub(crate) options: Option<String>,
     /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
     pub(crate) variables: BTreeMap<&'static str, String>,
     /// Whether a variable, ours or the user's, has OpenMP pin its threads.
@@ -56,6 +58,8 @@ pub(crate) struct LauncherTraits {
     pub(crate) advice: &'static str,
     /// Whether an option string for the whole command does that.
     pub(crate) takes_options: bool,
+    /// Whether it is one of several ranks that presumably wait for each other, and may spin while they do.
+    pub(crate) may_spin: bool,
     /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
     pub(crate) unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
 }
@@ -64,8 +68,8 @@ pub(crate) struct LauncherTraits {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Recorded {
     pub(crate) cpus: CpuSet,
-    /// The user's option string, and the site's options as another.
-    pub(crate) options: String,
+    pub(crate) role: Option<String>,
+    /// The site's options, as an option string.
     pub(crate) site_options: String,
     /// What had chosen the CPUs already, so that we kept them.
     pub(crate) kept_for: Option<String>,

@@ -1,7 +1,7 @@
 //! What we would have made of the same CPUs and GPUs, with the job's own options. Distance and idleness are faults
 //! only where that does better.
 
-use super::{AuditedRank, Recorded};
+use super::{AuditedRank, Setup};
 use crate::decide::decide;
 use crate::environ::Environ;
 use crate::faults::Holding;
@@ -21,7 +21,7 @@ pub(super) fn holdings(node: &Node, ranks: &[&AuditedRank], allocation: &CpuSet)
     gpus.allocated = gpus.openable.iter().filter(|entry| entry.gpu.is_some_and(is_used)).cloned().collect();
     let job = Job { asked: true, size: ranks.len(), cpus: allocation.clone(), gpus, ..Job::default() };
 
-    let options = ranks.first()?.setup().placement.as_ref().map_or_else(|| Some(Options::default()), options)?;
+    let options = options(ranks.first()?.setup())?;
     let decision = decide(node, &job, &options).ok()?;
     let plan = decision.plan();
     let holding = |share| Holding {
@@ -32,9 +32,9 @@ pub(super) fn holdings(node: &Node, ranks: &[&AuditedRank], allocation: &CpuSet)
     Some(plan.shares.iter().map(holding).collect())
 }
 
-fn options(placement: &Recorded) -> Option<Options> {
+fn options(setup: &Setup) -> Option<Options> {
     let mut options = Options::default();
-    for text in [&placement.site_options, &placement.options] {
+    for text in setup.placement.iter().map(|placement| &placement.site_options).chain(&setup.options) {
         let mut settings = OptionString::parse(text).ok()?.settings;
         settings.retain(|setting| !APPLIED.contains(&setting.info.name));
         options.apply(&Layer::new(Origin::User(String::new()), settings), Reach::Node).ok()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{AuditedRank, Observation, Timeline, Usage};
+use super::{Asked, AuditedRank, JobName, NextRequest, Observation, ProgramUsage, Timeline, Usage, Used};
 use crate::faults::Fault;
 
 #[doc(hidden)]
@@ -19,6 +19,20 @@ pub struct Report {
     pub findings: Vec<Finding>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub timeline: Option<Timeline>,
+    /// The command's, as a shell gives it.
+    #[serde(default)]
+    pub status: Option<i32>,
+    #[serde(default)]
+    pub job: Option<JobName>,
+    #[serde(default)]
+    pub asked: Option<Asked>,
+    #[serde(default)]
+    pub used: Option<Used>,
+    /// The busiest first.
+    #[serde(default)]
+    pub programs: Vec<ProgramUsage>,
+    #[serde(default)]
+    pub request: NextRequest,
 }
 
 #[doc(hidden)]
@@ -34,6 +48,8 @@ pub struct RankReport {
     pub gpus: Vec<usize>,
     pub allocation: String,
     pub placed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
     /// Its busiest program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
@@ -75,6 +91,7 @@ impl RankReport {
             gpus: seen.gpus.iter().map(|gpu| gpu.0).collect(),
             allocation: seen.allocation.to_string(),
             placed: seen.placed,
+            role: seen.setup.placement.as_ref().and_then(|placement| placement.role.clone()),
             ..Self::default()
         }
     }

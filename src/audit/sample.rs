@@ -1,6 +1,8 @@
 //! One reading of a job's processes, as plain data. Its times are the kernel's counters, which only grow.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use super::Observation;
 use crate::ids::{Cpu, CpuSet};
@@ -14,6 +16,12 @@ pub(crate) struct Sample {
     pub(crate) processes: Vec<ProcessSample>,
     /// Set where the kernel does not count the time that threads wait.
     pub(crate) lacks_waiting: bool,
+    /// The anonymous and shared pages of the job's cgroup, where a whole job is watched and has one.
+    pub(crate) cgroup_kib: Option<u64>,
+    /// The count of processes that each memory cgroup has killed, by its folder.
+    pub(crate) oom_kills: BTreeMap<String, u64>,
+    /// Set in those samples for which there was time.
+    pub(crate) gpus: Option<GpuSample>,
 }
 
 /// Why a process is in a sample.
@@ -26,7 +34,22 @@ pub(crate) enum Role {
     Attached,
     /// It is the watcher that started this command and reaps its orphans. It has the command's first mask and
     /// variables, and only its children's time counts.
-    Reaper { command: u32 },
+    Reaper { command: u32, is_script: bool, ending: Option<Ending> },
+}
+
+/// How a reaper's command has ended.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// As a shell gives it.
+    pub status: i32,
+    /// Whether the reaper's parent had sent SIGTERM, whatever the command made of that.
+    pub was_terminated: bool,
+    /// The CPU time of all that it has reaped, more exactly than /proc gives it.
+    pub reaped_ms: u64,
+    /// The most resident memory that any one of those processes had, and the most that the reaper itself had.
+    pub largest_kib: u64,
+    pub own_kib: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,7 +64,11 @@ pub(crate) struct ProcessSample {
     pub(crate) running_ms: u64,
     /// The CPU time of the children that it has reaped, and of theirs.
     pub(crate) reaped_ms: u64,
-    /// The first is the main thread.
+    /// `None` if it is ending.
+    pub(crate) pages: Option<Pages>,
+    /// Whether it has not run a program of its own since its parent forked it.
+    pub(crate) is_fork: bool,
+    /// In the order of their ids.
     pub(crate) threads: Vec<ThreadSample>,
     /// Set when it is first seen, and again after each exec.
     pub(crate) observation: Option<Observation>,
@@ -63,9 +90,41 @@ pub(crate) struct ThreadSample {
     pub(crate) last_cpu: Cpu,
 }
 
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pages {
+    /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
+    pub(crate) resident_kib: u64,
+    pub(crate) file_kib: u64,
+    /// The most that those two have been together since its last exec.
+    pub(crate) high_water_kib: u64,
+    /// Its page faults so far.
+    pub(crate) faults: u64,
+}
+
+/// What the GPUs' drivers say.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default)]
+pub struct GpuSample {
+    /// The GPUs for which a process without a reading is known not to use them.
+    pub readable: BTreeSet<GpuIndex>,
+    pub readings: Vec<GpuReading>,
+}
+
+/// A process that uses a GPU. `None` is what the driver does not say.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuReading {
+    pub pid: u32,
+    pub gpu: GpuIndex,
+    pub busy_percent: Option<u64>,
+    pub kibibytes: Option<u64>,
+}
+
 /// What costs too much to read in every sample.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Resources {
+    /// Its share of its resident pages, where those are shared.
+    pub(crate) proportional_kib: Option<u64>,
     /// Anonymous memory on each NUMA node.
     pub(crate) kibibytes: BTreeMap<u32, u64>,
     /// `None` where its open files cannot be read.

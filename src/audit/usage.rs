@@ -33,6 +33,20 @@ pub struct Usage {
     /// `None` where its open files cannot be read.
     pub opened_gpus: Option<Vec<usize>>,
     pub opened_nics: Vec<String>,
+    /// The most memory that it needed at once: anonymous and shared pages, each counted once, without the page cache.
+    pub peak_kibibytes: Option<u64>,
+    pub gpus: Vec<GpuUsage>,
+}
+
+/// A rank's use of one GPU. `None` is unknown.
+#[doc(hidden)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct GpuUsage {
+    pub gpu: usize,
+    /// Of the rank's life.
+    pub busy_percent: Option<u64>,
+    pub peak_kibibytes: Option<u64>,
 }
 
 impl Usage {

@@ -1,7 +1,7 @@
 //! All that is read from the machine that we run on, apart from its hardware. Tests build one by hand.
 #![forbid(unsafe_code)]
 
-mod cgroup;
+pub(crate) mod cgroup;
 pub(crate) mod files;
 pub(crate) mod stat;
 

@@ -5,6 +5,8 @@ use crate::ids::Cpu;
 
 /// Linux counts these times in hundredths of a second on every architecture that we run on.
 const TICK_MS: u64 = 10;
+/// `PF_FORKNOEXEC` among its flags.
+const FORK_NO_EXEC: u64 = 0x40;
 
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,6 +18,10 @@ pub struct ProcessStat {
     pub(crate) running_ms: u64,
     /// The CPU time of the children that it has reaped.
     pub(crate) reaped_ms: u64,
+    /// Whether it has not run a program of its own since it was forked.
+    pub(crate) is_fork: bool,
+    pub(crate) faults: u64,
+    pub(crate) resident_pages: u64,
     pub(crate) threads: usize,
     /// Since the boot.
     pub(crate) started_ms: u64,
@@ -47,6 +53,9 @@ impl ProcessStat {
             parent: field(4)? as u32,
             running_ms: (field(14)? + field(15)?) * TICK_MS,
             reaped_ms: (field(16)? + field(17)?) * TICK_MS,
+            is_fork: field(9)? & FORK_NO_EXEC != 0,
+            faults: field(10)? + field(12)?,
+            resident_pages: field(24)?,
             threads: field(20)? as usize,
             started_ms: field(22)? * TICK_MS,
             last_cpu: Cpu(field(39)? as u32),

@@ -1,6 +1,6 @@
 //! Who started a running process, as its variables tell it.
 
-use super::{Identity, Launcher, Nesting};
+use super::{Identity, LAUNCHERS, Launcher, Nesting, slurm};
 use crate::audit::{LauncherTraits, Position, Recorded, Setup};
 use crate::job::record;
 
@@ -17,29 +17,38 @@ pub(crate) fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
         Some(Position { rank, size: nesting.seen_value(record::SLOTS)?.parse().ok()? })
     };
     let position = is_placed.then(slot).flatten().or(position);
+    let environ = &nesting.inherited.users;
+    let placement = is_placed.then(|| recorded(nesting)).flatten();
+    let has_fellows = identity.is_some_and(|identity| identity.size > 1) || slurm::has_other_nodes(environ);
+    let may_spin = has_fellows && LAUNCHERS.iter().any(|launcher| launcher.rank_variable(environ).is_some());
     let traits = |launcher: &Launcher| LauncherTraits {
         name: Some(launcher.name),
         advice: launcher.advice,
         takes_options: launcher.takes_options,
         unbinding: launcher.unbinding,
+        may_spin,
     };
-    let without = LauncherTraits { advice: WITHOUT_LAUNCHER, takes_options: true, ..LauncherTraits::default() };
+    let without =
+        LauncherTraits { advice: WITHOUT_LAUNCHER, takes_options: true, may_spin, ..LauncherTraits::default() };
+    // A placement by an earlier release has recorded only the options that last, and a batch script has no record.
+    let recorded_options =
+        || nesting.seen_value(record::USERS_OPTIONS).map(Into::into).or(nesting.parent.as_ref()?.options.clone());
+    let submitted = || slurm::submitted_options(environ).filter(|options| !options.starts_with("off"));
     Setup {
         position: position.filter(|_| is_placed || launcher.is_some()),
         launcher: launcher.map_or(without, traits),
-        placement: is_placed.then(|| recorded(nesting)).flatten(),
+        options: if placement.is_some() { recorded_options() } else { submitted() },
+        placement,
         ..Setup::default()
     }
 }
 
-/// A placement by an earlier release has recorded only the options that last.
 fn recorded(nesting: &Nesting) -> Option<Recorded> {
-    let environ = &nesting.inherited.users;
+    let fact = |name: &str| nesting.inherited.users.get(&record::fact_variable(name));
     let word = |name: &str| nesting.seen_value(name).map(str::to_owned);
-    let options = word(record::USERS_OPTIONS).or_else(|| nesting.parent.as_ref()?.options.clone());
     Some(Recorded {
-        cpus: environ.get(&record::fact_variable("cpus"))?.parse().ok()?,
-        options: options.unwrap_or_else(|| "auto".into()),
+        cpus: fact("cpus")?.parse().ok()?,
+        role: fact("role").map(Into::into),
         site_options: word(record::SITES_OPTIONS).unwrap_or_else(|| "auto".into()),
         kept_for: word(record::KEPT_FOR).map(|cause| cause.replace('_', " ")),
         is_booked: word(record::BOOKED).is_some(),

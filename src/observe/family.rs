@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::WITNESS_NAME;
 use crate::host::Host;
 use crate::host::stat::ProcessStat;
 use crate::launchers::slurm;
+use crate::watched::WITNESS_NAME;
 
 /// Some processes and all their descendants. A member stays one when its parent ends.
 #[derive(Default)]
@@ -17,10 +17,16 @@ pub(super) struct Family {
     members: Vec<(u32, Option<u64>)>,
     /// The other processes that there are. A process cannot become another's descendant later.
     strangers: BTreeSet<u32>,
+    /// Whether the tasks of our own job's steps join as well.
+    pub(super) has_steps: bool,
 }
 
 fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
     ProcessStat::read(&host.files, &format!("proc/{pid}"))
+}
+
+fn is_task(host: &Host, process: &ProcessStat) -> bool {
+    process.parent > 2 && stat(host, process.parent).is_some_and(|parent| slurm::is_step_daemon(&parent.name))
 }
 
 fn all_processes(host: &Host) -> Vec<u32> {
@@ -31,8 +37,8 @@ impl Family {
     pub(super) fn add(&mut self, pid: u32) {
         if self.members.iter().all(|(member, _)| *member != pid) {
             self.members.push((pid, None));
-            // Its children may be among them.
-            self.strangers.clear();
+            // It and its children, which have higher ids, may have been passed over.
+            self.strangers.split_off(&pid);
         }
     }
 
@@ -52,6 +58,15 @@ impl Family {
         let new = listed.into_iter().filter(|pid| !known.contains(pid) && !self.strangers.contains(pid));
         let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
         self.strangers.extend(new.iter().map(|(pid, _)| *pid));
+        let (tasks, new): (Vec<_>, Vec<_>) = new.into_iter().partition(|(_, new)| self.has_steps && is_task(host, new));
+        for (pid, stat) in tasks {
+            let is_ours = host.environ_of(pid as i32).is_some_and(|theirs| slurm::is_step_of(&theirs, &host.environ));
+            // Until its exec, a task has the daemon's variables.
+            if is_ours || slurm::is_step_daemon(&stat.name) {
+                self.strangers.remove(&pid);
+            }
+            found.extend(is_ours.then_some((pid, stat)));
+        }
 
         let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || stat.name == WITNESS_NAME;
         let mut children: BTreeMap<u32, Vec<(u32, ProcessStat)>> = new

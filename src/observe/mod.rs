@@ -2,6 +2,8 @@
 #![forbid(unsafe_code)]
 
 mod family;
+mod gpus;
+mod pages;
 mod process;
 mod resources;
 mod sampler;
@@ -11,5 +13,5 @@ mod threads;
 
 pub(crate) use family::roots_of_job;
 pub(crate) use process::observe;
+pub use sampler::Reaper;
 pub(crate) use sampler::Sampler;
-pub use sampler::{Reaper, WITNESS_NAME};

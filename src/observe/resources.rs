@@ -29,12 +29,13 @@ impl ResourceReader<'_> {
         let environ = opened_gpus.as_ref().filter(|gpus| !gpus.is_empty()).and_then(|_| host.environ_of(pid as i32));
         let cgroups = host.files.text(&format!("proc/{pid}/cgroup")).unwrap_or_default();
         Resources {
+            proportional_kib: None,
             kibibytes: if node.numa_nodes.len() > 1 { pages(host, pid) } else { BTreeMap::new() },
             opened_gpus,
             visible_gpus: environ
                 .map(|environ| process::gpus(host, node, pid, &Nesting::read(&environ)))
                 .unwrap_or_default(),
-            opened_nics: files.iter().flatten().filter_map(|path| adapter(host, path)).collect(),
+            opened_nics: files.iter().flatten().filter_map(|(_, path)| adapter(host, path)).collect(),
             quotas: self.quotas.entry(cgroups).or_insert_with(|| quotas(host, pid)).clone(),
         }
     }
@@ -59,15 +60,15 @@ fn pages(host: &Host, pid: u32) -> BTreeMap<u32, u64> {
     kibibytes
 }
 
-/// `None` if they cannot be listed.
-fn open_files(host: &Host, pid: u32) -> Option<Vec<String>> {
+/// Each descriptor with its path, or `None` if they cannot be listed.
+pub(super) fn open_files(host: &Host, pid: u32) -> Option<Vec<(u32, String)>> {
     let descriptors = host.files.entries(&format!("proc/{pid}/fd"), |name| name.parse::<u32>().ok());
-    let path = |descriptor: &u32| host.files.resolve(&format!("proc/{pid}/fd/{descriptor}"));
-    (!descriptors.is_empty()).then(|| descriptors.iter().take(MOST_DESCRIPTORS).map(path).collect())
+    let with_path = |&descriptor: &u32| (descriptor, host.files.resolve(&format!("proc/{pid}/fd/{descriptor}")));
+    (!descriptors.is_empty()).then(|| descriptors.iter().take(MOST_DESCRIPTORS).map(with_path).collect())
 }
 
-fn gpus_among(node: &Node, files: &[String]) -> Vec<GpuIndex> {
-    let opened = node.gpus.iter().filter(|gpu| gpu.device_file.as_ref().is_some_and(|file| files.contains(file)));
+fn gpus_among(node: &Node, files: &[(u32, String)]) -> Vec<GpuIndex> {
+    let opened = node.gpus.iter().filter(|gpu| files.iter().any(|(_, path)| gpu.device_file.as_ref() == Some(path)));
     opened.map(|gpu| gpu.index).collect()
 }
 

@@ -1,23 +1,20 @@
 //! Taking one sample of a job after another.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::family::Family;
+use super::gpus::{GpuReader, has_drivers_pids};
 use super::process::observe_whole;
 use super::resources::ResourceReader;
-use super::threads;
-use crate::audit::{ProcessSample, Role, Sample, ThreadSample};
+use super::{pages, threads};
+use crate::audit::{Ending, GpuSample, Pages, ProcessSample, Resources, Role, Sample, ThreadSample};
 use crate::host::Host;
 use crate::host::stat::ProcessStat;
 use crate::ids::CpuSet;
 use crate::launchers::slurm;
-use crate::node::Node;
-
-/// The name of the idle process with which a watcher tells signals apart. It is no part of the job.
-#[doc(hidden)]
-pub const WITNESS_NAME: &str = "cpu-config-idle";
+use crate::node::{Gpu, GpuIndex, Node, Vendor};
 
 /// What the parent of a watched command says of itself. It reaps the command and all its orphans.
 #[doc(hidden)]
@@ -26,16 +23,21 @@ pub struct Reaper {
     pub command: u32,
     /// The CPU time of children that it had reaped before it started the command.
     pub earlier_ms: u64,
-    /// Once the command has ended: the CPU time of all that it has reaped since, more exactly than /proc gives it.
-    pub reaped_ms: Option<u64>,
+    /// Whether the command is a batch script, whose job's steps are to be followed too.
+    pub is_script: bool,
+    pub ending: Option<Ending>,
 }
 
 /// What is kept of a process so that less has to be read the next time.
+#[derive(Default)]
 struct Known {
     started_ms: u64,
     /// The name and the addresses of the program that was last observed in it. Both change at an exec.
     program: Option<(String, [u64; 3])>,
     threads: Vec<ThreadSample>,
+    pages: Option<Pages>,
+    /// Its count of resident pages when those were read.
+    resident: u64,
 }
 
 pub(crate) struct Sampler {
@@ -47,6 +49,10 @@ pub(crate) struct Sampler {
     start_ms: u64,
     family: Family,
     reapers: BTreeMap<u32, Reaper>,
+    /// The reapers that have spoken since the last sample.
+    heard_from: Vec<u32>,
+    gpus: GpuReader,
+    opened_gpus: BTreeSet<GpuIndex>,
     /// Whether the next sample is the first of processes that were running already.
     is_attaching: bool,
     known: BTreeMap<u32, Known>,
@@ -64,6 +70,9 @@ impl Sampler {
             has_adapters,
             family: Family::default(),
             reapers: BTreeMap::new(),
+            heard_from: Vec::new(),
+            gpus: GpuReader::default(),
+            opened_gpus: BTreeSet::new(),
             is_attaching: false,
             known: BTreeMap::new(),
         }
@@ -76,14 +85,16 @@ impl Sampler {
 
     /// Follows the children of process `pid`, or takes its last word.
     pub(crate) fn follow(&mut self, pid: u32, reaper: Reaper) {
+        self.heard_from.push(pid);
+        self.family.has_steps |= reaper.is_script;
         self.reapers.insert(pid, reaper);
         self.family.add(pid);
     }
 
-    /// The sample, and whether any process is still running.
+    /// The sample, and whether any process but the reapers is still running.
     pub(crate) fn sample(&mut self, at_ms: u64) -> (Sample, bool) {
         let stats = self.family.read(&self.host);
-        let is_running = stats.iter().any(|(_, stat)| !stat.has_ended());
+        let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
         let mut earlier = std::mem::take(&mut self.known);
         let processes: Vec<ProcessSample> = stats
             .into_iter()
@@ -94,21 +105,36 @@ impl Sampler {
             .collect();
         self.reapers.retain(|pid, _| self.known.contains_key(pid));
         self.is_attaching = false;
-        (Sample { at_ms, processes, lacks_waiting: !self.has_schedstat }, is_running)
+        // Kills are counted from a reaper's start to its end.
+        let counted = std::mem::take(&mut self.heard_from).into_iter();
+        let job = self.family.has_steps.then(|| slurm::memory_cgroup(&self.host)).flatten();
+        let sample = Sample {
+            at_ms,
+            processes,
+            lacks_waiting: !self.has_schedstat,
+            cgroup_kib: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
+            oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
+            gpus: None,
+        };
+        (sample, is_running)
     }
 
     fn process(&mut self, pid: u32, stat: ProcessStat, known: Option<Known>) -> ProcessSample {
         let Self { host, node, .. } = &*self;
-        let mut known = known.unwrap_or(Known { started_ms: stat.started_ms, program: None, threads: Vec::new() });
+        let mut known = known.unwrap_or(Known { started_ms: stat.started_ms, ..Known::default() });
         let program = Some((stat.name.clone(), stat.addresses));
         let observation = (known.program != program).then(|| observe_whole(host, node, pid, &stat)).flatten();
         if observation.is_some() {
             known.program = program;
         }
         known.threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
+        let pages = known.pages.filter(|pages| (pages.faults, known.resident) == (stat.faults, stat.resident_pages));
+        (known.pages, known.resident) =
+            (pages.or_else(|| pages::resident(host, pid, stat.faults)), stat.resident_pages);
         let (role, reaped_ms) = match self.reapers.get(&pid) {
-            Some(&Reaper { command, earlier_ms, reaped_ms, .. }) => {
-                (Role::Reaper { command }, reaped_ms.unwrap_or(stat.reaped_ms.saturating_sub(earlier_ms)))
+            Some(&Reaper { command, earlier_ms, is_script, ending }) => {
+                let reaped_ms = ending.map_or(stat.reaped_ms.saturating_sub(earlier_ms), |ending| ending.reaped_ms);
+                (Role::Reaper { command, is_script, ending }, reaped_ms)
             }
             None => (if self.is_attaching { Role::Attached } else { Role::Member }, stat.reaped_ms),
         };
@@ -119,6 +145,8 @@ impl Sampler {
             role,
             running_ms: stat.running_ms,
             reaped_ms,
+            pages: known.pages,
+            is_fork: stat.is_fork,
             threads: known.threads.clone(),
             parents_cpus: self.is_attaching.then(|| parents_cpus(host, pid, stat.parent)).flatten(),
             observation,
@@ -133,12 +161,48 @@ impl Sampler {
     pub(crate) fn add_resources(&self, sample: &mut Sample) {
         let Self { host, node, has_adapters, .. } = self;
         let mut reader = ResourceReader { host, node, has_adapters: *has_adapters, quotas: BTreeMap::new() };
-        // The files and pages of a process that is ending are gone, which says nothing about its life.
-        let is_at_work = |process: &&mut ProcessSample| !matches!(process.role, Role::Reaper { .. });
-        for process in sample.processes.iter_mut().filter(is_at_work) {
-            process.resources = Some(reader.read(process.pid));
+        let mut at_work: Vec<&mut ProcessSample> =
+            sample.processes.iter_mut().filter(|process| !matches!(process.role, Role::Reaper { .. })).collect();
+        let shares = proportional_shares(host, &at_work);
+        for (index, process) in at_work.iter_mut().enumerate() {
+            let proportional_kib = shares.as_ref().map(|shares| shares[index]);
+            process.resources = Some(Resources { proportional_kib, ..reader.read(process.pid) });
         }
     }
+
+    /// `nvidia` is asked about those of its GPUs that the job has opened, since asking wakes a GPU.
+    pub(crate) fn add_gpus(&mut self, sample: &mut Sample, nvidia: impl FnOnce(&[&Gpu]) -> GpuSample) {
+        let Self { host, node, gpus: reader, opened_gpus, .. } = self;
+        let pids: Vec<u32> = sample.processes.iter().map(|process| process.pid).collect();
+        let mut gpus = reader.read(host, node, &pids, sample.at_ms);
+        let resources = sample.processes.iter().filter_map(|process| process.resources.as_ref());
+        opened_gpus.extend(resources.flat_map(|resources| resources.opened_gpus.iter().flatten()));
+        let opened: Vec<&Gpu> =
+            node.gpus.iter().filter(|gpu| gpu.vendor == Vendor::Nvidia && opened_gpus.contains(&gpu.index)).collect();
+        if !opened.is_empty() && has_drivers_pids(host) {
+            let GpuSample { readable, readings } = nvidia(&opened);
+            gpus.readable.extend(readable);
+            gpus.readings.extend(readings);
+        }
+        sample.gpus = Some(gpus);
+    }
+}
+
+/// Each process's share of its pages. There are none if one has ended meanwhile, since that has changed the others'.
+fn proportional_shares(host: &Host, processes: &[&mut ProcessSample]) -> Option<Vec<u64>> {
+    let resident = |process: &ProcessSample| process.pages.map_or(0, |pages| pages.resident_kib);
+    let large: BTreeSet<u32> = processes
+        .iter()
+        .filter(|process| resident(process) >= pages::LEAST_SHARING_KIB)
+        .map(|process| process.pid)
+        .collect();
+    let may_share = |pid: u32| large.len() > 1 && large.contains(&pid);
+    let share = |process: &&mut ProcessSample| {
+        let measured = may_share(process.pid).then(|| pages::proportional(host, process.pid));
+        measured.flatten().unwrap_or(resident(process))
+    };
+    let shares = processes.iter().map(share).collect();
+    large.iter().all(|&pid| !may_share(pid) || pages::resident(host, pid, 0).is_some()).then_some(shares)
 }
 
 /// The mask of the shell or script that started a process. A daemon's mask says nothing about the job.

@@ -1,11 +1,12 @@
 //! A /proc that is written out by hand.
 
 use super::*;
-use crate::audit::{Role, Sample};
+use crate::audit::{GpuReading, GpuSample, Role, Sample};
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
 use crate::node::GpuIndex;
 use crate::testing::{Machine, environ, tree};
+use crate::watched::WITNESS_NAME;
 
 /// A process of one thread that has run for a second on CPU 1.
 fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
@@ -38,7 +39,10 @@ fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat(
     let processes = [(50, 1, "launch"), (51, 50, WITNESS_NAME), (60, 50, "sh"), (7, 60, "wrapped"), (61, 1, "other")];
     let sample = sample(processes.map(|(pid, parent, name)| process(pid, parent, name, "A=1")));
     let found: Vec<_> = sample.processes.iter().map(|process| (process.pid, process.role)).collect();
-    assert_eq!(found, [(50, Role::Reaper { command: 60 }), (60, Role::Member), (7, Role::Member)]);
+    assert_eq!(
+        found,
+        [(50, Role::Reaper { command: 60, is_script: false, ending: None }), (60, Role::Member), (7, Role::Member)]
+    );
     assert!(sample.lacks_waiting && sample.processes[2].observation.is_some());
     assert_eq!([sample.processes[2].running_ms, sample.processes[2].threads[0].running_ms], [1000, 1000]);
 }
@@ -65,4 +69,65 @@ fn huge_pages_count_and_the_page_cache_does_not() {
         sample([process(50, 1, "launch", "A=1"), process(60, 50, "app", "A=1"), tree(&[("proc/60/numa_maps", maps)])]);
     assert_eq!(sample.processes[1].resources.as_ref().unwrap().kibibytes, [(0, 20), (1, 6144)].into());
     assert_eq!(sample.processes[1].observation.as_ref().unwrap().memory, "weighted-interleave:0-1");
+}
+
+/// What the drivers' files say of process 60, a second after they said `before`.
+fn gpu_readings(machine: Machine, before: &[(&str, &str)], after: &[(&str, &str)]) -> GpuSample {
+    let node = machine.node().inventory().node;
+    let links = [
+        ("proc/self/ns/pid", "pid:[4026531836]"),
+        ("proc/60/fd/5", "/dev/dri/renderD128"),
+        ("proc/60/fd/6", "/dev/dri/renderD128"),
+    ];
+    let links = links.map(|(path, target)| (path.to_owned(), Entry::Link(target.into())));
+    let mut reader = gpus::GpuReader::default();
+    let mut read = |files: &[(&str, &str)], at_ms: u64| {
+        let files =
+            Files::in_memory(machine.files.clone().into_iter().chain(links.clone()).chain(tree(files)).collect());
+        reader.read(&Host { files, ..Host::detached(environ(&[])) }, &node, &[60], at_ms)
+    };
+    read(before, 0);
+    read(after, 1000)
+}
+
+#[test]
+fn amds_driver_names_the_gpus_with_a_queue() {
+    let kfd = |path: &str| format!("sys/devices/virtual/kfd/kfd/{path}");
+    let files = [
+        ("topology/nodes/2/gpu_id", "111"),
+        ("topology/nodes/3/gpu_id", "222"),
+        ("proc/60/queues/0/gpuid", "222"),
+        ("proc/60/vram_111", "4096"),
+        ("proc/60/vram_222", "1073741824"),
+        ("proc/60/stats_222/cu_occupancy", "17"),
+    ];
+    let machine = Machine::new(1, 1, 1, 2).amd(0, 0x740c, &[2]).amd(0, 0x740c, &[3]);
+    let sample =
+        gpu_readings(files.iter().fold(machine, |machine, (path, text)| machine.with(kfd(path), text)), &[], &[]);
+    assert_eq!(sample.readable.len(), 2);
+    assert_eq!(
+        sample.readings,
+        [GpuReading { pid: 60, gpu: GpuIndex(1), busy_percent: Some(100), kibibytes: Some(1 << 20) }]
+    );
+}
+
+#[test]
+fn intels_drivers_count_cycles_or_nanoseconds_for_each_client() {
+    let reading = |driver: &str, [before, after]: [&str; 2]| {
+        let machine = Machine::new(1, 1, 1, 2).intel(0, driver, 1);
+        let folder = machine.files.keys().find_map(|path| path.strip_suffix("/local_cpulist")).unwrap().to_owned();
+        let machine = machine.with(format!("{folder}/drm/renderD128/dev"), "").with("dev/dri/renderD128", "");
+        let files = |text| [("proc/60/fdinfo/5", text), ("proc/60/fdinfo/6", text)];
+        gpu_readings(machine, &files(before), &files(after)).readings.pop().map(|own| (own.busy_percent, own.kibibytes))
+    };
+    let xe = [
+        "drm-client-id: 3\ndrm-cycles-ccs: 100\ndrm-total-cycles-ccs: 1000",
+        "drm-client-id: 3\ndrm-total-vram0:\t16 MiB\ndrm-cycles-ccs: 350\ndrm-total-cycles-ccs: 2000",
+    ];
+    assert_eq!(reading("xe", xe), Some((Some(25), Some(16 << 10))));
+    assert_eq!(
+        reading("i915", ["drm-engine-compute:\t0 ns", "drm-engine-compute:\t600000000 ns"]),
+        Some((Some(60), None))
+    );
+    assert_eq!(reading("i915", ["drm-engine-compute:\t0 ns"; 2]), None);
 }

@@ -25,6 +25,7 @@ const LAYERS: &[&str] = &[
     "site",
     "resolve",
     "view",
+    "watched",
     "bind",
     "assignment",
     "step",

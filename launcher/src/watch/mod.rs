@@ -5,8 +5,10 @@ mod around;
 mod attach;
 pub mod check;
 mod destination;
+mod nvml;
 mod sampling;
 pub mod text;
+pub mod verdict;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -18,6 +20,11 @@ use crate::Result;
 
 pub enum Target {
     Command(Vec<OsString>),
+    /// A child that the option `watch` has left us, which may be a batch script.
+    Child {
+        pid: u32,
+        is_script: bool,
+    },
     Pids(Vec<u32>),
     Job(u32),
 }
@@ -34,6 +41,12 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
     match target {
         #[cfg(target_os = "linux")]
         Target::Command(command) => around::run(&command, &settings),
+        #[cfg(target_os = "linux")]
+        Target::Child { pid, is_script } => around::take_over(pid, is_script, &settings),
+        #[cfg(not(target_os = "linux"))]
+        Target::Child { pid, is_script } => {
+            Err(format!("cannot watch {pid} (script: {is_script}): {ONLY_LINUX}").into())
+        }
         #[cfg(not(target_os = "linux"))]
         Target::Command(command) => {
             log::warn!("running unwatched: {ONLY_LINUX}");

@@ -6,10 +6,13 @@ use cpu_config::{Node, Watcher};
 use nix::sys::resource::{Usage, UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use super::nvml::Nvidia;
+
 /// A pause is at least this many times as long as the sample before it took, which costs 0.25% of a core.
 const PAUSE_PER_COST: u32 = 400;
-/// The same for reading a sample's resources.
-const RESOURCE_PAUSE_PER_COST: u32 = 1200;
+/// The same for reading a sample's resources, and its GPUs.
+const RESOURCE_PAUSE_PER_COST: u32 = 600;
+const GPU_PAUSE_PER_COST: u32 = 500;
 /// Until then the pauses are shorter than that, so that a short run has samples too.
 const SETTLING: Duration = Duration::from_secs(4);
 
@@ -19,6 +22,8 @@ pub struct Sampling {
     start: Instant,
     next_sample: Instant,
     next_resources: Instant,
+    /// Set if the node has GPUs.
+    gpus: Option<(Instant, Nvidia)>,
 }
 
 pub fn cpu_time(usage: &Usage) -> Duration {
@@ -41,6 +46,7 @@ impl Sampling {
             start,
             next_sample: start,
             next_resources: start,
+            gpus: (!node.gpus.is_empty()).then(|| (start, Nvidia::default())),
         }
     }
 
@@ -67,6 +73,11 @@ impl Sampling {
         let mut cost = cost_of(|| is_running = self.watcher.read_threads(age));
         if now >= self.next_resources {
             self.next_resources = now + pause_after(cost_of(|| self.watcher.read_resources()), RESOURCE_PAUSE_PER_COST);
+        }
+        if let Some((next, nvidia)) = self.gpus.as_mut().filter(|(next, _)| now >= *next) {
+            // Loading NVML takes long, but only once.
+            let cost = cost_of(|| self.watcher.read_gpus(|gpus| nvidia.read(gpus)));
+            *next = now + pause_after(cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
         }
         cost += cost_of(|| self.watcher.fold());
         // However cheap it is, a long run gains little from being woken many times a second.

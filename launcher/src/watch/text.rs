@@ -1,35 +1,106 @@
 //! A report as it is written: one line of JSON, or a page for people.
 
-use cpu_config::{Finding, Node, RankReport, Report, Usage};
+use cpu_config::{CpuSet, Finding, GpuUsage, Node, RankReport, Report, Usage};
+use itertools::Itertools;
 
+use super::verdict::{self, size};
 use crate::Result;
 use crate::output::{joined, wrapped};
 use crate::show::table::{heading, table};
+
+/// With more ranks than this, those of one role or program share a row, and there are still no more rows.
+const MOST_ROWS: usize = 8;
 
 /// The JSON is one line, so that the output of several nodes stays readable.
 pub fn of(report: &Report, node: &Node, json: bool) -> Result<String> {
     if json {
         return Ok(serde_json::to_string(report)? + "\n");
     }
-    let names = ["RANK", "PID", "PROGRAM", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
-    let rows = table(heading(names).chain(report.ranks.iter().map(|rank| row(rank, node))));
-    let time = report.seconds.map(|seconds| format!(", over {seconds:.1} s")).unwrap_or_default();
-    Ok(format!("{}{rows}{}", wrapped("On ", &format!("{}{time}:", report.host)), findings(&report.findings)))
+    if report.used.is_some() {
+        return Ok(page(report));
+    }
+    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
+    let rows = table(heading(names).chain(report.ranks.iter().map(|rank| checked_row(rank, node))));
+    Ok(format!("{}{rows}{}", wrapped("", &verdict::title(report)), findings(&report.findings)))
 }
 
-fn row(rank: &RankReport, node: &Node) -> [String; 10] {
-    let busy = |usage: &Usage| format!("{:.1}", usage.own_ms() as f64 / usage.watched_ms.max(1) as f64);
+/// The page of a report that has a verdict.
+pub fn page(report: &Report) -> String {
+    let used = report.used.clone().unwrap_or_default();
+    // The one rank of a batch script would only say the same again.
+    let is_plain = report.ranks.len() == 1 && report.job.as_ref().is_some_and(|job| job.is_batch);
+    let parts = [
+        wrapped("", &verdict::title(report)),
+        verdict::usage(report, &used),
+        if is_plain { String::new() } else { watched_ranks(&report.ranks) },
+        findings(&report.findings),
+        verdict::next_time(report, &used),
+    ];
+    parts.iter().filter(|part| !part.is_empty()).join("\n")
+}
+
+fn busy(usage: &Usage) -> f64 {
+    usage.own_ms() as f64 / usage.watched_ms.max(1) as f64
+}
+
+fn threads(rank: &RankReport) -> String {
+    rank.threads.map_or("unset".into(), |threads| threads.to_string())
+}
+
+fn checked_row(rank: &RankReport, node: &Node) -> [String; 9] {
     [
         rank.local_rank.to_string(),
         rank.pid.to_string(),
-        rank.program.clone().unwrap_or_default(),
         rank.cpus.clone(),
-        rank.threads.map_or("unset".into(), |threads| threads.to_string()),
+        threads(rank),
         node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
         rank.memory.clone(),
         joined(&rank.gpus, ","),
-        rank.usage.as_ref().map(busy).unwrap_or_default(),
+        rank.usage.as_ref().map(|usage| format!("{:.1}", busy(usage))).unwrap_or_default(),
         rank.usage.as_ref().map(|usage| format!("{}%", usage.percent(usage.waiting_ms))).unwrap_or_default(),
+    ]
+}
+
+/// Ranks with a role appear by their role.
+fn watched_ranks(ranks: &[RankReport]) -> String {
+    let key = |(index, rank): &(usize, &RankReport)| match &rank.role {
+        Some(role) => (Some(role.clone()), None, 0),
+        None => (None, rank.program.clone(), if ranks.len() > MOST_ROWS { 0 } else { *index }),
+    };
+    let groups = ranks.iter().enumerate().into_group_map_by(key).into_values().sorted_by_key(|alike| alike[0].0);
+    let rows: Vec<[String; 9]> =
+        groups.map(|alike| watched_row(&alike.into_iter().map(|(_, rank)| rank).collect_vec())).collect();
+    let more = rows.len().checked_sub(MOST_ROWS + 1).map(|more| format!("{} more are in --format json.\n", more + 1));
+    let names = ["RANK", "ROLE", "PROGRAM", "CPUS", "THREADS", "BUSY", "WAITING", "PEAK", "GPUS"];
+    table(heading(names).chain(rows.into_iter().take(MOST_ROWS))) + &more.unwrap_or_default()
+}
+
+/// Where the ranks differ, the row has their range, or the worst of them.
+fn watched_row(ranks: &[&RankReport]) -> [String; 9] {
+    let usages = || ranks.iter().filter_map(|rank| rank.usage.as_ref());
+    let numbers: CpuSet = ranks.iter().map(|rank| cpu_config::Cpu(rank.local_rank as u32)).collect();
+    let cpus: Vec<CpuSet> = ranks.iter().filter_map(|rank| rank.cpus.parse().ok()).collect();
+    let busy = usages().map(busy).minmax().into_option().map(|(least, most)| [least, most]);
+    let gpu =
+        |(gpu, all): (usize, Vec<&GpuUsage>)| match all.iter().map(|usage| usage.busy_percent).sum::<Option<u64>>() {
+            Some(percent) => format!("{gpu}: {}%", percent.min(100)),
+            None => format!("{gpu}: unknown"),
+        };
+    let gpus = usages()
+        .flat_map(|usage| &usage.gpus)
+        .into_group_map_by(|usage| usage.gpu)
+        .into_iter()
+        .sorted_by_key(|(gpu, _)| *gpu);
+    [
+        numbers.to_string(),
+        ranks[0].role.clone().unwrap_or_default(),
+        ranks[0].program.clone().unwrap_or_default(),
+        cpus.iter().collect::<CpuSet>().to_string(),
+        ranks.iter().map(|rank| threads(rank)).unique().join(","),
+        busy.into_iter().flatten().map(|busy| format!("{busy:.1}")).dedup().join("-"),
+        usages().map(|usage| usage.percent(usage.waiting_ms)).max().map(|most| format!("{most}%")).unwrap_or_default(),
+        usages().filter_map(|usage| usage.peak_kibibytes).max().map(size).unwrap_or_default(),
+        gpus.map(gpu).join(", "),
     ]
 }
 

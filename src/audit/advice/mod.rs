@@ -35,8 +35,7 @@ impl Advice {
         env: impl IntoIterator<Item = (&'a str, Option<String>)>,
     ) -> Self {
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        let options = rank.setup().placement.as_ref().map(|placement| placement.options.clone());
-        Self { fix, change: Some(Change { options, env }) }
+        Self { fix, change: Some(Change { options: rank.setup().options.clone(), env }) }
     }
 
     /// This advice, and then another that has a change.
@@ -68,7 +67,7 @@ struct OptionList {
 
 impl OptionList {
     fn of(rank: &AuditedRank) -> Self {
-        let text = rank.setup().placement.as_ref().map_or("auto", |placement| &placement.options);
+        let text = rank.setup().options.as_deref().unwrap_or("auto");
         let mut words = text.split(',').map(str::to_owned);
         Self { head: words.next().unwrap_or_default(), settings: words.collect() }
     }

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use super::load::Load;
 use super::process::Process;
 use crate::audit::Observation;
 use crate::ids::CpuSet;
@@ -21,10 +22,12 @@ pub(in crate::audit) struct Evidence {
     pub(in crate::audit) escaped: Option<Crowd>,
     /// The program with the most busy threads.
     pub(in crate::audit) widest: Option<Crowd>,
-    /// The GPUs that it opened and that its visible-device list shows.
+    /// How many CPUs it kept busy, and for how long.
+    pub(in crate::audit) load: Load,
+    /// The GPUs that their driver says it used, or else that it opened and its visible-device list shows.
     pub(in crate::audit) gpus_in_use: Vec<GpuIndex>,
-    /// Its CPU time up to the last look at each process's open files.
-    pub(in crate::audit) inspected_ms: u64,
+    /// Whether its GPUs can be told to be unused: they have device files, and most of its work was looked at.
+    pub(in crate::audit) were_devices_seen: bool,
     /// The quota that throttled it most, in thousandths of a CPU.
     pub(in crate::audit) quota: u64,
 }

@@ -2,29 +2,43 @@
 
 mod cpu_time;
 mod crowding;
+mod endings;
 mod evidence;
+mod gpus;
+mod load;
 mod masks;
+mod memory;
 mod process;
+mod programs;
+mod rank;
 mod ranks;
 mod resources;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use cpu_time::{Ended, Ledger};
-use crowding::Active;
+use endings::Endings;
 pub(super) use evidence::{Crowd, Evidence};
 use itertools::Itertools;
+use memory::Memory;
 use process::Process;
 use ranks::Ranks;
 
-use super::{AuditedRank, ProcessSample, Role, Sample, Timeline};
+use super::timeline::Row;
+use super::{AuditedRank, ProcessSample, ProgramUsage, Role, Sample, Timeline};
 use crate::ids::CpuSet;
+use crate::node::Node;
 
 /// Something that could not be seen.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Gap {
-    /// The tasks that this program had a daemon start.
-    Tasks(String),
+    /// The tasks of so many steps, which a program had a daemon start.
+    Tasks {
+        program: String,
+        steps: usize,
+        is_in_script: bool,
+    },
     Waiting,
 }
 
@@ -36,8 +50,12 @@ pub(crate) struct History {
     processes: BTreeMap<u32, Process>,
     ranks: Ranks,
     ledger: Ledger,
+    memory: Memory,
+    endings: Endings,
     timeline: Timeline,
-    gaps: BTreeSet<Gap>,
+    /// When the GPUs were last read.
+    gpus_at_ms: u64,
+    lacks_waiting: bool,
 }
 
 impl History {
@@ -48,32 +66,51 @@ impl History {
     pub(crate) fn add(&mut self, sample: Sample) {
         let span = [self.at_ms, sample.at_ms.max(self.at_ms)];
         self.at_ms = span[1];
-        self.gaps.extend(sample.lacks_waiting.then_some(Gap::Waiting));
+        self.lacks_waiting |= sample.lacks_waiting;
         let ended = self.take_ended(&sample);
 
-        let (mut active, mut reaped) = (Vec::new(), Vec::new());
+        let (mut active, mut reaped, mut endings, mut seen_ms) = (Vec::new(), Vec::new(), Vec::new(), 0);
         for mut seen in sample.processes {
             let mut process = self.identify(&mut seen);
             let [own_ms, reaped_ms] = process.count_times(&seen);
             self.ranks.credit(&process, own_ms);
+            seen_ms += own_ms;
             reaped.extend((reaped_ms > 0).then_some((seen.pid, reaped_ms)));
             let rank = self.ranks.get_mut(process.rank);
             active.extend(process.follow_threads(&seen.threads, span, rank, &self.isolated));
             process.resources = seen.resources;
-            self.gaps.extend(seen.hands_off_tasks.then_some(Gap::Tasks(seen.name)));
+            if let Role::Reaper { ending: Some(ending), .. } = seen.role {
+                endings.push((seen.pid, ending));
+            }
             self.processes.insert(seen.pid, process);
         }
 
         let unseen_ms = self.ledger.settle(&reaped, &ended, &self.processes, span, &mut self.ranks);
         let present = self.processes.values().chain(ended.iter().map(|ended| &ended.process));
         present.map(|process| process.rank).unique().for_each(|rank| self.ranks.get_mut(rank).extend_to(span));
+        self.ranks.load.pass(span[1] - span[0]);
+        self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
+        active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
         crowding::account_waiting(&active, span[1] - span[0], unseen_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
+
+        let need_kib = self.memory.account(&mut self.processes, sample.cgroup_kib, &mut self.ranks);
+        self.timeline.add_memory(span, need_kib);
         resources::account(&mut self.processes, &mut self.ranks);
-        for Active { last_cpu, running_ms, .. } in &active {
-            self.timeline.add(*last_cpu, span, *running_ms);
+        if let Some(gpus) = &sample.gpus {
+            let since = [std::mem::replace(&mut self.gpus_at_ms, span[1]), span[1]];
+            let busy = gpus::account(gpus, since[1] - since[0], &self.processes, &mut self.ranks);
+            busy.into_iter().for_each(|(gpu, busy_ms)| self.timeline.add(Row::Gpu(gpu), since, busy_ms));
         }
+
         ended.iter().for_each(|ended| self.ranks.get_mut(ended.process.rank).close(&ended.process));
+        self.endings.count_oom_kills(sample.oom_kills);
+        for (pid, ending) in endings {
+            let reaper = &self.processes[&pid];
+            if reaper.top == pid && self.endings.end(pid, ending) {
+                self.memory.end(reaper, ending, &mut self.ranks);
+            }
+        }
     }
 
     /// Removes the processes that `sample` no longer has.
@@ -88,22 +125,39 @@ impl History {
             ancestors.take(ended.len() + 1).find(|pid| self.processes.contains_key(pid))
         };
         let heirs: Vec<Option<u32>> = ended.values().map(heir).collect();
+        for (process, heir) in ended.values().zip(&heirs) {
+            if let Some(heir) = heir.and_then(|heir| self.processes.get_mut(&heir)) {
+                heir.footprint.take_over(&process.footprint);
+            }
+        }
         ended.into_values().zip(heirs).map(|(process, heir)| Ended { process, heir }).collect()
     }
 
     /// The process that `seen` is, in the rank that it now belongs to. One whose variables could not be read stays in
     /// its parent's rank.
     fn identify(&mut self, seen: &mut ProcessSample) -> Process {
-        let parent = self.processes.get(&seen.parent).map(|parent| (parent.rank, parent.observation.clone()));
-        let mut process = self.processes.remove(&seen.pid).unwrap_or_else(|| {
-            let (rank, observation) = parent.unwrap_or_else(|| {
-                let observation = std::rc::Rc::new(seen.observation.clone().unwrap_or_default());
-                (self.ranks.start_root(seen, observation.clone()), observation)
-            });
-            Process::new(seen, rank, observation)
+        let known = self.processes.remove(&seen.pid);
+        let parent = self.processes.get(&seen.parent);
+        let is_new = known.is_none();
+        let mut process = known.unwrap_or_else(|| match parent {
+            Some(parent) => Process::new(seen, Some(parent), parent.rank, parent.observation.clone()),
+            None => {
+                let observation = Rc::new(seen.observation.clone().unwrap_or_default());
+                let script = self.endings.script.and_then(|script| self.processes.get(&script));
+                let rank = self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
+                Process::new(seen, None, rank, observation)
+            }
         });
+        let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper { .. }));
+        if process.top == process.pid && (is_new || process.is_reaper != was_reaper) {
+            self.endings.begin(&process, matches!(seen.role, Role::Reaper { is_script: true, .. }));
+        }
+        // srun forks a second srun, to clean up after it.
+        if seen.hands_off_tasks && !seen.is_fork && (is_new || *process.name != seen.name) {
+            self.endings.hand_off(&seen.name);
+        }
         process.parent = seen.parent;
-        process.is_reaper = matches!(seen.role, Role::Reaper { .. });
+        process.count_pages(seen);
         if *process.name != seen.name {
             process.name = seen.name.as_str().into();
         }
@@ -114,21 +168,40 @@ impl History {
         process
     }
 
-    pub(super) fn ranks(&self) -> Vec<AuditedRank> {
+    pub(super) fn ranks(&self, node: &Node) -> Vec<AuditedRank> {
         let mut ranks = self.ranks.clone();
         self.processes.values().for_each(|process| ranks.get_mut(process.rank).close(process));
-        ranks.conclude()
+        ranks.conclude(node)
     }
 
     pub(super) fn gaps(&self) -> Vec<Gap> {
-        self.gaps.iter().cloned().collect()
+        self.endings.gap().into_iter().chain(self.lacks_waiting.then_some(Gap::Waiting)).collect()
     }
 
     pub(super) fn elapsed_ms(&self) -> u64 {
         self.at_ms
     }
 
-    pub(super) fn timeline(&self) -> &Timeline {
-        &self.timeline
+    /// An estimate of memory that was later corrected stays no higher than the peak.
+    pub(super) fn timeline(&self) -> Timeline {
+        let kibibytes = self.timeline.kibibytes.iter().map(|&size| size.min(self.peak().0)).collect();
+        Timeline { kibibytes, ..self.timeline.clone() }
+    }
+
+    /// The most memory that the job needed at once, in KiB, and whether that is an estimate.
+    pub(super) fn peak(&self) -> (u64, bool) {
+        (self.memory.peak.kibibytes(), self.memory.peak.is_estimate())
+    }
+
+    pub(super) fn cpus_needed(&self) -> usize {
+        self.ranks.load.cpus_needed()
+    }
+
+    pub(super) fn programs(&self) -> Vec<ProgramUsage> {
+        self.ranks.programs.usages()
+    }
+
+    pub(super) fn endings(&self) -> &Endings {
+        &self.endings
     }
 }

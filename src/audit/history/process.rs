@@ -5,7 +5,8 @@ use std::rc::Rc;
 
 use super::crowding::Active;
 use super::masks::Stay;
-use super::ranks::RankHistory;
+use super::memory::Footprint;
+use super::rank::RankHistory;
 use crate::audit::{Observation, ProcessSample, Resources, Role, ThreadSample};
 use crate::ids::{Cpu, CpuSet};
 
@@ -17,6 +18,9 @@ pub(super) struct Process {
     pub(super) parent: u32,
     pub(super) started_ms: i64,
     pub(super) is_reaper: bool,
+    /// Its furthest ancestor that is watched, which may be itself.
+    pub(super) top: u32,
+    pub(super) footprint: Footprint,
     pub(super) name: Rc<str>,
     pub(super) rank: usize,
     pub(super) observation: Rc<Observation>,
@@ -44,8 +48,9 @@ pub(super) struct Thread {
 }
 
 impl Process {
-    pub(super) fn new(seen: &ProcessSample, rank: usize, observation: Rc<Observation>) -> Self {
+    pub(super) fn new(seen: &ProcessSample, parent: Option<&Self>, rank: usize, observation: Rc<Observation>) -> Self {
         let is_attached = seen.role == Role::Attached;
+        let forked = parent.filter(|parent| seen.is_fork && !parent.is_reaper).zip(seen.pages);
         let as_found = |thread: &ThreadSample| {
             let ThreadSample { id, running_ms, waiting_ms, .. } = *thread;
             (id, Thread { running_ms, waiting_ms, stay: Stay::from_before(thread.mask.clone()) })
@@ -55,6 +60,10 @@ impl Process {
             parent: seen.parent,
             started_ms: seen.started_ms,
             is_reaper: false,
+            top: parent.map_or(seen.pid, |parent| parent.top),
+            footprint: forked
+                .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
+                .unwrap_or_default(),
             name: seen.name.as_str().into(),
             rank,
             observation,
@@ -75,6 +84,14 @@ impl Process {
         self.observation = Rc::new(observation);
         (self.program_ms, self.inspected_ms) = (0, 0);
         (self.given, self.is_given_certain) = (None, false);
+    }
+
+    pub(super) fn count_pages(&mut self, seen: &ProcessSample) {
+        // What a fork shared with its parent is gone once it has become another program.
+        if !seen.is_fork && seen.observation.is_some() {
+            self.footprint = Footprint::default();
+        }
+        self.footprint.update(seen.pages.unwrap_or_default());
     }
 
     /// The time that it has run since the last sample, and that of the children which it has reaped since.

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::process::Process;
-use super::ranks::{RankHistory, Ranks};
+use super::rank::RankHistory;
+use super::ranks::Ranks;
 use crate::audit::{Quota, Resources};
 
 pub(super) fn account(processes: &mut BTreeMap<u32, Process>, ranks: &mut Ranks) {
@@ -36,7 +37,7 @@ fn add_pages(rank: &mut RankHistory, all: &[Resources]) {
 fn add_devices(rank: &mut RankHistory, resources: &Resources) {
     let Some(opened) = &resources.opened_gpus else { return };
     add_once(rank.usage.opened_gpus.get_or_insert_default(), opened.iter().map(|gpu| gpu.0));
-    add_once(&mut rank.evidence.gpus_in_use, opened.iter().copied().filter(|gpu| resources.visible_gpus.contains(gpu)));
+    rank.gpus.opened.extend(opened.iter().filter(|gpu| resources.visible_gpus.contains(gpu)));
     add_once(&mut rank.usage.opened_nics, resources.opened_nics.iter().cloned());
 }
 

@@ -2,7 +2,9 @@
 
 mod advice;
 mod allowed;
+mod memory;
 mod times;
+mod verdict;
 mod waiting;
 
 use super::*;
@@ -18,6 +20,7 @@ const INTERVAL_MS: u64 = 500;
 struct Run {
     node: Node,
     history: History,
+    booked: Booked,
     now: Sample,
     /// For each process, the percentage of the time that each of its threads runs and waits.
     paces: Vec<(u32, [u64; 2])>,
@@ -36,9 +39,9 @@ impl Observation {
 
     fn placed(mut self, options: &str) -> Self {
         let (cpus, site_options) = (self.cpus.clone(), "auto".into());
-        self.setup.placement = Some(Recorded { cpus, options: options.into(), site_options, ..Recorded::default() });
+        self.setup.placement = Some(Recorded { cpus, site_options, ..Recorded::default() });
         self.setup.position.get_or_insert(Position { rank: 0, size: 1 });
-        self.setup.launcher.name = None;
+        (self.setup.options, self.setup.launcher.name) = (Some(options.into()), None);
         Self { placed: true, ..self }
     }
 
@@ -53,8 +56,15 @@ impl Run {
     /// A script on a node of two sockets with 32 cores and a GPU each.
     fn of(start: Observation) -> Self {
         let node = testing::Machine::new(2, 1, 1, 32).nvidia(&[0, 1]).node().inventory().node;
-        let mut run = Self { node, history: History::default(), now: Sample::default(), paces: Vec::new() };
-        run.start(WATCHER, 0, "launch", &start, 1).process(WATCHER).role = Role::Reaper { command: COMMAND };
+        let mut run = Self {
+            node,
+            history: History::default(),
+            booked: Booked::default(),
+            now: Sample::default(),
+            paces: Vec::new(),
+        };
+        run.start(WATCHER, 0, "launch", &start, 1).process(WATCHER).role =
+            Role::Reaper { command: COMMAND, is_script: false, ending: None };
         run.start(COMMAND, WATCHER, "script", &start, 1).pass(0);
         run
     }
@@ -129,8 +139,19 @@ impl Run {
         self
     }
 
+    /// The command ends with `status`, and its largest process had so many MiB.
+    fn finish(&mut self, status: i32, largest_mib: u64) -> Report {
+        let watcher = self.end(COMMAND, 0).process(WATCHER);
+        let ending =
+            Ending { status, reaped_ms: watcher.reaped_ms, largest_kib: largest_mib << 10, ..Ending::default() };
+        if let Role::Reaper { ending: none, .. } = &mut watcher.role {
+            *none = Some(ending);
+        }
+        self.pass(1).report()
+    }
+
     fn report(&self) -> Report {
-        self.history.report(&Machine { node: &self.node, nics: &[], job_gpus: &[] }, Standard::Happened)
+        self.history.report(&Machine { node: &self.node, nics: &[], job_gpus: &[] }, &self.booked, Standard::Happened)
     }
 
     /// Each rank's number, CPUs and CPU time.

@@ -107,7 +107,8 @@ fn only_the_future_of_an_attached_process_counts_and_it_keeps_its_number() {
     (attached.role, attached.running_ms, attached.reaped_ms) = (Role::Attached, 70_000, 5000);
     run.pass(0).pace(9, 100, 0).seconds(1);
     assert_eq!(run.ranks(), ["1 1 1000"]);
-    let checked = run.history.report(&Machine { node: &run.node, nics: &[], job_gpus: &[] }, Standard::Allowed);
+    let checked =
+        run.history.report(&Machine { node: &run.node, nics: &[], job_gpus: &[] }, &run.booked, Standard::Allowed);
     assert_eq!((checked.ranks[0].local_rank, kinds(&checked)), (1, vec![]));
 }
 

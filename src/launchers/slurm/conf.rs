@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use crate::error::{Error, Result};
 use crate::host::files::read_limited;
+use crate::ids::LIMIT;
 
 const USUAL_PLACES: [&str; 4] =
     ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf"];
@@ -108,14 +109,38 @@ fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {
     line.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
 }
 
-/// Whether a list such as `login,rack[1-2]n[001-064]` holds `host`.
-pub(crate) fn lists_host(list: &str, host: &str) -> bool {
+/// The parts of a list such as `login,rack[1-2]n[001-064]`.
+fn patterns(list: &str) -> impl Iterator<Item = &str> {
     let mut inside = false;
-    let is_separator = |c: char| {
+    list.split(move |c: char| {
         inside = c == '[' || inside && c != ']';
         c == ',' && !inside
-    };
-    list.split(is_separator).any(|pattern| matches_pattern(pattern, host))
+    })
+}
+
+pub(crate) fn lists_host(list: &str, host: &str) -> bool {
+    patterns(list).any(|pattern| matches_pattern(pattern, host))
+}
+
+/// The hosts of such a list, up to a limit that no job reaches.
+pub(super) fn hosts_of(list: &str) -> Vec<String> {
+    patterns(list).filter(|pattern| !pattern.is_empty()).flat_map(expanded).take(LIMIT as usize).collect()
+}
+
+fn expanded(pattern: &str) -> Vec<String> {
+    let (mut hosts, mut rest) = (vec![String::new()], pattern);
+    while let Some((prefix, (ranges, suffix))) =
+        rest.split_once('[').and_then(|(prefix, rest)| Some((prefix, rest.split_once(']')?)))
+    {
+        let numbers = ranges.split(',').flat_map(|range| {
+            let (low, high) = range.split_once('-').unwrap_or((range, range));
+            let [first, last] = [low, high].map(|digits| digits.parse::<u64>().unwrap_or(0));
+            (first..=last).map(move |number| format!("{prefix}{number:0width$}", width = low.len()))
+        });
+        let longer = hosts.iter().flat_map(|host| numbers.clone().map(move |part| format!("{host}{part}")));
+        (hosts, rest) = (longer.take(LIMIT as usize).collect(), suffix);
+    }
+    hosts.into_iter().map(|host| host + rest).collect()
 }
 
 fn matches_pattern(pattern: &str, host: &str) -> bool {

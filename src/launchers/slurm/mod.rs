@@ -3,6 +3,7 @@
 
 pub(crate) mod batch;
 mod bindings;
+mod booked;
 mod conf;
 pub(crate) mod flags;
 mod gpu_bind;
@@ -16,6 +17,9 @@ mod tests;
 mod variables;
 mod whole_node;
 
+pub(crate) use booked::{
+    booked, has_other_nodes, is_first_node, job_on_node, memory_cgroup, submitted_options, time_limit_query,
+};
 pub use conf::SlurmConf;
 pub(crate) use conf::lists_host;
 pub(crate) use gpus::surely_held;
@@ -54,6 +58,15 @@ pub(crate) fn membership(environ: &Environ, job: u32) -> Option<bool> {
 /// Whether a program of this name has slurmd start its tasks, which are then not its children.
 pub(crate) fn hands_off_tasks(program: &str) -> bool {
     program == "srun"
+}
+
+pub(crate) fn is_step_daemon(program: &str) -> bool {
+    program == "slurmstepd"
+}
+
+/// Whether a task is in a step of the job that a `script` is, on the same node.
+pub(crate) fn is_step_of(task: &Environ, script: &Environ) -> bool {
+    in_step(task) && job_on_node(task) == job_on_node(script)
 }
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.

@@ -5,6 +5,7 @@
 //! /proc and writes the report, so that nothing which goes wrong there can touch the job.
 #![allow(unsafe_code)]
 
+mod line;
 mod relay;
 mod sampler;
 mod witness;
@@ -14,14 +15,14 @@ use std::fs::File;
 use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::time::Instant;
 
+use line::{Line, Occasion};
 use nix::sys::prctl;
 use nix::unistd::{self, ForkResult, Pid};
 use relay::Relay;
-use sampler::Sampler;
 use witness::Witness;
 
 use super::Settings;
-use super::destination::{Destination, descriptors};
+use super::destination::descriptors;
 use crate::Result;
 use crate::run::exec;
 use crate::signals::Signals;
@@ -33,7 +34,7 @@ pub fn run(command: &[OsString], settings: &Settings) -> Result<i32> {
     let start = Instant::now();
     // SAFETY: this process has one thread.
     match unsafe { unistd::fork() } {
-        Ok(ForkResult::Parent { child }) => supervise(child, start, settings),
+        Ok(ForkResult::Parent { child }) => supervise(child, start, Occasion::Command, settings),
         forked => {
             if let Err(error) = forked {
                 log::warn!("running unwatched: cannot start a process: {}", error.desc());
@@ -45,18 +46,28 @@ pub fn run(command: &[OsString], settings: &Settings) -> Result<i32> {
     }
 }
 
+/// For the option `watch`, which has forked the command already.
+pub fn take_over(child: u32, is_script: bool, settings: &Settings) -> Result<i32> {
+    Signals::block_all()?;
+    supervise(
+        Pid::from_raw(child as i32),
+        Instant::now(),
+        if is_script { Occasion::Script } else { Occasion::Task },
+        settings,
+    )
+}
+
 /// `command` is our child, and all our signals are blocked.
-fn supervise(command: Pid, start: Instant, settings: &Settings) -> Result<i32> {
+fn supervise(command: Pid, start: Instant, occasion: Occasion, settings: &Settings) -> Result<i32> {
     // The witness comes first, since until it is there a signal to the group reaches the command twice.
     let inherited = descriptors();
     let witness = Witness::start(&inherited).ok();
-    let destination = Destination::new(settings);
-    let sampler = Sampler::start(command, start, settings, destination, &inherited);
+    let mut line = Line::open(command, start, occasion, settings, &inherited);
     release(&inherited);
 
-    let ending = Relay::new(command, witness).run()?;
-    sampler.into_iter().for_each(|sampler| sampler.finish(&ending));
-    ending.end.imitate()
+    let (end, ending) = Relay::new(command, witness).run(|| line.iter_mut().for_each(Line::note_termination))?;
+    line.into_iter().for_each(|line| line.finish(ending));
+    end.imitate()
 }
 
 /// Closes the descriptors that the command has too, since our copies would keep open what it has closed.

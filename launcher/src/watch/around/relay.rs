@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use cpu_config::Ending;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use nix::unistd::{self, Pid};
@@ -20,13 +22,6 @@ const WINDOW: Duration = Duration::from_millis(200);
 const LONGEST_SLEEP: Duration = Duration::from_secs(2);
 const STOPPING: [Signal; 3] = [Signal::SIGTSTP, Signal::SIGTTIN, Signal::SIGTTOU];
 
-/// How the command has ended.
-pub struct Ending {
-    pub end: End,
-    /// The CPU time of the command and of the orphans that ended before it.
-    pub reaped: Duration,
-}
-
 pub struct Relay {
     command: Pid,
     witness: Option<Witness>,
@@ -38,37 +33,55 @@ pub struct Relay {
     /// The signal that has asked us to stop, and whether the command has.
     stop: Option<Signal>,
     is_stopped: bool,
+    /// The CPU time of the children that have ended, and the size of the largest in KiB.
     reaped: Duration,
+    largest_kib: u64,
 }
 
 impl Relay {
     pub fn new(command: Pid, witness: Option<Witness>) -> Self {
         let (ours, theirs) = Default::default();
-        Self { command, witness, is_apart: false, ours, theirs, stop: None, is_stopped: false, reaped: Duration::ZERO }
+        Self {
+            command,
+            witness,
+            is_apart: false,
+            ours,
+            theirs,
+            stop: None,
+            is_stopped: false,
+            reaped: Duration::ZERO,
+            largest_kib: 0,
+        }
     }
 
-    pub fn run(mut self) -> Result<Ending> {
+    /// `on_termination` is called when our own parent sends SIGTERM, as slurmstepd does.
+    pub fn run(mut self, mut on_termination: impl FnMut()) -> Result<(End, Ending)> {
         let signals = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC).ok();
         let start = Instant::now();
         let end = loop {
+            while let Some(Ok(Some(signal))) = signals.as_ref().map(SignalFd::read_signal) {
+                if signal.ssi_signo == libc::SIGTERM as u32 && signal.ssi_pid as i32 == unistd::getppid().as_raw() {
+                    on_termination();
+                }
+                self.receive(signal);
+            }
             // Without a descriptor to spare, all that is left to do is to wait.
             if let Some(end) = self.reap(if signals.is_some() { libc::WNOHANG } else { 0 })? {
                 break end;
             }
             let Some(signals) = &signals else { continue };
+            self.follow_group();
+            self.pass_on();
             self.stop_with_command();
             let due = self.ours.front().map(|(arrived, _)| WINDOW.saturating_sub(arrived.elapsed()));
             let sleep = due.unwrap_or(start.elapsed().min(LONGEST_SLEEP)) + Duration::from_millis(1);
             let timeout = PollTimeout::try_from(sleep).unwrap_or(PollTimeout::MAX);
             let _ = poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], timeout);
-            while let Ok(Some(signal)) = signals.read_signal() {
-                self.receive(signal);
-            }
-            self.follow_group();
-            self.pass_on();
         };
         self.witness.into_iter().for_each(Witness::dismiss);
-        Ok(Ending { end, reaped: self.reaped })
+        let own_kib = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64);
+        let (status, reaped_ms) = (end.status(), self.reaped.as_millis() as u64);
+        Ok((end, Ending { status, was_terminated: false, reaped_ms, largest_kib: self.largest_kib, own_kib }))
     }
 
     /// Takes note of the children that have ended, stopped or gone on, and returns the command's end once that has come.
@@ -90,6 +103,7 @@ impl Relay {
             }
             let times = [usage.ru_utime, usage.ru_stime];
             self.reaped += times.iter().map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000)).sum();
+            self.largest_kib = self.largest_kib.max(usage.ru_maxrss as u64);
             self.witness.take_if(|witness| witness.pid == pid);
             end = end.or((pid == self.command).then(|| End::of(status)));
         }

@@ -1,110 +1,199 @@
-//! The process that takes the samples and writes the report, and the parent's line to it.
+//! The process that takes the samples and writes the report.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
-use std::os::unix::net::UnixStream;
+use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use cpu_config::{Reaper, Standard};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::signal::{self, Signal};
-use nix::unistd::Pid;
+use cpu_config::{Standard, Watcher};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::relay::Ending;
+use super::line::{Message, peer};
 use crate::Result;
 use crate::watch::destination::Destination;
-use crate::watch::sampling::{Sampling, cpu_time};
+use crate::watch::sampling::Sampling;
 use crate::watch::{Settings, observable_node, text};
 
-/// How long the parent waits for the report once the command has ended.
-const PATIENCE: Duration = Duration::from_secs(5);
+/// How long the last parent is kept waiting, for ranks that have not started or for a cancelled script's last words.
+const LINGER: Duration = Duration::from_secs(1);
+/// By default Slurm follows SIGTERM with SIGKILL after 30 s. A script that is still there by then gets its verdict first.
+const BEFORE_THE_KILL: Duration = Duration::from_secs(25);
 
-/// The parent's side. It sends a [`Reaper`] as a line of JSON when the command starts, and again when that has ended.
-/// The sampler closes the line once the report is written.
-pub struct Sampler {
-    pid: Pid,
-    line: UnixStream,
-    reaper: Reaper,
+pub struct Duty<'a> {
+    /// The line to the parent that has started this process.
+    pub first: UnixStream,
+    pub listener: Option<UnixListener>,
+    /// How many parents are expected, that one included.
+    pub parents: usize,
+    /// A job asks Slurm at most once for each step, and not for each task that `launch watch` starts.
+    pub asks_time_limit: bool,
+    pub start: Instant,
+    pub settings: &'a Settings,
 }
 
-impl Sampler {
-    pub fn start(
-        command: Pid,
-        start: Instant,
-        settings: &Settings,
-        mut destination: Destination,
-        inherited: &[RawFd],
-    ) -> Option<Self> {
-        let earlier = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Duration::ZERO, |usage| cpu_time(&usage));
-        let reaper =
-            Reaper { command: command.as_raw() as u32, earlier_ms: earlier.as_millis() as u64, ..Reaper::default() };
-        let parent = std::process::id();
-        let mut started = || -> Result<Self> {
-            let (line, far_end) = UnixStream::pair()?;
-            let pid = super::helper(&[inherited, &[line.as_raw_fd()]].concat(), || {
-                let served = cpu_config::Error::catch(|| {
-                    Ok(serve([parent, reaper.command], far_end, start, settings, &mut destination))
-                });
-                if let Err(error) = served.unwrap_or_else(|panic| Err(panic.into())) {
-                    destination.warn(&format!("there is no report: {error}"), "");
-                }
-            })?;
-            let mut sampler = Self { pid, line, reaper: reaper.clone() };
-            sampler.tell()?;
-            Ok(sampler)
-        };
-        started().inspect_err(|error| destination.warn(&format!("running unwatched: {error}"), "")).ok()
-    }
+struct Parent {
+    pid: u32,
+    line: BufReader<UnixStream>,
+    said: String,
+    has_ended: bool,
+}
 
-    fn tell(&mut self) -> Result<()> {
-        Ok(self.line.write_all((serde_json::to_string(&self.reaper)? + "\n").as_bytes())?)
-    }
+struct Service {
+    sampling: Sampling,
+    listener: Option<UnixListener>,
+    /// The first is the one that started us. A script's stays the first.
+    parents: Vec<Parent>,
+    /// How many more are expected.
+    awaited: usize,
+    /// The first command, and whether it is a script whose end is the end of all.
+    command: Option<u32>,
+    is_script: bool,
+    /// When the scheduler told the script to end.
+    terminated: Option<Instant>,
+}
 
-    pub fn finish(mut self, ending: &Ending) {
-        self.reaper.reaped_ms = Some(ending.reaped.as_millis() as u64);
-        let mut wait = || -> Result<usize> {
-            self.line.set_read_timeout(Some(PATIENCE))?;
-            self.tell()?;
-            Ok(self.line.read(&mut [0])?)
-        };
-        if wait().is_ok() {
-            let _ = nix::sys::wait::waitpid(self.pid, None);
-        } else if nix::sys::wait::waitpid(self.pid, Some(nix::sys::wait::WaitPidFlag::WNOHANG)).is_ok() {
-            let _ = signal::kill(self.pid, Signal::SIGKILL);
-        }
+/// Tells of its own failure, and otherwise returns once the report is written.
+pub fn serve(duty: Duty<'_>, destination: &mut Destination) {
+    let served = cpu_config::Error::catch(|| Ok(report(duty, destination)));
+    if let Err(error) = served.unwrap_or_else(|panic| Err(panic.into())) {
+        destination.warn(&format!("there is no report: {error}"), "");
     }
 }
 
-/// Samples until the parent has said its last word, or has been killed.
-fn serve(
-    [parent, command]: [u32; 2],
-    line: UnixStream,
-    start: Instant,
-    settings: &Settings,
+fn report(
+    Duty { first, listener, parents, asks_time_limit, start, settings }: Duty<'_>,
     destination: &mut Destination,
 ) -> Result<()> {
+    // Each rank takes a descriptor.
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
     let node = observable_node()?;
-    let mut sampling = Sampling::new(&node, settings.interval, start);
-    let (mut line, mut said) = (BufReader::new(line), String::new());
-    loop {
-        match line.read_line(&mut said) {
-            Err(error) if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {}
-            Ok(0) | Err(_) => break,
-            Ok(_) => {
-                let reaper: Reaper = serde_json::from_str(&std::mem::take(&mut said))?;
-                let has_ended = reaper.reaped_ms.is_some();
-                sampling.watcher.follow(parent, reaper);
-                if has_ended {
-                    break;
+    let mut service = Service {
+        sampling: Sampling::new(&node, settings.interval, start),
+        listener,
+        parents: Vec::from_iter(Parent::new(first)),
+        awaited: parents - 1,
+        command: None,
+        is_script: false,
+        terminated: None,
+    };
+    let query = asks_time_limit.then(|| ask_time_limit(&service.sampling.watcher)).flatten();
+    service.run(destination);
+
+    let watcher = &mut service.sampling.watcher;
+    query.and_then(answer).into_iter().for_each(|answer| watcher.learn_time_limit(&answer));
+    let report = watcher.report(Standard::Happened);
+    destination.deliver(&report, &text::of(&report, &node, settings.json)?);
+    Ok(())
+}
+
+/// The answer is read at the end, so that a slow controller delays nothing.
+fn ask_time_limit(watcher: &Watcher) -> Option<Child> {
+    let words = watcher.time_limit_query()?;
+    Command::new(&words[0]).args(&words[1..]).stdout(Stdio::piped()).spawn().ok()
+}
+
+fn answer(mut query: Child) -> Option<String> {
+    let has_answered = query.try_wait().is_ok_and(|status| status.is_some());
+    let _ = query.kill().and_then(|()| query.wait());
+    let mut text = String::new();
+    query.stdout.filter(|_| has_answered)?.read_to_string(&mut text).ok().map(|_| text)
+}
+
+impl Parent {
+    fn new(stream: UnixStream) -> Option<Self> {
+        stream.set_nonblocking(true).ok()?;
+        Some(Self { pid: peer(&stream)?, line: BufReader::new(stream), said: String::new(), has_ended: false })
+    }
+
+    /// What it has said since it was last heard. One that hangs up has been killed.
+    fn hear(&mut self) -> Vec<Message> {
+        let mut messages: Vec<Message> = Vec::new();
+        while !self.has_ended {
+            match self.line.read_line(&mut self.said) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Ok(0) | Err(_) => self.has_ended = true,
+                Ok(_) => {
+                    messages.extend(serde_json::from_str::<Message>(&std::mem::take(&mut self.said)));
+                    self.has_ended = messages.last().is_some_and(|message| message.reaper.ending.is_some());
                 }
             }
         }
-        sampling.sample();
-        destination.follow_standard_error(command);
-        line.get_ref().set_read_timeout(Some(sampling.pause().max(Duration::from_millis(1))))?;
+        messages
     }
-    sampling.sample();
-    let report = sampling.watcher.report(Standard::Happened);
-    destination.deliver(&report, &text::of(&report, &node, settings.json)?);
-    Ok(())
+}
+
+impl Service {
+    /// Samples until there is no more to wait for. The parents that are left wait for the report.
+    fn run(&mut self, destination: &mut Destination) {
+        let mut lingering: Option<Instant> = None;
+        loop {
+            self.wait(self.sampling.pause().min(if lingering.is_some() { LINGER / 10 } else { Duration::MAX }));
+            let has_news = self.listen();
+            if self.command.is_none() && !self.parents.iter().all(|parent| parent.has_ended) {
+                continue;
+            }
+            if !has_news && lingering.is_none() && !self.sampling.pause().is_zero() {
+                continue;
+            }
+            let is_running = self.sampling.sample();
+            self.command.into_iter().for_each(|command| destination.follow_standard_error(command));
+
+            let is_over = if self.is_script {
+                self.parents[0].has_ended
+            } else {
+                self.parents.iter().all(|parent| parent.has_ended)
+            };
+            if !is_over {
+                // They have been sampled for the last time.
+                self.parents.retain(|parent| !parent.has_ended);
+            }
+            lingering = is_over.then(|| lingering.unwrap_or_else(Instant::now));
+            let is_more_to_come = self.awaited > 0 || self.terminated.is_some() && is_running;
+            if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER)
+                || self.terminated.is_some_and(|since| since.elapsed() >= BEFORE_THE_KILL)
+            {
+                self.listener = None;
+                return;
+            }
+        }
+    }
+
+    fn wait(&self, time: Duration) {
+        let lines = self.parents.iter().filter(|parent| !parent.has_ended).map(|parent| parent.line.get_ref().as_fd());
+        let sources = lines.chain(self.listener.iter().map(AsFd::as_fd));
+        let mut sources: Vec<PollFd<'_>> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+        let _ = poll(&mut sources, PollTimeout::try_from(time + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX));
+    }
+
+    /// Returns whether a command has started or ended.
+    fn listen(&mut self) -> bool {
+        while let Some(accepted) = self.listener.as_ref().map(UnixListener::accept) {
+            match accepted {
+                Ok((stream, _)) => {
+                    let parent = Parent::new(stream);
+                    self.awaited = self.awaited.saturating_sub(usize::from(parent.is_some()));
+                    self.parents.extend(parent);
+                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
+                Err(_) => self.listener = None,
+            }
+        }
+        let mut has_news = false;
+        for parent in self.parents.iter_mut().filter(|parent| !parent.has_ended) {
+            for Message { reaper, is_terminated } in parent.hear() {
+                self.command.get_or_insert(reaper.command);
+                self.is_script |= reaper.is_script;
+                if reaper.is_script && is_terminated {
+                    self.terminated.get_or_insert_with(Instant::now);
+                }
+                self.sampling.watcher.follow(parent.pid, reaper);
+                has_news = true;
+            }
+            has_news |= parent.has_ended;
+        }
+        has_news
+    }
 }

@@ -1,0 +1,176 @@
+//! The parent's line to the sampler. It sends a [`Reaper`] as a line of JSON when the command starts, and again when
+//! that has ended. The sampler hangs up once it has no more need of the parent.
+//!
+//! Under the option `watch`, one sampler serves a whole job or launch on its node. The first parent to arrive starts it,
+//! and the others find it on an abstract Unix socket.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{Read, Write};
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::time::{Duration, Instant};
+
+use cpu_config::{Company, Ending, Reaper};
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::signal::{self, Signal};
+use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::unistd::{self, Pid};
+use serde::{Deserialize, Serialize};
+
+use super::sampler::{self, Duty};
+use crate::Result;
+use crate::watch::Settings;
+use crate::watch::destination::Destination;
+use crate::watch::sampling::cpu_time;
+
+/// How long the parent waits for the report once the command has ended: for `launch watch`, and for the option, which
+/// may delay a step's end by two seconds at most.
+const PATIENCE: Duration = Duration::from_secs(5);
+const OPTIONS_PATIENCE: Duration = Duration::from_millis(1900);
+
+/// Who has asked for the watching.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Occasion {
+    Command,
+    /// The option `watch`, for a task or for a batch script.
+    Task,
+    Script,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Message {
+    pub reaper: Reaper,
+    /// Whether the scheduler has told the command to end.
+    pub is_terminated: bool,
+}
+
+pub struct Line {
+    stream: UnixStream,
+    message: Message,
+    patience: Duration,
+    /// The sampler, if it ends when we do.
+    own: Option<Pid>,
+}
+
+/// The process at the other end, if it is this user's.
+pub fn peer(stream: &UnixStream) -> Option<u32> {
+    let peer = getsockopt(stream, sockopt::PeerCredentials).ok()?;
+    (peer.uid() == unistd::geteuid().as_raw()).then_some(peer.pid() as u32)
+}
+
+/// Only those whose reports would go to the same place share a sampler.
+fn address(company: &str, settings: &Settings) -> Option<SocketAddr> {
+    let mut name = DefaultHasher::new();
+    (company, settings.output.as_ref().map(|path| std::path::absolute(path).ok())).hash(&mut name);
+    SocketAddr::from_abstract_name(format!("cpu-config-watch-{}-{:x}", unistd::geteuid(), name.finish())).ok()
+}
+
+fn join(address: &SocketAddr) -> Option<UnixStream> {
+    UnixStream::connect_addr(address).ok().filter(|stream| peer(stream).is_some())
+}
+
+enum Arrangement {
+    Join(UnixStream),
+    /// Start a sampler, which so many parents are expected to join.
+    Host(Option<UnixListener>, usize),
+    /// Only a launch's first node writes to standard error.
+    Unwatched,
+}
+
+fn arrange(occasion: Occasion, settings: &Settings) -> Arrangement {
+    if occasion == Occasion::Command {
+        return Arrangement::Host(None, 1);
+    }
+    let Company { job, launch, is_first_node } = Company::of_this_process();
+    let of_job = job.as_ref().and_then(|job| address(job, settings));
+    if occasion == Occasion::Script {
+        return Arrangement::Host(of_job.and_then(|address| UnixListener::bind_addr(&address).ok()), 1);
+    }
+    if let Some(stream) = of_job.as_ref().and_then(join) {
+        return Arrangement::Join(stream);
+    }
+    if !is_first_node && settings.output.is_none() {
+        return Arrangement::Unwatched;
+    }
+    let shared = launch.and_then(|(launch, ranks)| {
+        let address = address(&format!("{} {launch}", job.unwrap_or_default()), settings)?;
+        // A socket has its name a moment before it listens.
+        (0..100).find_map(|attempt| {
+            std::thread::sleep(Duration::from_millis(attempt.min(5)));
+            let host = || Some(Arrangement::Host(Some(UnixListener::bind_addr(&address).ok()?), ranks));
+            join(&address).map(Arrangement::Join).or_else(host)
+        })
+    });
+    shared.unwrap_or(Arrangement::Host(None, 1))
+}
+
+impl Line {
+    /// `None` if the command runs unwatched.
+    pub fn open(
+        command: Pid,
+        start: Instant,
+        occasion: Occasion,
+        settings: &Settings,
+        inherited: &[RawFd],
+    ) -> Option<Self> {
+        let mut destination = Destination::new(settings);
+        let earlier = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Duration::ZERO, |usage| cpu_time(&usage));
+        let (command, is_script) = (command.as_raw() as u32, occasion == Occasion::Script);
+        let reaper = Reaper { command, earlier_ms: earlier.as_millis() as u64, is_script, ending: None };
+        let open = || -> Result<Option<Self>> {
+            let (stream, own) = match arrange(occasion, settings) {
+                Arrangement::Unwatched => return Ok(None),
+                Arrangement::Join(stream) => (stream, None),
+                Arrangement::Host(listener, parents) => {
+                    let (stream, far_end) = UnixStream::pair()?;
+                    let duty = Duty {
+                        first: far_end,
+                        listener,
+                        parents,
+                        asks_time_limit: occasion != Occasion::Command,
+                        start,
+                        settings,
+                    };
+                    let unwanted = [inherited, &[stream.as_raw_fd()]].concat();
+                    let pid = super::helper(&unwanted, || sampler::serve(duty, &mut destination))?;
+                    (stream, (parents == 1).then_some(pid))
+                }
+            };
+            let patience = if occasion == Occasion::Command { PATIENCE } else { OPTIONS_PATIENCE };
+            let mut line = Self { stream, message: Message { reaper, is_terminated: false }, patience, own };
+            line.tell();
+            Ok(Some(line))
+        };
+        open().inspect_err(|error| destination.warn(&format!("running unwatched: {error}"), "")).ok()?
+    }
+
+    /// A sampler that has gone has said why, if it could.
+    fn tell(&mut self) {
+        let _ = self.stream.write_all((serde_json::to_string(&self.message).unwrap_or_default() + "\n").as_bytes());
+    }
+
+    pub fn note_termination(&mut self) {
+        if !std::mem::replace(&mut self.message.is_terminated, true) {
+            self.tell();
+        }
+    }
+
+    pub fn finish(mut self, ending: Ending) {
+        self.message.reaper.ending = Some(Ending { was_terminated: self.message.is_terminated, ..ending });
+        self.tell();
+        let _ = self.stream.set_read_timeout(Some(self.patience)).and_then(|()| self.stream.read(&mut [0]));
+        // It has hung up and is about to end, or else it is stuck. If it has been reaped, its id is no longer ours.
+        if let Some(pid) =
+            self.own.filter(|&pid| waitpid(pid, Some(WaitPidFlag::WNOHANG)).is_ok_and(|state| state.pid().is_none()))
+        {
+            let _ = signal::kill(pid, Signal::SIGKILL);
+            // One that is stuck in a file system may not even die.
+            (0..50).find(|_| {
+                std::thread::sleep(Duration::from_millis(1));
+                waitpid(pid, Some(WaitPidFlag::WNOHANG)).is_ok_and(|state| state.pid().is_some())
+            });
+        }
+    }
+}

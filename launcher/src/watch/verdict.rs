@@ -1,0 +1,140 @@
+//! The verdict for people: what was asked against what was used, and the lines for the next job script.
+
+use cpu_config::{Asked, JobName, NextRequest, ProgramUsage, Report, Used};
+use itertools::Itertools;
+
+use crate::output::wrapped;
+use crate::show::table::{heading, table};
+
+const MOST_PROGRAMS: usize = 4;
+const MOST_NODES: usize = 6;
+
+/// "4.2 s", "12 min", "3.5 h".
+pub fn duration(milliseconds: u64) -> String {
+    match milliseconds / 1000 {
+        ..100 => format!("{:.1} s", milliseconds as f64 / 1e3),
+        100..6000 => format!("{} min", (milliseconds + 30_000) / 60_000),
+        _ => format!("{:.1} h", milliseconds as f64 / 3.6e6),
+    }
+}
+
+/// "200 MiB", "3.2 GiB".
+pub fn size(kibibytes: u64) -> String {
+    match kibibytes.div_ceil(1024) {
+        mebibytes @ ..2048 => format!("{mebibytes} MiB"),
+        mebibytes => format!("{:.1} GiB", mebibytes as f64 / 1024.0),
+    }
+}
+
+/// "4711", "4711.0", "4700_3", as Slurm writes them.
+pub fn job_id(job: &JobName) -> String {
+    let id = job.array_id.zip(job.array_task).map_or(job.id.to_string(), |(array, task)| format!("{array}_{task}"));
+    job.step.map_or(id.clone(), |step| format!("{id}.{step}"))
+}
+
+/// What ran, for how long, and how it ended.
+pub fn title(report: &Report) -> String {
+    let Some(used) = &report.used else { return format!("On {}:", report.host) };
+    let subject = match &report.job {
+        Some(job) if job.is_batch || job.step.is_some() => {
+            let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+            format!("{} {}{name}", if job.step.is_some() { "step" } else { "job" }, job_id(job))
+        }
+        _ => "the command".into(),
+    };
+    let time = duration(used.elapsed_ms);
+    let course = match report.status {
+        Some(status) => format!("ran for {time} and ended with status {status}"),
+        None => format!("was watched for {time}"),
+    };
+    format!("On {}, {subject} {course}.", report.host)
+}
+
+/// The table of what was asked and used, and the busiest programs.
+pub fn usage(report: &Report, used: &Used) -> String {
+    let asked = report.asked.clone().unwrap_or_default();
+    let average = used.running_ms as f64 / used.elapsed_ms.max(1) as f64;
+    let mut cpus = format!("{average:.1} on average");
+    if !used.doubts.contains(&cpu_config::Doubt::TooShort) {
+        cpus += &format!(", and {} in the busy phases", used.busy_cpus);
+    }
+    let memory = format!(
+        "{} at the peak{}",
+        size(used.peak_kibibytes),
+        if used.is_peak_estimated { " (estimated upward)" } else { "" }
+    );
+    let or_blank = |text: Option<String>| text.unwrap_or_default();
+    let rows = [
+        ["CPUs".into(), or_blank(asked.cpus.map(|cpus| cpus.to_string())), cpus],
+        ["memory".into(), or_blank(asked.mem_mib.map(|limit| size(limit.saturating_mul(1024)))), memory],
+        ["time".into(), or_blank(asked.minutes.map(minutes)), duration(used.elapsed_ms)],
+    ];
+    let gpus =
+        (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(asked.gpus.map(|gpus| gpus.to_string())), gpus(used)]);
+    let mut text = table(heading(["", "ASKED", "USED"]).chain(rows).chain(gpus));
+    if used.may_spin {
+        text += &wrapped("", "Ranks that wait for each other may spin, so a busy CPU does not show useful work.");
+    }
+    text + &programs(&report.programs)
+}
+
+fn minutes(minutes: u64) -> String {
+    if minutes < 100 { format!("{minutes} min") } else { duration(minutes.saturating_mul(60_000)) }
+}
+
+fn gpus(used: &Used) -> String {
+    let or_unknown = |text: Option<String>| text.unwrap_or_else(|| "unknown".into());
+    let busy = used.gpu_busy_ms.map(|busy_ms| format!("{}%", busy_ms.saturating_mul(100) / used.gpu_ms.max(1)));
+    let count = or_unknown(used.gpus.map(|gpus| gpus.to_string()));
+    format!("{count} in use, busy {}, memory {}", or_unknown(busy), or_unknown(used.gpu_peak_kibibytes.map(size)))
+}
+
+fn programs(programs: &[ProgramUsage]) -> String {
+    let most_ms = programs.first().map_or(0, |busiest| busiest.running_ms);
+    let shown = programs.iter().take(MOST_PROGRAMS).filter(|program| program.running_ms > most_ms / 50);
+    let row = |program: &ProgramUsage| {
+        [program.name.clone(), duration(program.running_ms), program.peak_kibibytes.map(size).unwrap_or_default()]
+    };
+    let rows = table(heading(["PROGRAM", "CPU TIME", "PEAK"]).chain(shown.map(row)));
+    if rows.is_empty() { rows } else { format!("\n{rows}") }
+}
+
+/// The lines of a job script that ask for `request`.
+pub fn sbatch_lines(request: &NextRequest, asked: &Asked) -> String {
+    let cpus = request.cpus_per_task.map(|cpus| cpus.saturating_mul(asked.tasks.unwrap_or(1))).or(asked.cpus);
+    let memory = request.mem_mib.map(|size| match cpus.filter(|_| asked.is_mem_per_cpu) {
+        Some(cpus) => format!("--mem-per-cpu={}M", size.div_ceil(cpus.max(1) as u64)),
+        None => format!("--mem={size}M"),
+    });
+    let time = request.minutes.map(|minutes| format!("--time={}:{:02}:00", minutes / 60, minutes % 60));
+    // A job's own line for its GPUs may name their type, so it stays unless the count changes.
+    let gpus =
+        request.gpus.filter(|&gpus| gpus > 0 && asked.gpus != Some(gpus)).map(|gpus| format!("--gpus-per-node={gpus}"));
+    let flags = [request.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}")), memory, time, gpus];
+    let lines: String = flags.into_iter().flatten().map(|flag| format!("#SBATCH {flag}\n")).collect();
+    lines + if request.gpus == Some(0) { "Leave out the line that asks for GPUs.\n" } else { "" }
+}
+
+/// What to ask for next time, or why that cannot be said.
+pub fn next_time(report: &Report, used: &Used) -> String {
+    let lines = sbatch_lines(&report.request, &report.asked.clone().unwrap_or_default());
+    let unseen = report.job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
+    let mut text = String::new();
+    if !unseen.is_empty() {
+        let more =
+            if unseen.len() > MOST_NODES { format!(" and {} more", unseen.len() - MOST_NODES) } else { String::new() };
+        let names = unseen.iter().take(MOST_NODES).join(", ");
+        let advice = "With watch=FOLDER, every node reports, and launch summary FOLDER gives the whole job's verdict.";
+        text += &wrapped("", &format!("Not seen: {names}{more}. {advice}"));
+    }
+    if let Some(doubt) = used.doubts.first() {
+        let what =
+            if lines.is_empty() { "what to ask for next time" } else { "how many CPUs or how much time to ask for" };
+        text += &wrapped("", &format!("This run does not show {what}, because {}.", doubt.reason()));
+    }
+    if !lines.is_empty() {
+        let is_job = report.job.as_ref().is_some_and(|job| job.is_batch);
+        text += if is_job { "Next time, ask for:\n" } else { "For a job that does only this, ask for:\n" };
+    }
+    text + &lines
+}

@@ -1,0 +1,180 @@
+//! The memory that a job needed: anonymous and shared pages, each counted once, without the page cache.
+//!
+//! Every sample has each process's resident pages, which count a shared page in every process that maps it. A few
+//! samples also have its proportional share of them, which is exact but slow to read. In between, what a process was
+//! found to share is taken off, less a page for each page fault since, any of which may have made a private copy.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::process::Process;
+use super::ranks::Ranks;
+use crate::audit::{Ending, Pages};
+
+const PAGE_KIB: u64 = 4;
+
+/// One process's memory.
+#[derive(Clone, Default)]
+pub(super) struct Footprint {
+    pages: Pages,
+    /// The part of its resident pages that counts elsewhere, and its count of page faults when that was so.
+    elsewhere_kib: u64,
+    faults_then: u64,
+    /// By how much it was larger, at some moment since the last sample, than it is now.
+    spike_kib: u64,
+}
+
+impl Footprint {
+    /// A fork begins with its parent's pages.
+    pub(super) fn inherited(parent: &Self, child: &Pages) -> Self {
+        Self { elsewhere_kib: parent.pages.resident_kib.min(child.resident_kib), pages: *child, ..Self::default() }
+    }
+
+    pub(super) fn update(&mut self, now: Pages) {
+        let has_peaked = now.high_water_kib != self.pages.high_water_kib;
+        let counted_kib = now.resident_kib + now.file_kib.max(self.pages.file_kib);
+        self.spike_kib = if has_peaked { now.high_water_kib.saturating_sub(counted_kib) } else { 0 };
+        self.pages = now;
+    }
+
+    /// The pages that an ended child shared may now be this process's alone.
+    pub(super) fn take_over(&mut self, child: &Self) {
+        self.elsewhere_kib = self.elsewhere_kib.saturating_sub(child.need_kib());
+    }
+
+    fn need_kib(&self) -> u64 {
+        let copied_kib = self.pages.faults.saturating_sub(self.faults_then) * PAGE_KIB;
+        self.pages.resident_kib.saturating_sub(self.elsewhere_kib.saturating_sub(copied_kib))
+    }
+
+    fn measure(&mut self, proportional_kib: u64) {
+        self.elsewhere_kib = self.pages.resident_kib.saturating_sub(proportional_kib);
+        self.faults_then = self.pages.faults;
+    }
+}
+
+/// What some processes need at one sample.
+#[derive(Clone, Copy, Default)]
+struct Need {
+    estimated_kib: u64,
+    /// Set if each one's share was measured.
+    measured_kib: Option<u64>,
+    spikes_kib: u64,
+    /// No sum is less than this.
+    largest_kib: u64,
+}
+
+impl Need {
+    fn and(self, other: Self) -> Self {
+        Self {
+            estimated_kib: self.estimated_kib + other.estimated_kib,
+            measured_kib: self.measured_kib.zip(other.measured_kib).map(|(own, others)| own + others),
+            spikes_kib: self.spikes_kib + other.spikes_kib,
+            largest_kib: self.largest_kib.max(other.largest_kib),
+        }
+    }
+}
+
+/// The most that some processes have needed at once.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Peak {
+    measured_kib: u64,
+    /// The most that was estimated, before and since the last measurement. The next one corrects the latter.
+    corrected_kib: u64,
+    estimated_kib: u64,
+    /// What a process is known to have grown by where no sample saw it.
+    unseen_kib: u64,
+}
+
+impl Peak {
+    /// Returns the best figure for this sample.
+    fn add(&mut self, need: Need) -> u64 {
+        let estimated_kib = need.estimated_kib.max(need.largest_kib);
+        self.estimated_kib = self.estimated_kib.max(estimated_kib + need.spikes_kib);
+        let Some(measured_kib) = need.measured_kib.map(|measured| measured.max(need.largest_kib)) else {
+            return estimated_kib + need.spikes_kib;
+        };
+        let error_kib = estimated_kib.saturating_sub(measured_kib);
+        self.corrected_kib = self.corrected_kib.max(std::mem::take(&mut self.estimated_kib) - error_kib);
+        self.measured_kib = self.measured_kib.max(measured_kib);
+        measured_kib + need.spikes_kib
+    }
+
+    pub(super) fn kibibytes(&self) -> u64 {
+        self.measured_kib.max(self.corrected_kib).max(self.estimated_kib) + self.unseen_kib
+    }
+
+    /// Whether the figure is well above any that was measured.
+    pub(super) fn is_estimate(&self) -> bool {
+        self.kibibytes() > self.measured_kib + self.measured_kib / 10 + (16 << 10)
+    }
+}
+
+/// The highest mark that samples have seen of any process below one reaper, and whose that was.
+#[derive(Clone)]
+struct Largest {
+    high_water_kib: u64,
+    rank: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Memory {
+    pub(super) peak: Peak,
+    /// By the topmost reaper.
+    largest: BTreeMap<u32, Largest>,
+    /// By the reapers' parent, since the tasks of one step may all have grown at once.
+    unseen_kib: BTreeMap<u32, u64>,
+}
+
+impl Memory {
+    /// Returns what the job needs now. The job's cgroup, where there is one, also knows files in /dev/shm that nothing
+    /// has mapped, and counts every page once.
+    pub(super) fn account(
+        &mut self,
+        processes: &mut BTreeMap<u32, Process>,
+        cgroup_kib: Option<u64>,
+        ranks: &mut Ranks,
+    ) -> u64 {
+        let mut needs = Vec::new();
+        for process in processes.values_mut().filter(|process| !process.is_reaper) {
+            let footprint = &mut process.footprint;
+            let measured_kib = process.resources.as_ref().and_then(|resources| resources.proportional_kib);
+            let (estimated_kib, largest_kib) = (footprint.need_kib(), footprint.pages.resident_kib);
+            let need = Need { estimated_kib, measured_kib, spikes_kib: footprint.spike_kib, largest_kib };
+            measured_kib.into_iter().for_each(|measured_kib| footprint.measure(measured_kib));
+            needs.push((process.rank, process.name.clone(), need));
+
+            let seen = Largest { high_water_kib: footprint.pages.high_water_kib, rank: process.rank };
+            let largest = self.largest.entry(process.top).or_insert(seen.clone());
+            if seen.high_water_kib > largest.high_water_kib {
+                *largest = seen;
+            }
+        }
+        let sum = |all: Need, _: &_, need: Need| all.and(need);
+        for (rank, need) in needs.iter().map(|(rank, _, need)| (*rank, *need)).into_grouping_map().reduce(sum) {
+            ranks.get_mut(rank).peak.add(need);
+        }
+        let sum = |all: Need, _: &_, need: Need| all.and(need);
+        for (name, need) in needs.iter().map(|(_, name, need)| (name, *need)).into_grouping_map().reduce(sum) {
+            ranks.programs.get_mut(name).peak.add(need);
+        }
+        let all = needs.iter().map(|(.., need)| *need).reduce(Need::and).unwrap_or_default();
+        self.peak.add(cgroup_kib.map_or(all, |kib| Need { estimated_kib: kib, measured_kib: Some(kib), ..all }))
+    }
+
+    /// The kernel keeps the size of the largest process that a reaper has reaped. Where that is more than any sample
+    /// saw, the difference is added to the peak, since it may have come on top of that.
+    pub(super) fn end(&mut self, reaper: &Process, ending: Ending, ranks: &mut Ranks) {
+        let seen = self.largest.remove(&reaper.pid).unwrap_or(Largest { high_water_kib: 0, rank: reaper.rank });
+        // The command was a copy of its parent before it was the command.
+        let floor_kib = if seen.high_water_kib > 0 { ending.own_kib + ending.own_kib / 4 } else { 0 };
+        if ending.largest_kib > floor_kib.max(seen.high_water_kib) {
+            let grown_kib = ending.largest_kib - seen.high_water_kib;
+            ranks.get_mut(seen.rank).peak.unseen_kib += grown_kib;
+            let of_step = self.unseen_kib.entry(reaper.parent).or_default();
+            *of_step += grown_kib;
+            self.peak.unseen_kib = self.peak.unseen_kib.max(*of_step);
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Which job a watched command is part of, and what that asked for.
+
+use super::conf::hosts_of;
+use super::variables::{count, in_step, local_tasks, step_id};
+use crate::audit::{Asked, Booked, JobName};
+use crate::environ::Environ;
+use crate::host::Host;
+use crate::host::cgroup::Cgroup;
+
+fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
+    environ.get(name)?.parse().ok()
+}
+
+pub(crate) fn booked(environ: &Environ, started_ms: u64) -> Booked {
+    let Some(id) = number(environ, "SLURM_JOB_ID") else { return Booked { started_ms, ..Booked::default() } };
+    let text = |name: &str| environ.get(name).map(String::from);
+    let step = step_id(environ).filter(|_| in_step(environ));
+    let node = text("SLURMD_NODENAME");
+    // A script's other commands stay on its node, unless they are launchers.
+    let nodes =
+        text(if step.is_some() { "SLURM_STEP_NODELIST" } else { "SLURM_JOB_NODELIST" }).filter(|_| node.is_some());
+    let nodes = hosts_of(&nodes.unwrap_or_default());
+    let job = JobName {
+        id,
+        step,
+        name: text("SLURM_JOB_NAME"),
+        array_id: number(environ, "SLURM_ARRAY_JOB_ID"),
+        array_task: number(environ, "SLURM_ARRAY_TASK_ID"),
+        user: text("SLURM_JOB_USER").or_else(|| text("USER")),
+        unseen_nodes: nodes.into_iter().filter(|other| Some(other) != node.as_ref()).collect(),
+        node,
+        is_batch: false,
+    };
+    // Slurm 23.02 and later say when the job's time is up. A job without a limit is given a year.
+    let [start, end] = ["SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"].map(|name| number::<u64>(environ, name));
+    let minutes =
+        end.zip(start).map(|(end, start)| end.saturating_sub(start) / 60).filter(|&limit| limit < 365 * 24 * 60);
+    let deadline_ms = end.filter(|_| minutes.is_some()).map(|end| end.saturating_mul(1000));
+    Booked { job: Some(job), asked: Asked { minutes, ..asked(environ) }, started_ms, deadline_ms }
+}
+
+fn asked(environ: &Environ) -> Asked {
+    let cpus = count(environ, "SLURM_CPUS_ON_NODE");
+    let per_node = number::<u64>(environ, "SLURM_MEM_PER_NODE").filter(|&size| size > 0);
+    let per_cpu = number::<u64>(environ, "SLURM_MEM_PER_CPU").filter(|_| per_node.is_none());
+    // Where a job gave no count of tasks, this list has as many as its CPUs have room for.
+    let first_nodes = environ.get("SLURM_TASKS_PER_NODE").and_then(|list| list.split([',', '(']).next()?.parse().ok());
+    let has_count = environ.has("SLURM_NTASKS") || environ.has("SLURM_NTASKS_PER_NODE");
+    Asked {
+        cpus,
+        cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
+        tasks: if in_step(environ) { local_tasks(environ).ok().flatten() } else { first_nodes.filter(|_| has_count) },
+        mem_mib: per_node.or(per_cpu.zip(cpus).map(|(size, cpus)| size.saturating_mul(cpus as u64))),
+        is_mem_per_cpu: per_cpu.is_some(),
+        minutes: None,
+        gpus: count(environ, "SLURM_GPUS_ON_NODE"),
+    }
+}
+
+/// The command that prints a job's time limit, where no variable gives it and this node is the one to ask.
+pub(crate) fn time_limit_query(environ: &Environ) -> Option<Vec<String>> {
+    let id = environ.get("SLURM_JOB_ID").filter(|_| !environ.has("SLURM_JOB_END_TIME") && is_first_node(environ))?;
+    Some(["squeue", "--noheader", "--format=%A %l %L", &format!("--jobs={id}")].map(String::from).into())
+}
+
+impl Booked {
+    /// Takes the answer to [`time_limit_query`], which was asked when the watching began.
+    pub(crate) fn learn_time_limit(&mut self, answer: &str) {
+        let own = self.job.as_ref().map(|job| format!("{} ", job.id)).unwrap_or_default();
+        let times = answer.lines().find_map(|line| line.strip_prefix(&own)?.split_once(' '));
+        if let Some((limit, left)) = times.and_then(|(limit, left)| seconds(limit).zip(seconds(left))) {
+            (self.asked.minutes, self.deadline_ms) = (Some(limit / 60), Some(self.started_ms + left * 1000));
+        }
+    }
+}
+
+/// A time as squeue prints it: `[[DAYS-]HOURS:]MINUTES:SECONDS`.
+fn seconds(text: &str) -> Option<u64> {
+    let parts = text.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
+}
+
+pub(crate) fn has_other_nodes(environ: &Environ) -> bool {
+    count(environ, "SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes > 1)
+}
+
+pub(crate) fn is_first_node(environ: &Environ) -> bool {
+    !in_step(environ) || environ.get("SLURM_NODEID").is_none_or(|node| node == "0")
+}
+
+/// The same for all processes of one job on one node, and different for any other.
+pub(crate) fn job_on_node(environ: &Environ) -> Option<String> {
+    let names = ["SLURM_JOB_ID", "SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF"];
+    environ.has(names[0]).then(|| names.map(|name| environ.get(name).unwrap_or_default()).join(" "))
+}
+
+/// The memory cgroup of the whole job that `host` is in.
+pub(crate) fn memory_cgroup(host: &Host) -> Option<Cgroup> {
+    let (own, id) = (host.cgroup("memory")?, host.environ.get("SLURM_JOB_ID")?);
+    Some(Cgroup { folder: own.up_to(|name| name.strip_prefix("job_") == Some(&id))?.to_owned(), is_v2: own.is_v2 })
+}
+
+/// The option string that the job was submitted with.
+pub(crate) fn submitted_options(environ: &Environ) -> Option<String> {
+    let names = ["_SLURM_SPANK_OPTION_cpu_config_cpu_config", "SLURM_SPANK__SLURM_SPANK_OPTION_cpu_config_cpu_config"];
+    names.iter().find_map(|name| environ.get(name)).map(String::from)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::environ;
+
+    #[test]
+    fn a_batch_job_is_read_from_its_variables_and_squeues_answer() {
+        let variables = [
+            ("SLURM_JOB_ID", "12"),
+            ("SLURM_JOB_NODELIST", "n[08-10],gpu1"),
+            ("SLURMD_NODENAME", "n09"),
+            ("SLURM_CPUS_ON_NODE", "8"),
+            ("SLURM_TASKS_PER_NODE", "8(x4)"),
+            ("SLURM_MEM_PER_CPU", "500"),
+        ];
+        let mut booked = booked(&environ(&variables), 5000);
+        booked.learn_time_limit("11 5:00 5:00\n12 1-02:00:00 1:30\n");
+        assert_eq!(booked.job.unwrap().unseen_nodes, ["n08", "n10", "gpu1"]);
+        let Asked { tasks, mem_mib, is_mem_per_cpu, minutes, .. } = booked.asked;
+        assert_eq!((tasks, mem_mib, is_mem_per_cpu, minutes), (None, Some(4000), true, Some(1560)));
+        assert_eq!(booked.deadline_ms, Some(95_000));
+        assert_eq!(seconds("UNLIMITED"), None);
+    }
+}
