@@ -9,9 +9,11 @@ use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::job::Task;
+use crate::job::record::WORKERS;
 use crate::launchers::{Identity, OwnGpus};
 use crate::options::{Mem, View};
 use crate::programs::find_launch;
+use crate::watched::Watched;
 
 /// All that a process needs to become its rank.
 #[derive(Debug)]
@@ -19,6 +21,7 @@ pub(crate) struct Assignment<'a> {
     pub(crate) decision: Cow<'a, Decision>,
     pub(crate) identity: Identity,
     pub(crate) task: Task,
+    pub(crate) watched: Option<Watched>,
 }
 
 impl<'a> Assignment<'a> {
@@ -38,17 +41,20 @@ impl<'a> Assignment<'a> {
         };
         if decision.options().places_workers(decision.job().asked, &task.program) {
             let own = std::env::current_exe().ok().filter(|path| path.ends_with("launch"));
-            task.launch = own.or_else(|| find_launch(environ));
+            task.launch = own.or_else(|| find_launch(environ, WORKERS));
         }
-        Ok(Self { decision, identity, task })
+        let options = decision.options();
+        let watched = Watched::new(&options.watch, environ, false).filter(|_| options.is_new("watch"));
+        Ok(Self { decision, identity, task, watched })
     }
 
-    /// What [`Self::enter`] would change besides the CPUs, in a process that has `environ`: `memory`, `view`, and the
+    /// What [`Self::enter`] would change besides the CPUs, in a process that has `environ`: `memory`, `view`, `watch`, and the
     /// name of each variable. Our own records do not count, since no program reads them unasked.
     pub(crate) fn other_changes(&self, environ: &Environ) -> Vec<String> {
-        let Self { decision, identity, task } = self;
+        let Self { decision, identity, task, watched } = self;
         let binds_memory = decision.job().binding.memory.is_none() && decision.options().mem != Mem::Local;
-        let settings = [("memory", binds_memory), ("view", decision.options().view == View::Share)];
+        let settings =
+            [("memory", binds_memory), ("view", decision.options().view == View::Share), ("watch", watched.is_some())];
         let settings = settings.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name.to_owned());
         let is_change = |variable: &Variable| {
             !variable.name.starts_with("CPU_CONFIG_") && variable.value.as_deref() != environ.raw(&variable.name)
@@ -59,6 +65,6 @@ impl<'a> Assignment<'a> {
 
     /// Binds the calling process as local rank `rank`, and returns the variables to change.
     pub(crate) fn enter(&self, rank: usize, speaks: impl Fn(Topic) -> bool) -> Result<Vec<Variable>> {
-        bind(&self.decision, &self.identity.as_rank(rank), &self.task, speaks)
+        bind(&self.decision, &self.identity.as_rank(rank), &self.task, self.watched.as_ref(), speaks)
     }
 }

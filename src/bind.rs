@@ -11,6 +11,7 @@ use crate::options::{Mem, Options, View};
 use crate::plan::Share;
 use crate::sys::{self, Policy};
 use crate::view;
+use crate::watched::Watched;
 
 /// Up to this many ranks in a job each print their own line.
 const MOST_VERBOSE_RANKS: usize = 16;
@@ -23,10 +24,11 @@ pub(crate) enum Topic {
     Memory,
     Variable,
     View,
+    Watch,
 }
 
 impl Topic {
-    pub(crate) const COUNT: usize = 5;
+    pub(crate) const COUNT: usize = 6;
 }
 
 /// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether
@@ -35,6 +37,7 @@ pub(crate) fn bind(
     decision: &Decision,
     identity: &Identity,
     task: &Task,
+    watched: Option<&Watched>,
     speaks: impl Fn(Topic) -> bool,
 ) -> Result<Vec<Variable>> {
     let (options, rank) = (decision.options(), identity.rank);
@@ -60,21 +63,28 @@ pub(crate) fn bind(
         }
         result => result?,
     }
+    let mut variables = decision.variables(rank, task);
+    // This differs from run to run, so it is no part of the decision.
+    variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
+    note(Topic::Watch, watched.and_then(|watched| watched.start(&mut variables)).as_slice());
     note(Topic::View, bind_view(options, task)?.as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
         verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
     }
-    let mut variables = decision.variables(rank, task);
-    // This differs from run to run, so it is no part of the decision.
-    variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
     Ok(variables)
 }
 
 /// The same for a batch script, which keeps its mask, memory policy and GPUs. Where it is to be told its `counts`, they
 /// are those of that decision.
-pub(crate) fn bind_script(counts: Option<&Decision>, options: &Options, task: &Task) -> Result<Vec<Variable>> {
-    let (variables, mut notes) = counts.map(|decision| decision.for_script(task)).unwrap_or_default();
+pub(crate) fn bind_script(
+    counts: Option<&Decision>,
+    options: &Options,
+    task: &Task,
+    watched: Option<&Watched>,
+) -> Result<Vec<Variable>> {
+    let (mut variables, mut notes) = counts.map(|decision| decision.for_script(task)).unwrap_or_default();
+    notes.extend(watched.and_then(|watched| watched.start(&mut variables)));
     notes.extend(bind_view(options, task)?);
     notes.iter().filter(|_| !options.quiet).for_each(|note| log::warn!("{note}"));
     Ok(variables)

@@ -34,6 +34,9 @@ pub struct Request {
     /// The `ranks` are the slots of a task farm, and each is a job of its own.
     #[doc(hidden)]
     pub is_farm: bool,
+    /// The caller has one thread and is about to become the command, so the option `watch` may fork it.
+    #[doc(hidden)]
+    pub may_fork: bool,
     /// Overrides the launcher's local rank.
     pub local_rank: Option<usize>,
     /// Overrides the launcher's count of local ranks.
@@ -99,6 +102,7 @@ impl Request {
         let task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
         // Wrappers cannot race for shares, so each takes that of its rank.
         let rank = identity.rank;
-        Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ).map(Some)
+        let assignment = Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ)?;
+        Ok(Some(Assignment { watched: assignment.watched.filter(|_| self.may_fork), ..assignment }))
     }
 }

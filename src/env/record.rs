@@ -99,7 +99,9 @@ fn narrowed(changes: &Changes<'_>) -> String {
 
 /// The user's options that a wrapper inside this task must go on honouring.
 pub(super) fn lasting_options(view: RankView<'_>) -> String {
-    let lasts = |name: &str, reach: Reach| reach <= Reach::Rank && view.options.is_users(name) && name != "verbose";
+    let lasts = |name: &str, reach: Reach| {
+        reach <= Reach::Rank && view.options.is_users(name) && !["verbose", "watch"].contains(&name)
+    };
     let settings = view.options.given.iter().map(|given| &given.setting);
     let settings = settings.filter(|setting| lasts(setting.info.name, setting.info.reach));
     settings.fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| {

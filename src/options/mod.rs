@@ -108,6 +108,7 @@ pub(crate) struct Options {
     pub(crate) workers: Workers,
     pub(crate) container: Container,
     pub(crate) view: View,
+    pub(crate) watch: Watch,
     pub(crate) strict: bool,
     pub(crate) verbose: bool,
     pub(crate) quiet: bool,
@@ -158,6 +159,11 @@ impl Options {
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
     pub(crate) fn is_users(&self, name: &str) -> bool {
         matches!(self.origin(name), Some(Origin::User(_)))
+    }
+
+    /// Whether an option is set, other than by an outer placement that has applied it already.
+    pub(crate) fn is_new(&self, name: &str) -> bool {
+        self.given.iter().any(|given| given.setting.info.name == name && given.is_new)
     }
 
     /// Whether the user gave a thread count, which then beats that in any variable.

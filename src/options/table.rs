@@ -8,7 +8,7 @@ use crate::wording::{quoted, suggestion};
 pub(crate) const LONGEST: usize = 4096;
 
 /// The first release let presets and variables have these names, so a site's file still may.
-pub(crate) const LATER_OPTIONS: [&str; 4] = ["roles", "helpers", "workers", "view"];
+pub(crate) const LATER_OPTIONS: [&str; 5] = ["roles", "helpers", "workers", "view", "watch"];
 
 /// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -119,6 +119,9 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
     option!(view, Script, Other, View::NAMES, None, View::parse,
         "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
+    option!(watch, Script, Other, &["off", "on"], Some("PATH"), Watch::parse,
+        "Watch the job, and end with a verdict on what it used and what to ask for next time. The verdict goes to \
+        standard error, or as JSON into the file or folder PATH. The word alone means on"),
     option!(strict, Script, Other, &[], None, switch,
         "Fail if a rank cannot be placed, rather than run it as it is"),
     option!(verbose, Rank, Other, &[], None, switch,
@@ -131,6 +134,12 @@ impl OptionInfo {
     /// Whether it stands alone, without a value.
     pub fn is_switch(&self) -> bool {
         self.choices.is_empty() && self.placeholder.is_none()
+    }
+
+    /// Whether its name alone means `on`.
+    #[doc(hidden)]
+    pub fn can_stand_alone(&self) -> bool {
+        self.is_switch() || self.name == "watch"
     }
 
     /// Its values for a usage line, such as `auto|off|N`.
@@ -154,7 +163,7 @@ impl Setting {
             return Err(format!("{} is not an option; {}", quoted(name), suggestion(name.trim(), &known)));
         };
         let value = match value.map(str::trim) {
-            None if info.is_switch() => "on",
+            None if info.can_stand_alone() => "on",
             None | Some("") if !info.is_switch() => {
                 return Err(format!("{0} needs a value: {0}={1}", info.name, info.syntax()));
             }

@@ -21,6 +21,21 @@ pub(crate) fn switch(text: &str) -> Result<bool, String> {
     choose(text, &["off", "on", "0", "1"]).map(|position| position % 2 == 1)
 }
 
+/// Whether a task is watched, and where its report goes in place of standard error.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Watch {
+    #[default]
+    Off,
+    On,
+    Into(std::path::PathBuf),
+}
+
+impl Watch {
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        Ok(switch(text).map_or_else(|_| Self::Into(text.into()), |is_on| if is_on { Self::On } else { Self::Off }))
+    }
+}
+
 pub(crate) fn positive(text: &str) -> Result<usize, String> {
     let number = text.trim().parse().ok().filter(|number| (1..=LIMIT as usize).contains(number));
     number.ok_or_else(|| format!("{} is not a whole number from 1 to {LIMIT}", quoted(text)))

@@ -177,9 +177,9 @@ impl Site {
         Stage::of(&defaults).mounts || rules.iter().any(|rule| rule.mounts == Some(true))
     }
 
-    /// Whether a batch step that did not ask might get a view.
-    pub(crate) fn may_name_view(&self, submission: &Submission) -> bool {
-        self.candidates(submission).iter().any(|rule| rule.names_view())
+    /// Whether a batch step that did not ask might get a view or be watched.
+    pub(crate) fn may_reach_scripts(&self, submission: &Submission) -> bool {
+        self.candidates(submission).iter().any(|rule| rule.is_for_scripts())
     }
 
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.

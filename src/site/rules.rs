@@ -125,8 +125,9 @@ pub(crate) struct Rule {
 }
 
 impl Rule {
-    pub(super) fn names_view(&self) -> bool {
-        self.layer.settings.iter().any(|setting| setting.info.name == "view")
+    /// Whether it names `view` or `watch`.
+    pub(super) fn is_for_scripts(&self) -> bool {
+        self.layer.settings.iter().any(|setting| ["view", "watch"].contains(&setting.info.name))
     }
 
     pub(super) fn matches(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<bool, Error> {

@@ -9,8 +9,8 @@ pub(crate) struct Stage {
     pub(crate) logs: bool,
     /// Whether root may make a task's view.
     pub(crate) mounts: bool,
-    /// Whether a rule, rather than the site's defaults, names `view`.
-    rule_names_view: bool,
+    /// Whether a rule, rather than the site's defaults, names `view` or `watch`.
+    rule_is_for_scripts: bool,
 }
 
 impl Stage {
@@ -24,7 +24,7 @@ impl Stage {
             enable,
             logs: enable == Enable::Audit || is_on(|rule| rule.log),
             mounts: is_on(|rule| rule.mounts),
-            rule_names_view: rules.iter().any(|rule| rule.name.is_some() && rule.names_view()),
+            rule_is_for_scripts: rules.iter().any(|rule| rule.name.is_some() && rule.is_for_scripts()),
         }
     }
 
@@ -38,12 +38,12 @@ impl Stage {
         }
     }
 
-    /// The same for a batch step. A rule that names `view` is meant for the jobs that it matches, whoever is enabled.
+    /// The same for a batch step. A rule that names `view` or `watch` is meant for the jobs that it matches, whoever is enabled.
     pub(crate) fn skips_batch(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
         if self.only_audits(asked) {
             return Some(Self::NOT_ASKED);
         }
-        self.skips(asked || self.rule_names_view, holds_whole_node)
+        self.skips(asked || self.rule_is_for_scripts, holds_whole_node)
     }
 
     /// Whether a step is decided and logged, but not changed.

@@ -13,10 +13,11 @@ use crate::host::Host;
 use crate::launchers::Nesting;
 use crate::launchers::slurm::batch;
 use crate::node::Node;
-use crate::options::{Options, View};
+use crate::options::{Options, View, Watch};
 use crate::programs::{Command, Known};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage};
+use crate::watched::Watched;
 
 const LEFT_TO_STEPS: &str = "it is a batch step, and the options are for the steps that it starts";
 
@@ -47,7 +48,7 @@ impl Step {
         if user.is_off() {
             return progress.skip("the user said off");
         }
-        if !asked && !site.may_name_view(submission) {
+        if !asked && !site.may_reach_scripts(submission) {
             return progress.skip(Stage::NOT_ASKED);
         }
 
@@ -67,7 +68,7 @@ impl Step {
         if let Some(why) = stage.skips_batch(asked, || items.holds_whole(&node, host)) {
             return progress.skip(why);
         }
-        if !gets_counts && options.view == View::Node {
+        if !gets_counts && options.view == View::Node && options.watch == Watch::Off {
             return progress.skip(LEFT_TO_STEPS);
         }
         progress.policy.strict = options.strict && options.view == View::Share;
@@ -81,7 +82,8 @@ impl BatchInputs {
         match (self.gets_counts, self.options.view) {
             (true, View::Share) => "the batch script gets its counts and a view",
             (true, View::Node) => "the batch script gets its counts",
-            (false, _) => "the batch script gets a view",
+            (false, View::Share) => "the batch script gets a view",
+            (false, View::Node) => "the batch script is watched",
         }
     }
 
@@ -90,6 +92,11 @@ impl BatchInputs {
         let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
-        bind_script(counts.as_ref(), &self.options, &task)
+        bind_script(
+            counts.as_ref(),
+            &self.options,
+            &task,
+            Watched::new(&self.options.watch, &host.environ, true).as_ref(),
+        )
     }
 }

@@ -47,3 +47,7 @@ pub(crate) fn sysctl(key: &str) -> Option<String> {
         Some(u64::from_le_bytes(*value.first_chunk()?).to_string())
     }
 }
+
+pub(crate) fn become_child_of(_: Vec<std::ffi::OsString>, _: Vec<std::ffi::OsString>) -> io::Result<()> {
+    Err(io::ErrorKind::Unsupported.into())
+}

@@ -8,6 +8,8 @@ mod linux;
 mod macos;
 #[cfg(target_os = "linux")]
 mod namespaces;
+#[cfg(target_os = "linux")]
+mod parent;
 mod processor;
 
 use crate::error::{Error, Result};
@@ -17,10 +19,13 @@ pub(crate) use flags::SharedFlags;
 pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub(crate) use macos::{
-    affinity, enter_user_namespace, set_affinity, set_memory_policy, sysctl, try_user_namespace, unshare_mounts,
+    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, sysctl, try_user_namespace,
+    unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub(crate) use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
+#[cfg(target_os = "linux")]
+pub(crate) use parent::become_child_of;
 pub(crate) use processor::{arm_features, cpuid, enabled_state};
 
 /// The kernel's memory policies.

@@ -39,7 +39,11 @@ fn options_page() -> String {
     page.control("SH", ["DESCRIPTION"]).text([roman(DESCRIPTION)]).control("PP", []).text([roman(PRECEDENCE)]);
     page.control("SH", ["OPTIONS"]).text([roman("Where an option takes words, the first is its default.")]);
     for option in OPTIONS {
-        let value = if option.is_switch() { String::new() } else { format!("={}", option.syntax()) };
+        let value = match (option.is_switch(), option.can_stand_alone()) {
+            (true, _) => String::new(),
+            (_, true) => format!("[={}]", option.syntax()),
+            _ => format!("={}", option.syntax()),
+        };
         page.control("TP", []).text([bold(option.name), roman(value)]).text([roman(format!("{}.", option.help))]);
     }
     page.control("SH", ["SEE ALSO"])

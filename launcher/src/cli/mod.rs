@@ -81,8 +81,9 @@ fn option(info: &'static OptionInfo) -> Arg {
         .help_heading("Placement")
         .value_parser(Words(info.choices))
         .hide_possible_values(true);
-    if info.is_switch() {
-        arg.num_args(0..=1).require_equals(true).default_missing_value("on").value_name("on|off")
+    if info.can_stand_alone() {
+        let values = if info.is_switch() { "on|off".into() } else { info.syntax() };
+        arg.num_args(0..=1).require_equals(true).default_missing_value("on").value_name(values)
     } else {
         arg.value_name(info.syntax()).allow_negative_numbers(true)
     }
@@ -130,15 +131,19 @@ fn watch(command: Command) -> Command {
         )
         .arg(pid("Attach to these running processes"))
         .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
+        // The option `watch` starts us with these.
+        .arg(flag("child", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
+        .arg(Arg::new("script").long("script").action(ArgAction::SetTrue).requires("child").hide(true))
         .arg(program())
-        .group(ArgGroup::new("target").args(["command", "pid", "job"]).required(true))
+        .group(ArgGroup::new("target").args(["command", "pid", "job", "child"]).required(true))
 }
 
 fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Action {
-    let target = match value(matches, "job") {
-        Some(job) => Target::Job(job),
-        None if command.is_empty() => Target::Pids(pids(matches)),
-        None => Target::Command(command),
+    let target = match (value(matches, "job"), value(matches, "child")) {
+        (Some(job), _) => Target::Job(job),
+        (_, Some(pid)) => Target::Child { pid, is_script: matches.get_flag("script") },
+        _ if command.is_empty() => Target::Pids(pids(matches)),
+        _ => Target::Command(command),
     };
     let output: Option<PathBuf> = value(matches, "output");
     let json = format == "json" || format.is_empty() && output.is_some();
@@ -267,6 +272,7 @@ fn request_for(command: Vec<OsString>) -> Request {
     let mut request = Request::default();
     request.environ = std::env::vars_os().collect();
     request.command = command;
+    request.may_fork = true;
     request
 }
 
