@@ -1,29 +1,38 @@
 //! `launch summary`: many reports and slurmd's logs, folded into one page.
 
+mod idle;
+mod jobs;
 mod nodes;
 mod scan;
 mod steps;
 mod svg;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use cpu_config::Report;
-use serde_json::json;
+use serde::Serialize;
 
 use crate::{Result, output};
+use idle::Idle;
+use itertools::Itertools;
+use jobs::Jobs;
 use nodes::Nodes;
 use scan::Found;
 use steps::Steps;
+use svg::Panels;
 
 const DEEPEST_FOLDER: usize = 8;
 
 #[derive(Default)]
 struct Summary {
     nodes: Nodes,
+    jobs: Jobs,
+    /// Set if a picture is wanted.
+    panels: Option<Panels>,
     steps: Steps,
     /// Lines that start like ours, but are cut short or of a later schema.
     unreadable: usize,
@@ -32,11 +41,11 @@ struct Summary {
 }
 
 pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
-    let mut summary = Summary::default();
+    let mut summary = Summary { panels: (format == "svg").then(Panels::default), ..Summary::default() };
     for path in paths {
         summary.add_path(path, 0)?;
     }
-    let Summary { nodes, steps, unreadable, .. } = summary;
+    let Summary { nodes, jobs, panels, steps, unreadable, .. } = summary;
     let groups = nodes.groups();
     let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
     if groups.is_empty() && steps.is_empty() {
@@ -47,18 +56,42 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     if unreadable > 0 {
         log::warn!("{left_out}");
     }
-    match format {
-        "json" => output::print_json(&json!({
-            "schema": Report::SCHEMA,
-            "nodes": nodes.count(),
-            "findings": nodes::nodes_by_kind(&groups),
-            "groups": groups,
-            "steps": steps,
-            "unreadable": unreadable,
-        })),
-        "svg" => output::print(svg::draw(&groups)?),
-        _ => output::print([nodes::text(&groups), steps.text()].concat().trim_end().to_owned() + "\n"),
+    if let Some(panels) = panels {
+        return output::print(panels.draw()?);
     }
+    let jobs = jobs.combined();
+    let (arrays, idle) = (jobs::arrays(&jobs), Idle::of(&jobs));
+    if format == "json" {
+        let (nodes, findings) = (nodes.count(), nodes::nodes_by_kind(&groups));
+        return output::print_json(&Json {
+            schema: Report::SCHEMA,
+            nodes,
+            findings,
+            groups,
+            jobs: &jobs,
+            arrays,
+            idle,
+            steps,
+            unreadable,
+        });
+    }
+    let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
+    // A job's verdict comes last, where its reader is.
+    let parts = [nodes::text(&groups), steps.text(), idle, jobs::text(&jobs, &arrays)];
+    output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    schema: u32,
+    nodes: usize,
+    findings: BTreeMap<String, usize>,
+    groups: Vec<nodes::Group<'a>>,
+    jobs: &'a [jobs::Job],
+    arrays: Vec<jobs::Array<'a>>,
+    idle: Idle,
+    steps: Steps,
+    unreadable: usize,
 }
 
 impl Summary {
@@ -80,7 +113,11 @@ impl Summary {
 
     fn add(&mut self, found: Found) {
         match found {
-            Found::Report(report) => self.nodes.add(*report),
+            Found::Report(report) => {
+                self.jobs.add(&report);
+                self.panels.iter_mut().for_each(|panels| panels.add(&report));
+                self.nodes.add(*report);
+            }
             Found::Step(step) => self.steps.add(&step),
             Found::Unreadable => self.unreadable += 1,
         }

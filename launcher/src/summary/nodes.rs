@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cpu_config::{CpuSet, Fault, Finding, Report, Timeline};
+use cpu_config::{Fault, Finding, Report};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -31,7 +31,6 @@ struct Node {
     faults: BTreeMap<(Fault, String, String), Finding>,
     /// The first of each kind.
     notes: BTreeMap<Fault, Finding>,
-    timelines: Vec<Timeline>,
 }
 
 #[derive(Default)]
@@ -40,11 +39,9 @@ pub struct Nodes(BTreeMap<String, Node>);
 /// Nodes that are alike, with the first one's findings.
 #[derive(Serialize)]
 pub struct Group<'a> {
-    pub hosts: Vec<&'a str>,
+    hosts: Vec<&'a str>,
     ranks: &'a BTreeSet<Layout>,
     findings: Vec<&'a Finding>,
-    #[serde(skip)]
-    pub timelines: &'a [Timeline],
 }
 
 impl Nodes {
@@ -64,7 +61,6 @@ impl Nodes {
                 node.notes.entry(finding.kind).or_insert(finding);
             }
         }
-        node.timelines.extend(report.timeline);
     }
 
     pub fn count(&self) -> usize {
@@ -81,7 +77,6 @@ impl Nodes {
                 hosts: Vec::new(),
                 ranks: &node.ranks,
                 findings: node.faults.values().chain(notes).collect(),
-                timelines: &node.timelines,
             };
             groups.entry((&node.ranks, faults.clone())).or_insert_with(new).hosts.push(host);
         }
@@ -101,11 +96,7 @@ pub fn nodes_by_kind(groups: &[Group<'_>]) -> BTreeMap<String, usize> {
 }
 
 impl Group<'_> {
-    pub fn cpus(&self) -> Vec<CpuSet> {
-        self.ranks.iter().filter_map(|rank| rank.cpus.parse().ok()).collect()
-    }
-
-    pub fn title(&self) -> String {
+    fn title(&self) -> String {
         match self.hosts[..] {
             [host] => format!("1 node: {host}"),
             [first, .., last] if self.hosts.len() > MOST_NAMED => {

@@ -9,7 +9,10 @@ use cpu_config::{LogLine, Report};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
-const FIRST_KEYS: [&str; 6] = ["schema", "findings", "host", "ranks", "seconds", "timeline"];
+const FIRST_KEYS: [&str; 12] = [
+    "schema", "asked", "findings", "host", "job", "programs", "ranks", "request", "seconds", "status", "timeline",
+    "used",
+];
 /// A longer report counts as cut short.
 const LONGEST: usize = 16 << 20;
 const CHUNK: u64 = 1 << 20;
@@ -73,7 +76,7 @@ fn read(buffer: &[u8], start: usize) -> Option<Found> {
     }
     let is_ours = match object::<Any>(text) {
         Some(whole) => whole.schema.is_some() && whole.findings.is_some(),
-        None => matches!(first_key(text), Some("schema" | "findings")),
+        None => matches!(first_key(text), Some("schema" | "asked" | "findings")),
     };
     is_ours.then_some(Found::Unreadable)
 }

@@ -1,0 +1,178 @@
+//! Reports, gathered by job, and the tasks of job arrays.
+
+use std::collections::BTreeMap;
+
+use cpu_config::{Asked, Doubt, JobName, NextRequest, Report, Used};
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::output::wrapped;
+use crate::show::table::{heading, table};
+use crate::watch::text;
+use crate::watch::verdict::{duration, job_id, sbatch_lines, size};
+
+/// The page has this many rows in a table, and shows this many arrays and outliers. The JSON has them all.
+const MOST_ROWS: usize = 200;
+const MOST_ARRAYS: usize = 10;
+const MOST_OUTLIERS: usize = 10;
+
+/// By the job's id and its owner, since two clusters may use one id.
+#[derive(Default)]
+pub struct Jobs(BTreeMap<(u32, Option<String>), Vec<Report>>);
+
+/// A job, or one task of an array, with the verdict of all its reports.
+#[derive(Serialize)]
+pub struct Job {
+    #[serde(flatten)]
+    pub name: JobName,
+    status: Option<i32>,
+    request: NextRequest,
+    asked: Asked,
+    pub used: Used,
+    #[serde(skip)]
+    pub report: Report,
+}
+
+#[derive(Serialize)]
+pub struct Array<'a> {
+    array_id: u32,
+    tasks: usize,
+    outliers: Vec<Outlier>,
+    /// One that fits every task.
+    request: NextRequest,
+    #[serde(skip)]
+    doubt: Option<Doubt>,
+    #[serde(skip)]
+    rows: Vec<&'a Job>,
+}
+
+#[derive(Serialize)]
+struct Outlier {
+    array_task: Option<u32>,
+    why: String,
+}
+
+impl Jobs {
+    pub fn add(&mut self, report: &Report) {
+        if let Some(job) = &report.job {
+            let Report { host, findings, status, asked, used, programs, .. } = report;
+            let (host, findings, programs) = (host.clone(), findings.clone(), programs.clone());
+            let (job_name, asked, used) = (Some(job.clone()), asked.clone(), used.clone());
+            let part =
+                Report { host, findings, status: *status, job: job_name, asked, used, programs, ..Report::default() };
+            self.0.entry((job.id, job.user.clone())).or_insert_with(|| Vec::with_capacity(1)).push(part);
+        }
+    }
+
+    /// An array's tasks come together, in their order.
+    pub fn combined(self) -> Vec<Job> {
+        let job = |parts: Vec<Report>| {
+            let report = Report::combined(&parts)?;
+            let (name, used, asked) =
+                (report.job.clone()?, report.used.clone()?, report.asked.clone().unwrap_or_default());
+            Some(Job { name, status: report.status, request: report.request, asked, used, report })
+        };
+        let order = |Job { name, .. }: &Job| (name.array_id.unwrap_or(name.id), name.array_task);
+        self.0.into_values().filter_map(job).sorted_by_cached_key(order).collect()
+    }
+}
+
+pub fn arrays(jobs: &[Job]) -> Vec<Array<'_>> {
+    let alike = jobs.chunk_by(|a, b| (a.name.array_id, &a.name.user) == (b.name.array_id, &b.name.user));
+    let array = |tasks| {
+        let rows: Vec<&Job> = <[Job]>::iter(tasks).collect();
+        let (request, doubt) = NextRequest::for_all(&rows.iter().map(|task| &task.used).collect_vec());
+        Some(Array {
+            array_id: rows[0].name.array_id?,
+            tasks: rows.len(),
+            outliers: outliers(&rows),
+            request,
+            doubt,
+            rows,
+        })
+    };
+    alike.filter_map(array).collect()
+}
+
+/// The tasks that did not end well, or that needed over twice what the middle one did, and noticeably more.
+fn outliers(tasks: &[&Job]) -> Vec<Outlier> {
+    let median =
+        |figure: fn(&Used) -> u64| tasks.iter().map(|task| figure(&task.used)).sorted().nth((tasks.len() - 1) / 2);
+    let (time_ms, memory_kib) =
+        (median(|used| used.elapsed_ms).unwrap_or(0), median(|used| used.peak_kibibytes).unwrap_or(0));
+    let cpus = median(|used| used.busy_cpus as u64).unwrap_or(0);
+    let exceeds = |own: u64, usual: u64, least: u64| own / 2 > usual && own - usual >= least;
+    let outlier = |task: &&Job| {
+        let Used { elapsed_ms, peak_kibibytes, busy_cpus, doubts, .. } = &task.used;
+        let ends = [Doubt::OutOfMemory, Doubt::OutOfTime, Doubt::Killed, Doubt::Failed];
+        let reasons = [
+            doubts.iter().find(|doubt| ends.contains(doubt)).map(|doubt| doubt.reason().to_owned()),
+            exceeds(*elapsed_ms, time_ms, 2000)
+                .then(|| format!("it took {}, against a usual {}", duration(*elapsed_ms), duration(time_ms))),
+            exceeds(*peak_kibibytes, memory_kib, 64 << 10)
+                .then(|| format!("it needed {}, against a usual {}", size(*peak_kibibytes), size(memory_kib))),
+            exceeds(*busy_cpus as u64, cpus, 2)
+                .then(|| format!("it kept {busy_cpus} CPUs busy, against a usual {cpus}")),
+        ];
+        let why = reasons.into_iter().flatten().join("; ");
+        (!why.is_empty()).then_some(Outlier { array_task: task.name.array_task, why })
+    };
+    tasks.iter().filter_map(outlier).collect()
+}
+
+fn rows(jobs: &[&Job]) -> String {
+    let row = |job: &&Job| {
+        let Job { name, used, request, .. } = job;
+        let next = [
+            request.cpus_per_task.map(|cpus| format!("-c{cpus}")),
+            request.mem_mib.map(|size| format!("{size}M")),
+            request.minutes.map(|minutes| format!("{minutes} min")),
+        ];
+        [
+            job_id(name),
+            name.name.clone().unwrap_or_default(),
+            job.status.map_or("unknown".into(), |status| status.to_string()),
+            duration(used.elapsed_ms),
+            format!("{:.1}", used.running_ms as f64 / used.elapsed_ms.max(1) as f64),
+            size(used.peak_kibibytes),
+            next.into_iter().flatten().join(" "),
+        ]
+    };
+    let names = ["JOB", "NAME", "STATUS", "TIME", "BUSY", "PEAK", "NEXT TIME"];
+    let more = jobs.len().checked_sub(MOST_ROWS + 1).map(|more| format!("{} more are in --format json.\n", more + 1));
+    table(heading(names).chain(jobs.iter().take(MOST_ROWS).map(row))) + &more.unwrap_or_default()
+}
+
+impl Array<'_> {
+    fn text(&self) -> String {
+        let mut text = format!("Array {}:\n{}", self.array_id, rows(&self.rows));
+        for Outlier { array_task, why } in self.outliers.iter().take(MOST_OUTLIERS) {
+            text += &wrapped("outlier: ", &format!("task {}: {why}", array_task.unwrap_or_default()));
+        }
+        if self.outliers.len() > MOST_OUTLIERS {
+            text += &format!("{} more outliers are in --format json.\n", self.outliers.len() - MOST_OUTLIERS);
+        }
+        if let Some(doubt) = self.doubt {
+            text +=
+                &wrapped("", &format!("These runs do not show all that every task needs, because {}.", doubt.reason()));
+        }
+        match sbatch_lines(&self.request, &self.rows[0].asked) {
+            lines if lines.is_empty() => text,
+            lines => format!("{text}To fit every task that ran to its end, ask for:\n{lines}"),
+        }
+    }
+}
+
+/// One job gets its whole verdict, and several get a row each.
+pub fn text(jobs: &[Job], arrays: &[Array<'_>]) -> String {
+    if let [job] = jobs {
+        return text::page(&job.report);
+    }
+    let others = jobs.iter().filter(|job| job.name.array_id.is_none()).collect_vec();
+    let more = arrays
+        .len()
+        .checked_sub(MOST_ARRAYS + 1)
+        .map(|more| format!("{} more arrays are in --format json.\n", more + 1));
+    let parts = [rows(&others)].into_iter().chain(arrays.iter().take(MOST_ARRAYS).map(Array::text)).chain(more);
+    parts.filter(|part| !part.is_empty()).join("\n")
+}
