@@ -1,6 +1,7 @@
 //! The wrapper and the plugin place one step alike, but for the differences that the manual lists.
 //!
-//! Slurm's settings, the job's flags and the step's are drawn from a seeded generator. `AGREEMENT_STEPS` asks for more.
+//! Slurm's settings, the job's flags and the step's are drawn from a seeded generator, and `AGREEMENT_STEPS` asks for
+//! more. Steps under task/cgroup run on an emulated node.
 
 use fastrand::Rng;
 
@@ -29,7 +30,7 @@ const COMPARED: [&str; 7] =
     ["cpus", "policy", "OMP_NUM_THREADS", "OMP_PLACES", "CUDA_VISIBLE_DEVICES", "LOCAL_RANK", "CPU_CONFIG_LOCAL_SIZE"];
 
 #[derive(Debug)]
-struct Step {
+pub struct Step {
     job: &'static str,
     flags: Vec<&'static str>,
     options: &'static str,
@@ -51,14 +52,12 @@ impl Step {
         self.flags.iter().any(|own| own.contains(flag))
     }
 
-    /// Through the plugin and through the wrapper. Each has the idle node to itself, and so the same cores.
-    fn run(&self, cluster: &Cluster) -> [Outcome; 2] {
+    /// Through the plugin and through the wrapper, on a node whose cores have so many `threads`.
+    pub fn lines(&self, threads: usize) -> [String; 2] {
         let Self { job, options, .. } = self;
         [format!("--cpu-config={options}"), format!("launch --cpu-config {options} --")].map(|placing| {
-            let line = format!("salloc -Q -w n1 {job} srun --immediate=20 {} {placing} report", self.flags.join(" "));
-            let outcome = cluster.run(&line.replace("-cN", &format!("-c{}", 2 * NODE.cores[0].len())));
-            cluster.assert_idle();
-            outcome
+            let line = format!("salloc -Q -N1 {job} srun --immediate=20 {} {placing} report", self.flags.join(" "));
+            line.replace("-cN", &format!("-c{}", 2 * threads))
         })
     }
 
@@ -79,24 +78,42 @@ fn compared(tasks: &[Report]) -> Vec<[&str; COMPARED.len()]> {
     tasks.iter().map(|task| COMPARED.map(|name| task.get(name))).collect()
 }
 
+pub fn steps(random: &mut Rng, count: usize) -> Vec<Step> {
+    let count = std::env::var("AGREEMENT_STEPS").map_or(count, |steps| steps.parse().unwrap());
+    std::iter::repeat_with(|| Step::draw(random)).take(count).collect()
+}
+
+/// `outcomes` are those of each step's [`Step::lines`], each of which had an idle node and so the same cores.
+pub fn judge(settings: &str, steps: &[Step], outcomes: impl Iterator<Item = [Outcome; 2]>) {
+    let manual = std::fs::read_to_string(repository().join("docs/placement.md")).unwrap();
+    let (mut alike, mut unlisted) = (0, Vec::new());
+    for (step, outcomes) in steps.iter().zip(outcomes) {
+        let [plugin, wrapper] = outcomes.each_ref().map(|outcome| reports(&outcome.stdout));
+        let row = step.listed_difference(&messages(&outcomes[1].stderr).concat());
+        if outcomes[0].status == outcomes[1].status && compared(&plugin) == compared(&wrapper) {
+            alike += usize::from(!plugin.is_empty());
+        } else if !row.is_some_and(|row| manual.contains(&format!("\n| {row}"))) {
+            let [by_plugin, by_wrapper] = outcomes.each_ref().map(|outcome| messages(&outcome.stderr));
+            let [plugin, wrapper] = [&plugin, &wrapper].map(|tasks| compared(tasks));
+            unlisted
+                .push(format!("{step:?}\n  plugin: {plugin:?} {by_plugin:?}\n  wrapper: {wrapper:?} {by_wrapper:?}"));
+        }
+    }
+    assert!(unlisted.is_empty(), "under {settings}:\n{}", unlisted.join("\n"));
+    assert!(alike * 4 >= steps.len(), "only {alike} of {} steps ran alike under {settings}", steps.len());
+}
+
 fn agree(seed: u64) {
     let mut random = Rng::with_seed(seed);
     let (task_plugin, parameter) = (random.choice(TASK_PLUGINS).unwrap(), random.choice(TASK_PLUGIN_PARAMS).unwrap());
     let cluster = Cluster::with(&[("TASK_PLUGIN", task_plugin), ("TASK_PLUGIN_PARAM", parameter)]);
-    let manual = std::fs::read_to_string(repository().join("docs/placement.md")).unwrap();
-    let (steps, mut alike) = (std::env::var("AGREEMENT_STEPS").map_or(12, |steps| steps.parse().unwrap()), 0);
-    for step in std::iter::repeat_with(|| Step::draw(&mut random)).take(steps) {
-        let outcomes = step.run(&cluster);
-        let [plugin, wrapper] = outcomes.each_ref().map(|outcome| reports(&outcome.stdout));
-        if outcomes[0].status == outcomes[1].status && compared(&plugin) == compared(&wrapper) {
-            alike += usize::from(!plugin.is_empty());
-        } else {
-            let row = step.listed_difference(&messages(&outcomes[1].stderr).concat());
-            let is_listed = row.is_some_and(|row| manual.contains(&format!("\n| {row}")));
-            assert!(is_listed, "{task_plugin} {parameter} {step:?}: {outcomes:#?}");
-        }
-    }
-    assert!(alike * 4 >= steps, "only {alike} of {steps} steps ran alike under {task_plugin} {parameter}");
+    let run = |line: String| {
+        cluster.assert_idle();
+        cluster.run(&line)
+    };
+    let steps = steps(&mut random, 12);
+    let outcomes = steps.iter().map(|step| step.lines(NODE.cores[0].len()).map(run));
+    judge(&format!("{task_plugin} {parameter}"), &steps, outcomes);
 }
 
 #[test]

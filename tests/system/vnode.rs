@@ -7,10 +7,11 @@ use std::sync::LazyLock;
 
 use cpu_config::{Cpu, CpuSet};
 
+use crate::agreement;
 use crate::cluster::programs;
 use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
-use crate::running::{finish, repository};
+use crate::running::{Outcome, finish, repository};
 use crate::watch::{assert_mended, faults};
 
 /// Each node boots once, for the first test that needs it. This one has its GPUs' minors out of PCI order.
@@ -22,6 +23,10 @@ static V1: LazyLock<Booted> = LazyLock::new(|| Booted::new("v1", true, [0, 1, 2,
 enum Part {
     Everything,
     Differential,
+}
+
+fn drawn_steps() -> Vec<agreement::Step> {
+    agreement::steps(&mut fastrand::Rng::with_seed(1), 4)
 }
 
 struct Booted {
@@ -46,6 +51,8 @@ impl Booted {
             Part::Everything => fs::write(folder.join("everything"), "").unwrap(),
             Part::Differential => {
                 fs::write(folder.join("stages"), STAGES.join(" ")).unwrap();
+                let lines = drawn_steps().into_iter().flat_map(|step| step.lines(2));
+                fs::write(folder.join("drawn"), lines.map(|line| line + "\n").collect::<String>()).unwrap();
                 finish(Command::new("cp").arg("-r").arg(repository().join("tests/differential")).arg(&folder)).ok();
             }
         }
@@ -318,6 +325,16 @@ fn other_users_and_failures() {
     }
     assert!(reports(&node.output("unreadable-strict", 125)).is_empty());
     assert_eq!(node.output("state", 0), "idle\n");
+}
+
+#[test]
+fn the_wrapper_and_the_plugin_agree_on_drawn_steps() {
+    let outcome = |line: usize| {
+        let text = fs::read_to_string(V1.folder.join(format!("drawn-{line}"))).unwrap();
+        let status = text.rsplit_once("status ").unwrap().1.trim().parse().unwrap();
+        Outcome { status, stdout: text.clone(), stderr: text }
+    };
+    agreement::judge("task/cgroup", &drawn_steps(), (0..).map(|step| [2 * step, 2 * step + 1].map(outcome)));
 }
 
 #[test]
