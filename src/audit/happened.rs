@@ -191,10 +191,8 @@ impl<'a> Run<'a> {
 
     fn waited_for_others(&self, _: &AuditedRank, usage: &Usage) -> Option<Case> {
         let size = loss(usage, usage.others_ms).filter(|_| usage.others_ms >= LEAST_MS)?;
-        let what = format!(
-            "threads waited {size}% of their time for CPUs that other processes held, or that a quota withheld"
-        );
-        Some(Case { size, what, advice: Advice::plain("that is no fault of the job; top shows the other processes") })
+        let what = format!("other processes, or a quota, kept its threads waiting for {size}% of their time");
+        Some(Case { size, what, advice: Advice::plain("that is no fault of the job") })
     }
 
     /// A quota that other processes use up is not the job's fault.

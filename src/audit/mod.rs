@@ -32,7 +32,7 @@ pub use usage::{GpuUsage, Usage};
 pub(crate) use verdict::Booked;
 pub use verdict::{Asked, Doubt, JobName, NextRequest, ProgramUsage, Used};
 
-use crate::faults::Holding;
+use crate::faults::{Fault, Holding};
 use crate::node::{GpuIndex, Nic, Node};
 
 /// What makes a finding a fault.
@@ -99,7 +99,11 @@ fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], standard
     let launches = ranks.iter().into_group_map_by(|rank| rank.launch).into_iter().sorted_by_key(|(launch, _)| *launch);
     let allowed = launches.flat_map(|(_, ranks)| allowed::findings(machine, &ranks, standard));
     let happened = happened::findings(machine, ranks, gaps, standard);
-    let is_repeated = |finding: &Finding| happened.iter().any(|seen| seen.kind == finding.kind);
+    let is_repeated = |finding: &Finding| {
+        let is_outcome =
+            |seen: &Finding| finding.kind == Fault::TooManyThreads && seen.kind == Fault::Oversubscribed && seen.fault;
+        happened.iter().any(|seen| seen.kind == finding.kind || is_outcome(seen) && !finding.fault)
+    };
     let allowed: Vec<Finding> = allowed.filter(|finding| !is_repeated(finding)).unique_by(|found| found.kind).collect();
     allowed.into_iter().chain(happened).sorted_by_key(|finding| finding.kind).collect()
 }

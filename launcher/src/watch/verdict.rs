@@ -91,7 +91,7 @@ fn gpus(used: &Used) -> String {
 
 fn programs(programs: &[ProgramUsage]) -> String {
     let most_ms = programs.first().map_or(0, |busiest| busiest.running_ms);
-    let shown = programs.iter().take(MOST_PROGRAMS).filter(|program| program.running_ms > most_ms / 50);
+    let shown = programs.iter().take(MOST_PROGRAMS).filter(|program| program.running_ms > (most_ms / 50).max(50));
     let row = |program: &ProgramUsage| {
         [program.name.clone(), duration(program.running_ms), program.peak_kibibytes.map(size).unwrap_or_default()]
     };

@@ -53,17 +53,28 @@ impl Ledger {
 
         let missed_ms = arrived_ms.saturating_sub(expected_ms);
         for (&(pid, _), unseen_ms) in reaped.iter().zip(divided(missed_ms, &surpluses)) {
-            // The children that were at work when last seen take as much as their threads can have run since.
-            let limits: Vec<u64> =
-                left_to(pid).iter().map(|ended| ended.process.active_threads as u64 * (span[1] - span[0])).collect();
-            let tails_ms = unseen_ms.min(limits.iter().sum());
-            for (ended, tail_ms) in left_to(pid).iter().zip(divided(tails_ms, &limits)) {
-                ranks.credit(&ended.process, tail_ms);
+            // The rank of each child that has ended takes as much as the child can have run since it was seen. Its
+            // program takes only what fits its last pace, since the rest may be the work of children of its own.
+            let (children, length_ms) = (left_to(pid), span[1] - span[0]);
+            let limit = |ended: &&Ended| ended.process.active_threads.max(1) as u64 * length_ms;
+            let at_pace = |ended: &&Ended| ((ended.process.pace * 1.2 * length_ms as f64) as u64).min(limit(ended));
+            let named = filled(unseen_ms, &children.iter().map(at_pace).collect_vec());
+            let room = children.iter().zip(&named).map(|(ended, named_ms)| limit(ended) - named_ms).collect_vec();
+            let unnamed = filled(unseen_ms - named.iter().sum::<u64>(), &room);
+            for ((ended, &named_ms), &unnamed_ms) in children.iter().zip(&named).zip(&unnamed) {
+                ranks.credit(&ended.process, named_ms);
+                ranks.credit_unseen(ended.process.rank, unnamed_ms);
             }
+            let tails_ms: u64 = named.iter().chain(&unnamed).sum();
             ranks.credit_unseen(processes[&pid].rank, unseen_ms - tails_ms);
         }
         missed_ms
     }
+}
+
+/// As much of `total` as fits into these `limits`, each filled to the same degree.
+fn filled(total: u64, limits: &[u64]) -> Vec<u64> {
+    divided(total.min(limits.iter().sum()), limits)
 }
 
 /// `total` in parts that go by `weights` and add up to it exactly, unless there is no weight at all.

@@ -32,10 +32,12 @@ impl Footprint {
     }
 
     pub(super) fn update(&mut self, now: Pages) {
-        let has_peaked = now.high_water_kib != self.pages.high_water_kib;
-        let counted_kib = now.resident_kib + now.file_kib.max(self.pages.file_kib);
-        self.spike_kib = if has_peaked { now.high_water_kib.saturating_sub(counted_kib) } else { 0 };
+        // The kernel's counts are approximate, so a mark moves a little when pages are freed.
+        let has_peaked = now.high_water_kib > self.pages.high_water_kib + self.pages.high_water_kib / 50;
+        let resident_kib = now.high_water_kib.saturating_sub(now.file_kib.max(self.pages.file_kib));
+        let at_peak = Self { pages: Pages { resident_kib, ..now }, ..*self };
         self.pages = now;
+        self.spike_kib = if has_peaked { at_peak.need_kib().saturating_sub(self.need_kib()) } else { 0 };
     }
 
     /// The pages that an ended child shared may now be this process's alone.

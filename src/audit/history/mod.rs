@@ -51,6 +51,8 @@ pub(crate) struct History {
     ranks: Ranks,
     ledger: Ledger,
     memory: Memory,
+    /// What the job needed at the last sample, and so at the start of the next interval.
+    need_kib: u64,
     endings: Endings,
     timeline: Timeline,
     /// When the GPUs were last read.
@@ -95,7 +97,7 @@ impl History {
         crowding::account(&active, &self.processes, &mut self.ranks);
 
         let need_kib = self.memory.account(&mut self.processes, sample.cgroup_kib, &mut self.ranks);
-        self.timeline.add_memory(span, need_kib);
+        self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
         resources::account(&mut self.processes, &mut self.ranks);
         if let Some(gpus) = &sample.gpus {
             let since = [std::mem::replace(&mut self.gpus_at_ms, span[1]), span[1]];

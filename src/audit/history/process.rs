@@ -31,8 +31,9 @@ pub(super) struct Process {
     pub(super) program_ms: u64,
     pub(super) inspected_ms: u64,
     pub(super) watched_ms: u64,
-    /// How many of its threads ran in the last interval.
+    /// How many of its threads ran in the last interval, and how many CPUs they wanted.
     pub(super) active_threads: usize,
+    pub(super) pace: f64,
     pub(super) threads: BTreeMap<u32, Thread>,
     /// The mask that its program was given, and whether that is certain yet.
     pub(super) given: Option<CpuSet>,
@@ -73,6 +74,7 @@ impl Process {
             inspected_ms: 0,
             watched_ms: 0,
             active_threads: 0,
+            pace: 0.0,
             threads: seen.threads.iter().filter(|_| is_attached).map(as_found).collect(),
             given: None,
             is_given_certain: false,
@@ -144,7 +146,7 @@ impl Process {
             }
             self.threads.insert(now.id, Thread { running_ms: now.running_ms, waiting_ms: now.waiting_ms, stay });
         }
-        self.active_threads = active.len();
+        (self.active_threads, self.pace) = (active.len(), active.iter().map(|thread| thread.wanting).sum());
         self.learn_given_mask();
         active
     }

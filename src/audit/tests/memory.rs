@@ -39,6 +39,7 @@ fn forks_share_their_parents_pages_until_they_write_to_them() {
     run.process(3).pages.as_mut().unwrap().faults = 100 << 8;
     assert_eq!(run.seconds(1).peak(), (400, true));
     assert_eq!(run.measure(&[(COMMAND, 110), (3, 130), (4, 110)]).peak(), (350, false));
+    assert_eq!(run.holds(3, 5, 0, 301).seconds(1).peak(), (350, false));
 }
 
 #[test]

@@ -8,7 +8,6 @@ mod verdict;
 mod waiting;
 
 use super::*;
-use crate::faults::Fault;
 use crate::testing::{self, cpus};
 
 /// The watcher is process 1, and its command process 2.

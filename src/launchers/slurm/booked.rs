@@ -31,12 +31,14 @@ pub(crate) fn booked(environ: &Environ, started_ms: u64) -> Booked {
         node,
         is_batch: false,
     };
-    // Slurm 23.02 and later say when the job's time is up. A job without a limit is given a year.
-    let [start, end] = ["SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"].map(|name| number::<u64>(environ, name));
-    let minutes =
-        end.zip(start).map(|(end, start)| end.saturating_sub(start) / 60).filter(|&limit| limit < 365 * 24 * 60);
-    let deadline_ms = end.filter(|_| minutes.is_some()).map(|end| end.saturating_mul(1000));
-    Booked { job: Some(job), asked: Asked { minutes, ..asked(environ) }, started_ms, deadline_ms }
+    let mut booked = Booked { job: Some(job), asked: asked(environ), started_ms, deadline_ms: None };
+    // Slurm 23.02 and later say when the job's time is up.
+    if let [Some(start), Some(end)] =
+        ["SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"].map(|name| number::<u32>(environ, name))
+    {
+        booked.limit_time(end.saturating_sub(start).into(), u64::from(end) * 1000);
+    }
+    booked
 }
 
 fn asked(environ: &Environ) -> Asked {
@@ -69,7 +71,14 @@ impl Booked {
         let own = self.job.as_ref().map(|job| format!("{} ", job.id)).unwrap_or_default();
         let times = answer.lines().find_map(|line| line.strip_prefix(&own)?.split_once(' '));
         if let Some((limit, left)) = times.and_then(|(limit, left)| seconds(limit).zip(seconds(left))) {
-            (self.asked.minutes, self.deadline_ms) = (Some(limit / 60), Some(self.started_ms + left * 1000));
+            self.limit_time(limit, self.started_ms + left * 1000);
+        }
+    }
+
+    /// Slurm gives a job without a limit a year.
+    fn limit_time(&mut self, seconds: u64, deadline_ms: u64) {
+        if seconds < 365 * 86_400 {
+            (self.asked.minutes, self.deadline_ms) = (Some(seconds / 60), Some(deadline_ms));
         }
     }
 }

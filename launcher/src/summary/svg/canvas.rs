@@ -25,7 +25,7 @@ pub struct Canvas {
 
 /// The left edge of one of so many columns.
 fn edge(column: usize, columns: usize) -> f64 {
-    LEFT as f64 + (RIGHT - LEFT) as f64 * column as f64 / columns.max(1) as f64
+    (LEFT + (RIGHT - LEFT) * column / columns.max(1)) as f64
 }
 
 impl Canvas {

@@ -83,7 +83,7 @@ fn panel(canvas: &mut Canvas, reports: &[Report]) {
         let peak = program.peak_kibibytes.map(|peak| format!(", {} at its peak", size(peak))).unwrap_or_default();
         (program.name.clone(), program.running_ms as f64, format!("{}{peak}", duration(program.running_ms)))
     };
-    let busy = report.programs.iter().filter(|program| program.running_ms > 0);
+    let busy = report.programs.iter().filter(|program| program.running_ms > 50);
     canvas.bars("CPU time of each program", &busy.take(MOST_PROGRAMS).map(bar).collect_vec());
 
     let all = if combined.is_some() { std::slice::from_ref(report) } else { reports };

@@ -146,10 +146,15 @@ impl Service {
             } else {
                 self.parents.iter().all(|parent| parent.has_ended)
             };
-            if !is_over {
-                // They have been sampled for the last time.
-                self.parents.retain(|parent| !parent.has_ended);
-            }
+            // Those that have ended have been sampled for the last time. The script, or else the last task, must wait.
+            let others = self.parents.split_off(if self.is_script {
+                1
+            } else if is_over {
+                self.parents.len()
+            } else {
+                0
+            });
+            self.parents.extend(others.into_iter().filter(|parent| !parent.has_ended));
             lingering = is_over.then(|| lingering.unwrap_or_else(Instant::now));
             let is_more_to_come = self.awaited > 0 || self.terminated.is_some() && is_running;
             if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER)

@@ -1,0 +1,134 @@
+//! The option `watch` under a real Slurm. Other tests load the machine, so none of these counts on a request for CPUs.
+
+use serde_json::Value;
+
+use crate::cluster::Cluster;
+
+const WATCH: &str = "--cpu-config=auto,watch";
+/// It needs 100 MiB for a moment.
+const SPIKE: &str = "dd if=/dev/zero of=/dev/null bs=100M count=1 status=none";
+
+fn reports(cluster: &Cluster, files: &str) -> Vec<Value> {
+    cluster.run(&format!("cat {files}")).ok().stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// The whole output of a batch job, once it has left the queue.
+fn output(cluster: &Cluster, flags: &str, script: &str, meanwhile: &str) -> String {
+    std::fs::write(cluster.scratch.path().join("job"), format!("#!/bin/bash\n{script}\n")).unwrap();
+    let submit = format!("job=$(sbatch --parsable -o out {flags} job)");
+    cluster.run(&format!("{submit}; {meanwhile}; while [ \"$(squeue -h)\" ]; do sleep 0.2; done; cat out")).ok().stdout
+}
+
+fn peak_mib(report: &Value) -> u64 {
+    report["used"]["peak_kibibytes"].as_u64().unwrap() >> 10
+}
+
+#[test]
+fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
+    let script = format!("echo start; srun {SPIKE}; srun -n1 --cpu-config=auto work 1; sleep 3");
+    let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
+    assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
+    assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");
+    let memory: u64 = text.split("#SBATCH --mem=").nth(1).expect(&text).split('M').next().unwrap().parse().unwrap();
+    assert!((200..500).contains(&memory) && text.lines().last().unwrap().starts_with("#SBATCH"), "{text}");
+}
+
+#[test]
+fn a_watched_task_has_the_same_variables_descriptors_and_signals() {
+    let cluster = Cluster::new();
+    let show = "sh -c 'grep -E \"^(Sig[BI]|Cpus_allowed_list|Uid)\" /proc/self/status; ls /proc/self/fd; env | grep -E \"^(OMP|XLA|CUDA)\"; exit 3'";
+    let [plain, watched] =
+        ["", ",watch=report"].map(|watch| cluster.run(&format!("srun -n1 $CORE --cpu-config=auto{watch} {show}")));
+    assert_eq!((plain.status, &plain.stdout), (watched.status, &watched.stdout));
+    let report = &reports(&cluster, "report")[0];
+    assert!(report["status"] == 3 && report["job"]["step"] == 0 && report["ranks"][0]["placed"] == true, "{report}");
+}
+
+#[test]
+fn a_step_of_many_ranks_prints_one_verdict_and_names_the_nodes_that_it_did_not_see() {
+    let text = Cluster::new().run(&format!("srun -N2 -n4 $CORE {WATCH} sleep 1")).ok().stderr;
+    assert!(
+        text.matches("ASKED").count() == 1 && text.contains("Not seen: n2.") && !text.contains("#SBATCH"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_folder_gives_the_whole_jobs_verdict() {
+    let cluster = Cluster::new();
+    let script = format!("srun sh -c '[ $SLURMD_NODENAME = n1 ] || {SPIKE}'; sleep 3");
+    assert_eq!(output(&cluster, &format!("-N2 -n2 {WATCH}=reports/"), &script, ":"), "");
+    let all = reports(&cluster, "reports/*");
+    let script = all.iter().find(|report| report["job"]["is_batch"] == true).unwrap();
+    assert!(all.len() == 2 && script["request"]["mem_mib"].is_null() && peak_mib(script) < 90, "{all:?}");
+    let job = &cluster.run("launch summary --format json reports").json()["jobs"][0];
+    assert!(job["status"] == 0 && job["request"]["mem_mib"].as_u64().unwrap() > 120, "{job}");
+}
+
+#[test]
+fn an_array_has_a_row_for_each_task_and_one_request() {
+    let cluster = Cluster::new();
+    let script = format!("[ $SLURM_ARRAY_TASK_ID != 2 ] || {SPIKE}; sleep 3");
+    output(&cluster, &format!("--array=1-3 {WATCH}=reports/"), &script, ":");
+    let summary = cluster.run("launch summary --format json reports").json();
+    let tasks: Vec<&Value> = summary["jobs"].as_array().unwrap().iter().map(|job| &job["array_task"]).collect();
+    assert_eq!(tasks, [1, 2, 3]);
+    let array = &summary["arrays"][0];
+    let is_named = array["outliers"].as_array().unwrap().iter().any(|outlier| outlier["array_task"] == 2);
+    assert!(is_named && array["request"]["mem_mib"] == summary["jobs"][1]["request"]["mem_mib"], "{array}");
+}
+
+#[test]
+fn a_cancelled_job_gets_its_verdict() {
+    let cancel = "until [ -e started ]; do sleep 0.1; done; scancel $job";
+    let text = output(&Cluster::new(), WATCH, "touch started; sleep 600", cancel);
+    assert!(text.contains("ended with status 143") && text.trim_end().ends_with("run."), "{text}");
+}
+
+/// Slurm looks at time limits twice a minute, and a minute is the least.
+#[test]
+fn a_job_that_ran_out_of_time_is_told_so_even_if_it_ignores_that() {
+    let text = output(&Cluster::new(), &format!("--time=1 {WATCH}"), "trap '' TERM; sleep 600", ":");
+    assert!(text.contains("fault: the job ran out of time; ask for more, such as --time=2"), "{text}");
+}
+
+#[test]
+fn without_launch_the_job_runs_unwatched_with_one_note() {
+    let cluster = Cluster::new();
+    let broken = "mkdir broken; head -c -4096 $(command -v launch) | sed 's/ld-linux/no-linux/' >broken/launch; chmod +x broken/launch";
+    for (path, why) in [("/usr/bin", "not on the job's PATH"), ("$PWD/broken:/usr/bin", "does not run on this node")] {
+        let job = format!(
+            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun echo b' && cat out"
+        );
+        let text = cluster.run(&job).ok().stdout;
+        let lines: Vec<&str> = text.lines().collect();
+        assert!(lines[0].contains(why) && lines[1..] == ["a", "b"], "{text}");
+    }
+}
+
+#[test]
+fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
+    let cluster = Cluster::new();
+    let step = format!("srun --overlap $TWO {WATCH}=reports/ sh -c");
+    let ends = [
+        "true",
+        "exit 3",
+        "kill -KILL $$",
+        "kill -KILL $PPID $$",
+        "[ $SLURM_PROCID = 1 ] || scancel $SLURM_JOB_ID.$SLURM_STEP_ID; sleep 60",
+        "[ $SLURM_PROCID = 1 ] || scancel -s TERM $SLURM_JOB_ID.$SLURM_STEP_ID; sleep 60",
+    ];
+    let round: String = ends.iter().map(|end| format!("{step} '{end}' & ")).collect();
+    std::fs::write(cluster.scratch.path().join("steps"), format!("for round in $(seq 50); do {round} wait; done"))
+        .unwrap();
+    cluster.run("salloc $TWO bash steps 2>errors").ok();
+    cluster.assert_idle();
+    let strays = format!(
+        "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -las SLURM_STEP_ID",
+        cluster.folder.display()
+    );
+    crate::running::eventually(|| cluster.run(&strays).stdout.is_empty());
+    let all = reports(&cluster, "reports/*");
+    let with_status = |status: i32| all.iter().filter(|report| report["status"] == status).count();
+    assert!([0, 3, 137].map(with_status).iter().all(|&count| count >= 45), "{:?}", [0, 3, 137].map(with_status));
+}
