@@ -14,27 +14,37 @@ def watch(scratch: Path) -> None:
     output("gcc", "-O", "-fopenmp", "-o", scratch / "work", TESTS / "programs/work.c")
 
     def usage(pid: int) -> tuple[float, int]:
-        seconds = sum(int(path.read_text().split()[0]) for path in Path(f"/proc/{pid}/task").glob("*/schedstat")) / 1e9
-        return seconds, int(Path(f"/proc/{pid}/status").read_text().split("VmRSS:")[1].split()[0])
+        """The CPU time and the memory of the watcher's three processes together."""
+        helpers = output("pgrep", "--parent", str(pid), "launch|cpu-config-idle").split()
+        folders = [Path("/proc", str(own)) for own in (pid, *helpers)]
+        seconds = sum(int((folder / "schedstat").read_text().split()[0]) for folder in folders) / 1e9
+        return seconds, sum(int((folder / "status").read_text().split("VmRSS:")[1].split()[0]) for folder in folders)
 
     def measure(flags: list[str], threads: int, extra: list[str]) -> tuple[float, int, int]:
-        words = ["launch", "watch", "--output", os.devnull, *flags, "--", str(scratch / "work"), "26", *extra]
+        words = ["launch", "watch", "--output", os.devnull, *flags, "--", str(scratch / "work"), "30", *extra]
         with subprocess.Popen(words, env=os.environ | {"OMP_NUM_THREADS": str(threads)}) as watcher:
-            time.sleep(4)
+            time.sleep(8)
             before = usage(watcher.pid)
             time.sleep(20)
             after = usage(watcher.pid)
         return (after[0] - before[0]) / 20, before[1], after[1]
 
-    for what, threads, extra in (("256 busy threads", 256, []), ("one busy and 256 sleeping threads", 1, ["sleepers"])):
+    jobs = {
+        "256 busy threads": (256, []),
+        "one busy and 256 sleeping threads": (1, ["sleepers"]),
+        "256 busy threads in two processes that share 4 GiB": (128, ["gibibytes", "fork"]),
+    }
+    for what, (threads, extra) in jobs.items():
         print(f"watching {what}: {measure([], threads, extra)[0]:.3%} of a core")
     _, early, late = measure(["--interval", "0.01"], 1, [])
-    print(f"the watcher's memory after 400 samples and after 2,400: {early} KiB and {late} KiB")
+    print(f"the watcher's memory after 800 samples and after 2,800: {early} KiB and {late} KiB")
 
 
 def summary(scratch: Path) -> None:
     report, log = ((TESTS / "machines" / name).read_text() for name in ("watch-1.json", "slurmd-1.log"))
+    verdict = (TESTS / "machines/verdict-1.json").read_text()
     inputs = {
+        "100,000 jobs": lambda part: "".join(verdict.replace('"id":4711', f'"id":{job}') for job in range(10_000 * part)),
         "10,000 nodes": lambda part: "".join(report.replace("n1", f"n{node}") for node in range(1000 * part)),
         "a million log lines": lambda part: log * (33_334 * part),
     }

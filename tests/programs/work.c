@@ -1,7 +1,9 @@
 /* A program to be watched. It keeps OpenMP's threads busy for as many seconds as its first argument says, after
  * doing what the others say:
  *   pile      binds all its threads to one CPU       sleepers  starts 256 threads that sleep
- *   memory    touches 48 MiB                         gpu, nic  holds the device that its variables name, or the first
+ *   memory    touches 48 MiB                         gpu       opens every GPU, as runtimes do
+ *   nic       opens the adapter that UCX is told to use, or the first
+ *   gibibytes touches 4 GiB                          fork      goes on as two processes
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -27,11 +29,10 @@ static void *sleep_on(void *unused)
 }
 
 /* The emulated node's devices have no driver, so only their path can be opened. */
-static int hold(const char *folder, const char *variable, size_t digit)
+static int hold(const char *folder, char digit)
 {
     char path[64];
-    const char *value = getenv(variable);
-    snprintf(path, sizeof path, "%s%c", folder, value && strlen(value) > digit ? value[digit] : '0');
+    snprintf(path, sizeof path, "%s%c", folder, digit);
     return open(path, O_PATH) < 0;
 }
 
@@ -48,16 +49,22 @@ char *volatile memory;
 int main(int count, char **words)
 {
     int failed = count < 2;
+    const char *adapter = getenv("UCX_NET_DEVICES");
     for (int word = 2; word < count; word++) {
         pthread_t thread;
         if (!strcmp(words[word], "pile"))
             failed |= pile();
         if (!strcmp(words[word], "memory") && (memory = malloc(48 << 20)))
             memset(memory, 1, 48 << 20);
+        if (!strcmp(words[word], "gibibytes") && (memory = malloc(4UL << 30)))
+            memset(memory, 1, 4UL << 30);
+        if (!strcmp(words[word], "fork"))
+            failed |= fork() < 0;
         if (!strcmp(words[word], "gpu"))
-            failed |= hold("/dev/nvidia", "CUDA_VISIBLE_DEVICES", 0);
+            for (char minor = '0'; minor < '4'; minor++)
+                failed |= hold("/dev/nvidia", minor);
         if (!strcmp(words[word], "nic"))
-            failed |= hold("/dev/infiniband/uverbs", "UCX_NET_DEVICES", strlen("mlx5_"));
+            failed |= hold("/dev/infiniband/uverbs", adapter ? adapter[strlen("mlx5_")] : '0');
         for (int sleeper = 0; sleeper < 256 && !strcmp(words[word], "sleepers"); sleeper++)
             failed |= pthread_create(&thread, NULL, sleep_on, NULL);
     }
