@@ -18,5 +18,6 @@ mod runtimes;
 mod share;
 mod tune;
 mod uneven;
+mod verdict;
 mod vnode;
 mod watch;

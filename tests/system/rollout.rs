@@ -63,7 +63,7 @@ fn a_job_cannot_point_the_plugin_at_a_file() {
 }
 
 #[test]
-fn the_released_plugin_exports_only_spanks_symbols() {
+fn the_released_plugin_exports_only_spanks_symbols_and_starts_no_thread() {
     let cluster = Cluster::new();
     let library = "$(dirname $(command -v report))/cpu_config.so";
     let symbols = cluster.run(&format!("nm -D --defined-only --format=just-symbols {library} | xargs")).ok().stdout;

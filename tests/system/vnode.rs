@@ -43,9 +43,19 @@ impl Booted {
         let folder = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(format!("vnode-{cgroup}-{siblings}"));
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir_all(folder.join("bin")).unwrap();
-        for name in ["launch", "cpu_config.so", "report", "report-libgomp", "work", "intruder.py", "mended"] {
+        for name in [
+            "launch",
+            "cpu_config.so",
+            "report",
+            "report-libgomp",
+            "work",
+            "intruder.py",
+            "mended",
+            "libnvidia-ml.so.1",
+        ] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
+        fs::copy(repository().join("tests/vnode/verdicts"), folder.join("bin/verdicts")).unwrap();
         fs::write(folder.join("built"), programs().parent().unwrap().as_os_str().as_encoded_bytes()).unwrap();
         match part {
             Part::Everything => fs::write(folder.join("everything"), "").unwrap(),
@@ -268,6 +278,42 @@ fn watching_finds_what_is_far_unused_or_throttled() {
     ] {
         assert_mended(&node.output(&format!("mend-{kind}"), 0), kind, advice);
     }
+}
+
+#[test]
+fn jobs_finish_with_the_lines_that_their_verdicts_advise() {
+    let output = V2.output("verdicts", 0);
+    let rows: Vec<Vec<&str>> = output.lines().map(|line| line.split(' ').collect()).collect();
+    assert_eq!(
+        rows.iter().map(|row| row[0]).collect::<Vec<_>>(),
+        ["forks", "pipeline", "shm", "spike", "step"],
+        "{output}"
+    );
+    assert!(rows.iter().all(|row| row[1].parse().is_ok_and(|advised: u32| advised < 400) && row[2] == "0"), "{output}");
+}
+
+#[test]
+fn a_job_that_is_killed_for_memory_is_told_so_by_a_watcher_with_its_own_ids() {
+    for node in [&V2, &V1] {
+        let output = node.output("out-of-memory", 0);
+        assert!(
+            output.starts_with(&["Uid:", "Gid:"].map(|ids| format!("{ids}{}\n", "\t65534".repeat(4))).concat()),
+            "{output}"
+        );
+        assert!(output.contains("fault: the job ran out of memory") && output.contains("--mem=160M"), "{output}");
+    }
+}
+
+#[test]
+fn nvml_says_which_gpus_are_used_and_how_much() {
+    let report = V2.json("gpu-use", 0);
+    let gpu = &report["ranks"][0]["usage"]["gpus"][0];
+    assert!(gpu["peak_kibibytes"] == 3 << 20 && (1..=5).contains(&gpu["busy_percent"].as_u64().unwrap()), "{report}");
+    let findings = report["findings"].to_string();
+    assert!(
+        findings.contains("idle_gpu") && findings.contains("used 1 of its 2 GPUs") && report["request"]["gpus"] == 1,
+        "{report}"
+    );
 }
 
 #[test]

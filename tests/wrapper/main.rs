@@ -14,6 +14,7 @@ mod slots;
 mod summary;
 mod topologies;
 mod tune;
+mod verdict;
 mod view;
 mod watch;
 mod watch_signals;
