@@ -34,8 +34,8 @@ impl Layout {
             layout.cut_neighbours(files, cpu, online);
         }
         layout.cut_numa_nodes(files, online);
-        let whole = String::from_utf8_lossy(&files.bytes(CPUINFO)?).into_owned();
-        layout.replaced.push((CPUINFO.into(), cpuinfo::of_only(online, &whole)));
+        let whole = files.bytes(CPUINFO)?;
+        layout.replaced.push((CPUINFO.into(), cpuinfo::of_only(online, &String::from_utf8_lossy(&whole))));
         Ok(layout)
     }
 
