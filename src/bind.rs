@@ -94,7 +94,7 @@ pub(crate) fn bind_script(
 fn verbose_lines(decision: &Decision, rank: usize, task: &Task) -> Vec<String> {
     let job = decision.job();
     let is_large = task.world.and_then(|world| world.size).unwrap_or(job.size) > MOST_VERBOSE_RANKS;
-    if !is_large || job.alone.is_some() || job.is_farm {
+    if !is_large || job.one_rank.is_some() || job.is_farm {
         return decision.rank(rank, task).iter().map(ToString::to_string).collect();
     }
     let ranks = job.ranks().filter(|_| rank == 0).filter_map(|rank| decision.rank(rank, task));

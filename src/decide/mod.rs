@@ -76,7 +76,7 @@ fn with_roles(job: Job, options: &Options) -> Result<Job> {
     let roles = &roles.of_ranks(job.size).map_err(|problem| Error::option("roles", problem))?[job.ranks()];
     let demands = roles.iter().map(|role| {
         let demand = Demand { cores: role.cores, gpus: role.gpus, helpers: role.helpers.unwrap_or(options.helpers) };
-        if job.alone.is_some() { demand.alone() } else { demand }
+        if job.one_rank.is_some() { demand.with_settled_gpus() } else { demand }
     });
     Ok(Job { demands: demands.collect(), roles: roles.iter().map(|role| role.name.clone()).collect(), ..job })
 }
@@ -133,7 +133,7 @@ impl Decision {
 
     /// The CPUs that all of the node's ranks had to share.
     pub(crate) fn allocation(&self) -> &CpuSet {
-        self.job.alone.as_ref().and_then(|alone| alone.allocation.as_ref()).unwrap_or(&self.plan.usable)
+        self.job.one_rank.as_ref().and_then(|one_rank| one_rank.allocation.as_ref()).unwrap_or(&self.plan.usable)
     }
 
     pub(crate) fn share(&self, rank: usize) -> Option<&Share> {

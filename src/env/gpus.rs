@@ -26,7 +26,7 @@ fn wanted(job: &Job, options: &Options) -> Visible {
             Visible::Keep
         }
         Visible::ByRank if job.is_farm => Visible::Own,
-        Visible::ByRank if job.alone.is_some() => Visible::Keep,
+        Visible::ByRank if job.one_rank.is_some() => Visible::Keep,
         wanted => wanted,
     }
 }

@@ -29,7 +29,7 @@ pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) ->
 
 /// torchrun gives its workers numbers of their own.
 fn placeholders(view: RankView<'_>) -> impl Iterator<Item = (&'static str, Option<String>)> {
-    let (rank, _) = view.local_place();
+    let (rank, _) = view.local_position();
     let world = if view.job.is_farm { Some(World { first_rank: 0, size: Some(1) }) } else { view.task.world };
     let ordinal = gpus::ordinals(view).map_or(rank, |ordinals| ordinals[0]);
     let values = [world.map(|world| world.first_rank + rank), world.and_then(|world| world.size), Some(ordinal)];

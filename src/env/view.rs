@@ -28,22 +28,22 @@ impl<'a> RankView<'a> {
     }
 
     /// The local rank and size that its program is told.
-    pub(super) fn local_place(self) -> (usize, usize) {
+    pub(super) fn local_position(self) -> (usize, usize) {
         if self.job.is_farm { (0, 1) } else { (self.rank, self.job.size) }
     }
 
     /// Its place among the ranks that were planned.
-    fn place(self) -> usize {
+    fn index(self) -> usize {
         self.rank - self.job.ranks().start
     }
 
     pub(crate) fn role(self) -> Option<&'a str> {
-        self.job.roles.get(self.place()).map_or(self.task.outer_role.as_deref(), Option::as_deref)
+        self.job.roles.get(self.index()).map_or(self.task.outer_role.as_deref(), Option::as_deref)
     }
 
     /// Whether it was asked to see no GPU.
     pub(crate) fn hides_gpus(self) -> bool {
-        self.job.demands.get(self.place()).is_some_and(|demand| demand.gpus == Some(0))
+        self.job.demands.get(self.index()).is_some_and(|demand| demand.gpus == Some(0))
     }
 
     /// False where programs are to be left to their own choice of GPU.
@@ -54,14 +54,14 @@ impl<'a> RankView<'a> {
     /// Whether a mask that we did not choose is also another rank's, or another job's.
     pub(super) fn shares_its_cores(self) -> bool {
         self.job.booking.is_some()
-            || self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[self.place()].sharers > 1)
+            || self.job.binding.cpus.as_ref().is_some_and(|binding| binding.masks[self.index()].sharers > 1)
     }
 
     /// Each of the [`FACTS`] with its value, in a rank that runs so many threads.
     pub(super) fn facts(self, threads: usize) -> impl Iterator<Item = (&'static str, String)> {
         // Adapters are read only on request, and a plan must show what a run would set.
         let nics = self.share.nics.iter().filter(|_| self.options.nic != NicVariable::None);
-        let (rank, size) = self.local_place();
+        let (rank, size) = self.local_position();
         let values: [String; FACTS.len()] = [
             rank.to_string(),
             size.to_string(),

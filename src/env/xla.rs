@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::Changes;
 use super::RankView;
-use crate::job::Alone;
+use crate::job::OneRank;
 use crate::job::record::without_words;
 use crate::options::Count;
 use crate::wording::joined;
@@ -51,9 +51,9 @@ fn host_devices(view: RankView<'_>) -> usize {
     let even = |ranks: usize| (view.node.cores_of(view.allocation).count() / ranks).max(1);
     let without_gpus = view.plan.shares.iter().filter(|share| share.gpus.is_empty());
     let smallest = without_gpus.map(|share| share.cores.min(share.threads)).min().unwrap_or(1);
-    match (view.job.most_ranks, &view.job.alone) {
+    match (view.job.most_ranks, &view.job.one_rank) {
         (Some(ranks), _) if view.options.cores.is_none() => even(ranks),
-        (_, Some(Alone { allocation: Some(_), .. })) => smallest.min(even(view.job.size)),
+        (_, Some(OneRank { allocation: Some(_), .. })) => smallest.min(even(view.job.size)),
         _ => smallest,
     }
 }

@@ -28,7 +28,7 @@ pub(crate) struct Job {
     /// Whether they are the slots of a task farm, each of which is a job of its own to the program in it.
     pub(crate) is_farm: bool,
     /// Set where only one of them is to be planned.
-    pub(crate) alone: Option<Alone>,
+    pub(crate) one_rank: Option<OneRank>,
     /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.
     pub(crate) demands: Vec<Demand>,
     /// The name of each demand's role.
@@ -77,14 +77,14 @@ impl Demand {
     }
 
     /// For a rank whose GPUs are already settled, and can only be hidden.
-    pub(crate) fn alone(&self) -> Self {
+    pub(crate) fn with_settled_gpus(&self) -> Self {
         Self { gpus: self.gpus.filter(|&gpus| gpus == 0), ..*self }
     }
 }
 
 /// One rank of several, where the others are already placed or out of our hands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Alone {
+pub(crate) struct OneRank {
     pub(crate) rank: usize,
     /// What all the ranks hold between them, where that is known.
     pub(crate) allocation: Option<CpuSet>,
@@ -110,19 +110,19 @@ pub(crate) struct CpusPerTask {
 impl Job {
     /// The local ranks to plan for.
     pub(crate) fn ranks(&self) -> Range<usize> {
-        self.alone.as_ref().map_or(0..self.size, |alone| alone.rank..alone.rank + 1)
+        self.one_rank.as_ref().map_or(0..self.size, |one_rank| one_rank.rank..one_rank.rank + 1)
     }
 
     /// This job for just one of its ranks, which is to have `mask`.
-    pub(crate) fn for_one_rank(&self, alone: Alone, mask: Mask, source: MaskSource) -> Self {
+    pub(crate) fn for_one_rank(&self, one_rank: OneRank, mask: Mask, source: MaskSource) -> Self {
         let cpus = mask.cpus.clone();
         let binding = Binding {
             cpus: Some(CpuBinding { masks: vec![mask], source }),
-            memory: self.binding.memory.as_ref().map(|memory| memory.of_rank(alone.rank)),
+            memory: self.binding.memory.as_ref().map(|memory| memory.of_rank(one_rank.rank)),
             ..Binding::default()
         };
-        let demands = self.demands.get(alone.rank).map(Demand::alone).into_iter().collect();
-        let roles = self.roles.get(alone.rank).cloned().into_iter().collect();
-        Self { alone: Some(alone), demands, roles, cpus, binding, launchers_masks: None, ..self.clone() }
+        let demands = self.demands.get(one_rank.rank).map(Demand::with_settled_gpus).into_iter().collect();
+        let roles = self.roles.get(one_rank.rank).cloned().into_iter().collect();
+        Self { one_rank: Some(one_rank), demands, roles, cpus, binding, launchers_masks: None, ..self.clone() }
     }
 }

@@ -3,7 +3,7 @@
 use super::{Identity, LAUNCHERS, Launcher, Process, first_number, slurm};
 use crate::environ::Environ;
 use crate::ids::CpuSet;
-use crate::job::{Alone, Job, Mask, MaskSource};
+use crate::job::{Job, Mask, MaskSource, OneRank};
 
 pub(super) const BINDING: Launcher =
     Launcher { job: |process, job| Ok(Job { cpus: allocation(process, &job.cpus), ..job }), ..Launcher::PLAIN };
@@ -108,9 +108,9 @@ fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
     }
     let note = "the launcher has shut each rank into a cpuset, so its CPUs are kept; \
         give the node's ranks one resource set";
-    let alone = Alone { rank: process.identity.rank, allocation: None };
+    let one_rank = OneRank { rank: process.identity.rank, allocation: None };
     job.for_one_rank(
-        alone,
+        one_rank,
         Mask { cpus: job.cpus.clone(), sharers: 1 },
         MaskSource::Launcher { by: "the rank's cpuset", note },
     )

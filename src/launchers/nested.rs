@@ -7,7 +7,7 @@ use crate::env::Variable;
 use crate::environ::Environ;
 use crate::ids::CpuSet;
 use crate::job::record::{self, Narrowed, without_words, word};
-use crate::job::{Alone, Entry, Gpus, Inherited, Job, Mask, MaskSource};
+use crate::job::{Entry, Gpus, Inherited, Job, Mask, MaskSource, OneRank};
 use crate::node::GpuIndex;
 
 /// A process's environment, split into what the user set and what an outer placement did.
@@ -141,7 +141,7 @@ impl ParentPlacement {
     /// A rank that is already placed is not divided again.
     pub(super) fn job(&self, process: &Process<'_>, plain: &Job) -> Job {
         let sharers = self.cores.map_or(1, |cores| process.node.cores_of(&plain.cpus).count() / cores).max(1);
-        let alone = Alone { rank: process.identity.rank, allocation: self.allocation.clone() };
-        plain.for_one_rank(alone, Mask { cpus: plain.cpus.clone(), sharers }, MaskSource::OuterPlacement)
+        let one_rank = OneRank { rank: process.identity.rank, allocation: self.allocation.clone() };
+        plain.for_one_rank(one_rank, Mask { cpus: plain.cpus.clone(), sharers }, MaskSource::OuterPlacement)
     }
 }

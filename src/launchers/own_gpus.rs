@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Nesting, Process};
 use crate::decide::Decision;
 use crate::job::gpus::{AMD_FILTERS, variable};
-use crate::job::{Alone, Entry, GpuBinding, Gpus, Job, Mask, MaskSource};
+use crate::job::{Entry, GpuBinding, Gpus, Job, Mask, MaskSource, OneRank};
 use crate::node::Vendor;
 use crate::plan::Share;
 
@@ -43,7 +43,7 @@ impl OwnGpus {
             Some(binding) => (binding.masks[rank].clone(), binding.source),
             None => (Mask { cpus: share.cpus.clone(), sharers: 1 }, MaskSource::NodePlan),
         };
-        let mut own = job.for_one_rank(Alone { rank, allocation: Some(plan.usable.clone()) }, mask, source);
+        let mut own = job.for_one_rank(OneRank { rank, allocation: Some(plan.usable.clone()) }, mask, source);
         own.gpus = gpus.clone();
         own.binding.gpus = Some(GpuBinding::PerTask(by));
         own.binding.nics = Some(share.nics.iter().map(|nic| nic.name.clone()).collect());
@@ -62,7 +62,7 @@ impl Process<'_> {
     /// the rank's.
     pub(crate) fn take_own_gpus(&self, job: &mut Job) -> Option<OwnGpus> {
         let Self { host, node, identity, nesting } = *self;
-        if identity.launcher.is_none() || job.size == 1 || job.alone.is_some() || !job.gpus.is_listed {
+        if identity.launcher.is_none() || job.size == 1 || job.one_rank.is_some() || !job.gpus.is_listed {
             return None;
         }
         let names = || Vendor::ALL.map(variable).into_iter().chain(AMD_FILTERS);

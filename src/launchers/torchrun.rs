@@ -18,7 +18,7 @@ pub(super) const TORCHRUN: Launcher = Launcher {
     world: ["RANK", "WORLD_SIZE"],
     ranks: &[RANK],
     is_behind: |environ| {
-        environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some_and(|own| !is_copied(own, environ))
+        environ.has("TORCHELASTIC_RUN_ID") || rank_and_size(environ).is_some_and(|own| !is_copied(own, environ))
     },
     hidden_rank: virtual_workers_rank,
     size: |environ| first_number(environ, &SIZES),
@@ -27,7 +27,7 @@ pub(super) const TORCHRUN: Launcher = Launcher {
 };
 
 /// The rank and the size, if both are set. They are compared as text, so that nonsense is refused later, by name.
-fn place(environ: &Environ) -> Option<[String; 2]> {
+fn rank_and_size(environ: &Environ) -> Option<[String; 2]> {
     Some([environ.get(RANK)?.into(), SIZES.iter().find_map(|name| environ.get(name))?.into()])
 }
 
@@ -64,7 +64,7 @@ pub(super) fn overriding_list(environ: &Environ) -> Option<&'static str> {
 
 /// Whether the program is told a local rank, which PyTorch's programs take for the number of their GPU.
 pub(super) fn tells_rank(environ: &Environ) -> bool {
-    environ.has("TORCHELASTIC_RUN_ID") || place(environ).is_some()
+    environ.has("TORCHELASTIC_RUN_ID") || rank_and_size(environ).is_some()
 }
 
 /// Without a size, `LOCAL_RANK` counts only when no launcher speaks.

@@ -73,7 +73,7 @@ fn allocation(host: &Host, node: &Node, identity: Option<&Identity>, nesting: &N
     let recorded = nesting.parent.as_ref().and_then(|parent| parent.allocation.clone());
     recorded.or_else(|| {
         let job = Process { host, node, identity: identity?, nesting }.job(Kokkos::default()).ok()?;
-        job.alone.and_then(|alone| alone.allocation).or(Some(job.cpus))
+        job.one_rank.and_then(|one_rank| one_rank.allocation).or(Some(job.cpus))
     })
 }
 

@@ -37,7 +37,7 @@ impl Selection {
             }
             GpuChoice::List(names) => selection.entries = named(node, job, names)?,
             // A lone rank's GPUs are already settled.
-            GpuChoice::Allocated if job.alone.is_some() => {}
+            GpuChoice::Allocated if job.one_rank.is_some() => {}
             GpuChoice::Allocated => selection.follow_kokkos(node, job)?,
         }
         if let Order::List(names) = &options.order {

@@ -34,7 +34,7 @@ use super::{Launcher, Process};
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
-use crate::job::{Alone, GpuBinding, Job, Mask, MaskSource};
+use crate::job::{GpuBinding, Job, Mask, MaskSource, OneRank};
 use step::{PER_TASK_GPUS, Step, TaskState};
 
 pub(super) const SRUN: Launcher = Launcher {
@@ -109,8 +109,8 @@ fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let listed = task.masks.as_ref().map(|masks| Mask::of_each(masks).swap_remove(task.rank));
     let mask = listed.filter(|mask| mask.cpus.is_subset(&task.affinity));
     let mask = mask.unwrap_or_else(|| task.own_mask(&job.cpus, job.size));
-    let alone = Alone { rank: task.rank, allocation: Some(job.cpus.clone()) };
-    let mut job = job.for_one_rank(alone, mask, MaskSource::Launcher { by: PER_TASK_GPUS, note });
+    let one_rank = OneRank { rank: task.rank, allocation: Some(job.cpus.clone()) };
+    let mut job = job.for_one_rank(one_rank, mask, MaskSource::Launcher { by: PER_TASK_GPUS, note });
     job.binding.gpus = Some(GpuBinding::PerTask(PER_TASK_GPUS));
     Ok(job)
 }
