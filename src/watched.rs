@@ -70,7 +70,7 @@ fn launch(environ: &Environ) -> Result<PathBuf, String> {
     let path = find_launch(environ, WITNESS_NAME).ok_or("launch is not on the job's PATH; add its folder to PATH")?;
     let mut trial = Command::new(&path);
     trial
-        .arg("--version")
+        .args(["watch", "--script", "--child", "1", "--help"])
         .env_clear()
         .envs(environ.pairs())
         .stdin(Stdio::null())
