@@ -31,6 +31,7 @@ const DEEPEST_FOLDER: usize = 8;
 struct Summary {
     nodes: Nodes,
     jobs: Jobs,
+    reports: usize,
     /// Set if a picture is wanted.
     panels: Option<Panels>,
     steps: Steps,
@@ -45,7 +46,7 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     for path in paths {
         summary.add_path(path, 0)?;
     }
-    let Summary { nodes, jobs, panels, steps, unreadable, .. } = summary;
+    let Summary { nodes, jobs, reports, panels, steps, unreadable, .. } = summary;
     let groups = nodes.groups();
     let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
     if groups.is_empty() && steps.is_empty() {
@@ -76,8 +77,10 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
         });
     }
     let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
+    // The verdict of a job's only report says all that there is to say.
+    let groups = if jobs.len() == 1 && reports == 1 { &[][..] } else { &groups };
     // A job's verdict comes last, where its reader is.
-    let parts = [nodes::text(&groups), steps.text(), idle, jobs::text(&jobs, &arrays)];
+    let parts = [nodes::text(groups), steps.text(), idle, jobs::text(&jobs, &arrays)];
     output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")
 }
 
@@ -114,6 +117,7 @@ impl Summary {
     fn add(&mut self, found: Found) {
         match found {
             Found::Report(report) => {
+                self.reports += 1;
                 self.jobs.add(&report);
                 self.panels.iter_mut().for_each(|panels| panels.add(&report));
                 self.nodes.add(*report);
