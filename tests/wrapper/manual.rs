@@ -6,9 +6,15 @@ use super::*;
 #[test]
 fn transcripts_are_what_launch_prints() {
     let mut count = 0;
-    for page in
-        ["README.md", "docs/admin.md", "docs/guide.md", "docs/placement.md", "docs/reference.md", "docs/watch.md"]
-    {
+    for page in [
+        "README.md",
+        "docs/admin.md",
+        "docs/guide.md",
+        "docs/placement.md",
+        "docs/reference.md",
+        "docs/verdict.md",
+        "docs/watch.md",
+    ] {
         for example in examples(page, "console")
             .iter()
             .flat_map(|block| format!("\n{block}").split("\n$ ").skip(1).map(str::to_owned).collect::<Vec<_>>())
@@ -23,7 +29,7 @@ fn transcripts_are_what_launch_prints() {
 }
 
 #[test]
-fn the_option_table_and_the_picture_are_current() {
+fn the_option_table_and_the_pictures_are_current() {
     let scratch = Scratch::new();
     scratch.run("launch manual . && bash -n launch.bash && grep -q -- --smt launch.bash launch.1 launch-plan.1").ok();
     let page = |name: &str| std::fs::read_to_string(repository().join("docs").join(name)).unwrap();
@@ -31,6 +37,10 @@ fn the_option_table_and_the_picture_are_current() {
     assert!(
         page("map.svg") == run("launch plan -n 8 --reserve 1@l3 --topology $NODE --format svg").ok().stdout,
         "draw docs/map.svg again"
+    );
+    assert!(
+        page("verdict.svg") == run("launch summary --format svg $MACHINES/verdict-1.json").ok().stdout,
+        "draw docs/verdict.svg again"
     );
 }
 
