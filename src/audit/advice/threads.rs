@@ -50,11 +50,13 @@ pub(in crate::audit) fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpu
     // A variable is the cause only if it asks for as many threads as were seen, give or take the main thread.
     let mut causes = crowd.observation.setup.among(&COUNT_VARIABLES);
     causes.retain(|(_, value)| count_in(value).is_some_and(|asked| asked > each && asked + 1 >= *threads));
-    // Not all of a pool's workers need be busy at once.
-    let is_nodes = |workers: usize| {
-        let is_near = |all: usize| workers * 2 >= all && workers <= all + all / 8 + 1;
-        node.cpus.len() > cpus && workers > cpus && (is_near(node.cores.len()) || is_near(node.cpus.len()))
+    // Not all of a pool's workers need be busy at once, and a program has a few threads besides its pool.
+    let is_near = |all: usize| {
+        (all - all / 8..=all + all / 8 + 1).any(|near| [crowd.workers, *processes, *threads].contains(&near))
     };
+    let counts_node = node.cpus.len() > cpus
+        && processes.max(threads) > &cpus
+        && (is_near(node.cores.len()) || is_near(node.cpus.len()));
 
     if *threads > 1 && *processes <= cpus {
         if let Some(advice) = without_threads_option(rank, cpus) {
@@ -66,8 +68,8 @@ pub(in crate::audit) fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpu
     }
     // Libraries that count the mask start a thread for each of its cores or CPUs.
     let follows_mask = *threads > 1 && *threads <= cpus + 1;
-    match (*processes, is_nodes(*processes)) {
-        (1, _) if is_nodes(*threads) => {
+    match (*processes, counts_node) {
+        (1, true) => {
             let fix = format!("{program} counts the node's CPUs and not its own; show it only those with");
             Advice::by_options(&fix, options.with_preset("fit", &FIT))
         }
@@ -78,7 +80,7 @@ pub(in crate::audit) fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpu
             let fix = format!("{program} starts a worker for each of the node's CPUs; show it only its own with");
             Advice::by_options(&fix, options.with_preset("fit", &FIT))
         }
-        (_, counts_node) if counts_node || *processes == cpus && follows_mask => {
+        _ if counts_node || *processes == cpus && follows_mask => {
             let fix = format!(
                 "{program} starts workers that each start threads; give each core one worker of one thread with"
             );
@@ -92,7 +94,12 @@ pub(in crate::audit) fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpu
         _ if *processes < cpus && follows_mask => {
             lowering(rank, format!("each {program} starts a thread on every core; "), &[("OMP_NUM_THREADS", "")], each)
         }
-        _ => Advice::plain(format!("run {program} with at most {} in all at a time", count(cpus, "thread"))),
+        _ if *threads == 1 => Advice::plain(format!("run at most {cpus} of {program} at a time")),
+        _ if causes.is_empty() => Advice::plain(format!("run {program} with at most {} in all", count(cpus, "thread"))),
+        _ => Advice::plain(format!(
+            "run at most {cpus} of {program} at a time, with 1 thread in place of {}",
+            listed(&causes)
+        )),
     }
 }
 

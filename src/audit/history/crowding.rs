@@ -115,10 +115,13 @@ pub(super) fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ran
 /// `threads` are those of one program, and there are some.
 fn crowd(threads: &[&Active], processes: &BTreeMap<u32, Process>) -> Crowd {
     let in_each = threads.iter().counts_by(|thread| thread.pid);
+    let first = &processes[&threads[0].pid];
+    let alike = || processes.values().filter(|other| other.rank == first.rank && other.name == first.name).count();
     Crowd {
+        workers: if in_each.len() > 1 { alike() } else { first.threads.len() },
         processes: in_each.len(),
         threads: in_each.values().copied().max().unwrap_or(1),
         cpus: threads.iter().map(|thread| &thread.reach).collect(),
-        ..Crowd::of(&processes[&threads[0].pid])
+        ..Crowd::of(first)
     }
 }

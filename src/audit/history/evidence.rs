@@ -41,6 +41,8 @@ pub(in crate::audit) struct Crowd {
     pub(in crate::audit) processes: usize,
     /// The most in one process.
     pub(in crate::audit) threads: usize,
+    /// Its processes in the rank, or the threads of its only one, busy or not.
+    pub(in crate::audit) workers: usize,
     /// Where they could run.
     pub(in crate::audit) cpus: CpuSet,
     pub(in crate::audit) lost_ms: u64,
@@ -53,6 +55,7 @@ impl Crowd {
             observation: process.observation.clone(),
             processes: 1,
             threads: 1,
+            workers: 1,
             cpus: CpuSet::default(),
             lost_ms: 0,
         }

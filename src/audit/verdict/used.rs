@@ -149,14 +149,14 @@ fn doubts(report: &Report, used: &Used, history: &History, ranks: &[AuditedRank]
         let launched = || ranks.iter().filter(|other| other.launch == rank.launch).count();
         rank.evidence.is_root && rank.setup().position.is_some_and(|position| position.size > launched())
     };
-    let status = report.status;
+    let (status, is_signal) = (report.status, |status: i32| (129..=128 + 64).contains(&status));
     let all = [
         (Doubt::OutOfMemory, has(&[Fault::OutOfMemory])),
         (Doubt::OutOfTime, has(&[Fault::OutOfTime])),
-        (Doubt::Killed, status.is_some_and(|status| status > 128) || history.endings().was_terminated),
+        (Doubt::Killed, status.is_some_and(is_signal) || history.endings().was_terminated),
         (
             Doubt::Failed,
-            status.is_some_and(|status| (1..=128).contains(&status)) || history.endings().has_failed_step(),
+            status.is_some_and(|status| status != 0 && !is_signal(status)) || history.endings().has_failed_step(),
         ),
         (Doubt::Unfinished, status.is_none()),
         (Doubt::UnseenNodes, booked.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty())),
