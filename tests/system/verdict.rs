@@ -115,8 +115,8 @@ fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
         "exit 3",
         "kill -KILL $$",
         "kill -KILL $PPID $$",
-        "[ $SLURM_PROCID = 1 ] || scancel $SLURM_JOB_ID.$SLURM_STEP_ID; sleep 60",
-        "[ $SLURM_PROCID = 1 ] || scancel -s TERM $SLURM_JOB_ID.$SLURM_STEP_ID; sleep 60",
+        "[ $SLURM_PROCID = 1 ] || scancel $SLURM_JOB_ID.$SLURM_STEP_ID; exec sleep 60",
+        "[ $SLURM_PROCID = 1 ] || scancel -s TERM $SLURM_JOB_ID.$SLURM_STEP_ID; exec sleep 60",
     ];
     let round: String = ends.iter().map(|end| format!("{step} '{end}' & ")).collect();
     std::fs::write(cluster.scratch.path().join("steps"), format!("for round in $(seq 50); do {round} wait; done"))
