@@ -35,7 +35,7 @@ pub struct LogLine {
     pub planned: Vec<String>,
     /// Whether ours differ.
     pub moves: bool,
-    /// What else differs in the first task: `memory`, `view`, and variables by their names.
+    /// What else differs in the first task: `memory`, `view`, `watch`, and variables by their names.
     pub changes: Vec<String>,
     /// The kinds of fault in Slurm's masks, and those that ours remove.
     pub faults: Vec<String>,
