@@ -50,7 +50,7 @@ pub(crate) fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible,
     let obstacle = if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
         "ranks share GPUs, and a list cannot name one twice"
     } else if !plan.shares.is_sorted_by_key(|share| share.gpus.is_empty()) {
-        "a rank without a GPU comes before one with, and a list has no gaps"
+        "a rank without a GPU comes before a rank with one, and a list of GPUs cannot have gaps"
     } else if entries[0].vendor == Vendor::Intel && !list.iter().map(|gpu| entries[gpu.0].gpu).is_sorted() {
         "ZE_AFFINITY_MASK cannot reorder GPUs"
     } else {

@@ -141,7 +141,7 @@ impl Process<'_> {
         }
         let outer_ranks =
             nesting.parent.as_ref().and_then(|parent| parent.identity.as_ref()).filter(|_| !identity.placed);
-        let guess = "no launcher says which rank this is, so it is taken for 0; pass --local-rank R";
+        let guess = "no launcher says which rank this is, so it is treated as rank 0; pass --local-rank R";
         Ok(Job {
             launcher: identity.launcher.map(|launcher| launcher.name),
             asked: true,

@@ -116,7 +116,7 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Whether the workers that torchrun starts are placed too. With auto, they are if the command is torchrun and \
         you asked for placement yourself"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
-        "Also set the prefixed copies of our variables that survive this runtime's --cleanenv"),
+        "Also set prefixed copies of the variables, which this runtime keeps under --cleanenv"),
     option!(view, Script, Other, View::NAMES, None, View::parse,
         "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
     option!(watch, Script, Other, &["off", "on"], Some("PATH"), Watch::parse,

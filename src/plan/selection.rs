@@ -110,7 +110,8 @@ impl Selection {
             ));
         }
         if job.gpus.had_hosts_numbers {
-            let what = "CUDA_VISIBLE_DEVICES has the host's numbers for GPUs that count from 0 here, and is read so";
+            let what = "CUDA_VISIBLE_DEVICES uses the host's GPU numbers, although this job's GPUs count from 0; \
+                        it is read as the host's";
             notes.push(format!("{what}; unset it inside the container"));
         }
         let unmatched = self.entries.iter().filter(|entry| entry.gpu.is_none()).map(|entry| &entry.word).join(",");

@@ -98,7 +98,7 @@ impl Step {
         let problem = site.disowns(&self.environ.get("CPU_CONFIG")?)?;
         self.environ.set("CPU_CONFIG", None);
         let is_off = self.option_string.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case("off"));
-        let note = format!("CPU_CONFIG is taken for another program's and ignored: {problem}");
+        let note = format!("CPU_CONFIG is ignored, since it seems meant for another program: {problem}");
         (!is_off && !self.items().is_special()).then_some(note)
     }
 

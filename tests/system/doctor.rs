@@ -19,7 +19,7 @@ fn a_sound_node_passes_and_each_problem_has_its_fix() {
     );
     for (change, fix) in [
         (": >plugstack.conf", "add the line `optional cpu_config.so`"),
-        ("echo 'include more*.conf' >>plugstack.conf; echo 'required /x/spank_pyxis.so' >more.conf", "move our line"),
+        ("echo 'include more*.conf' >>plugstack.conf; echo 'required /x/spank_pyxis.so' >more.conf", "move the line"),
         ("sed -i s,cpu_config.so,cpu_config_other_release.so, plugstack.conf", "install the current package"),
         ("sed -i s,cpu_config.so,gone/cpu_config.so, plugstack.conf", "give its full path"),
         ("sed -i s/config.toml/missing.toml/ plugstack.conf", "missing.toml"),

@@ -120,9 +120,13 @@ fn watch(command: Command) -> Command {
     let output = "A file to add the report to, or a folder for a file of its own, in place of standard error";
     command
         .arg(
-            flag("interval", "S", "The seconds between samples at most; cheap samples come sooner")
-                .value_parser(seconds)
-                .default_value("2"),
+            flag(
+                "interval",
+                "S",
+                "The longest time between samples, in seconds; samples are taken more often while they are cheap",
+            )
+            .value_parser(seconds)
+            .default_value("2"),
         )
         .arg(flag("output", "PATH", output).value_parser(value_parser!(PathBuf)))
         .arg(

@@ -68,8 +68,12 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) -> bool {
             format!("remove the second line, in {}", lines[again].file.display()),
         );
     } else if let Some(pyxis) = lines[place..].iter().find(|line| line.loads("pyxis")) {
-        let fix = format!("move our line in {} below that of pyxis in {}", line.file.display(), pyxis.file.display());
-        findings.problem("pyxis comes after cpu_config.so, so an image's variables overwrite ours", fix);
+        let fix = format!(
+            "move the line for cpu_config.so in {} below that of pyxis in {}",
+            line.file.display(),
+            pyxis.file.display()
+        );
+        findings.problem("pyxis comes after cpu_config.so, so an image's variables overwrite those of cpu-config", fix);
     } else {
         findings.fine(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
     }

@@ -72,7 +72,9 @@ fn check_agreement(outcomes: Vec<Outcome>) -> Result<()> {
         all_may_share &= may_share;
         if !all_may_share && cpus.intersects(&taken) {
             let advice = "give all parts the same cpus, reserve, subset, spare, near and order";
-            return Err(format!("rank {rank} has planned for CPUs {cpus}, which are another's; {advice}").into());
+            return Err(
+                format!("rank {rank} has planned for CPUs {cpus}, which another rank has taken; {advice}").into()
+            );
         }
         taken = [&taken, &cpus].into_iter().collect();
     }

@@ -192,7 +192,8 @@ impl Step {
     }
 
     fn order_note(&self, tasks: usize) -> Option<String> {
-        let note = "--distribution still deals the tasks to nodes, but here they follow their GPUs or else ascend; \
+        let note = "--distribution still chooses each task's node, but on a node the tasks follow their GPUs, \
+                    or else take the cores in order; \
             add --cpu-bind=cores to keep Slurm's cyclic order";
         (self.flags.contains(&Flag::Cyclic) && !self.user_binds_cpus && tasks > 1).then(|| note.into())
     }
