@@ -21,6 +21,8 @@ pub(super) struct GpuHistory {
 pub(super) struct RanksGpus {
     /// The GPUs whose drivers said who uses them.
     measured: BTreeMap<GpuIndex, GpuHistory>,
+    /// The time that the readings stand for. They can be seconds apart, and none covers the end of the rank's life.
+    read_ms: u64,
     /// Those whose device files it opened, and which its visible-device list shows.
     pub(super) opened: BTreeSet<GpuIndex>,
 }
@@ -32,8 +34,11 @@ pub(super) fn account(
     processes: &BTreeMap<u32, Process>,
     ranks: &mut Ranks,
 ) -> BTreeMap<GpuIndex, u64> {
-    for rank in processes.values().map(|process| process.rank).collect::<BTreeSet<_>>() {
-        sample.readable.iter().for_each(|&gpu| _ = ranks.get_mut(rank).gpus.measured.entry(gpu).or_default());
+    let working = processes.values().filter(|process| !process.is_reaper);
+    for rank in working.map(|process| process.rank).collect::<BTreeSet<_>>() {
+        let gpus = &mut ranks.get_mut(rank).gpus;
+        gpus.read_ms += length_ms;
+        sample.readable.iter().for_each(|&gpu| _ = gpus.measured.entry(gpu).or_default());
     }
     let mut now: BTreeMap<(usize, GpuIndex), [Option<u64>; 2]> = BTreeMap::new();
     for (process, reading) in sample.readings.iter().filter_map(|reading| Some((processes.get(&reading.pid)?, reading)))
@@ -67,14 +72,14 @@ impl RanksGpus {
         by_driver.chain(by_file).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// For the GPUs that it `holds` or has used, over a life of `watched_ms`.
-    pub(super) fn usages(&self, holds: &[GpuIndex], watched_ms: u64) -> Vec<GpuUsage> {
+    /// For the GPUs that it `holds` or has used.
+    pub(super) fn usages(&self, holds: &[GpuIndex]) -> Vec<GpuUsage> {
         let usage = |gpu: GpuIndex| {
             let history = self.measured.get(&gpu);
             let busy = history.filter(|history| !history.is_busy_unknown).map(|history| history.busy);
             GpuUsage {
                 gpu: gpu.0,
-                busy_percent: busy.map(|busy| (busy / watched_ms.max(1)).min(100)),
+                busy_percent: busy.map(|busy| (busy / self.read_ms.max(1)).min(100)),
                 peak_kibibytes: history
                     .and_then(|history| if history.is_used { history.peak_kibibytes } else { Some(0) }),
             }

@@ -131,7 +131,7 @@ impl RankHistory {
             usage: Some(Usage {
                 escaped_ms: escaped.iter().map(|stay| stay.lost_ms).sum(),
                 peak_kibibytes: Some(self.peak.kibibytes()),
-                gpus: self.gpus.usages(holds, self.usage.watched_ms),
+                gpus: self.gpus.usages(holds),
                 ..self.usage.clone()
             }),
             evidence: Evidence {

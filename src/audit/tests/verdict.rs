@@ -101,7 +101,9 @@ fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
     let reading = GpuReading { pid: 3, gpu: GpuIndex(0), busy_percent, kibibytes: Some(4 << 20) };
     let readings = readable.first().map(|_| reading).into_iter().collect();
     run.now.gpus = Some(GpuSample { readable: readable.iter().copied().map(GpuIndex).collect(), readings });
-    run.seconds(100).end(3, 0);
+    // The drivers are not asked again in the last ten seconds.
+    run.seconds(90).now.gpus = None;
+    run.seconds(10).end(3, 0);
     run
 }
 
@@ -112,7 +114,7 @@ fn the_drivers_word_beats_an_open_file_and_silence_is_unknown() {
         let gpus = &report.ranks[0].usage.as_ref().unwrap().gpus;
         gpus.iter().map(|gpu| (gpu.busy_percent, gpu.peak_kibibytes)).collect_vec()
     };
-    assert_eq!(figures(&report), [(Some(79), Some(4 << 20)), (Some(0), Some(0))]);
+    assert_eq!(figures(&report), [(Some(80), Some(4 << 20)), (Some(0), Some(0))]);
     assert_eq!((report.request.gpus, kinds(&report)), (Some(1), vec!["far_gpu".into(), "unused_gpu!".into()]));
 
     assert_eq!(figures(&on_gpu(4, None, &[0, 1]).finish(0, 0))[0], (None, Some(4 << 20)));
