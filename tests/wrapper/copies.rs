@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use nix::sys::signal::{SigHandler, Signal, kill, signal};
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 use super::running::eventually;
@@ -65,15 +65,10 @@ fn nothing_outlives_a_launch_that_is_killed() {
 }
 
 #[test]
-#[allow(unsafe_code)]
 fn an_interrupt_stops_the_shells_loop() {
     let scratch = Scratch::new();
     let script = "for round in 1 2; do launch -n 1 -- sh -c 'echo started >>rounds; exec sleep 30'; done";
-    let mut command = scratch.command(script);
-    // Tests that were started in the background inherit an ignored SIGINT.
-    // SAFETY: setting a signal's default action is safe after a fork.
-    unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
-    let mut shell = command.process_group(0).spawn().unwrap();
+    let mut shell = scratch.command(script).process_group(0).spawn().unwrap();
     eventually(|| !scratch.read("rounds").is_empty());
     kill(Pid::from_raw(-(shell.id() as i32)), Signal::SIGINT).unwrap();
     assert_eq!((shell.wait().unwrap().code(), scratch.read("rounds")), (None, "started\n".into()));

@@ -19,9 +19,11 @@ mod view;
 mod watch;
 mod watch_signals;
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
 use running::{Outcome, finish, repository};
 
 /// Prints the rank's number and what the kernel and the environment say, on one line.
@@ -36,10 +38,14 @@ impl Scratch {
     }
 
     /// `$MACHINES` is the folder of made-up machines, and `$NODE` the one with GPUs.
+    #[allow(unsafe_code)]
     fn command(&self, script: &str) -> Command {
         let programs = [Path::new(env!("CARGO_BIN_EXE_launch")).parent().unwrap().to_owned()];
         let mut command = running::shell(&programs, self.0.path(), script);
         command.env("MACHINES", repository().join("tests/machines")).env("NODE", repository().join("docs/node.xml"));
+        // Tests that were started in the background inherit an ignored SIGINT.
+        // SAFETY: setting a signal's default action is safe after a fork.
+        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
         command
     }
 

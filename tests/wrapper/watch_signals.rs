@@ -11,7 +11,9 @@ echo $$ >ready
 while :; do sleep 0.02 & wait $!; done
 END
 chmod +x logger
-soon() { for _ in {1..3000}; do eval "$1" && return; sleep 0.02; done; echo "never: $1" >&2; exit 1; }
+# In a subshell, since bash leaves its loops when one of its jobs stops.
+soon() { (for _ in {1..3000}; do eval "$1" && exit; sleep 0.02; done; echo "never: $1" >&2; exit 1) || exit; }
+trap '(($? == 0)) || kill -KILL -- -$job' EXIT
 logged() { soon "[[ \$(wc -l 2>/dev/null <log) -ge $1 ]] 2>/dev/null"; }
 state() { cut -d' ' -f3 /proc/$1/stat; }
 set -m
