@@ -17,6 +17,7 @@ mod running;
 mod runtimes;
 mod share;
 mod tune;
+mod tutorial;
 mod uneven;
 mod verdict;
 mod vnode;
