@@ -72,7 +72,9 @@ impl Sampling {
 
         let mut cost = cost_of(|| is_running = self.watcher.read_threads(age));
         if now >= self.next_resources {
-            self.next_resources = now + pause_after(cost_of(|| self.watcher.read_resources()), RESOURCE_PAUSE_PER_COST);
+            let pause = pause_after(cost_of(|| self.watcher.read_resources()), RESOURCE_PAUSE_PER_COST);
+            // A GPU counts as unused only if the open files were read in the second half of the run, whenever that ends.
+            self.next_resources = now + if self.gpus.is_some() { pause.min(age / 2) } else { pause };
         }
         if let Some((next, nvidia)) = self.gpus.as_mut().filter(|(next, _)| now >= *next) {
             // Loading NVML takes long, but only once.
