@@ -85,8 +85,8 @@ fn minutes(minutes: u64) -> String {
 fn gpus(used: &Used) -> String {
     let or_unknown = |text: Option<String>| text.unwrap_or_else(|| "unknown".into());
     let busy = used.gpu_busy_ms.map(|busy_ms| format!("{}%", busy_ms.saturating_mul(100) / used.gpu_ms.max(1)));
-    let count = or_unknown(used.gpus.map(|gpus| gpus.to_string()));
-    format!("{count} in use, busy {}, memory {}", or_unknown(busy), or_unknown(used.gpu_peak_kibibytes.map(size)))
+    let count = used.gpus.map_or("use unknown".into(), |gpus| format!("{gpus} in use"));
+    format!("{count}, busy {}, memory {}", or_unknown(busy), or_unknown(used.gpu_peak_kibibytes.map(size)))
 }
 
 fn programs(programs: &[ProgramUsage]) -> String {
