@@ -110,21 +110,20 @@ fn without_launch_the_job_runs_unwatched_with_one_note() {
 fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
     let cluster = Cluster::new();
     let step = format!("srun --overlap $TWO {WATCH}=reports/ sh -c");
-    let ends = [
-        "true",
-        "exit 3",
-        "kill -KILL $$",
-        "kill -KILL $PPID $$",
-        "[ $SLURM_PROCID = 1 ] || scancel $SLURM_JOB_ID.$SLURM_STEP_ID; exec sleep 60",
-        "[ $SLURM_PROCID = 1 ] || scancel -s TERM $SLURM_JOB_ID.$SLURM_STEP_ID; exec sleep 60",
-    ];
+    // Slurm signals no task that has yet to start its program, so rank 0 waits for rank 1.
+    let cancel = |flags: &str| {
+        let wait = "until [ -e started.$SLURM_STEP_ID.1 ]; do sleep 0.02; done";
+        let cancel = format!("{wait}; scancel {flags} $SLURM_JOB_ID.$SLURM_STEP_ID");
+        format!(": >started.$SLURM_STEP_ID.$SLURM_PROCID; if [ $SLURM_PROCID = 0 ]; then {cancel}; fi; exec sleep 60")
+    };
+    let ends = ["true", "exit 3", "kill -KILL $$", "kill -KILL $PPID $$", &cancel(""), &cancel("-s TERM")];
     let round: String = ends.iter().map(|end| format!("{step} '{end}' & ")).collect();
     std::fs::write(cluster.scratch.path().join("steps"), format!("for round in $(seq 50); do {round} wait; done"))
         .unwrap();
     cluster.run("salloc $TWO bash steps 2>errors").ok();
     cluster.assert_idle();
     let strays = format!(
-        "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -las SLURM_STEP_ID",
+        "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -lasz ^SLURM_STEP_ID=",
         cluster.folder.display()
     );
     crate::running::eventually(|| cluster.run(&strays).stdout.is_empty());
