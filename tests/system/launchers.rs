@@ -47,6 +47,12 @@ fn the_recipes_of_the_guide_run() {
     assert!(recipes.len() >= 8);
     for recipe in recipes {
         std::fs::write(cluster.scratch.path().join("recipe"), &recipe).unwrap();
+        if recipe.starts_with("#!") {
+            // The flags cut a whole batch script's request down to this cluster.
+            let output = cluster.run("sbatch --quiet --wait --array=1 -c2 -o out recipe && cat out").ok().stdout;
+            assert!(output.contains("OMP_NUM_THREADS=1"), "{recipe}\n{output}");
+            continue;
+        }
         let output = cluster.batch("-N1 -n2 --exclusive --gpus-per-node=2", "bash -e recipe").ok().stdout;
         assert!(
             ["CPU_CONFIG_LOCAL_RANK=", "No faults.", "100% tests passed", "new affinity list"]

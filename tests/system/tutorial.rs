@@ -9,13 +9,16 @@ fn the_tutorial_takes_its_script_from_slow_to_rightly_sized() {
     let write = |name: &str, text: &str| std::fs::write(cluster.scratch.path().join(name), text).unwrap();
     write("analyse.py", &examples("docs/tutorial.md", "python")[0]);
     examples("docs/tutorial.md", "sh").iter().enumerate().for_each(|(number, job)| write(&format!("job{number}"), job));
-    let submit = "for job in job0 job1 job2 job3; do sbatch --quiet --wait -w n1 -o $job.out $job || exit; done";
+    let wait = "while squeue -h | grep -q .; do sleep 0.2; done";
+    let submit =
+        format!("for job in job0 job1 job2 job3; do sbatch --quiet -w n1 -o $job.out $job || exit; {wait}; done");
     let inner =
         format!("TEST_PROGRAMS={} {}/tests/cluster", crate::cluster::programs().display(), repository().display());
     cluster.run(&format!("shared-node 16 env {inner} sh -c '{submit}'")).ok();
 
     let [plain, slow, fast, sized] = [0, 1, 2, 3].map(|job| cluster.run(&format!("cat job{job}.out")).ok().stdout);
     let words = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(plain.trim().parse::<u64>().is_ok(), "{plain}");
     assert!([&slow, &fast, &sized].iter().all(|output| output.contains(plain.trim())), "{plain}");
     assert!(words(&slow).contains("busy processes of python") && slow.contains("--cpu-config=pool,watch"), "{slow}");
     assert!(fast.contains("No faults.") && sized.contains("No faults."), "{fast}{sized}");
