@@ -44,7 +44,7 @@ def summary(scratch: Path) -> None:
     report, log = ((TESTS / "machines" / name).read_text() for name in ("watch-1.json", "slurmd-1.log"))
     verdict = (TESTS / "machines/verdict-1.json").read_text()
     inputs = {
-        "100,000 jobs": lambda part: "".join(verdict.replace('"id":4711', f'"id":{job}') for job in range(10_000 * part)),
+        "100,000 jobs": lambda part: "".join(verdict.replace(":4711", f":{job}") for job in range(10_000 * part)),
         "10,000 nodes": lambda part: "".join(report.replace("n1", f"n{node}") for node in range(1000 * part)),
         "a million log lines": lambda part: log * (33_334 * part),
     }
