@@ -121,8 +121,10 @@ fn slurms_signals_arrive_once() {
 
 #[test]
 fn check_and_watch_look_at_what_is_running() {
-    let cluster = Cluster::new();
-    let checked = watched(&cluster, "work 5 pile & sleep 1; launch check --format json --pid $!; kill $!");
+    let cluster = Cluster::alone();
+    // On a busy machine the threads may take a while to start.
+    let check = "for _ in {1..10}; do sleep 1; launch check --format json --pid $! >checked || break; done";
+    let checked = watched(&cluster, &format!("work 30 pile & {check}; kill $!; cat checked"));
     assert_eq!(faults(&checked)[0].0, "piled_threads");
     let job = "job=$(sbatch --parsable -o /dev/null $TWO --wrap 'srun --cpu-bind=none sh -c \"touch on\\$SLURM_PROCID; exec work 3\"')";
     let attached =
