@@ -69,6 +69,11 @@ impl ProcessStat {
         (code != 0 && start != 0).then(|| end.saturating_sub(start))
     }
 
+    /// Whether it is in the middle of an exec or an exit.
+    pub(crate) fn lacks_program(&self) -> bool {
+        self.addresses[0] == 0
+    }
+
     /// A process whose main thread has ended is a zombie too, while its other threads run on.
     pub(crate) fn has_ended(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.threads <= 1

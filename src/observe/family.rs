@@ -1,7 +1,7 @@
 //! Finding the processes of a job. Many kernels cannot list a process's children, so the list of all processes is
 //! searched for new ones.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use itertools::Itertools;
 
@@ -25,8 +25,19 @@ fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
     ProcessStat::read(&host.files, &format!("proc/{pid}"))
 }
 
+/// Until its exec, a task has the daemon's name too. What it starts by then, such as a prolog, is no task.
 fn is_task(host: &Host, process: &ProcessStat) -> bool {
-    process.parent > 2 && stat(host, process.parent).is_some_and(|parent| slurm::is_step_daemon(&parent.name))
+    let is_daemon = |parent: ProcessStat| slurm::is_step_daemon(&parent.name) && !parent.is_fork;
+    process.parent > 2 && stat(host, process.parent).is_some_and(is_daemon)
+}
+
+/// Moves the descendants of the processes in `list` to its end, from the lists of each parent's `children`.
+fn add_descendants(list: &mut Vec<(u32, ProcessStat)>, children: &mut HashMap<u32, Vec<(u32, ProcessStat)>>) {
+    let mut next = 0;
+    while let Some((pid, _)) = list.get(next) {
+        list.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
 }
 
 fn all_processes(host: &Host) -> Vec<u32> {
@@ -59,30 +70,20 @@ impl Family {
         let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
         self.strangers.extend(new.iter().map(|(pid, _)| *pid));
         let (tasks, new): (Vec<_>, Vec<_>) = new.into_iter().partition(|(_, new)| self.has_steps && is_task(host, new));
-        for (pid, stat) in tasks {
-            let is_ours = host.environ_of(pid as i32).is_some_and(|theirs| slurm::is_step_of(&theirs, &host.environ));
-            // Until its exec, a task has the daemon's variables.
-            if is_ours || slurm::is_step_daemon(&stat.name) {
-                self.strangers.remove(&pid);
-            }
-            found.extend(is_ours.then_some((pid, stat)));
-        }
+        // A task has no variables of its own until its exec is complete, so it is looked at again.
+        let (mut starting, tasks): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|(_, task)| slurm::is_step_daemon(&task.name) || task.lacks_program());
+        let is_of_job =
+            |pid: u32| host.environ_of(pid as i32).is_some_and(|own| slurm::is_step_of(&own, &host.environ));
+        found.extend(tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)));
 
         let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || stat.name == WITNESS_NAME;
-        let mut children: BTreeMap<u32, Vec<(u32, ProcessStat)>> = new
-            .into_iter()
-            .filter(|new| !is_ours(new))
-            .into_group_map_by(|(_, stat)| stat.parent)
-            .into_iter()
-            .collect();
-        let mut next = 0;
-        while let Some((pid, _)) = found.get(next) {
-            found.extend(children.remove(pid).unwrap_or_default());
-            next += 1;
-        }
+        let mut children = new.into_iter().filter(|new| !is_ours(new)).into_group_map_by(|(_, stat)| stat.parent);
+        add_descendants(&mut found, &mut children);
+        add_descendants(&mut starting, &mut children);
         // A witness that has not yet taken its name was taken for a member.
         found.retain(|(_, stat)| stat.name != WITNESS_NAME);
-        found.iter().for_each(|(pid, _)| _ = self.strangers.remove(pid));
+        found.iter().chain(&starting).for_each(|(pid, _)| _ = self.strangers.remove(pid));
         self.members = found.iter().map(|(pid, stat)| (*pid, Some(stat.started_ms))).collect();
         found
     }

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::audit::{GpuReading, GpuSample, Role, Sample};
+use crate::environ::Environ;
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
 use crate::node::GpuIndex;
@@ -45,6 +46,32 @@ fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat(
     );
     assert!(sample.lacks_waiting && sample.processes[2].observation.is_some());
     assert_eq!([sample.processes[2].running_ms, sample.processes[2].threads[0].running_ms], [1000, 1000]);
+}
+
+#[test]
+fn a_jobs_tasks_are_found_once_they_run_and_their_prologs_and_epilogs_never() {
+    const JOB: &str = "SLURM_JOB_ID=7\0SLURMD_NODENAME=n1";
+    let step = format!("{JOB}\0SLURM_STEP_ID=0\0SLURM_LOCALID=0\0SLURM_PROCID=0");
+    let edited = |process: Tree, old: &str, new: &str| -> Tree {
+        let edit = |entry| if let Entry::Text(text) = entry { Entry::Text(text.replace(old, new)) } else { entry };
+        process.into_iter().map(|(path, entry)| (path, edit(entry))).collect()
+    };
+    let forked = edited(process(71, 70, "slurmstepd", "A=1"), "S 70 0 0 0 0 0", "S 70 0 0 0 0 64");
+    let in_exec = edited(process(71, 70, "launch", ""), " 0 7 ", " 0 0 ");
+    let epilog = process(74, 70, "epilog", &format!("{step}\0SLURM_SCRIPT_CONTEXT=epilog_task"));
+
+    let mut family = family::Family::default();
+    family.has_steps = true;
+    let mut read = |task: Tree, other: Tree| -> Vec<u32> {
+        let files =
+            Files::in_memory([process(70, 1, "slurmstepd", "A=1"), task, other].into_iter().flatten().collect());
+        let host = Host { files, ..Host::detached(Environ::from_entries(JOB.split('\0').map(str::as_bytes))) };
+        family.read(&host).into_iter().map(|(pid, _)| pid).collect()
+    };
+    assert_eq!(read(forked, process(72, 71, "prolog", &step)), [0_u32; 0]);
+    assert_eq!(read(in_exec, process(73, 71, "app", &step)), [0_u32; 0]);
+    assert_eq!(read(process(71, 70, "launch", &step), process(73, 71, "app", &step)), [71, 73]);
+    assert_eq!(read(Tree::new(), epilog), [0_u32; 0]);
 }
 
 #[test]

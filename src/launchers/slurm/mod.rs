@@ -64,9 +64,10 @@ pub(crate) fn is_step_daemon(program: &str) -> bool {
     program == "slurmstepd"
 }
 
-/// Whether a task is in a step of the job that a `script` is, on the same node.
+/// Whether a task is in a step of the job that a `script` is, on the same node. A task's epilog has its variables too.
 pub(crate) fn is_step_of(task: &Environ, script: &Environ) -> bool {
-    in_step(task) && job_on_node(task) == job_on_node(script)
+    let is_epilog = task.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_task");
+    in_step(task) && !is_epilog && job_on_node(task) == job_on_node(script)
 }
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
