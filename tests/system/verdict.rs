@@ -25,12 +25,25 @@ fn peak_mib(report: &Value) -> u64 {
 
 #[test]
 fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
-    let script = format!("echo start; srun {SPIKE}; srun -n1 --cpu-config=auto work 1; sleep 3");
+    // Each of the two ranks has 100 MiB just until the other has too.
+    let meet = "head -c1 >full.$SLURM_PROCID; until [ -s full.0 -a -s full.1 ]; do sleep 0.01; done";
+    let spikes = format!("srun sh -c 'dd if=/dev/zero bs=100M count=1 status=none | {{ {meet}; }}'");
+    let script = format!("echo start; {spikes}; srun -n1 --cpu-config=auto work 2; sleep 2");
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
     assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
     assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");
     let memory: u64 = text.split("#SBATCH --mem=").nth(1).expect(&text).split('M').next().unwrap().parse().unwrap();
-    assert!((200..500).contains(&memory) && text.lines().last().unwrap().starts_with("#SBATCH"), "{text}");
+    assert!((300..500).contains(&memory) && text.lines().last().unwrap().starts_with("#SBATCH"), "{text}");
+}
+
+#[test]
+fn a_tasks_prolog_and_epilog_are_no_tasks() {
+    let cluster = Cluster::new();
+    let pause = r"printf '#!/bin/sh\n[ $SLURM_PROCID = 0 ] || sleep 1\n' >pause; chmod +x pause";
+    let script = format!("{pause}; srun --task-prolog=$PWD/pause --task-epilog=$PWD/pause sleep 2");
+    output(&cluster, &format!("$TWO {WATCH}=report"), &script, ":");
+    let report = &reports(&cluster, "report")[0];
+    assert!(report["ranks"].as_array().unwrap().len() == 2 && report["request"]["mem_mib"].is_u64(), "{report}");
 }
 
 #[test]

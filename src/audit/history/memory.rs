@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
+use super::cpu_time::Ended;
 use super::process::Process;
 use super::ranks::Ranks;
 use crate::audit::{Ending, Pages};
@@ -65,6 +66,8 @@ struct Need {
     spikes_kib: u64,
     /// No sum is less than this.
     largest_kib: u64,
+    /// How much some of them have gained since the last sample while others lost as much. The gain may have come first.
+    overlap_kib: u64,
 }
 
 impl Need {
@@ -74,6 +77,7 @@ impl Need {
             measured_kib: self.measured_kib.zip(other.measured_kib).map(|(own, others)| own + others),
             spikes_kib: self.spikes_kib + other.spikes_kib,
             largest_kib: self.largest_kib.max(other.largest_kib),
+            overlap_kib: self.overlap_kib + other.overlap_kib,
         }
     }
 }
@@ -87,20 +91,24 @@ pub(super) struct Peak {
     estimated_kib: u64,
     /// What a process is known to have grown by where no sample saw it.
     unseen_kib: u64,
+    /// What they needed at the last sample.
+    last_kib: u64,
 }
 
 impl Peak {
     /// Returns the best figure for this sample.
     fn add(&mut self, need: Need) -> u64 {
         let estimated_kib = need.estimated_kib.max(need.largest_kib);
-        self.estimated_kib = self.estimated_kib.max(estimated_kib + need.spikes_kib);
-        let Some(measured_kib) = need.measured_kib.map(|measured| measured.max(need.largest_kib)) else {
-            return estimated_kib + need.spikes_kib;
-        };
-        let error_kib = estimated_kib.saturating_sub(measured_kib);
-        self.corrected_kib = self.corrected_kib.max(std::mem::take(&mut self.estimated_kib) - error_kib);
-        self.measured_kib = self.measured_kib.max(measured_kib);
-        measured_kib + need.spikes_kib
+        let between_kib = self.last_kib.max(estimated_kib + need.spikes_kib) + need.overlap_kib;
+        self.estimated_kib = self.estimated_kib.max(between_kib);
+        let measured_kib = need.measured_kib.map(|measured| measured.max(need.largest_kib));
+        if let Some(measured_kib) = measured_kib {
+            let error_kib = estimated_kib.saturating_sub(measured_kib);
+            self.corrected_kib = self.corrected_kib.max(std::mem::take(&mut self.estimated_kib) - error_kib);
+            self.measured_kib = self.measured_kib.max(measured_kib);
+        }
+        self.last_kib = measured_kib.unwrap_or(estimated_kib);
+        self.last_kib + need.spikes_kib
     }
 
     pub(super) fn kibibytes(&self) -> u64 {
@@ -111,6 +119,37 @@ impl Peak {
     pub(super) fn is_estimate(&self) -> bool {
         self.kibibytes() > self.measured_kib + self.measured_kib / 10 + (16 << 10)
     }
+}
+
+/// By how much a process's need has changed since the last sample.
+struct Change {
+    rank: usize,
+    /// The process itself if both samples have it, and otherwise its nearest ancestor that they have. One that has ended
+    /// and one that has begun below the same ancestor are taken to have run in turn.
+    lasting: Option<u32>,
+    kibibytes: i64,
+}
+
+fn changes(processes: &BTreeMap<u32, Process>, ended: &[Ended]) -> Vec<Change> {
+    let of_living = |process: &Process| {
+        let line = std::iter::successors(Some(process), |process| processes.get(&process.parent));
+        let lasting = line.take(processes.len()).find(|process| process.last_need_kib.is_some());
+        let most_kib = if process.is_reaper { 0 } else { process.footprint.need_kib() + process.footprint.spike_kib };
+        let kibibytes = most_kib as i64 - process.last_need_kib.unwrap_or(0) as i64;
+        Change { rank: process.rank, lasting: lasting.map(|lasting| lasting.pid), kibibytes }
+    };
+    let of_ended = |Ended { process, heir }: &Ended| Change {
+        rank: process.rank,
+        lasting: *heir,
+        kibibytes: -(process.last_need_kib.unwrap_or(0) as i64),
+    };
+    processes.values().map(of_living).chain(ended.iter().map(of_ended)).collect()
+}
+
+fn overlap_kib<'a>(changes: impl IntoIterator<Item = &'a Change>) -> u64 {
+    let net = changes.into_iter().map(|change| (change.lasting, change.kibibytes)).into_grouping_map().sum();
+    let total = |sign: i64| net.values().map(|kibibytes| (kibibytes * sign).max(0) as u64).sum::<u64>();
+    total(1).min(total(-1))
 }
 
 /// The highest mark that samples have seen of any process below one reaper, and whose that was.
@@ -135,16 +174,21 @@ impl Memory {
     pub(super) fn account(
         &mut self,
         processes: &mut BTreeMap<u32, Process>,
+        ended: &[Ended],
         cgroup_kib: Option<u64>,
         ranks: &mut Ranks,
     ) -> u64 {
+        let changes = changes(processes, ended);
         let mut needs = Vec::new();
+        processes.values_mut().for_each(|process| process.last_need_kib = Some(0));
         for process in processes.values_mut().filter(|process| !process.is_reaper) {
             let footprint = &mut process.footprint;
             let measured_kib = process.resources.as_ref().and_then(|resources| resources.proportional_kib);
             let (estimated_kib, largest_kib) = (footprint.need_kib(), footprint.pages.resident_kib);
-            let need = Need { estimated_kib, measured_kib, spikes_kib: footprint.spike_kib, largest_kib };
+            let need =
+                Need { estimated_kib, measured_kib, spikes_kib: footprint.spike_kib, largest_kib, overlap_kib: 0 };
             measured_kib.into_iter().for_each(|measured_kib| footprint.measure(measured_kib));
+            process.last_need_kib = Some(footprint.need_kib());
             needs.push((process.rank, process.name.clone(), need));
 
             let seen = Largest { high_water_kib: footprint.pages.high_water_kib, rank: process.rank };
@@ -154,14 +198,16 @@ impl Memory {
             }
         }
         let sum = |all: Need, _: &_, need: Need| all.and(need);
+        let by_rank = changes.iter().into_group_map_by(|change| change.rank);
         for (rank, need) in needs.iter().map(|(rank, _, need)| (*rank, *need)).into_grouping_map().reduce(sum) {
-            ranks.get_mut(rank).peak.add(need);
+            ranks.get_mut(rank).peak.add(Need { overlap_kib: overlap_kib(by_rank[&rank].iter().copied()), ..need });
         }
         let sum = |all: Need, _: &_, need: Need| all.and(need);
         for (name, need) in needs.iter().map(|(_, name, need)| (name, *need)).into_grouping_map().reduce(sum) {
             ranks.programs.get_mut(name).peak.add(need);
         }
         let all = needs.iter().map(|(.., need)| *need).reduce(Need::and).unwrap_or_default();
+        let all = Need { overlap_kib: overlap_kib(&changes), ..all };
         self.peak.add(cgroup_kib.map_or(all, |kib| Need { estimated_kib: kib, measured_kib: Some(kib), ..all }))
     }
 

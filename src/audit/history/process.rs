@@ -21,6 +21,8 @@ pub(super) struct Process {
     /// Its furthest ancestor that is watched, which may be itself.
     pub(super) top: u32,
     pub(super) footprint: Footprint,
+    /// The memory that it needed at the last sample, if that had it.
+    pub(super) last_need_kib: Option<u64>,
     pub(super) name: Rc<str>,
     pub(super) rank: usize,
     pub(super) observation: Rc<Observation>,
@@ -65,6 +67,7 @@ impl Process {
             footprint: forked
                 .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
                 .unwrap_or_default(),
+            last_need_kib: None,
             name: seen.name.as_str().into(),
             rank,
             observation,
