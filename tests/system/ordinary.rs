@@ -8,8 +8,7 @@ use crate::watch::faults;
 /// The job behaves alike, its CPU time is the kernel's, and it has no fault. It gets two cores, as `$CPUS`, and whatever
 /// does not end as its child leaves its own `times` in a file of such a name.
 #[track_caller]
-fn watched(preparation: &str, job: &str) -> Value {
-    let cluster = Cluster::new();
+fn watched_in(cluster: &Cluster, preparation: &str, job: &str) -> Value {
     let cpus = NODE.cores[..2].iter().map(|core| core.first().unwrap().to_string()).collect::<Vec<_>>().join(",");
     std::fs::write(cluster.scratch.path().join("job"), format!("{job}\nstatus=$?; times >times; exit $status"))
         .unwrap();
@@ -37,6 +36,11 @@ fn watched(preparation: &str, job: &str) -> Value {
     let ours_ms: f64 = column(&report, "/usage/running_ms").iter().map(|time| time.as_f64().unwrap()).sum();
     assert!(kernels_ms > 300.0 && (ours_ms / kernels_ms - 1.0).abs() <= 0.05, "{kernels_ms} ms against {text}");
     report
+}
+
+#[track_caller]
+fn watched(preparation: &str, job: &str) -> Value {
+    watched_in(&Cluster::new(), preparation, job)
 }
 
 fn column<'a>(report: &'a Value, field: &str) -> Vec<&'a Value> {
@@ -74,9 +78,16 @@ fn a_shell_loop_of_tiny_commands() {
 
 #[test]
 fn a_farm() {
-    let report =
-        watched(":", &format!("seq 4 | xargs -P2 -I@ launch --slots 2 -- sh -c '{HASH}; {HASH}; sleep 1; {HASH}'"));
-    assert!(column(&report, "/local_rank").ends_with(&[&0.into(), &1.into()]), "{report}");
+    // All of a user's farms share the slots, so only the tasks know which ones this farm has had.
+    let task = format!("echo $CPU_CONFIG_SLOT >>slots; {HASH}; {HASH}; sleep 1; {HASH}");
+    let cluster = Cluster::new();
+    let report = watched_in(&cluster, ":", &format!("seq 4 | xargs -P2 -I@ launch --slots 2 -- sh -c '{task}'"));
+    let slots: Vec<Value> =
+        cluster.run("sort -u watched/slots").ok().stdout.lines().map(|slot| slot.parse().unwrap()).collect();
+    let is_slot = |rank: &&Value| rank["placed"] == true;
+    let ranks: Vec<Value> =
+        report["ranks"].as_array().unwrap().iter().filter(is_slot).map(|rank| rank["local_rank"].clone()).collect();
+    assert_eq!(ranks, slots, "{report}");
 }
 
 #[test]
