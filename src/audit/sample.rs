@@ -16,6 +16,8 @@ pub(crate) struct Sample {
     pub(crate) processes: Vec<ProcessSample>,
     /// Set where the kernel does not count the time that threads wait.
     pub(crate) lacks_waiting: bool,
+    /// The time for which each CPU has had nothing to run.
+    pub(crate) idle_ms: BTreeMap<Cpu, u64>,
     /// The anonymous and shared pages of the job's cgroup, where a whole job is watched and has one.
     pub(crate) cgroup_kib: Option<u64>,
     /// The count of processes that each memory cgroup has killed, by its folder.

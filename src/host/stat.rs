@@ -4,7 +4,7 @@ use super::files::Files;
 use crate::ids::Cpu;
 
 /// Linux counts these times in hundredths of a second on every architecture that we run on.
-const TICK_MS: u64 = 10;
+pub(crate) const TICK_MS: u64 = 10;
 /// `PF_FORKNOEXEC` among its flags.
 const FORK_NO_EXEC: u64 = 0x40;
 

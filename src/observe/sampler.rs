@@ -112,6 +112,7 @@ impl Sampler {
             at_ms,
             processes,
             lacks_waiting: !self.has_schedstat,
+            idle_ms: threads::idle_ms(&self.host),
             cgroup_kib: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
             oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
             gpus: None,

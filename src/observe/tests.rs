@@ -5,6 +5,7 @@ use crate::audit::{GpuReading, GpuSample, Role, Sample};
 use crate::environ::Environ;
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
+use crate::ids::Cpu;
 use crate::node::GpuIndex;
 use crate::testing::{Machine, environ, tree};
 use crate::watched::WITNESS_NAME;
@@ -72,6 +73,13 @@ fn a_jobs_tasks_are_found_once_they_run_and_their_prologs_and_epilogs_never() {
     assert_eq!(read(in_exec, process(73, 71, "app", &step)), [0_u32; 0]);
     assert_eq!(read(process(71, 70, "launch", &step), process(73, 71, "app", &step)), [71, 73]);
     assert_eq!(read(Tree::new(), epilog), [0_u32; 0]);
+}
+
+#[test]
+fn a_cpu_that_waits_for_a_disk_is_idle_too() {
+    let counts =
+        "cpu  9 9 9 700 30 0 0 0 0 0\ncpu0 1 2 3 400 10 0 0 0 0 0\ncpu2 8 7 6 300 20 0 0 0 0 0\nintr 5 0 0 1 1 1";
+    assert_eq!(sample([tree(&[("proc/stat", counts)])]).idle_ms, [(Cpu(0), 4100), (Cpu(2), 3200)].into());
 }
 
 #[test]

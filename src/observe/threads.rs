@@ -1,8 +1,11 @@
-//! A process's threads. Any of them may end while it is read.
+//! What the scheduler counts: the times of a process's threads, and those of the CPUs. A thread may end while it is read.
+
+use std::collections::BTreeMap;
 
 use crate::audit::ThreadSample;
 use crate::host::Host;
-use crate::host::stat::ProcessStat;
+use crate::host::stat::{ProcessStat, TICK_MS};
+use crate::ids::Cpu;
 
 /// The nanoseconds that a thread has run and has waited, unless the kernel does not count them.
 fn schedstat(host: &Host, folder: &str) -> Option<[u64; 2]> {
@@ -14,6 +17,16 @@ fn schedstat(host: &Host, folder: &str) -> Option<[u64; 2]> {
 /// Some kernels have the file, and only zeros in it. Its last number counts a task's turns on a CPU.
 pub(super) fn kernel_counts_waiting(host: &Host) -> bool {
     host.files.line("proc/self/schedstat").is_some_and(|line| line != "0 0 0")
+}
+
+/// The time for which each CPU has had nothing to run.
+pub(super) fn idle_ms(host: &Host) -> BTreeMap<Cpu, u64> {
+    let of_cpu = |line: &str| {
+        let mut numbers = line.strip_prefix("cpu")?.split(' ').map(|word| word.parse::<u64>().ok());
+        let (cpu, idle, waiting_for_io) = (numbers.next()??, numbers.nth(3)??, numbers.next()??);
+        Some((Cpu(cpu as u32), (idle + waiting_for_io) * TICK_MS))
+    };
+    host.files.text("proc/stat").unwrap_or_default().lines().filter_map(of_cpu).collect()
 }
 
 /// The threads in the order of their ids. One that has not run since it was `earlier` costs one read.

@@ -70,10 +70,17 @@ fn losses_anywhere(threads: &[&Active], all: &[Active]) -> Vec<u64> {
     losses(threads, reaches.into_iter().chain([&whole]), all)
 }
 
-/// Adds each rank's waiting, and the part of it that matches time in which the job did not run on those threads' CPUs.
-/// `unseen_ms` is what the job ran, somewhere, in processes that are gone.
-pub(super) fn account_waiting(active: &[Active], length_ms: u64, unseen_ms: u64, ranks: &mut Ranks) {
+/// Adds each rank's waiting, and the part of it that matches time in which something else had those threads' CPUs.
+/// `total_ms` is all that the job ran. Threads and processes that are gone have run their part of it somewhere.
+pub(super) fn account_waiting(
+    active: &[Active],
+    length_ms: u64,
+    total_ms: u64,
+    idle_ms: impl Fn(Cpu) -> Option<u64>,
+    ranks: &mut Ranks,
+) {
     let on_cpu = active.iter().map(|thread| (thread.last_cpu, thread.running_ms)).into_grouping_map().sum();
+    let unseen_ms = total_ms.saturating_sub(on_cpu.values().sum());
     for (rank, waiting) in active.iter().filter(|thread| thread.waiting_ms > 0).into_group_map_by(|thread| thread.rank)
     {
         let cpus: CpuSet = waiting.iter().map(|thread| &thread.mask).collect();
@@ -81,7 +88,10 @@ pub(super) fn account_waiting(active: &[Active], length_ms: u64, unseen_ms: u64,
         let waiting_ms: u64 = waiting.iter().map(|thread| thread.waiting_ms).sum();
         let usage = &mut ranks.get_mut(rank).usage;
         usage.waiting_ms += waiting_ms;
-        usage.others_ms += waiting_ms.min((cpus.len() as u64 * length_ms).saturating_sub(held_ms + unseen_ms));
+        // Threads that work in bursts wait for each other and still leave CPUs idle. Only a quota withholds an idle CPU.
+        let free_ms: u64 = cpus.iter().filter(|_| usage.throttled_percent == 0).filter_map(&idle_ms).sum();
+        usage.others_ms +=
+            waiting_ms.min((cpus.len() as u64 * length_ms).saturating_sub(held_ms + unseen_ms + free_ms));
     }
 }
 

@@ -27,7 +27,7 @@ use ranks::Ranks;
 
 use super::timeline::Row;
 use super::{AuditedRank, ProcessSample, ProgramUsage, Role, Sample, Timeline};
-use crate::ids::CpuSet;
+use crate::ids::{Cpu, CpuSet};
 use crate::node::Node;
 
 /// Something that could not be seen.
@@ -47,6 +47,8 @@ pub(crate) struct History {
     /// The CPUs over which the kernel does not balance threads.
     isolated: CpuSet,
     at_ms: u64,
+    /// Each CPU's idle time at the last sample.
+    idle_ms: BTreeMap<Cpu, u64>,
     processes: BTreeMap<u32, Process>,
     ranks: Ranks,
     ledger: Ledger,
@@ -93,7 +95,9 @@ impl History {
         self.ranks.load.pass(span[1] - span[0]);
         self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
         active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
-        crowding::account_waiting(&active, span[1] - span[0], unseen_ms, &mut self.ranks);
+        let earlier = std::mem::replace(&mut self.idle_ms, sample.idle_ms);
+        let idle_ms = |cpu: Cpu| Some(self.idle_ms.get(&cpu)?.saturating_sub(*earlier.get(&cpu)?));
+        crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
 
         let need_kib = self.memory.account(&mut self.processes, &ended, sample.cgroup_kib, &mut self.ranks);

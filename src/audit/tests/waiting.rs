@@ -70,6 +70,33 @@ fn a_pipeline_and_a_loader_are_not_too_many() {
 }
 
 #[test]
+fn others_are_blamed_only_for_time_in_which_they_had_the_cpus() {
+    let blamed = |idle_percent: u64| {
+        let mut run = Run::of(given("0-1"));
+        run.start(3, COMMAND, "server", &given("0-1"), 6).pace(3, 15, 25);
+        for interval in 0..10 {
+            run.now.idle_ms =
+                cpus("0-1").iter().map(|cpu| (cpu, interval * INTERVAL_MS * idle_percent / 100)).collect();
+            run.pass(if interval == 0 { 0 } else { INTERVAL_MS });
+        }
+        let report = run.finish(0, 0);
+        (report.ranks[0].usage.as_ref().unwrap().others_ms, report.used.unwrap().doubts)
+    };
+    assert_eq!([blamed(55), blamed(0)], [(0, vec![]), (4950, vec![Doubt::Starved])]);
+}
+
+#[test]
+fn the_time_of_threads_that_have_ended_is_the_jobs_own() {
+    let mut run = Run::of(given("0-1"));
+    run.pace(COMMAND, 60, 40);
+    for _ in 0..8 {
+        run.process(COMMAND).running_ms += 700;
+        run.pass(INTERVAL_MS);
+    }
+    assert_eq!(run.findings(), [""; 0]);
+}
+
+#[test]
 fn piled_threads_are_told_from_too_many() {
     let report = |threads, mask, running| {
         let mut run = Run::of(given("0-1"));
