@@ -19,6 +19,10 @@ pub struct Nvidia {
 }
 
 impl Nvidia {
+    pub fn is_loaded(&self) -> bool {
+        self.library.get().is_some()
+    }
+
     /// Of a GPU whose processes cannot be listed, as under MIG without privileges, nothing is said.
     pub fn read(&mut self, gpus: &[&Gpu]) -> GpuSample {
         let mut sample = GpuSample::default();

@@ -77,9 +77,12 @@ impl Sampling {
             self.next_resources = now + if self.gpus.is_some() { pause.min(age / 2) } else { pause };
         }
         if let Some((next, nvidia)) = self.gpus.as_mut().filter(|(next, _)| now >= *next) {
-            // Loading NVML takes long, but only once.
+            let was_loaded = nvidia.is_loaded();
             let cost = cost_of(|| self.watcher.read_gpus(|gpus| nvidia.read(gpus)));
-            *next = now + pause_after(cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
+            // Loading NVML takes long, but only once.
+            if nvidia.is_loaded() == was_loaded {
+                *next = now + pause_after(cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
+            }
         }
         cost += cost_of(|| self.watcher.fold());
         // However cheap it is, a long run gains little from being woken many times a second.
