@@ -232,10 +232,12 @@ impl<'a> Run<'a> {
         let cpus = self.ranks.iter().map(|(rank, _)| &rank.observation.cpus).collect();
         let held = self.machine.node.cores_of(&cpus).count() as u64;
         let elapsed_ms = self.ranks.iter().map(|(rank, _)| rank.evidence.span_ms[1]).max()?;
-        let wanted_ms: u64 = self.ranks.iter().map(|(_, usage)| usage.running_ms + usage.waiting_ms).sum();
+        let running_ms: u64 = self.ranks.iter().map(|(_, usage)| usage.running_ms).sum();
+        let wanted_ms = running_ms + self.ranks.iter().map(|(_, usage)| usage.waiting_ms).sum::<u64>();
         let tenths = (wanted_ms * 10 + elapsed_ms / 2).checked_div(elapsed_ms).filter(|_| elapsed_ms >= LEAST_MS)?;
         (tenths / 10 + 1 < held && tenths * 2 < held * 10 - 2).then(|| {
-            let problem = format!("on average {}.{} of the ranks' {held} cores were busy", tenths / 10, tenths % 10);
+            let busy = running_ms as f64 / elapsed_ms as f64;
+            let problem = format!("on average {busy:.1} of the ranks' {held} cores were busy");
             Advice::plain("run more threads or ranks, or ask for fewer cores").finding(Fault::IdleCores, false, problem)
         })
     }
