@@ -77,7 +77,7 @@ pub fn verdict(report: &Report<'_>) -> String {
         return if leader.is_baseline() {
             format!("{heading}: no candidate did better than the baseline.")
         } else {
-            format!("Undecided: {leader} leads, but is not confirmed.")
+            format!("Undecided: {leader} led the race, but too few fresh runs followed to confirm it.")
         };
     };
     let comparison = comparison(report.goal, ratio, *pairs);
