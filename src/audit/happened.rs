@@ -74,6 +74,10 @@ fn unseen(gap: &Gap) -> Finding {
             format!("the tasks that {program} started were not seen, so the figures leave them out"),
             format!("put launch watch after {program}'s flags"),
         ),
+        Gap::Children { program } => (
+            format!("{program} ignores SIGCHLD, so the kernel did not count its children's time, and some is missing"),
+            "a program that waits for its children gets exact figures".into(),
+        ),
         Gap::Waiting => (
             "this kernel does not count the time that threads wait, so crowded CPUs cannot be found".into(),
             "launch check judges the masks instead".into(),

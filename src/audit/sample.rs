@@ -66,6 +66,8 @@ pub(crate) struct ProcessSample {
     pub(crate) running_ms: u64,
     /// The CPU time of the children that it has reaped, and of theirs.
     pub(crate) reaped_ms: u64,
+    /// Its children's time then joins no count.
+    pub(crate) ignores_sigchld: bool,
     /// `None` if it is ending.
     pub(crate) pages: Option<Pages>,
     /// Whether it has not run a program of its own since its parent forked it.

@@ -7,6 +7,8 @@ use crate::ids::Cpu;
 pub(crate) const TICK_MS: u64 = 10;
 /// `PF_FORKNOEXEC` among its flags.
 const FORK_NO_EXEC: u64 = 0x40;
+/// Signal 17 in a set of signals.
+const SIGCHLD: u64 = 1 << 16;
 
 #[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub struct ProcessStat {
     pub(crate) running_ms: u64,
     /// The CPU time of the children that it has reaped.
     pub(crate) reaped_ms: u64,
+    /// The kernel then reaps its children itself, and adds their time to no count.
+    pub(crate) ignores_sigchld: bool,
     /// Whether it has not run a program of its own since it was forked.
     pub(crate) is_fork: bool,
     pub(crate) faults: u64,
@@ -53,6 +57,7 @@ impl ProcessStat {
             parent: field(4)? as u32,
             running_ms: (field(14)? + field(15)?) * TICK_MS,
             reaped_ms: (field(16)? + field(17)?) * TICK_MS,
+            ignores_sigchld: field(33)? & SIGCHLD != 0,
             is_fork: field(9)? & FORK_NO_EXEC != 0,
             faults: field(10)? + field(12)?,
             resident_pages: field(24)?,
@@ -87,10 +92,10 @@ mod tests {
     #[test]
     fn a_name_may_hold_brackets_and_spaces() {
         let text = "77 (a) S 1 (b) R 42 77 7 0 -1 4194304 90 0 0 0 12 3 100 50 20 0 4 0 9000 8 2 18446744073709551615 \
-            4096 8192 0 0 0 0 0 0 0 0 0 0 17 5 0 0 0 0 0 1 2 3 500 600 600 940 0";
+            4096 8192 0 0 0 0 0 65536 0 0 0 0 17 5 0 0 0 0 0 1 2 3 500 600 600 940 0";
         let stat = ProcessStat::parse(text).unwrap();
         assert_eq!((stat.name.as_str(), stat.state, stat.parent, stat.threads), ("a) S 1 (b", 'R', 42, 4));
         assert_eq!([stat.running_ms, stat.reaped_ms, stat.started_ms], [150, 1500, 90_000]);
-        assert_eq!((stat.last_cpu, stat.environ_length()), (Cpu(5), Some(340)));
+        assert_eq!((stat.last_cpu, stat.environ_length(), stat.ignores_sigchld), (Cpu(5), Some(340), true));
     }
 }

@@ -146,6 +146,7 @@ impl Sampler {
             role,
             running_ms: stat.running_ms,
             reaped_ms,
+            ignores_sigchld: stat.ignores_sigchld,
             pages: known.pages,
             is_fork: stat.is_fork,
             threads: known.threads.clone(),

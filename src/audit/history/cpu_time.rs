@@ -4,11 +4,16 @@
 //! beyond the time that samples have seen already, is therefore exactly what they missed.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::Gap;
 use super::process::Process;
 use super::ranks::Ranks;
+
+/// The CPU time is good enough if at most one part in this many can be missing.
+const TOLERATED_LOSS: u64 = 20;
 
 /// A process that has gone since the last sample.
 pub(super) struct Ended {
@@ -26,11 +31,19 @@ impl Ended {
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Time that was seen, of processes that were reaped only after their parent was read. It arrives in the next
-    /// sample, or never if the parent ignores SIGCHLD.
+    /// sample.
     due_ms: u64,
+    /// The latest program whose children's time has joined no count, and how much all such can have run unseen.
+    uncounted: Option<(Rc<str>, u64)>,
 }
 
 impl Ledger {
+    /// `running_ms` is all the time that has been counted.
+    pub(super) fn gap(&self, running_ms: u64) -> Option<Gap> {
+        let (program, _) = self.uncounted.as_ref().filter(|(_, lost_ms)| lost_ms * TOLERATED_LOSS > running_ms)?;
+        Some(Gap::Children { program: program.to_string() })
+    }
+
     /// `reaped` is by how much each process's count has grown during `span`. Returns the time that was missed.
     pub(super) fn settle(
         &mut self,
@@ -40,7 +53,13 @@ impl Ledger {
         span: [u64; 2],
         ranks: &mut Ranks,
     ) -> u64 {
-        let by_heir = ended.iter().filter_map(|ended| Some((ended.heir?, ended))).into_group_map();
+        let mut by_heir = ended.iter().filter_map(|ended| Some((ended.heir?, ended))).into_group_map();
+        for parent in processes.values().filter(|process| process.ignores_sigchld) {
+            let Some(children) = by_heir.remove(&parent.pid) else { continue };
+            let lost_ms = children.iter().map(|child| child.process.pace).sum::<f64>() * (span[1] - span[0]) as f64;
+            let earlier_ms = self.uncounted.as_ref().map_or(0, |(_, lost_ms)| *lost_ms);
+            self.uncounted = Some((parent.name.clone(), earlier_ms + lost_ms as u64));
+        }
         let left_to = |pid: u32| by_heir.get(&pid).map_or(&[][..], Vec::as_slice);
         let seen_ms = |ended: &[&Ended]| ended.iter().map(|ended| ended.seen_ms()).sum::<u64>();
 

@@ -39,6 +39,10 @@ pub(super) enum Gap {
         steps: usize,
         is_in_script: bool,
     },
+    /// The last moments of the children of a program that ignores SIGCHLD.
+    Children {
+        program: String,
+    },
     Waiting,
 }
 
@@ -162,7 +166,7 @@ impl History {
         if seen.hands_off_tasks && !seen.is_fork && (is_new || *process.name != seen.name) {
             self.endings.hand_off(&seen.name);
         }
-        process.parent = seen.parent;
+        (process.parent, process.ignores_sigchld) = (seen.parent, seen.ignores_sigchld);
         process.count_pages(seen);
         if *process.name != seen.name {
             process.name = seen.name.as_str().into();
@@ -181,7 +185,8 @@ impl History {
     }
 
     pub(super) fn gaps(&self) -> Vec<Gap> {
-        self.endings.gap().into_iter().chain(self.lacks_waiting.then_some(Gap::Waiting)).collect()
+        let children = self.ledger.gap(self.ranks.running_ms());
+        [self.endings.gap(), children, self.lacks_waiting.then_some(Gap::Waiting)].into_iter().flatten().collect()
     }
 
     pub(super) fn elapsed_ms(&self) -> u64 {

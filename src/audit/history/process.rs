@@ -18,6 +18,7 @@ pub(super) struct Process {
     pub(super) parent: u32,
     pub(super) started_ms: i64,
     pub(super) is_reaper: bool,
+    pub(super) ignores_sigchld: bool,
     /// Its furthest ancestor that is watched, which may be itself.
     pub(super) top: u32,
     pub(super) footprint: Footprint,
@@ -63,6 +64,7 @@ impl Process {
             parent: seen.parent,
             started_ms: seen.started_ms,
             is_reaper: false,
+            ignores_sigchld: false,
             top: parent.map_or(seen.pid, |parent| parent.top),
             footprint: forked
                 .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))

@@ -60,6 +60,10 @@ impl Ranks {
         &mut self.list[rank]
     }
 
+    pub(super) fn running_ms(&self) -> u64 {
+        self.list.iter().map(|rank| rank.usage.running_ms).sum()
+    }
+
     /// The rank of a process whose parent is not watched. The steps of a batch script count as started `around` its rank.
     pub(super) fn start_root(&mut self, seen: &ProcessSample, first: Rc<Observation>, around: Option<usize>) -> usize {
         let pid = if let Role::Reaper { command, .. } = seen.role { command } else { seen.pid };
@@ -163,7 +167,7 @@ impl Ranks {
                 self.hand_down(rank, running_ms, &started);
             }
         }
-        let total_ms: u64 = self.list.iter().map(|rank| rank.usage.running_ms).sum();
+        let total_ms = self.running_ms();
         let inner = (0..self.list.len()).filter_map(|rank| Some((self.list[rank].around?, rank))).into_group_map();
         let mut shown = Vec::new();
         for rank in 0..self.list.len() {

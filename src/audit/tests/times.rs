@@ -124,3 +124,20 @@ fn a_gap_is_named_and_gives_no_advice() {
     assert_eq!(run.pace(COMMAND, 100, 0).seconds(3).findings(), ["unseen"]);
     assert_eq!(run.ranks(), ["0 0-3 3000"]);
 }
+
+#[test]
+fn short_children_of_a_parent_that_ignores_sigchld_are_a_gap() {
+    let outcome = |children: u32, life_ms: u64| {
+        let mut run = Run::of(given("0-3"));
+        run.process(COMMAND).ignores_sigchld = true;
+        for pid in 3..3 + children {
+            run.start(pid, COMMAND, "worker", &given("0-3"), 1).pace(pid, 100, 0).pass(life_ms).end(pid, 0);
+            run.process(COMMAND).reaped_ms = 0;
+            run.pass(INTERVAL_MS);
+        }
+        let report = run.finish(0, 0);
+        (kinds(&report), report.request.cpus_per_task)
+    };
+    assert_eq!(outcome(8, 500), (vec!["unseen".into()], None));
+    assert_eq!(outcome(2, 60_000), (vec!["idle_cores".into()], Some(1)));
+}

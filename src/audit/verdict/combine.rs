@@ -94,7 +94,7 @@ impl Report {
     }
 }
 
-const GAPS: [Doubt; 3] = [Doubt::UnseenNodes, Doubt::UnseenSteps, Doubt::UnseenWaiting];
+const GAPS: [Doubt; 4] = [Doubt::UnseenNodes, Doubt::UnseenSteps, Doubt::UnseenTime, Doubt::UnseenWaiting];
 
 fn cpus_of_nodes(parts: &[Part<'_>]) -> usize {
     let cpus = parts.iter().filter_map(|part| Some((part.node(), part.report.asked.as_ref()?.cpus?)));

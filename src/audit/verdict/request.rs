@@ -28,6 +28,7 @@ pub enum Doubt {
     /// These leave the memory and the GPUs beyond doubt.
     Starved,
     Misplaced,
+    UnseenTime,
     UnseenWaiting,
     /// One that a later release has written.
     #[serde(other)]
@@ -49,13 +50,14 @@ impl Doubt {
             Self::TooShort => "the run was too short",
             Self::Starved => "other processes held the job's CPUs",
             Self::Misplaced => "a fault kept the job from using its CPUs",
+            Self::UnseenTime => "some of the job's CPU time was not seen",
             Self::UnseenWaiting => "this kernel does not say whether the job had to wait for its CPUs",
             Self::Unknown => "of something that a later release has noted",
         }
     }
 
     fn is_about_speed(self) -> bool {
-        matches!(self, Self::Starved | Self::Misplaced | Self::UnseenWaiting)
+        matches!(self, Self::Starved | Self::Misplaced | Self::UnseenTime | Self::UnseenWaiting)
     }
 }
 

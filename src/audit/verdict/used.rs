@@ -165,6 +165,7 @@ fn doubts(report: &Report, used: &Used, history: &History, ranks: &[AuditedRank]
         (Doubt::TooShort, used.elapsed_ms < SHORTEST_MS),
         (Doubt::Starved, starved_ms * 100 >= (used.running_ms + starved_ms).max(SHORTEST_MS) * TOLERATED * 2),
         (Doubt::Misplaced, has(&[Fault::PiledThreads, Fault::EscapedThreads, Fault::Throttled]) || is_cramped(ranks)),
+        (Doubt::UnseenTime, history.gaps().iter().any(|gap| matches!(gap, Gap::Children { .. }))),
         (Doubt::UnseenWaiting, history.gaps().contains(&Gap::Waiting)),
     ];
     all.into_iter().filter_map(|(doubt, holds)| holds.then_some(doubt)).collect()
