@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::launchers::Nesting;
-use crate::launchers::slurm::batch;
+use crate::launchers::slurm::{batch, submitted_options};
 use crate::node::Node;
 use crate::options::{Options, View, Watch};
 use crate::programs::{Command, Known};
@@ -40,8 +40,10 @@ impl Step {
         let submission = &self.submission(host);
         progress.stage = Stage::of(&site.candidates(submission));
         let nesting = &Nesting::afresh(&host.environ);
+        // Unless sbatch exports all its variables, Slurm hands the option to the job's steps but not to this one.
+        let option_string = self.option_string.clone().or_else(|| submitted_options(&host.environ));
         // A mistake in the options is for the job's steps to report.
-        let Ok(user) = UserOptions::read(nesting, false, self.option_string.as_deref(), &[]) else {
+        let Ok(user) = UserOptions::read(nesting, false, option_string.as_deref(), &[]) else {
             return progress.skip(LEFT_TO_STEPS);
         };
         let asked = user.has_asked();

@@ -25,6 +25,16 @@ fn a_jobs_only_task_gets_the_counts_and_keeps_all_else() {
 }
 
 #[test]
+fn it_makes_no_difference_which_variables_sbatch_exports() {
+    let cluster = Cluster::new();
+    for export in ["NONE", "PATH"] {
+        let flags = format!("$CORE --export={export} --cpu-config=fit");
+        let seen = cluster.batch(&flags, &format!("echo $OMP_NUM_THREADS; {ONLINE}")).ok().stdout;
+        assert_eq!(seen, format!("1\n{}", one_core()));
+    }
+}
+
+#[test]
 fn options_for_the_steps_neither_fail_the_script_nor_speak() {
     let cluster = Cluster::new();
     for flags in ["$CORE", "$TWO"] {
