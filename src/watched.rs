@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 
 use crate::env::Variable;
 use crate::environ::Environ;
+use crate::launchers::slurm::batch::UNWATCHED;
 use crate::options::Watch;
 use crate::programs::find_launch;
 use crate::sys;
@@ -16,9 +17,6 @@ use crate::sys;
 /// holds this text can take a child over.
 #[doc(hidden)]
 pub const WITNESS_NAME: &str = "cpu-config-idle";
-
-/// A batch script that could not be watched sets this, so that its steps do not say so again.
-const UNWATCHED: &str = "CPU_CONFIG_UNWATCHED";
 
 /// A task that is to be watched.
 #[derive(Debug)]

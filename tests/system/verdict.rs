@@ -111,7 +111,7 @@ fn without_launch_the_job_runs_unwatched_with_one_note() {
     let broken = "mkdir broken; head -c -4096 $(command -v launch) | sed 's/ld-linux/no-linux/' >broken/launch; chmod +x broken/launch";
     for (path, why) in [("/usr/bin", "not on the job's PATH"), ("$PWD/broken:/usr/bin", "does not run on this node")] {
         let job = format!(
-            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun echo b' && cat out"
+            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun --export=NONE /bin/echo b' && cat out"
         );
         let text = cluster.run(&job).ok().stdout;
         let lines: Vec<&str> = text.lines().collect();

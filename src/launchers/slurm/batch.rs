@@ -8,6 +8,10 @@ use crate::job::{Job, Kokkos, Program, Task};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
 
+/// A batch script that could not be watched sets this, so that its steps do not say so again. Under `--export=NONE`
+/// they get only names that begin like this one.
+pub(crate) const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
+
 /// Whether the job has one task on one node. A job that gave no count of tasks has one, however many CPUs it holds.
 pub(crate) fn is_only_task(environ: &Environ) -> bool {
     let is_several = |name: &str| count(environ, name).is_some_and(|count| count > 1);
