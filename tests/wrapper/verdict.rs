@@ -59,6 +59,13 @@ fn the_option_gives_one_report_for_a_launch_and_its_roles() {
 }
 
 #[test]
+fn a_tilde_in_the_option_is_the_home_folder() {
+    let files =
+        run("mkdir home; HOME=$PWD/home launch --cpu-config auto,watch=~/reports/ -- true; find . -type d").ok();
+    assert_eq!(files.stdout, ".\n./home\n./home/reports\n");
+}
+
+#[test]
 fn a_folder_of_jobs_gives_the_idle_hours_by_user_and_program() {
     let other = r#"sed 's/"id":4711/"id":4712/; s/"user":"[a-z]*"/"user":"other"/' $MACHINES/verdict-1.json"#;
     let summary = run(&format!("{other} >other; launch summary --format json other $MACHINES/verdict-1.json")).json();

@@ -3,11 +3,12 @@
 mod advice;
 pub mod manual;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::{PossibleValue, TypedValueParser};
+use clap::builder::{PathBufValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
 use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
@@ -128,7 +129,7 @@ fn watch(command: Command) -> Command {
             .value_parser(seconds)
             .default_value("2"),
         )
-        .arg(flag("output", "PATH", output).value_parser(value_parser!(PathBuf)))
+        .arg(output_flag(output))
         .arg(
             flag("format", "FORMAT", "What to write; json is the default with --output")
                 .value_parser(["table", "json"]),
@@ -183,6 +184,15 @@ fn topology() -> Arg {
     let help =
         "Use another node: an hwloc XML file, a capture, a folder with sys/ or CPUID dumps, or a name like frontier";
     flag("topology", "PATH", help).value_parser(value_parser!(PathBuf)).value_hint(ValueHint::AnyPath)
+}
+
+/// No shell expands the `~` in `--output=~/reports` or in a line of `#SBATCH`, and a folder of that name is a trap.
+pub fn output_flag(help: &'static str) -> Arg {
+    let expanded = |path: PathBuf| match (path.as_os_str().as_bytes().strip_prefix(b"~/"), std::env::home_dir()) {
+        (Some(rest), Some(home)) => home.join(OsStr::from_bytes(rest)),
+        _ => path,
+    };
+    flag("output", "PATH", help).value_parser(PathBufValueParser::new().map(expanded)).value_hint(ValueHint::AnyPath)
 }
 
 pub fn format(formats: &'static [&'static str]) -> Arg {

@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use super::line::LARGEST_COUNT;
 use super::trial::Goal;
-use crate::cli::{flag, format, program, value, values};
+use crate::cli::{flag, format, output_flag, program, value, values};
 
 /// The longest `--budget`, a month.
 const MOST_SECONDS: f64 = 31.0 * 86_400.0;
@@ -83,7 +83,7 @@ pub fn define(tune: Command) -> Command {
         higher.action(ArgAction::SetTrue).requires("metric"),
         flag("prepare", "COMMAND", "A shell command to run before each trial, untimed")
             .value_parser(value_parser!(OsString)),
-        flag("output", "PATH", output).value_parser(value_parser!(PathBuf)),
+        output_flag(output),
         format(&["table", "json", "svg"]),
         program().required(true),
     ])
