@@ -22,7 +22,7 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
 use crate::launchers::SlurmRelease;
-use crate::options::{Head, Layer, OptionString, Origin, Setting, switch};
+use crate::options::{Head, LATER_OPTIONS, Layer, OptionString, Origin, Setting, switch};
 use crate::programs::Known;
 use crate::wording::{quoted, suggestion};
 use toml_file::Contents;
@@ -137,7 +137,10 @@ impl Site {
         presets().find(|(known, _)| known == name).map(|(_, layer)| layer.clone()).ok_or_else(|| {
             let known: Vec<&str> =
                 ["auto", "off"].into_iter().chain(presets().map(|(name, _)| name.as_str())).collect();
-            Error::usage(format!("{} is not auto, off or a preset; {}", quoted(name), suggestion(name, &known)))
+            let is_option = LATER_OPTIONS.contains(&name);
+            let fix =
+                if is_option { format!("write {}", quoted(&format!("auto,{name}"))) } else { suggestion(name, &known) };
+            Error::usage(format!("{} is not auto, off or a preset; {fix}", quoted(name)))
         })
     }
 

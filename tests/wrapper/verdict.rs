@@ -59,6 +59,12 @@ fn the_option_gives_one_report_for_a_launch_and_its_roles() {
 }
 
 #[test]
+fn the_option_alone_is_told_what_must_come_before_it() {
+    let outcome = run("launch --cpu-config watch -- true");
+    assert!(outcome.status == 125 && outcome.stderr.ends_with("write \"auto,watch\"\n"), "{outcome:?}");
+}
+
+#[test]
 fn a_tilde_in_the_option_is_the_home_folder() {
     let files =
         run("mkdir home; HOME=$PWD/home launch --cpu-config auto,watch=~/reports/ -- true; find . -type d").ok();
