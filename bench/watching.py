@@ -21,13 +21,14 @@ def watch(scratch: Path) -> None:
         return seconds, sum(int((folder / "status").read_text().split("VmRSS:")[1].split()[0]) for folder in folders)
 
     def measure(flags: list[str], threads: int, extra: list[str]) -> tuple[float, int, int]:
-        words = ["launch", "watch", "--output", os.devnull, *flags, "--", str(scratch / "work"), "30", *extra]
+        words = ["launch", "watch", "--output", os.devnull, *flags, "--", str(scratch / "work"), "300", *extra]
         with subprocess.Popen(words, env=os.environ | {"OMP_NUM_THREADS": str(threads)}) as watcher:
             time.sleep(8)
-            before = usage(watcher.pid)
+            before, start = usage(watcher.pid), time.monotonic()
             time.sleep(20)
-            after = usage(watcher.pid)
-        return (after[0] - before[0]) / 20, before[1], after[1]
+            after, seconds = usage(watcher.pid), time.monotonic() - start
+            watcher.terminate()
+        return (after[0] - before[0]) / seconds, before[1], after[1]
 
     jobs = {
         "256 busy threads": (256, []),
