@@ -103,10 +103,13 @@ pub(crate) fn job_on_node(environ: &Environ) -> Option<String> {
     environ.has(names[0]).then(|| names.map(|name| environ.get(name).unwrap_or_default()).join(" "))
 }
 
-/// The memory cgroup of the whole job that `host` is in.
+/// The memory cgroup of the whole job whose batch step `host` is in. From Slurm 26.05 on, its name need not hold the
+/// job's id.
 pub(crate) fn memory_cgroup(host: &Host) -> Option<Cgroup> {
     let (own, id) = (host.cgroup("memory")?, host.environ.get("SLURM_JOB_ID")?);
-    Some(Cgroup { folder: own.up_to(|name| name.strip_prefix("job_") == Some(&id))?.to_owned(), is_v2: own.is_v2 })
+    let job = own.up_to(|name| name == "step_batch")?.rsplit_once('/')?.0;
+    let is_anothers = job.rsplit_once("/job_").is_some_and(|(_, other)| other != id);
+    (!is_anothers).then(|| Cgroup { folder: job.to_owned(), is_v2: own.is_v2 })
 }
 
 /// The option string that the job was submitted with.
@@ -118,7 +121,19 @@ pub(crate) fn submitted_options(environ: &Environ) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::testing::environ;
+    use crate::host::files::Files;
+    use crate::testing::{environ, tree};
+
+    #[test]
+    fn the_jobs_cgroup_is_found_by_either_kind_of_name() {
+        let found = |job: &str| {
+            let own = format!("0::/slurmstepd.scope/{job}/step_batch/user/task_0");
+            let files = Files::in_memory(tree(&[("proc/self/cgroup", &own)]));
+            let cgroup = memory_cgroup(&Host { files, ..Host::detached(environ(&[("SLURM_JOB_ID", "12")])) });
+            cgroup.is_some_and(|cgroup| cgroup.folder == format!("sys/fs/cgroup/slurmstepd.scope/{job}"))
+        };
+        assert_eq!(["job_12", "s8G5M22WGXB100", "job_3"].map(found), [true, true, false]);
+    }
 
     #[test]
     fn a_batch_job_is_read_from_its_variables_and_squeues_answer() {
