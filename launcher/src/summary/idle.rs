@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cpu_config::Doubt;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -37,7 +38,7 @@ impl Hours {
         self.jobs += 1;
         self.core_hours += hours(used.core_ms);
         self.gpu_hours += hours(used.gpu_ms);
-        if is_seen {
+        if is_seen && !used.doubts.contains(&Doubt::UnseenTime) {
             self.idle_core_hours += hours(used.core_ms.saturating_sub(used.running_ms));
         } else {
             self.unknown_core_hours += hours(used.core_ms);
