@@ -27,6 +27,16 @@ fn a_report_reads_the_same_however_it_was_saved_and_a_cut_one_is_counted() {
 }
 
 #[test]
+fn a_private_file_in_a_folder_costs_only_a_message() {
+    let files = "mkdir all; cp $MACHINES/watch-1.json all/; install -m 0 /dev/null all/private";
+    // Root gives up its right to read any file.
+    let launch = "$( ((EUID)) || echo setpriv --bounding-set=-all) launch";
+    let outcome = run(&format!("{files}; {launch} summary all")).ok();
+    assert!(outcome.stdout.starts_with("1 node") && outcome.stderr.contains("cannot read all/private"), "{outcome:?}");
+    assert_eq!(run(&format!("{files}; {launch} summary all/private")).status, 125);
+}
+
+#[test]
 fn a_log_is_counted_by_user_and_program() {
     let steps = run("launch summary --format json $MACHINES/slurmd-1.log").json()["steps"].clone();
     assert_eq!(

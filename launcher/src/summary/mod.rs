@@ -37,6 +37,8 @@ struct Summary {
     steps: Steps,
     /// Lines that start like ours, but are cut short or of a later schema.
     unreadable: usize,
+    /// Why files that were found in a folder could not be read.
+    skipped: Vec<String>,
     /// By device and inode.
     visited: HashSet<(u64, u64)>,
 }
@@ -46,7 +48,12 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     for path in paths {
         summary.add_path(path, 0)?;
     }
-    let Summary { nodes, jobs, reports, panels, steps, unreadable, .. } = summary;
+    let Summary { nodes, jobs, reports, panels, steps, unreadable, skipped, .. } = summary;
+    match &skipped[..] {
+        [] => {}
+        [only] => log::warn!("{only}; it is left out"),
+        [first, others @ ..] => log::warn!("{first}; it is left out, and so are {} more", others.len()),
+    }
     let groups = nodes.groups();
     let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
     if groups.is_empty() && steps.is_empty() {
@@ -111,7 +118,12 @@ impl Summary {
         let mut paths: Vec<PathBuf> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.path()).collect();
         paths.sort();
         paths.retain(|path| path.is_file() || path.is_dir() && depth < DEEPEST_FOLDER);
-        paths.iter().try_for_each(|path| self.add_path(path, depth + 1))
+        // In a folder that many users write to, one's private file must not cost the others' reports.
+        for path in paths {
+            let added = self.add_path(&path, depth + 1);
+            self.skipped.extend(added.err().map(|error| error.to_string()));
+        }
+        Ok(())
     }
 
     fn add(&mut self, found: Found) {
