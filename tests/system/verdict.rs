@@ -28,7 +28,7 @@ fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
     // Each of the two ranks has 100 MiB just until the other has too.
     let meet = "head -c1 >full.$SLURM_PROCID; until [ -s full.0 -a -s full.1 ]; do sleep 0.01; done";
     let spikes = format!("srun sh -c 'dd if=/dev/zero bs=100M count=1 status=none | {{ {meet}; }}'");
-    let script = format!("echo start; {spikes}; srun -n1 --cpu-config=auto work 2; sleep 2");
+    let script = format!("echo start; {spikes}; srun -Q -n1 --cpu-config=auto work 2; sleep 2");
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
     assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
     assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");
@@ -111,7 +111,7 @@ fn without_launch_the_job_runs_unwatched_with_one_note() {
     let broken = "mkdir broken; head -c -4096 $(command -v launch) | sed 's/ld-linux/no-linux/' >broken/launch; chmod +x broken/launch";
     for (path, why) in [("/usr/bin", "not on the job's PATH"), ("$PWD/broken:/usr/bin", "does not run on this node")] {
         let job = format!(
-            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun --export=NONE /bin/echo b' && cat out"
+            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun -Q --export=NONE /bin/echo b' && cat out"
         );
         let text = cluster.run(&job).ok().stdout;
         let lines: Vec<&str> = text.lines().collect();
