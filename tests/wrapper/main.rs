@@ -43,9 +43,14 @@ impl Scratch {
         let programs = [Path::new(env!("CARGO_BIN_EXE_launch")).parent().unwrap().to_owned()];
         let mut command = running::shell(&programs, self.0.path(), script);
         command.env("MACHINES", repository().join("tests/machines")).env("NODE", repository().join("docs/node.xml"));
-        // Tests that were started in the background inherit an ignored SIGINT.
+        // Tests that were started in the background, or under nohup, inherit these as ignored.
+        let inherited = [Signal::SIGINT, Signal::SIGQUIT, Signal::SIGHUP];
         // SAFETY: setting a signal's default action is safe after a fork.
-        unsafe { command.pre_exec(|| Ok(signal(Signal::SIGINT, SigHandler::SigDfl).map(drop)?)) };
+        unsafe {
+            command.pre_exec(move || {
+                Ok(inherited.iter().try_for_each(|&one| signal(one, SigHandler::SigDfl).map(drop))?)
+            })
+        };
         command
     }
 
