@@ -2,15 +2,18 @@
 
 use std::time::Instant;
 
-use cpu_config::{Decision, Request, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::{Decision, Request};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let words: Vec<String> = std::env::args().skip(1).filter(|word| word != "--bench").collect();
     for pair in words.chunks_exact(2) {
-        let mut request = Request::default();
-        request.environ = [("CPU_CONFIG_FILE", "/dev/null")].into_iter().collect();
-        request.topology = Some(Topology::open(pair[0].as_ref())?);
-        request.ranks = Some(pair[1].parse()?);
+        let request = Request {
+            environ: [("CPU_CONFIG_FILE", "/dev/null")].into_iter().collect(),
+            topology: Some(Topology::open(pair[0].as_ref())?),
+            ranks: Some(pair[1].parse()?),
+            ..Request::default()
+        };
         let mut least = f64::MAX;
         for _ in 0..200 {
             let start = Instant::now();

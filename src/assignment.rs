@@ -17,17 +17,17 @@ use crate::watched::Watched;
 
 /// All that a process needs to become its rank.
 #[derive(Debug)]
-pub(crate) struct Assignment<'a> {
-    pub(crate) decision: Cow<'a, Decision>,
-    pub(crate) identity: Identity,
-    pub(crate) task: Task,
-    pub(crate) watched: Option<Watched>,
+pub struct Assignment<'a> {
+    pub decision: Cow<'a, Decision>,
+    pub identity: Identity,
+    pub task: Task,
+    pub watched: Option<Watched>,
 }
 
 impl<'a> Assignment<'a> {
     /// Where somebody else has chosen the rank's GPUs, it takes a share beside them that it can `claim`, and that share
     /// is decided as a job of its own.
-    pub(crate) fn new(
+    pub fn new(
         for_node: Cow<'a, Decision>,
         own_gpus: Option<OwnGpus>,
         claim: impl Fn(usize) -> bool,
@@ -50,7 +50,7 @@ impl<'a> Assignment<'a> {
 
     /// What [`Self::enter`] would change besides the CPUs, in a process that has `environ`: `memory`, `view`, `watch`, and the
     /// name of each variable. Our own records do not count, since no program reads them unasked.
-    pub(crate) fn other_changes(&self, environ: &Environ) -> Vec<String> {
+    pub fn other_changes(&self, environ: &Environ) -> Vec<String> {
         let Self { decision, identity, task, watched } = self;
         let binds_memory = decision.job().binding.memory.is_none() && decision.options().mem != Mem::Local;
         let settings =
@@ -64,7 +64,7 @@ impl<'a> Assignment<'a> {
     }
 
     /// Binds the calling process as local rank `rank`, and returns the variables to change.
-    pub(crate) fn enter(&self, rank: usize, speaks: impl Fn(Topic) -> bool) -> Result<Vec<Variable>> {
+    pub fn enter(&self, rank: usize, speaks: impl Fn(Topic) -> bool) -> Result<Vec<Variable>> {
         bind(&self.decision, &self.identity.as_rank(rank), &self.task, self.watched.as_ref(), speaks)
     }
 }

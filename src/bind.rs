@@ -18,7 +18,7 @@ const MOST_VERBOSE_RANKS: usize = 16;
 
 /// What only one of a node's tasks should say.
 #[derive(Clone, Copy)]
-pub(crate) enum Topic {
+pub enum Topic {
     Notes,
     Failure,
     Memory,
@@ -28,12 +28,12 @@ pub(crate) enum Topic {
 }
 
 impl Topic {
-    pub(crate) const COUNT: usize = 6;
+    pub const COUNT: usize = 6;
 }
 
 /// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether
 /// this task is the one to mention a topic.
-pub(crate) fn bind(
+pub fn bind(
     decision: &Decision,
     identity: &Identity,
     task: &Task,
@@ -77,7 +77,7 @@ pub(crate) fn bind(
 
 /// The same for a batch script, which keeps its mask, memory policy and GPUs. Where it is to be told its `counts`, they
 /// are those of that decision.
-pub(crate) fn bind_script(
+pub fn bind_script(
     counts: Option<&Decision>,
     options: &Options,
     task: &Task,

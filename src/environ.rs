@@ -1,7 +1,7 @@
 //! The environment, read once into a value.
 
 use std::borrow::Cow;
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsStr;
 use std::fmt;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -19,9 +19,13 @@ pub struct Environ {
     places: Vec<[Range<usize>; 2]>,
 }
 
-impl<N: Into<OsString>, V: Into<OsString>> FromIterator<(N, V)> for Environ {
+impl<N: AsRef<OsStr>, V: AsRef<OsStr>> FromIterator<(N, V)> for Environ {
     fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
-        Self::of(pairs.into_iter().map(|(name, value)| (name.into(), value.into())))
+        let mut environ = Self::default();
+        for (name, value) in pairs {
+            environ.push(name.as_ref(), value.as_ref());
+        }
+        environ
     }
 }
 
@@ -46,14 +50,7 @@ impl Environ {
             let (name, value) = entry.split_at(entry.iter().position(|&byte| byte == b'=')?);
             Some((OsStr::from_bytes(name), OsStr::from_bytes(&value[1..])))
         };
-        Self::of(entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split))
-    }
-
-    /// Like `collect`, whose released bounds would make an `OsString` of each borrowed name and value first.
-    fn of<T: AsRef<OsStr>>(pairs: impl Iterator<Item = (T, T)>) -> Self {
-        let mut environ = Self::default();
-        pairs.for_each(|(name, value)| environ.push(name.as_ref(), value.as_ref()));
-        environ
+        entries.into_iter().filter(|entry| entry.len() < 128 << 10).filter_map(split).collect()
     }
 
     fn push(&mut self, name: &OsStr, value: &OsStr) {
@@ -63,7 +60,7 @@ impl Environ {
         }));
     }
 
-    pub(crate) fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+    pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         let part = |place: &Range<usize>| OsStr::from_bytes(&self.bytes[place.clone()]);
         self.places.iter().map(move |[name, value]| (part(name), part(value)))
     }
@@ -75,39 +72,39 @@ impl Environ {
     }
 
     /// Whether a shell would take this for a variable's name.
-    pub(crate) fn is_name(name: &str) -> bool {
+    pub fn is_name(name: &str) -> bool {
         name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
     }
 
-    pub(crate) fn raw(&self, name: &str) -> Option<&OsStr> {
+    pub fn raw(&self, name: &str) -> Option<&OsStr> {
         self.pairs().find(|(known, _)| *known == name).map(|(_, value)| value)
     }
 
     /// The value, even if it is empty.
-    pub(crate) fn text(&self, name: &str) -> Option<Cow<'_, str>> {
+    pub fn text(&self, name: &str) -> Option<Cow<'_, str>> {
         self.raw(name).map(OsStr::to_string_lossy)
     }
 
     /// The value, unless it is empty.
-    pub(crate) fn get(&self, name: &str) -> Option<Cow<'_, str>> {
+    pub fn get(&self, name: &str) -> Option<Cow<'_, str>> {
         self.text(name).filter(|text| !text.trim().is_empty())
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
+    pub fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
     }
 
     /// A rank, a count or an index.
-    pub(crate) fn number(&self, name: &str) -> Result<Option<usize>> {
+    pub fn number(&self, name: &str) -> Result<Option<usize>> {
         self.get(name).map(|text| number(name, &text)).transpose()
     }
 
     /// Only the variables whose names start so.
-    pub(crate) fn starting_with(&self, prefix: &str) -> Self {
-        Self::of(self.pairs().filter(|(name, _)| name.as_bytes().starts_with(prefix.as_bytes())))
+    pub fn starting_with(&self, prefix: &str) -> Self {
+        self.pairs().filter(|(name, _)| name.as_bytes().starts_with(prefix.as_bytes())).collect()
     }
 
-    pub(crate) fn set(&mut self, name: &str, value: Option<&OsStr>) {
+    pub fn set(&mut self, name: &str, value: Option<&OsStr>) {
         self.places.retain(|[known, _]| self.bytes[known.clone()] != *name.as_bytes());
         if let Some(value) = value {
             self.push(name.as_ref(), value);
@@ -115,7 +112,7 @@ impl Environ {
     }
 }
 
-pub(crate) fn number(name: &str, text: &str) -> Result<usize> {
+pub fn number(name: &str, text: &str) -> Result<usize> {
     let number = text.trim().parse().ok().filter(|&number| number <= LIMIT as usize);
     number.ok_or_else(|| {
         Error::variable(name, format!("is {}; it must be a whole number from 0 to {LIMIT}", quoted(text)))

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 /// Why a task was not placed. Every message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     /// An option is misspelt, has a bad value, or asks for what this job cannot have.
     #[error("{problem}")]
@@ -57,7 +56,7 @@ pub enum Error {
     Panic(String),
 }
 
-pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// Whether the user asked for something wrong or impossible, as opposed to the node or the site letting us down.
@@ -70,23 +69,23 @@ impl Error {
         log::warn!("running unplaced: {self}");
     }
 
-    pub(crate) fn option(name: &'static str, problem: impl Display) -> Self {
+    pub fn option(name: &'static str, problem: impl Display) -> Self {
         Self::Option { name: Some(name), problem: problem.to_string() }
     }
 
-    pub(crate) fn usage(problem: impl Display) -> Self {
+    pub fn usage(problem: impl Display) -> Self {
         Self::Option { name: None, problem: problem.to_string() }
     }
 
-    pub(crate) fn variable(name: impl Display, problem: impl Display) -> Self {
+    pub fn variable(name: impl Display, problem: impl Display) -> Self {
         Self::Variable { name: name.to_string(), problem: problem.to_string() }
     }
 
-    pub(crate) fn file(path: impl Into<PathBuf>, problem: impl Display) -> Self {
+    pub fn file(path: impl Into<PathBuf>, problem: impl Display) -> Self {
         Self::File { path: path.into(), problem: problem.to_string() }
     }
 
-    pub(crate) fn read(path: impl Into<PathBuf>, source: io::Error) -> Self {
+    pub fn read(path: impl Into<PathBuf>, source: io::Error) -> Self {
         Self::Read { path: path.into(), source }
     }
 

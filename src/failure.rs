@@ -4,22 +4,22 @@ use crate::error::{Error, Result};
 
 /// This is learnt along the way, and needed however far placement got.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct FailurePolicy {
-    pub(crate) strict: bool,
+pub struct FailurePolicy {
+    pub strict: bool,
     /// Whether the user asked for placement. One who did not must never lose a job to it.
-    pub(crate) asked: bool,
+    pub asked: bool,
     /// Whether a task runs unplaced without a word, as one that did not ask does once the site's file has been read.
-    pub(crate) silent: bool,
+    pub silent: bool,
 }
 
 impl FailurePolicy {
     /// `Err` if the task must fail.
-    pub(crate) fn tolerate(self, error: Error) -> Result<Error> {
+    pub fn tolerate(self, error: Error) -> Result<Error> {
         if self.strict || self.asked && error.is_users() { Err(error) } else { Ok(error) }
     }
 
     /// Lets a task run as it is where that can be tolerated, and says so if it `speaks` for the node.
-    pub(crate) fn run_unplaced(self, error: Error, speaks: impl FnOnce() -> bool) -> Result<()> {
+    pub fn run_unplaced(self, error: Error, speaks: impl FnOnce() -> bool) -> Result<()> {
         let error = self.tolerate(error)?;
         if !self.silent && speaks() {
             error.log_unplaced();

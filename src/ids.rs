@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use crate::wording::quoted;
 
 /// Ranks, CPUs and NUMA nodes are all numbered below this.
-pub(crate) const LIMIT: u32 = 65_536;
+pub const LIMIT: u32 = 65_536;
 
 /// A hardware thread, by the operating system's number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -80,7 +80,7 @@ impl<T: Id> Set<T> {
     }
 
     /// Reads a hexadecimal mask: one long number (Slurm), or 32-bit words between commas (Linux and hwloc).
-    pub(crate) fn from_mask(text: &str) -> Option<Self> {
+    pub fn from_mask(text: &str) -> Option<Self> {
         let mut members = Vec::new();
         for (word, digits) in text.trim_ascii().rsplit(',').enumerate().filter(|(_, digits)| !digits.is_empty()) {
             for (place, digit) in digits.trim_start_matches("0x").chars().rev().enumerate() {
@@ -132,7 +132,7 @@ impl<T: Id> Set<T> {
         self.runs.iter().all(|&(first, last)| other.runs_across(first, last).any(|run| run.0 <= first && last <= run.1))
     }
 
-    pub(crate) fn add(&mut self, other: &Self) {
+    pub fn add(&mut self, other: &Self) {
         *self = [&*self, other].into_iter().collect();
     }
 
@@ -218,10 +218,10 @@ impl<T> fmt::Debug for Set<T> {
 }
 
 /// Which of several domains holds each CPU, in constant time. Where domains overlap, the smallest wins.
-pub(crate) struct Labels(Vec<Option<usize>>);
+pub struct Labels(Vec<Option<usize>>);
 
 impl Labels {
-    pub(crate) fn new<'a>(domains: impl IntoIterator<Item = &'a CpuSet>) -> Self {
+    pub fn new<'a>(domains: impl IntoIterator<Item = &'a CpuSet>) -> Self {
         let mut domains: Vec<(usize, &CpuSet)> = domains.into_iter().enumerate().collect();
         domains.sort_by_key(|(_, cpus)| cpus.len());
         let mut labels = Vec::new();
@@ -237,12 +237,12 @@ impl Labels {
     }
 
     /// The position of the domain that holds `cpu`.
-    pub(crate) fn of(&self, cpu: Cpu) -> Option<usize> {
+    pub fn of(&self, cpu: Cpu) -> Option<usize> {
         self.0.get(cpu.0 as usize).copied().flatten()
     }
 
     /// The positions of the domains that hold any of `cpus`.
-    pub(crate) fn of_all(&self, cpus: &CpuSet) -> Vec<usize> {
+    pub fn of_all(&self, cpus: &CpuSet) -> Vec<usize> {
         let mut labels: Vec<usize> = cpus.iter().filter_map(|cpu| self.of(cpu)).collect();
         labels.sort();
         labels.dedup();
@@ -250,7 +250,7 @@ impl Labels {
     }
 
     /// The position of the domain that holds the first of `cpus`.
-    pub(crate) fn of_first(&self, cpus: &CpuSet) -> Option<usize> {
+    pub fn of_first(&self, cpus: &CpuSet) -> Option<usize> {
         self.of(cpus.first()?)
     }
 }

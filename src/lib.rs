@@ -1,7 +1,8 @@
 //! Gives each local rank of an HPC job its cores, memory, GPUs, network adapter and environment.
 //!
-//! One decision is made for a node: a [`Request`] (from the wrapper) or a [`Step`] (from the Slurm plugin) becomes a
-//! [`Placement`], which binds a task and says which [`Variable`]s to change. Notes go to the [`log`] crate.
+//! One decision is made for a node: a [`Request`] (from the wrapper) or a [`step::Step`] (from the Slurm plugin)
+//! binds a task and says which variables to change. Notes go to the [`log`] crate. The modules are public for this
+//! workspace and change freely; this example keeps working:
 //!
 //! ```
 //! use cpu_config::{Decision, Request};
@@ -13,58 +14,37 @@
 //! }
 //! # Ok::<(), cpu_config::Error>(())
 //! ```
-#![warn(missing_docs)]
 
-mod api;
-mod assignment;
-mod audit;
-mod bind;
-mod decide;
-mod discover;
-mod env;
-mod environ;
-mod error;
-mod failure;
-mod faults;
-mod host;
-mod ids;
-mod job;
-mod launchers;
-mod node;
-mod observe;
-mod options;
-mod plan;
-mod programs;
-mod resolve;
-mod site;
-mod step;
-mod sys;
+pub mod assignment;
+pub mod audit;
+pub mod bind;
+pub mod decide;
+pub mod discover;
+pub mod env;
+pub mod environ;
+pub mod error;
+pub mod failure;
+pub mod faults;
+pub mod host;
+pub mod ids;
+pub mod job;
+pub mod launchers;
+pub mod node;
+pub mod observe;
+pub mod options;
+pub mod plan;
+pub mod programs;
+pub mod resolve;
+pub mod site;
+pub mod step;
+pub mod sys;
 #[cfg(test)]
-mod testing;
-mod view;
-mod watched;
-mod wording;
-mod wrapper;
+pub mod testing;
+pub mod view;
+pub mod watched;
+pub mod watcher;
+pub mod wording;
+pub mod wrapper;
 
-pub use api::{Company, Decision, Node, NumaNode, Placement, Watcher};
-pub use audit::{
-    Asked, Change, Doubt, Ending, Finding, GpuReading, GpuSample, GpuUsage, JobName, NextRequest, Observation,
-    ProgramUsage, RankReport, Report, Standard, Timeline, Usage, Used,
-};
-pub use decide::Rank;
-pub use discover::Topology;
-pub use env::Variable;
-pub use environ::Environ;
 pub use error::Error;
-pub use faults::Fault;
-pub use host::stat::ProcessStat;
-pub use ids::{Cpu, CpuSet, NumaId, NumaSet};
-pub use launchers::{Identity, SlurmConf, SlurmRelease};
-pub use node::{Cache, CoreKind, Gpu, GpuIndex, Nic, PciAddress, Processor, Vendor};
-pub use observe::Reaper;
-pub use options::{OPTIONS, OptionInfo};
-pub use site::Site;
-pub use step::{LogLine, PreparedStep, Step};
-pub use view::check_user_namespaces;
-pub use watched::WITNESS_NAME;
-pub use wrapper::Request;
+pub use wrapper::{Decision, Placement, Request};

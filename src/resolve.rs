@@ -15,7 +15,7 @@ use crate::site::{Site, Stage, Submission};
 
 /// What the user asked for.
 #[derive(Default)]
-pub(crate) struct UserOptions {
+pub struct UserOptions {
     /// The head of the last option string.
     head: Option<Head>,
     /// Lowest first.
@@ -31,30 +31,25 @@ struct UserLayer {
 }
 
 /// Where the options are to hold.
-pub(crate) struct Context<'a> {
-    pub(crate) topology: &'a Topology,
-    pub(crate) nesting: &'a Nesting,
-    pub(crate) command: &'a Command,
-    pub(crate) submission: &'a Submission,
+pub struct Context<'a> {
+    pub topology: &'a Topology,
+    pub nesting: &'a Nesting,
+    pub command: &'a Command,
+    pub submission: &'a Submission,
     /// Read the adapters even if no option needs them.
-    pub(crate) show_adapters: bool,
+    pub show_adapters: bool,
 }
 
-pub(crate) struct Resolved {
-    pub(crate) node: Node,
-    pub(crate) options: Options,
-    pub(crate) kokkos: Kokkos,
-    pub(crate) stage: Stage,
+pub struct Resolved {
+    pub node: Node,
+    pub options: Options,
+    pub kokkos: Kokkos,
+    pub stage: Stage,
 }
 
 impl UserOptions {
     /// `string` is the value of `--cpu-config`. In a task that is already `placed`, the options that placed it go on.
-    pub(crate) fn read(
-        nesting: &Nesting,
-        placed: bool,
-        string: Option<&str>,
-        flags: &[(String, String)],
-    ) -> Result<Self> {
+    pub fn read(nesting: &Nesting, placed: bool, string: Option<&str>, flags: &[(String, String)]) -> Result<Self> {
         let mut user = Self::default();
         if let Some(text) = string {
             user.add_string(text, "--cpu-config", Reach::Node)?;
@@ -94,25 +89,20 @@ impl UserOptions {
     }
 
     /// For a batch script, which takes few of these options and of the site's.
-    pub(crate) fn for_script(self) -> Self {
+    pub fn for_script(self) -> Self {
         Self { is_for_script: true, ..self }
     }
 
-    pub(crate) fn is_off(&self) -> bool {
+    pub fn is_off(&self) -> bool {
         self.head == Some(Head::Off)
     }
 
-    pub(crate) fn has_asked(&self) -> bool {
+    pub fn has_asked(&self) -> bool {
         self.head.is_some()
     }
 
     /// Reads the node, and weighs these options against the site's. `policy` learns about `strict` as early as it can.
-    pub(crate) fn resolve(
-        &self,
-        mut site: Site,
-        context: &Context<'_>,
-        policy: &mut FailurePolicy,
-    ) -> Result<Resolved> {
+    pub fn resolve(&self, mut site: Site, context: &Context<'_>, policy: &mut FailurePolicy) -> Result<Resolved> {
         let mut early = defaults(policy.asked);
         for layer in site.defaults().chain(self.layers.iter().map(|user| &user.layer)) {
             early.apply(layer, Reach::Rank)?;

@@ -2,38 +2,42 @@
 
 use proptest::test_runner::{Config, RngSeed};
 
+use crate::discover::Topology;
+use crate::environ::Environ;
 use crate::host::files::{Entry, Tree};
-use crate::{Cpu, CpuSet, Decision, Environ, Error, Node, Placement, Request, Topology};
+use crate::ids::{Cpu, CpuSet};
+use crate::node::{Inventory, Node};
+use crate::{Decision, Error, Placement, Request};
 
 /// The same cases on every run. `PROPTEST_CASES` asks for more.
-pub(crate) fn seeded(cases: u32) -> Config {
+pub fn seeded(cases: u32) -> Config {
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |text| text.parse().unwrap());
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }
 
-pub(crate) fn cpus(list: &str) -> CpuSet {
+pub fn cpus(list: &str) -> CpuSet {
     list.parse().unwrap()
 }
 
-pub(crate) fn lists<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> Vec<String> {
+pub fn lists<'a>(sets: impl IntoIterator<Item = &'a CpuSet>) -> Vec<String> {
     sets.into_iter().map(CpuSet::to_string).collect()
 }
 
-pub(crate) fn environ(pairs: &[(&str, &str)]) -> Environ {
+pub fn environ(pairs: &[(&str, &str)]) -> Environ {
     pairs.iter().copied().collect()
 }
 
-pub(crate) fn tree(files: &[(&str, &str)]) -> Tree {
+pub fn tree(files: &[(&str, &str)]) -> Tree {
     files.iter().map(|&(path, text)| (path.to_owned(), Entry::Text(text.to_owned()))).collect()
 }
 
-pub(crate) const CPUS: &str = "sys/devices/system/cpu";
-pub(crate) const NODES: &str = "sys/devices/system/node";
+pub const CPUS: &str = "sys/devices/system/cpu";
+pub const NODES: &str = "sys/devices/system/node";
 
 /// Cores are numbered in order, and siblings follow after all of them.
 #[derive(Clone)]
-pub(crate) struct Machine {
-    pub(crate) files: Tree,
+pub struct Machine {
+    pub files: Tree,
     /// Cores in the machine, in a socket, in a NUMA node and in an L3 group.
     spans: [u32; 4],
     threads: u32,
@@ -44,7 +48,7 @@ pub(crate) struct Machine {
 impl std::fmt::Debug for Machine {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let node = self.node();
-        let gpus = lists(node.gpus.iter().map(crate::Gpu::local_cpus));
+        let gpus = lists(node.gpus.iter().map(crate::node::Gpu::local_cpus));
         let kinds = lists(node.core_kinds.iter().map(|kind| &kind.cpus));
         let numa = lists(node.numa_nodes.iter().map(|numa| &numa.cpus));
         write!(f, "spans {:?}, {} threads, NUMA {numa:?}, kinds {kinds:?}, GPUs at {gpus:?}", self.spans, self.threads)
@@ -52,7 +56,7 @@ impl std::fmt::Debug for Machine {
 }
 
 impl Machine {
-    pub(crate) fn new(sockets: u32, numa_per_socket: u32, l3_per_numa: u32, cores_per_l3: u32) -> Self {
+    pub fn new(sockets: u32, numa_per_socket: u32, l3_per_numa: u32, cores_per_l3: u32) -> Self {
         let numa = l3_per_numa * cores_per_l3;
         let spans = [sockets * numa_per_socket * numa, numa_per_socket * numa, numa, cores_per_l3];
         Self { files: Tree::new(), spans, threads: 1, gpus: 0 }.smt(1)
@@ -63,12 +67,12 @@ impl Machine {
         cores.flat_map(|core| (0..self.threads).map(move |thread| Cpu(core + thread * self.spans[0]))).collect()
     }
 
-    pub(crate) fn with(mut self, path: impl Into<String>, text: impl ToString) -> Self {
+    pub fn with(mut self, path: impl Into<String>, text: impl ToString) -> Self {
         self.put(path, text);
         self
     }
 
-    pub(crate) fn without(mut self, part: &str) -> Self {
+    pub fn without(mut self, part: &str) -> Self {
         self.files.retain(|path, _| !path.contains(part));
         self
     }
@@ -78,7 +82,7 @@ impl Machine {
     }
 
     /// Comes before any device.
-    pub(crate) fn smt(mut self, threads: u32) -> Self {
+    pub fn smt(mut self, threads: u32) -> Self {
         self.threads = threads;
         let [cores, socket, numa, l3] = self.spans;
         self.put(format!("{CPUS}/online"), self.around(0, cores));
@@ -142,7 +146,7 @@ impl Machine {
     }
 
     /// A GPU on each of these NUMA nodes.
-    pub(crate) fn nvidia(mut self, numa_nodes: &[u32]) -> Self {
+    pub fn nvidia(mut self, numa_nodes: &[u32]) -> Self {
         for &numa in numa_nodes {
             let (number, address, _) = self.gpu(numa, [0x10de, 0x2330], "nvidia");
             let text = format!("Model: H100\nIRQ: 77\nGPU UUID: \t GPU-{number}abc-def\nDevice Minor: \t {number}");
@@ -152,7 +156,7 @@ impl Machine {
         self
     }
 
-    pub(crate) fn amd(mut self, numa: u32, device_id: u32, kfd_nodes: &[u32]) -> Self {
+    pub fn amd(mut self, numa: u32, device_id: u32, kfd_nodes: &[u32]) -> Self {
         let (number, _, folder) = self.gpu(numa, [0x1002, device_id], "amdgpu");
         self.put(format!("{folder}/drm/renderD{}/dev", 128 + kfd_nodes[0]), "");
         for (partition, node) in (0..).zip(kfd_nodes) {
@@ -168,7 +172,7 @@ impl Machine {
         self
     }
 
-    pub(crate) fn intel(mut self, numa: u32, driver: &str, tiles: u32) -> Self {
+    pub fn intel(mut self, numa: u32, driver: &str, tiles: u32) -> Self {
         let (_, _, folder) = self.gpu(numa, [0x8086, 0x0bd6], driver);
         for tile in 0..tiles {
             self.put(
@@ -184,7 +188,7 @@ impl Machine {
     }
 
     /// `port` is the state, the link layer and the rate.
-    pub(crate) fn nic(mut self, name: &str, switch: u32, numa: u32, port: [&str; 3]) -> Self {
+    pub fn nic(mut self, name: &str, switch: u32, numa: u32, port: [&str; 3]) -> Self {
         let bus = 0x80 + self.files.keys().filter(|path| path.starts_with("sys/class/")).count() as u32;
         let folder = format!("{}/infiniband/{name}", self.pci(switch, bus, numa, [0x15b3, 0x101b], "mlx5_core").1);
         self.files.insert(format!("sys/class/infiniband/{name}"), Entry::Link(folder.replace("sys/", "../../")));
@@ -194,15 +198,19 @@ impl Machine {
         self
     }
 
-    pub(crate) fn topology(&self) -> Topology {
+    pub fn topology(&self) -> Topology {
         Topology::from_tree(self.files.clone())
     }
 
-    pub(crate) fn node(&self) -> Node {
+    pub fn inventory(&self) -> Inventory {
         self.topology().read().unwrap()
     }
 
-    pub(crate) fn request(&self, ranks: usize, options: &str, variables: &[(&str, &str)]) -> Request {
+    pub fn node(&self) -> Node {
+        self.inventory().node
+    }
+
+    pub fn request(&self, ranks: usize, options: &str, variables: &[(&str, &str)]) -> Request {
         Request {
             environ: variables.iter().copied().chain([("CPU_CONFIG_FILE", "/dev/null")]).collect(),
             option_string: Some(options.to_owned()).filter(|options| !options.is_empty()),
@@ -213,12 +221,12 @@ impl Machine {
         }
     }
 
-    pub(crate) fn plan(&self, ranks: usize, options: &str) -> Box<Placement> {
+    pub fn plan(&self, ranks: usize, options: &str) -> Box<Placement> {
         placed(&self.request(ranks, options, &[])).unwrap()
     }
 }
 
-pub(crate) fn placed(request: &Request) -> Result<Box<Placement>, Error> {
+pub fn placed(request: &Request) -> Result<Box<Placement>, Error> {
     match request.decide()? {
         Decision::Place(placement) => Ok(placement),
         Decision::Unplaced(error) => Err(error),
@@ -227,7 +235,7 @@ pub(crate) fn placed(request: &Request) -> Result<Box<Placement>, Error> {
 }
 
 /// "-" for a variable that is left alone, and "unset".
-pub(crate) fn value(variables: &[crate::Variable], name: &str) -> String {
+pub fn value(variables: &[crate::env::Variable], name: &str) -> String {
     match variables.iter().find(|variable| variable.name == name) {
         Some(variable) => variable.value.as_ref().map_or("unset".into(), |value| value.to_string_lossy().into_owned()),
         None => "-".into(),
@@ -235,23 +243,23 @@ pub(crate) fn value(variables: &[crate::Variable], name: &str) -> String {
 }
 
 /// A port that is up at 200 Gb/s.
-pub(crate) const HDR: [&str; 3] = ["4: ACTIVE", "InfiniBand", "200 Gb/sec (4X HDR)"];
+pub const HDR: [&str; 3] = ["4: ACTIVE", "InfiniBand", "200 Gb/sec (4X HDR)"];
 
 impl Placement {
-    pub(crate) fn cpu_lists(&self) -> Vec<String> {
+    pub fn cpu_lists(&self) -> Vec<String> {
         self.ranks().iter().map(|rank| rank.cpus.to_string()).collect()
     }
 
-    pub(crate) fn gpu_lists(&self) -> Vec<String> {
-        self.ranks().iter().map(crate::Rank::gpu_list).collect()
+    pub fn gpu_lists(&self) -> Vec<String> {
+        self.ranks().iter().map(crate::decide::Rank::gpu_list).collect()
     }
 
     /// What each rank is given for a variable.
-    pub(crate) fn values(&self, name: &str) -> Vec<String> {
+    pub fn values(&self, name: &str) -> Vec<String> {
         self.ranks().iter().map(|rank| value(&self.variables(rank.local_rank), name)).collect()
     }
 
-    pub(crate) fn has_note(&self, part: &str) -> bool {
+    pub fn has_note(&self, part: &str) -> bool {
         self.notes().iter().any(|note| note.contains(part))
     }
 }

@@ -15,12 +15,11 @@ use crate::sys;
 
 /// The name of the idle process with which a watcher tells signals apart. It is no part of the job. A `launch` that
 /// holds this text can take a child over.
-#[doc(hidden)]
 pub const WITNESS_NAME: &str = "cpu-config-idle";
 
 /// A task that is to be watched.
 #[derive(Debug)]
-pub(crate) struct Watched {
+pub struct Watched {
     output: Option<PathBuf>,
     /// Its variables before its placement.
     environ: Environ,
@@ -28,7 +27,7 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    pub(crate) fn new(watch: &Watch, environ: &Environ, is_script: bool) -> Option<Self> {
+    pub fn new(watch: &Watch, environ: &Environ, is_script: bool) -> Option<Self> {
         let output = match watch {
             Watch::Off => return None,
             Watch::On => None,
@@ -38,7 +37,7 @@ impl Watched {
     }
 
     /// `variables` are the placement's changes. Returns a note if the task has to run unwatched.
-    pub(crate) fn start(&self, variables: &mut Vec<Variable>) -> Option<String> {
+    pub fn start(&self, variables: &mut Vec<Variable>) -> Option<String> {
         let problem = self.fork(variables).err()?;
         variables.extend(self.is_script.then(|| Variable::new(UNWATCHED, Some("1".as_ref()), "")));
         (self.is_script || !self.environ.has(UNWATCHED)).then(|| format!("running unwatched: {problem}"))

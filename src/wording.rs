@@ -7,23 +7,23 @@ use itertools::Itertools;
 const LONGEST_QUOTE: usize = 60;
 
 /// A user's text in quotes, with control characters escaped and a long tail cut off.
-pub(crate) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     let head: String = text.chars().take(LONGEST_QUOTE).collect();
     format!("{head:?}{}", if head.len() < text.len() { "..." } else { "" })
 }
 
 /// The number of the line that holds a byte.
-pub(crate) fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
+pub fn line_at(text: impl AsRef<[u8]>, offset: usize) -> usize {
     text.as_ref().iter().take(offset).filter(|&&byte| byte == b'\n').count() + 1
 }
 
 /// "1 core", "2 cores".
-pub(crate) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
 /// "rank 2", "ranks 0-3,7".
-pub(crate) fn ranks(numbers: &[usize]) -> String {
+pub fn ranks(numbers: &[usize]) -> String {
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
@@ -31,12 +31,12 @@ pub(crate) fn ranks(numbers: &[usize]) -> String {
     format!("rank{} {}", if numbers.len() == 1 { "" } else { "s" }, joined(runs, ","))
 }
 
-pub(crate) fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     items.into_iter().join(separator)
 }
 
 /// What to write in place of a word that is none of `known`: the likely one, or else all of them.
-pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
+pub fn suggestion(word: &str, known: &[&str]) -> String {
     match likely(word, known) {
         Some(name) => format!("did you mean {name:?}?"),
         None => format!("use one of {}", known.join(", ")),
@@ -44,7 +44,7 @@ pub(crate) fn suggestion(word: &str, known: &[&str]) -> String {
 }
 
 /// The one of `known` that a word is a slip for, if any.
-pub(crate) fn likely<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
+pub fn likely<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
     let word: String = word.chars().take(LONGEST_QUOTE).map(|c| c.to_ascii_lowercase()).collect();
     let distances = known.iter().map(|&name| (strsim::osa_distance(&word, &name.to_ascii_lowercase()), name));
     distances

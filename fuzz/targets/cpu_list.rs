@@ -1,7 +1,7 @@
 //! CPU lists.
 #![no_main]
 
-use cpu_config::CpuSet;
+use cpu_config::ids::CpuSet;
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     if let Ok(set) = text.parse::<CpuSet>() {

@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use cpu_config::Topology;
+use cpu_config::discover::Topology;
 use cpu_config_fuzz::{CAPTURE, plan};
 
 libfuzzer_sys::fuzz_target!(|input: (u8, Vec<(u16, Option<&str>)>)| {

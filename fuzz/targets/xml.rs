@@ -1,7 +1,7 @@
 //! hwloc XML. tests/machines holds seeds.
 #![no_main]
 
-use cpu_config::Topology;
+use cpu_config::discover::Topology;
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     if let Ok(topology) = Topology::from_bytes(bytes, "".as_ref()) {

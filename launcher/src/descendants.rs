@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, DirEntry};
 
-use cpu_config::ProcessStat;
+use cpu_config::host::stat::ProcessStat;
 use nix::unistd::{self, Pid};
 
 /// The parent and the id of the process that a folder of /proc describes.

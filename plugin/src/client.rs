@@ -3,7 +3,10 @@
 use std::ffi::{CStr, OsString, c_char, c_int};
 use std::sync::OnceLock;
 
-use cpu_config::{Environ, Error, Site, Step};
+use cpu_config::Error;
+use cpu_config::environ::Environ;
+use cpu_config::site::Site;
+use cpu_config::step::Step;
 
 use crate::spank::Spank;
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use cpu_config::LogLine;
+use cpu_config::step::LogLine;
 use log::{LevelFilter, Log, Metadata, Record};
 
 struct Stderr;

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_long};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 
-use cpu_config::SlurmRelease;
+use cpu_config::launchers::slurm::SlurmRelease;
 
 use crate::spank::{self, Spank};
 

@@ -5,7 +5,9 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use cpu_config::{Error, PreparedStep, Site};
+use cpu_config::Error;
+use cpu_config::site::Site;
+use cpu_config::step::PreparedStep;
 
 use crate::guarded;
 use crate::spank::Spank;

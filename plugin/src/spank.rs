@@ -5,7 +5,10 @@ use std::ffi::{CStr, CString, OsStr, OsString, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr;
 
-use cpu_config::{CpuSet, Environ, Step, Variable};
+use cpu_config::env::Variable;
+use cpu_config::environ::Environ;
+use cpu_config::ids::CpuSet;
+use cpu_config::step::Step;
 use slurm_spank::spank_sys::{self as sys, spank_item_t, spank_option, spank_t};
 
 pub enum Context {
@@ -57,7 +60,7 @@ impl Spank {
     }
 
     pub fn register_option(self, callback: OptionCallback) {
-        let names: Vec<&str> = cpu_config::OPTIONS.iter().map(|option| option.name).collect();
+        let names: Vec<&str> = cpu_config::options::OPTIONS.iter().map(|option| option.name).collect();
         let usage = format!(
             "Give each task its cores, memory, GPUs and thread count. MODE is auto, off or a preset (fit, pool, openmp, \
             kokkos, jax, pytorch). Options: {}; see cpu-config(7).",

@@ -19,24 +19,23 @@ mod verdict;
 
 use std::rc::Rc;
 
-pub(crate) use history::History;
+pub use history::History;
 use history::{Evidence, Gap};
 use itertools::Itertools;
 pub use observation::Observation;
-pub(crate) use observation::{LauncherTraits, Position, Recorded, Setup, TELLING_VARIABLES};
+pub use observation::{LauncherTraits, Position, Recorded, Setup, TELLING_VARIABLES};
 pub use report::{Change, Finding, RankReport, Report};
 pub use sample::{Ending, GpuReading, GpuSample};
-pub(crate) use sample::{Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
+pub use sample::{Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
 pub use timeline::Timeline;
 pub use usage::{GpuUsage, Usage};
-pub(crate) use verdict::Booked;
+pub use verdict::Booked;
 pub use verdict::{Asked, Doubt, JobName, NextRequest, ProgramUsage, Used};
 
 use crate::faults::{Fault, Holding};
 use crate::node::{GpuIndex, Nic, Node};
 
 /// What makes a finding a fault.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standard {
     /// That the masks and variables allow it, as for `launch check`.
@@ -46,16 +45,16 @@ pub enum Standard {
 }
 
 /// What the ranks are judged on.
-pub(crate) struct Machine<'a> {
-    pub(crate) node: &'a Node,
-    pub(crate) nics: &'a [Nic],
+pub struct Machine<'a> {
+    pub node: &'a Node,
+    pub nics: &'a [Nic],
     /// The GPUs that the job is known to hold, whatever its ranks were shown.
-    pub(crate) job_gpus: &'a [GpuIndex],
+    pub job_gpus: &'a [GpuIndex],
 }
 
 /// One rank over its span of time.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct AuditedRank {
+pub struct AuditedRank {
     number: usize,
     pid: u32,
     /// Its busiest program.
@@ -70,7 +69,7 @@ pub(crate) struct AuditedRank {
 
 impl AuditedRank {
     /// A rank that gave its own account to `launch check`. `own` is that of the rank that judges.
-    pub(crate) fn from_report(report: &RankReport, size: usize, own: &Observation) -> Result<Self, String> {
+    pub fn from_report(report: &RankReport, size: usize, own: &Observation) -> Result<Self, String> {
         let position = Some(Position { rank: report.local_rank, size });
         let observation = Observation {
             cpus: report.cpus.parse()?,
@@ -109,12 +108,12 @@ fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], standard
 }
 
 /// The report of `launch check` on ranks that have met.
-pub(crate) fn check(machine: &Machine<'_>, ranks: &[AuditedRank]) -> Report {
+pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank]) -> Report {
     Report::new(ranks, findings(machine, ranks, &[], Standard::Allowed))
 }
 
 impl History {
-    pub(crate) fn report(&self, machine: &Machine<'_>, booked: &Booked, standard: Standard) -> Report {
+    pub fn report(&self, machine: &Machine<'_>, booked: &Booked, standard: Standard) -> Report {
         let ranks = self.ranks(machine.node);
         let report = Report::new(&ranks, findings(machine, &ranks, &self.gaps(), standard));
         if standard == Standard::Allowed {

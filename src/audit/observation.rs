@@ -7,7 +7,6 @@ use crate::node::GpuIndex;
 
 /// A process's placement, as the kernel and its own environment tell it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Observation {
     /// Where its threads may run. OpenMP pins each apart, so this is their union.
     pub cpus: CpuSet,
@@ -21,62 +20,62 @@ pub struct Observation {
     pub allocation: CpuSet,
     /// Whether cpu-config placed it.
     pub placed: bool,
-    pub(crate) setup: Setup,
+    pub setup: Setup,
 }
 
 /// Who started a process and with which settings. Advice names nothing but these.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Setup {
+pub struct Setup {
     /// Set where its launcher or its placement says.
-    pub(crate) position: Option<Position>,
-    pub(crate) launcher: LauncherTraits,
+    pub position: Option<Position>,
+    pub launcher: LauncherTraits,
     /// Set if we placed this very rank, and not only a task around it.
-    pub(crate) placement: Option<Recorded>,
+    pub placement: Option<Recorded>,
     /// The user's option string, if there is one.
-    pub(crate) options: Option<String>,
+    pub options: Option<String>,
     /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
-    pub(crate) variables: BTreeMap<&'static str, String>,
+    pub variables: BTreeMap<&'static str, String>,
     /// Whether a variable, ours or the user's, has OpenMP pin its threads.
-    pub(crate) pins_threads: bool,
+    pub pins_threads: bool,
     /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
-    pub(crate) lists_gpus: bool,
+    pub lists_gpus: bool,
 }
 
 /// A local rank, and the count of those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position {
-    pub(crate) rank: usize,
-    pub(crate) size: usize,
+pub struct Position {
+    pub rank: usize,
+    pub size: usize,
 }
 
 /// What advice needs to know of the launcher that started a rank.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct LauncherTraits {
+pub struct LauncherTraits {
     /// `None` for a process that no launcher started, or that we have placed since.
-    pub(crate) name: Option<&'static str>,
+    pub name: Option<&'static str>,
     /// How to have its ranks placed.
-    pub(crate) advice: &'static str,
+    pub advice: &'static str,
     /// Whether an option string for the whole command does that.
-    pub(crate) takes_options: bool,
+    pub takes_options: bool,
     /// Whether it is one of several ranks that presumably wait for each other, and may spin while they do.
-    pub(crate) may_spin: bool,
+    pub may_spin: bool,
     /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
-    pub(crate) unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
+    pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
 }
 
 /// What a placement has recorded of itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Recorded {
-    pub(crate) cpus: CpuSet,
-    pub(crate) role: Option<String>,
+pub struct Recorded {
+    pub cpus: CpuSet,
+    pub role: Option<String>,
     /// The site's options, as an option string.
-    pub(crate) site_options: String,
+    pub site_options: String,
     /// What had chosen the CPUs already, so that we kept them.
-    pub(crate) kept_for: Option<String>,
+    pub kept_for: Option<String>,
     /// Whether only a count of those CPUs was booked for the job.
-    pub(crate) is_booked: bool,
+    pub is_booked: bool,
     /// Whether the rank is a slot of a task farm.
-    pub(crate) is_slot: bool,
+    pub is_slot: bool,
 }
 
 /// The variables with which users set a count of threads.
@@ -100,11 +99,11 @@ pub(super) const BINDING_VARIABLES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", 
 /// Those with which they choose an adapter.
 pub(super) const ADAPTER_VARIABLES: [&str; 2] = ["UCX_NET_DEVICES", "FI_CXI_DEVICE_NAME"];
 
-pub(crate) const TELLING_VARIABLES: [&[&str]; 3] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES];
+pub const TELLING_VARIABLES: [&[&str]; 3] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES];
 
 impl Setup {
     /// Whether OpenMP pins threads under these variables.
-    pub(crate) fn is_pinning(value_of: impl Fn(&str) -> Option<String>) -> bool {
+    pub fn is_pinning(value_of: impl Fn(&str) -> Option<String>) -> bool {
         let is_off = |value: &str| ["false", "none", "disabled"].contains(&value.to_ascii_lowercase().as_str());
         !value_of("OMP_PROC_BIND").is_some_and(|value| is_off(&value))
             && BINDING_VARIABLES.iter().filter_map(|name| value_of(name)).any(|value| !is_off(&value))

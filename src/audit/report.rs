@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::{Asked, AuditedRank, JobName, NextRequest, Observation, ProgramUsage, Timeline, Usage, Used};
 use crate::faults::Fault;
 
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
     pub schema: u32,
@@ -35,7 +34,6 @@ pub struct Report {
     pub request: NextRequest,
 }
 
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RankReport {
@@ -58,7 +56,6 @@ pub struct RankReport {
 }
 
 /// Something that is wrong with a node's ranks, or only worth knowing.
-#[doc(hidden)]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Finding {
     pub kind: Fault,
@@ -70,7 +67,6 @@ pub struct Finding {
     pub change: Option<Change>,
 }
 
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Change {

@@ -9,26 +9,26 @@ use crate::ids::{Cpu, CpuSet};
 use crate::node::GpuIndex;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Sample {
+pub struct Sample {
     /// Since the watching began.
-    pub(crate) at_ms: u64,
+    pub at_ms: u64,
     /// A parent comes before its children, and was read before them.
-    pub(crate) processes: Vec<ProcessSample>,
+    pub processes: Vec<ProcessSample>,
     /// Set where the kernel does not count the time that threads wait.
-    pub(crate) lacks_waiting: bool,
+    pub lacks_waiting: bool,
     /// The time for which each CPU has had nothing to run.
-    pub(crate) idle_ms: BTreeMap<Cpu, u64>,
+    pub idle_ms: BTreeMap<Cpu, u64>,
     /// The anonymous and shared pages of the job's cgroup, where a whole job is watched and has one.
-    pub(crate) cgroup_kib: Option<u64>,
+    pub cgroup_kib: Option<u64>,
     /// The count of processes that each memory cgroup has killed, by its folder.
-    pub(crate) oom_kills: BTreeMap<String, u64>,
+    pub oom_kills: BTreeMap<String, u64>,
     /// Set in those samples for which there was time.
-    pub(crate) gpus: Option<GpuSample>,
+    pub gpus: Option<GpuSample>,
 }
 
 /// Why a process is in a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Role {
+pub enum Role {
     /// It is part of the job, and all that it has done counts.
     #[default]
     Member,
@@ -40,7 +40,6 @@ pub(crate) enum Role {
 }
 
 /// How a reaper's command has ended.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ending {
     /// As a shell gives it.
@@ -55,58 +54,57 @@ pub struct Ending {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct ProcessSample {
-    pub(crate) pid: u32,
-    pub(crate) parent: u32,
+pub struct ProcessSample {
+    pub pid: u32,
+    pub parent: u32,
     /// When it started, on the clock of [`Sample::at_ms`]. This tells it from an earlier process with its id.
-    pub(crate) started_ms: i64,
-    pub(crate) role: Role,
-    pub(crate) name: String,
+    pub started_ms: i64,
+    pub role: Role,
+    pub name: String,
     /// The CPU time of all its threads, ended ones too.
-    pub(crate) running_ms: u64,
+    pub running_ms: u64,
     /// The CPU time of the children that it has reaped, and of theirs.
-    pub(crate) reaped_ms: u64,
+    pub reaped_ms: u64,
     /// Its children's time then joins no count.
-    pub(crate) ignores_sigchld: bool,
+    pub ignores_sigchld: bool,
     /// `None` if it is ending.
-    pub(crate) pages: Option<Pages>,
+    pub pages: Option<Pages>,
     /// Whether it has not run a program of its own since its parent forked it.
-    pub(crate) is_fork: bool,
+    pub is_fork: bool,
     /// In the order of their ids.
-    pub(crate) threads: Vec<ThreadSample>,
+    pub threads: Vec<ThreadSample>,
     /// Set when it is first seen, and again after each exec.
-    pub(crate) observation: Option<Observation>,
+    pub observation: Option<Observation>,
     /// For a process that was attached to: the mask of the shell or script that started it.
-    pub(crate) parents_cpus: Option<CpuSet>,
+    pub parents_cpus: Option<CpuSet>,
     /// Whether it has a daemon start its tasks, which are then not its children.
-    pub(crate) hands_off_tasks: bool,
+    pub hands_off_tasks: bool,
     /// Set in those samples for which there was time.
-    pub(crate) resources: Option<Resources>,
+    pub resources: Option<Resources>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct ThreadSample {
-    pub(crate) id: u32,
-    pub(crate) running_ms: u64,
+pub struct ThreadSample {
+    pub id: u32,
+    pub running_ms: u64,
     /// Ready to run, but without a CPU.
-    pub(crate) waiting_ms: u64,
-    pub(crate) mask: CpuSet,
-    pub(crate) last_cpu: Cpu,
+    pub waiting_ms: u64,
+    pub mask: CpuSet,
+    pub last_cpu: Cpu,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pages {
+pub struct Pages {
     /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
-    pub(crate) resident_kib: u64,
-    pub(crate) file_kib: u64,
+    pub resident_kib: u64,
+    pub file_kib: u64,
     /// The most that those two have been together since its last exec.
-    pub(crate) high_water_kib: u64,
+    pub high_water_kib: u64,
     /// Its page faults so far.
-    pub(crate) faults: u64,
+    pub faults: u64,
 }
 
 /// What the GPUs' drivers say.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default)]
 pub struct GpuSample {
     /// The GPUs for which a process without a reading is known not to use them.
@@ -115,7 +113,6 @@ pub struct GpuSample {
 }
 
 /// A process that uses a GPU. `None` is what the driver does not say.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GpuReading {
     pub pid: u32,
@@ -126,24 +123,24 @@ pub struct GpuReading {
 
 /// What costs too much to read in every sample.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Resources {
+pub struct Resources {
     /// Its share of its resident pages, where those are shared.
-    pub(crate) proportional_kib: Option<u64>,
+    pub proportional_kib: Option<u64>,
     /// Anonymous memory on each NUMA node.
-    pub(crate) kibibytes: BTreeMap<u32, u64>,
+    pub kibibytes: BTreeMap<u32, u64>,
     /// `None` where its open files cannot be read.
-    pub(crate) opened_gpus: Option<Vec<GpuIndex>>,
+    pub opened_gpus: Option<Vec<GpuIndex>>,
     /// The GPUs that its visible-device list leaves it. A runtime opens the others' files too.
-    pub(crate) visible_gpus: Vec<GpuIndex>,
-    pub(crate) opened_nics: Vec<String>,
+    pub visible_gpus: Vec<GpuIndex>,
+    pub opened_nics: Vec<String>,
     /// Each cgroup around it that limits CPU time, by its folder.
-    pub(crate) quotas: BTreeMap<String, Quota>,
+    pub quotas: BTreeMap<String, Quota>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Quota {
-    pub(crate) thousandths_of_a_cpu: u64,
-    pub(crate) periods: u64,
+pub struct Quota {
+    pub thousandths_of_a_cpu: u64,
+    pub periods: u64,
     /// The periods in which threads were stopped.
-    pub(crate) throttled: u64,
+    pub throttled: u64,
 }

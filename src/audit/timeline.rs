@@ -9,7 +9,6 @@ use crate::node::GpuIndex;
 
 const MOST_COLUMNS: u64 = 64;
 
-#[doc(hidden)]
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Timeline {

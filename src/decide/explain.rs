@@ -9,7 +9,7 @@ use crate::wording::{count, joined};
 
 impl Decision {
     /// Why the shares have their size, and who set each option.
-    pub(crate) fn explain(&self) -> Vec<String> {
+    pub fn explain(&self) -> Vec<String> {
         let Self { job, plan, .. } = self;
         let launcher = job.launcher.map(|name| format!(", according to {name}")).unwrap_or_default();
         let ranks = count(job.size, "rank");
@@ -33,7 +33,7 @@ impl Decision {
     }
 
     /// Why one rank has its GPUs, cores, memory and adapters, and which of the user's variables stay.
-    pub(crate) fn explain_rank(&self, rank: usize, task: &Task) -> Vec<String> {
+    pub fn explain_rank(&self, rank: usize, task: &Task) -> Vec<String> {
         let Some(share) = self.share(rank) else { return Vec::new() };
         let Self { node, job, plan, .. } = self;
         let how = match self.options.order {

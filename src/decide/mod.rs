@@ -8,7 +8,7 @@ mod unasked;
 
 use itertools::Itertools;
 pub use rank::Rank;
-pub(crate) use rank::folded;
+pub use rank::folded;
 
 use crate::env::{self, Variable};
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ use crate::wording::count;
 
 /// What every rank of a job gets, together with what that was decided from.
 #[derive(Clone, Debug)]
-pub(crate) struct Decision {
+pub struct Decision {
     node: Node,
     job: Job,
     options: Options,
@@ -30,7 +30,7 @@ pub(crate) struct Decision {
     notes: Vec<String>,
 }
 
-pub(crate) fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
+pub fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
     let job =
         with_roles(within_booking(reopened(job, options), options), options).map_err(|error| options.blame(error))?;
     let planned = if job.asked {
@@ -115,28 +115,28 @@ fn overruled_by(job: &Job, options: &Options, given: &Given) -> Option<&'static 
 }
 
 impl Decision {
-    pub(crate) fn node(&self) -> &Node {
+    pub fn node(&self) -> &Node {
         &self.node
     }
 
-    pub(crate) fn job(&self) -> &Job {
+    pub fn job(&self) -> &Job {
         &self.job
     }
 
-    pub(crate) fn options(&self) -> &Options {
+    pub fn options(&self) -> &Options {
         &self.options
     }
 
-    pub(crate) fn plan(&self) -> &Plan {
+    pub fn plan(&self) -> &Plan {
         &self.plan
     }
 
     /// The CPUs that all of the node's ranks had to share.
-    pub(crate) fn allocation(&self) -> &CpuSet {
+    pub fn allocation(&self) -> &CpuSet {
         self.job.one_rank.as_ref().and_then(|one_rank| one_rank.allocation.as_ref()).unwrap_or(&self.plan.usable)
     }
 
-    pub(crate) fn share(&self, rank: usize) -> Option<&Share> {
+    pub fn share(&self, rank: usize) -> Option<&Share> {
         self.plan.shares.get(rank.checked_sub(self.job.ranks().start)?)
     }
 
@@ -148,22 +148,22 @@ impl Decision {
         Some(if view.hides_gpus() { env::RankView { visible: Visible::Own, ..view } } else { view })
     }
 
-    pub(crate) fn rank(&self, rank: usize, task: &Task) -> Option<Rank> {
+    pub fn rank(&self, rank: usize, task: &Task) -> Option<Rank> {
         self.view(rank, task).map(Rank::of)
     }
 
     /// The changes to a rank's environment.
-    pub(crate) fn variables(&self, rank: usize, task: &Task) -> Vec<Variable> {
+    pub fn variables(&self, rank: usize, task: &Task) -> Vec<Variable> {
         self.view(rank, task).map(env::variables).unwrap_or_default()
     }
 
     /// The variables and the notes of a batch script that is this job's one rank.
-    pub(crate) fn for_script(&self, task: &Task) -> (Vec<Variable>, Vec<String>) {
+    pub fn for_script(&self, task: &Task) -> (Vec<Variable>, Vec<String>) {
         self.view(0, task).map(|view| (env::script::variables(view), env::script::notes(view))).unwrap_or_default()
     }
 
     /// The compromises, each with what to change.
-    pub(crate) fn notes(&self, task: &Task) -> Vec<String> {
+    pub fn notes(&self, task: &Task) -> Vec<String> {
         let on_variables = self.job.ranks().filter_map(|rank| self.view(rank, task)).flat_map(env::notes);
         self.notes.iter().cloned().chain(on_variables.unique_by(|(kind, _)| *kind).map(|(_, note)| note)).collect()
     }

@@ -11,7 +11,6 @@ use crate::wording::{self, count, joined};
 
 /// What one rank gets. It prints as the line that `verbose` shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Rank {
     /// Its number on this node.
     pub local_rank: usize,
@@ -66,7 +65,7 @@ impl Rank {
 }
 
 /// A line for each distinct layout among a node's ranks, with what those ranks have between them.
-pub(crate) fn folded(ranks: &[Rank]) -> Vec<String> {
+pub fn folded(ranks: &[Rank]) -> Vec<String> {
     let layout = |rank: &Rank| (rank.role.clone(), rank.cpus.len(), rank.threads, rank.memory_policy, rank.gpus.len());
     let line = |(_, alike): (_, Vec<&Rank>)| {
         let numbers: Vec<usize> = alike.iter().map(|rank| rank.local_rank).collect();

@@ -12,15 +12,15 @@ use crate::options::{Given, Near, Options, Smt, Spare, Subject};
 use crate::plan::{self, Plan, Share};
 
 /// What the launcher gave a job that did not ask, and the kinds of fault in that and in our decision.
-pub(crate) struct Comparison<'a> {
-    pub(crate) given: &'a [CpuSet],
-    pub(crate) faults: Vec<Fault>,
-    pub(crate) remaining: Vec<Fault>,
+pub struct Comparison<'a> {
+    pub given: &'a [CpuSet],
+    pub faults: Vec<Fault>,
+    pub remaining: Vec<Fault>,
 }
 
 impl Decision {
     /// A fault counts only as far as our plan for a job that asked has less of it.
-    pub(crate) fn comparison(&self) -> Option<Comparison<'_>> {
+    pub fn comparison(&self) -> Option<Comparison<'_>> {
         let Self { node, job, options, plan, .. } = self;
         let given = job.launchers_masks.as_deref()?;
         let open = Job { binding: Binding { cpus: None, ..job.binding.clone() }, ..job.clone() };

@@ -6,9 +6,9 @@ use super::Topology;
 use crate::error::Result;
 use crate::node::{Nic, Node, Processor, Structure};
 
-pub(crate) struct Hardware<'a> {
+pub struct Hardware<'a> {
     topology: &'a Topology,
-    pub(crate) node: Node,
+    pub node: Node,
     processor: OnceCell<Processor>,
     nics: OnceCell<Vec<Nic>>,
 }
@@ -21,19 +21,19 @@ fn once<T>(cell: &OnceCell<T>, read: impl FnOnce() -> Result<T>) -> Result<&T> {
 }
 
 impl<'a> Hardware<'a> {
-    pub(crate) fn read(topology: &'a Topology) -> Result<Self> {
+    pub fn read(topology: &'a Topology) -> Result<Self> {
         Ok(Self { topology, node: topology.node()?, processor: OnceCell::new(), nics: OnceCell::new() })
     }
 
-    pub(crate) fn processor(&self) -> Result<&Processor> {
+    pub fn processor(&self) -> Result<&Processor> {
         once(&self.processor, || self.topology.processor())
     }
 
-    pub(crate) fn nics(&self) -> Result<&[Nic]> {
+    pub fn nics(&self) -> Result<&[Nic]> {
         once(&self.nics, || self.topology.nics(&self.node)).map(Vec::as_slice)
     }
 
-    pub(crate) fn structure(&self) -> Result<Structure> {
+    pub fn structure(&self) -> Result<Structure> {
         self.topology.structure(&self.node)
     }
 }

@@ -23,7 +23,7 @@ use crate::error::{Error, Result};
 use crate::host::files::Files;
 use crate::node::{Inventory, Nic, Node, Processor, Structure, tidy_nics};
 use crate::sys;
-pub(crate) use hardware::Hardware;
+pub use hardware::Hardware;
 
 /// Where the description of a node comes from.
 pub struct Topology(Source);
@@ -52,16 +52,16 @@ impl Topology {
         Self(Source::Cpuid)
     }
 
-    pub(crate) fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         matches!(self.0, Source::Cpuid) || matches!(&self.0, Source::Files(files) if files.is_live())
     }
 
     /// The files of a machine that is given as a folder, which may show a process's cgroups too.
-    pub(crate) fn folder(&self) -> Option<Files> {
+    pub fn folder(&self) -> Option<Files> {
         if let Source::Files(files) = &self.0 { files.reopened() } else { None }
     }
 
-    pub(crate) fn described(inventory: Inventory) -> Self {
+    pub fn described(inventory: Inventory) -> Self {
         Self(Source::Described(Box::new(inventory)))
     }
 
@@ -104,7 +104,8 @@ impl Topology {
         }
     }
 
-    pub(crate) fn inventory(&self) -> Result<Inventory> {
+    /// Reads all there is to know about the node.
+    pub fn read(&self) -> Result<Inventory> {
         if let Reader::Whole(whole) = self.reader()? {
             return Ok(whole.into_owned());
         }
@@ -118,7 +119,7 @@ impl Topology {
     }
 
     #[cfg(test)]
-    pub(crate) fn from_tree(tree: crate::host::files::Tree) -> Self {
+    pub fn from_tree(tree: crate::host::files::Tree) -> Self {
         Self(Source::Files(Files::in_memory(tree)))
     }
 }

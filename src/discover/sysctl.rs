@@ -76,13 +76,13 @@ mod tests {
     use crate::host::files::field;
     use crate::testing::{cpus, lists};
 
-    fn from_text(text: &str) -> crate::Node {
-        crate::Node::of(read(|key| field(text, key).map(str::to_owned)).tidy())
+    fn from_text(text: &str) -> Inventory {
+        read(|key| field(text, key).map(str::to_owned)).tidy()
     }
 
     #[test]
     fn apple_silicon_has_two_kinds() {
-        let node = from_text(
+        let Inventory { node, structure, processor, .. } = from_text(
             "hw.nperflevels: 2\nhw.packages: 1\nhw.memsize: 17179869184
             hw.perflevel0.physicalcpu: 8\nhw.perflevel0.logicalcpu: 8\nhw.perflevel0.l1dcachesize: 131072
             hw.perflevel0.l2cachesize: 16777216\nhw.perflevel0.cpusperl2: 4
@@ -92,22 +92,19 @@ mod tests {
             machdep.cpu.brand_string: Apple M2 Pro",
         );
         assert_eq!(lists(node.core_kinds.iter().map(|kind| &kind.cpus)), ["0-7", "8-11"]);
-        assert_eq!(lists(node.caches_at(2)), ["0-3", "4-7", "8-11"]);
-        assert_eq!((node.cores.len(), node.numa_nodes[0].bytes), (12, 16 << 30));
-        assert_eq!(node.processor, Processor::new("Apple", "Apple M2 Pro", "aarch64", "m2", vec!["asimddp", "i8mm"]));
+        assert_eq!(lists(&structure.caches_at(2)), ["0-3", "4-7", "8-11"]);
+        assert_eq!((node.cores.len(), structure.bytes_of(node.numa_nodes[0].id)), (12, 16 << 30));
+        assert_eq!(processor, Processor::new("Apple", "Apple M2 Pro", "aarch64", "m2", vec!["asimddp", "i8mm"]));
     }
 
     #[test]
     fn an_intel_mac_has_siblings_and_an_l3() {
-        let node = from_text(
+        let Inventory { node, structure, processor, .. } = from_text(
             "hw.physicalcpu: 2\nhw.logicalcpu: 4\nhw.l2cachesize: 262144\nhw.l3cachesize: 4194304\nhw.optional.avx2_0: 1
             machdep.cpu.vendor: GenuineIntel\nmachdep.cpu.family: 6\nmachdep.cpu.model: 142",
         );
         assert_eq!(lists(&node.cores), ["0-1", "2-3"]);
-        assert_eq!(node.caches.last(), Some(&Cache { level: 3, bytes: 4 << 20, cpus: cpus("0-3") }));
-        assert_eq!(
-            (node.processor.microarchitecture.as_str(), &node.processor.features[..]),
-            ("skylake", &["avx2"][..])
-        );
+        assert_eq!(structure.caches.last(), Some(&Cache { level: 3, bytes: 4 << 20, cpus: cpus("0-3") }));
+        assert_eq!((processor.microarchitecture.as_str(), &processor.features[..]), ("skylake", &["avx2"][..]));
     }
 }

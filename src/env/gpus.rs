@@ -32,7 +32,7 @@ fn wanted(job: &Job, options: &Options) -> Visible {
 }
 
 /// The layout of the visible-device list, and a note if it is not the one that was wanted.
-pub(crate) fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible, Option<String>) {
+pub fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible, Option<String>) {
     let (wanted, entries) = (wanted(job, options), &plan.gpus.entries);
     let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
     let kept = |obstacle: &str| Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}"));

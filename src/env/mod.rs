@@ -9,7 +9,7 @@ mod kokkos;
 mod network;
 mod openmp;
 mod record;
-pub(crate) mod script;
+pub mod script;
 mod supplied;
 #[cfg(test)]
 mod tests;
@@ -20,14 +20,13 @@ mod xla;
 
 use std::ffi::{OsStr, OsString};
 
-pub(crate) use gpus::visibility;
-pub(crate) use view::RankView;
+pub use gpus::visibility;
+pub use view::RankView;
 
 use crate::environ::Environ;
 
 /// A change to a task's environment.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Variable {
     /// The variable's name.
     pub name: String,
@@ -38,7 +37,7 @@ pub struct Variable {
 }
 
 impl Variable {
-    pub(crate) fn new(name: &str, value: Option<&OsStr>, reason: &str) -> Self {
+    pub fn new(name: &str, value: Option<&OsStr>, reason: &str) -> Self {
         Self { name: name.to_owned(), value: value.map(OsStr::to_owned), reason: reason.to_owned() }
     }
 }
@@ -88,7 +87,7 @@ impl Changes<'_> {
     }
 }
 
-pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
+pub fn variables(view: RankView<'_>) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
     supplied::set(view, &mut changes);
     openmp::set(view, &mut changes);
@@ -103,7 +102,7 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
 }
 
 /// On what a rank's variables cannot do, each with a number for its kind.
-pub(crate) fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
+pub fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
     let notes = [
         threads::excess_note(view),
         threads::withheld_note(view),

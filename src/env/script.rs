@@ -6,7 +6,7 @@ use crate::job::record::fact_variable;
 /// With these alone a launch inside the script is not nested, and plans the job afresh.
 const FACTS: [&str; 2] = ["cores", "threads"];
 
-pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
+pub fn variables(view: RankView<'_>) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
     openmp::set_count(view, &mut changes);
     counts::set(view, &mut changes);
@@ -23,7 +23,7 @@ pub(crate) fn variables(view: RankView<'_>) -> Vec<Variable> {
 }
 
 /// A script that has its tasks placed hears from those instead.
-pub(crate) fn notes(view: RankView<'_>) -> Vec<String> {
+pub fn notes(view: RankView<'_>) -> Vec<String> {
     let notes = [threads::withheld_note(view), counts::note(view), counts::booked_view_note(view)];
     notes.into_iter().flatten().filter(|_| !view.task.program.places_tasks).collect()
 }

@@ -8,7 +8,7 @@ use crate::wording::count;
 const VARIABLE: &str = "OMP_NUM_THREADS";
 
 impl RankView<'_> {
-    pub(crate) fn threads(self) -> usize {
+    pub fn threads(self) -> usize {
         self.threads_by_variable().unwrap_or(self.planned_threads())
     }
 

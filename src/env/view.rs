@@ -10,20 +10,20 @@ use crate::options::{NicVariable, Options, Visible};
 use crate::plan::{Plan, Share};
 
 #[derive(Clone, Copy)]
-pub(crate) struct RankView<'a> {
-    pub(crate) rank: usize,
-    pub(crate) share: &'a Share,
-    pub(crate) allocation: &'a CpuSet,
-    pub(crate) node: &'a Node,
-    pub(crate) job: &'a Job,
-    pub(crate) options: &'a Options,
-    pub(crate) plan: &'a Plan,
-    pub(crate) visible: Visible,
-    pub(crate) task: &'a Task,
+pub struct RankView<'a> {
+    pub rank: usize,
+    pub share: &'a Share,
+    pub allocation: &'a CpuSet,
+    pub node: &'a Node,
+    pub job: &'a Job,
+    pub options: &'a Options,
+    pub plan: &'a Plan,
+    pub visible: Visible,
+    pub task: &'a Task,
 }
 
 impl<'a> RankView<'a> {
-    pub(crate) fn gpus(self) -> impl Iterator<Item = &'a Entry> {
+    pub fn gpus(self) -> impl Iterator<Item = &'a Entry> {
         self.plan.gpus_of(self.share)
     }
 
@@ -37,12 +37,12 @@ impl<'a> RankView<'a> {
         self.rank - self.job.ranks().start
     }
 
-    pub(crate) fn role(self) -> Option<&'a str> {
+    pub fn role(self) -> Option<&'a str> {
         self.job.roles.get(self.index()).map_or(self.task.outer_role.as_deref(), Option::as_deref)
     }
 
     /// Whether it was asked to see no GPU.
-    pub(crate) fn hides_gpus(self) -> bool {
+    pub fn hides_gpus(self) -> bool {
         self.job.demands.get(self.index()).is_some_and(|demand| demand.gpus == Some(0))
     }
 

@@ -16,41 +16,41 @@ use crate::node::{GpuIndex, Node};
 
 /// What one rank holds, whether we planned it, a launcher gave it, or it was observed.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Holding {
-    pub(crate) cpus: CpuSet,
-    pub(crate) gpus: Vec<GpuIndex>,
+pub struct Holding {
+    pub cpus: CpuSet,
+    pub gpus: Vec<GpuIndex>,
     /// The count of threads that it is told to run, if it is told one.
-    pub(crate) threads: Option<usize>,
+    pub threads: Option<usize>,
 }
 
 /// What the judge found. Whether a fault could have been avoided shows beside the faults of another placement.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Faults {
+pub struct Faults {
     /// For each kind, the indexes of the holdings that have it.
     ranks: BTreeMap<Fault, Vec<usize>>,
     idle_cores: usize,
 }
 
 /// Whether none of `cpus` is on the socket of a device whose nearest CPUs are `local`.
-pub(crate) fn is_far(node: &Node, local: &CpuSet, cpus: &CpuSet) -> bool {
+pub fn is_far(node: &Node, local: &CpuSet, cpus: &CpuSet) -> bool {
     !node.sockets_of(local).intersects(cpus)
 }
 
-pub(crate) fn has_far_gpu(node: &Node, gpus: &[GpuIndex], cpus: &CpuSet) -> bool {
+pub fn has_far_gpu(node: &Node, gpus: &[GpuIndex], cpus: &CpuSet) -> bool {
     gpus.iter().filter_map(|gpu| node.gpus.get(gpu.0)).any(|gpu| is_far(node, gpu.local_cpus(), cpus))
 }
 
-pub(crate) fn spans_numa(node: &Node, cpus: &CpuSet) -> bool {
+pub fn spans_numa(node: &Node, cpus: &CpuSet) -> bool {
     node.numa_of(cpus).len() > 1
 }
 
 /// How many cores of `allocation` have none of the CPUs that are `in_use`.
-pub(crate) fn idle_cores(node: &Node, allocation: &CpuSet, in_use: &CpuSet) -> usize {
+pub fn idle_cores(node: &Node, allocation: &CpuSet, in_use: &CpuSet) -> usize {
     node.cores_of(allocation).filter(|core| !core.intersects(in_use)).count()
 }
 
 /// Judges ranks that run at the same time, had `allocation` to share, and were to keep off `reserved`.
-pub(crate) fn judge(node: &Node, holdings: &[Holding], allocation: &CpuSet, reserved: &CpuSet) -> Faults {
+pub fn judge(node: &Node, holdings: &[Holding], allocation: &CpuSet, reserved: &CpuSet) -> Faults {
     let cores = Labels::new(&node.cores);
     let those = |has: &dyn Fn(&Holding) -> bool| holdings.iter().positions(has).collect();
     let ranks = BTreeMap::from([
@@ -74,17 +74,17 @@ fn sharing<T: Hash + Eq>(holdings: &[Holding], things: impl Fn(&Holding) -> Vec<
 
 impl Faults {
     /// The indexes of the holdings that have a fault.
-    pub(crate) fn ranks(&self, kind: Fault) -> &[usize] {
+    pub fn ranks(&self, kind: Fault) -> &[usize] {
         self.ranks.get(&kind).map_or(&[], Vec::as_slice)
     }
 
     /// How many ranks have a fault, or how many cores are idle.
-    pub(crate) fn count(&self, kind: Fault) -> usize {
+    pub fn count(&self, kind: Fault) -> usize {
         if kind == Fault::IdleCores { self.idle_cores } else { self.ranks(kind).len() }
     }
 
     /// The kinds of which there is more here than in `other`.
-    pub(crate) fn beyond(&self, other: &Self) -> Vec<Fault> {
+    pub fn beyond(&self, other: &Self) -> Vec<Fault> {
         let kinds = self.ranks.keys().copied().chain([Fault::IdleCores]);
         kinds.filter(|&kind| self.count(kind) > other.count(kind)).collect()
     }

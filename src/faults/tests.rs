@@ -4,7 +4,7 @@ use super::*;
 use crate::testing::{Machine, cpus};
 
 fn judged(ranks: &[(&str, &[usize], usize)], reserved: &str) -> Faults {
-    let node = Machine::new(2, 1, 1, 4).smt(2).nvidia(&[0, 1]).node().inventory().node;
+    let node = Machine::new(2, 1, 1, 4).smt(2).nvidia(&[0, 1]).node();
     let holding = |&(list, gpus, threads): &(&str, &[usize], usize)| Holding {
         cpus: cpus(list),
         gpus: gpus.iter().copied().map(GpuIndex).collect(),

@@ -17,25 +17,25 @@ use crate::wording::line_at;
 /// More than any sysfs attribute holds, and enough of /proc/cpuinfo for its first processor.
 const LONGEST_FILE: usize = 256 << 10;
 
-pub(crate) const CPUS: &str = "sys/devices/system/cpu";
-pub(crate) const NODES: &str = "sys/devices/system/node";
-pub(crate) const CPUINFO: &str = "proc/cpuinfo";
+pub const CPUS: &str = "sys/devices/system/cpu";
+pub const NODES: &str = "sys/devices/system/node";
+pub const CPUINFO: &str = "proc/cpuinfo";
 
 /// A view (`view=share`) keeps what it covers behind this link in [`CPUS`]. We read the node from there, so that a
 /// plan, a rule or a report is the same inside a view as outside.
-pub(crate) const UNCOVERED_FOLDER: &str = ".node";
+pub const UNCOVERED_FOLDER: &str = ".node";
 /// What a view covers, and its name in that folder.
-pub(crate) const UNCOVERED: [(&str, &str); 3] = [(CPUS, "cpu"), (NODES, "node"), (CPUINFO, "cpuinfo")];
+pub const UNCOVERED: [(&str, &str); 3] = [(CPUS, "cpu"), (NODES, "node"), (CPUINFO, "cpuinfo")];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Entry {
+pub enum Entry {
     Text(String),
     Link(String),
     Folder,
 }
 
 /// Entries by their path below the root.
-pub(crate) type Tree = BTreeMap<String, Entry>;
+pub type Tree = BTreeMap<String, Entry>;
 
 enum Store {
     Folder(PathBuf),
@@ -44,41 +44,41 @@ enum Store {
 
 /// Every read goes through here, so that the readers of the live machine also run on copies of other machines.
 /// Paths have no leading slash, and readers follow links only with [`Files::resolve`].
-pub(crate) struct Files {
+pub struct Files {
     store: Store,
     is_in_view: bool,
     /// Everything that was read, when a capture is being made. A folder here may turn out to be a link or a file.
-    pub(crate) log: Option<RefCell<Vec<(String, Entry)>>>,
+    pub log: Option<RefCell<Vec<(String, Entry)>>>,
 }
 
 impl Files {
-    pub(crate) fn under(root: impl Into<PathBuf>) -> Self {
+    pub fn under(root: impl Into<PathBuf>) -> Self {
         let files = Self { store: Store::Folder(root.into()), is_in_view: false, log: None };
         Self { is_in_view: files.is_live() && files.exists(&format!("{CPUS}/{UNCOVERED_FOLDER}")), ..files }
     }
 
-    pub(crate) fn in_memory(tree: Tree) -> Self {
+    pub fn in_memory(tree: Tree) -> Self {
         Self { store: Store::Memory(tree), is_in_view: false, log: None }
     }
 
     /// Another reader of the same folder, unless these files are in memory.
-    pub(crate) fn reopened(&self) -> Option<Self> {
+    pub fn reopened(&self) -> Option<Self> {
         match &self.store {
             Store::Folder(root) => Some(Self::under(root)),
             Store::Memory(_) => None,
         }
     }
 
-    pub(crate) fn is_live(&self) -> bool {
+    pub fn is_live(&self) -> bool {
         matches!(&self.store, Store::Folder(root) if root == Path::new("/"))
     }
 
-    pub(crate) fn is_in_view(&self) -> bool {
+    pub fn is_in_view(&self) -> bool {
         self.is_in_view
     }
 
     /// Where a file is really opened.
-    pub(crate) fn full(&self, path: &str) -> PathBuf {
+    pub fn full(&self, path: &str) -> PathBuf {
         let Store::Folder(root) = &self.store else { return path.into() };
         let uncovered = |(covered, name): &(&str, &str)| {
             Some(format!("{CPUS}/{UNCOVERED_FOLDER}/{name}{}", path.strip_prefix(covered)?))
@@ -118,7 +118,7 @@ impl Files {
     }
 
     /// The whole of a file that need not be text.
-    pub(crate) fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
+    pub fn bytes(&self, path: &str) -> io::Result<Vec<u8>> {
         match &self.store {
             Store::Folder(_) => fs::read(self.full(path)),
             Store::Memory(_) => self.read_until(path, |_| false).map(String::into_bytes),
@@ -126,36 +126,36 @@ impl Files {
     }
 
     /// A file that placement can do without.
-    pub(crate) fn text(&self, path: &str) -> Option<String> {
+    pub fn text(&self, path: &str) -> Option<String> {
         self.read_until(path, |_| false).ok()
     }
 
     /// A file of one line, which saves the second read that would only find its end.
-    pub(crate) fn line(&self, path: &str) -> Option<String> {
+    pub fn line(&self, path: &str) -> Option<String> {
         self.read_until(path, |bytes| bytes.ends_with(b"\n")).ok()
     }
 
     /// A file up to its first empty line. The kernel spends time on each processor's part of /proc/cpuinfo.
-    pub(crate) fn first_paragraph(&self, path: &str) -> Option<String> {
+    pub fn first_paragraph(&self, path: &str) -> Option<String> {
         let text = self.read_until(path, |bytes| bytes.windows(2).any(|pair| pair == b"\n\n")).ok()?;
         text.split("\n\n").next().map(str::to_owned)
     }
 
-    pub(crate) fn number<T: FromStr>(&self, path: &str) -> Option<T> {
+    pub fn number<T: FromStr>(&self, path: &str) -> Option<T> {
         self.line(path)?.parse().ok()
     }
 
-    pub(crate) fn hex(&self, path: &str) -> Option<u32> {
+    pub fn hex(&self, path: &str) -> Option<u32> {
         u32::from_str_radix(self.line(path)?.trim_start_matches("0x"), 16).ok()
     }
 
     /// A list such as `0-3,8`. A file that is missing gives `None`; one that is there must be readable.
-    pub(crate) fn list<T: Id>(&self, path: &str) -> Result<Option<Set<T>>> {
+    pub fn list<T: Id>(&self, path: &str) -> Result<Option<Set<T>>> {
         self.set(path, |text| text.parse())
     }
 
     /// The set in the file `list`, or on old kernels in the file `mask`.
-    pub(crate) fn list_or_mask<T: Id>(&self, folder: &str, list: &str, mask: &str) -> Result<Option<Set<T>>> {
+    pub fn list_or_mask<T: Id>(&self, folder: &str, list: &str, mask: &str) -> Result<Option<Set<T>>> {
         match self.list(&format!("{folder}/{list}"))? {
             None => self.set(&format!("{folder}/{mask}"), |text| Set::from_mask(text).ok_or("not a mask".into())),
             found => Ok(found),
@@ -171,7 +171,7 @@ impl Files {
     }
 
     /// The names in a folder that are `wanted`, in order.
-    pub(crate) fn names(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
+    pub fn names(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Vec<String> {
         let mut names: Vec<String> = match &self.store {
             Store::Folder(_) => {
                 let found = fs::read_dir(self.full(folder)).into_iter().flatten().flatten();
@@ -191,7 +191,7 @@ impl Files {
     }
 
     /// What `pick` makes of the names in a folder, in order.
-    pub(crate) fn entries<T: Ord>(&self, folder: &str, pick: impl Fn(&str) -> Option<T>) -> Vec<T> {
+    pub fn entries<T: Ord>(&self, folder: &str, pick: impl Fn(&str) -> Option<T>) -> Vec<T> {
         let mut picked: Vec<T> =
             self.names(folder, &|name| pick(name).is_some()).iter().filter_map(|name| pick(name)).collect();
         picked.sort();
@@ -199,14 +199,14 @@ impl Files {
     }
 
     /// The numbers of the entries named like `cpu12`.
-    pub(crate) fn numbered(&self, folder: &str, prefix: &str) -> Vec<u32> {
+    pub fn numbered(&self, folder: &str, prefix: &str) -> Vec<u32> {
         self.entries(folder, |name| {
             name.strip_prefix(prefix)?.parse().ok().filter(|&number| number < crate::ids::LIMIT)
         })
     }
 
     /// Where a link leads, or the path itself if it is none.
-    pub(crate) fn resolve(&self, path: &str) -> String {
+    pub fn resolve(&self, path: &str) -> String {
         let target = match &self.store {
             Store::Folder(_) => fs::read_link(self.full(path)).ok().map(|to| to.to_string_lossy().into_owned()),
             Store::Memory(tree) => match tree.get(path) {
@@ -228,7 +228,7 @@ impl Files {
         parts.join("/")
     }
 
-    pub(crate) fn exists(&self, path: &str) -> bool {
+    pub fn exists(&self, path: &str) -> bool {
         match &self.store {
             Store::Folder(_) => access(&self.full(path), AccessFlags::R_OK).is_ok(),
             Store::Memory(tree) => tree.contains_key(path) || !self.names(path, &|_| true).is_empty(),
@@ -236,14 +236,14 @@ impl Files {
     }
 
     /// Whether a device file has never been made, as opposed to being forbidden. A capture holds neither kind.
-    pub(crate) fn is_missing(&self, path: &str) -> bool {
+    pub fn is_missing(&self, path: &str) -> bool {
         let Store::Folder(root) = &self.store else { return false };
         access(&root.join(path), AccessFlags::F_OK) == Err(nix::errno::Errno::ENOENT) && self.exists("dev")
     }
 
     /// Whether a device file may be opened, device cgroups included, without waking the device. A copy of a machine
     /// that has no `dev` folder says nothing against it.
-    pub(crate) fn can_open(&self, path: &str) -> bool {
+    pub fn can_open(&self, path: &str) -> bool {
         let allowed = self.exists(path) || !self.exists("dev");
         self.record("dev", || Entry::Folder);
         if allowed {
@@ -253,13 +253,13 @@ impl Files {
     }
 
     /// Of a GPU without a device file, what discovery found stands.
-    pub(crate) fn can_open_gpu(&self, gpu: &Gpu) -> bool {
+    pub fn can_open_gpu(&self, gpu: &Gpu) -> bool {
         gpu.device_file.as_ref().map_or(gpu.accessible, |path| self.can_open(path))
     }
 }
 
 /// The value of a `name: value` line, as in the files under /proc.
-pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
+pub fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
     text.lines()
         .filter_map(|line| line.split_once(':'))
         .find(|(key, _)| key.trim() == name)
@@ -267,7 +267,7 @@ pub(crate) fn field<'a>(text: &'a str, name: &str) -> Option<&'a str> {
 }
 
 /// The rest of a file, refused without being read if it holds more than `mebibytes`.
-pub(crate) fn read_limited(file: File, path: &Path, mebibytes: u64) -> Result<Vec<u8>> {
+pub fn read_limited(file: File, path: &Path, mebibytes: u64) -> Result<Vec<u8>> {
     let limit = mebibytes << 20;
     let size = file.metadata().map_err(|error| Error::read(path, error))?.len();
     let mut bytes = Vec::new();
@@ -282,7 +282,7 @@ pub(crate) fn read_limited(file: File, path: &Path, mebibytes: u64) -> Result<Ve
 }
 
 /// The text of a file that people edit.
-pub(crate) fn as_text<'a>(bytes: &'a [u8], path: &Path) -> Result<&'a str> {
+pub fn as_text<'a>(bytes: &'a [u8], path: &Path) -> Result<&'a str> {
     str::from_utf8(bytes).map_err(|error| {
         let line = line_at(bytes, error.valid_up_to());
         Error::file(path, format!("line {line} is not UTF-8; save the file as UTF-8"))

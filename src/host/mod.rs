@@ -1,9 +1,9 @@
 //! All that is read from the machine that we run on, apart from its hardware. Tests build one by hand.
 #![forbid(unsafe_code)]
 
-pub(crate) mod cgroup;
-pub(crate) mod files;
-pub(crate) mod stat;
+pub mod cgroup;
+pub mod files;
+pub mod stat;
 
 use crate::environ::Environ;
 use crate::ids::{CpuSet, NumaSet};
@@ -14,22 +14,22 @@ use files::{Files, Tree, field};
 const MOST_ANCESTORS: usize = 16;
 
 /// A process and its surroundings.
-pub(crate) struct Host {
-    pub(crate) environ: Environ,
-    pub(crate) files: Files,
+pub struct Host {
+    pub environ: Environ,
+    pub files: Files,
     /// `None` where it cannot be read, or says nothing about the node that is planned for.
-    pub(crate) affinity: Option<CpuSet>,
-    pub(crate) parent: i32,
+    pub affinity: Option<CpuSet>,
+    pub parent: i32,
 }
 
 impl Host {
     /// This process, with the variables that its command would inherit.
-    pub(crate) fn live(environ: Environ) -> Self {
+    pub fn live(environ: Environ) -> Self {
         Self { files: Files::under("/"), affinity: sys::affinity(None).ok(), ..Self::detached(environ) }
     }
 
     /// Only variables: nothing of this machine's cgroups or affinity.
-    pub(crate) fn detached(environ: Environ) -> Self {
+    pub fn detached(environ: Environ) -> Self {
         Self { environ, files: Files::in_memory(Tree::new()), affinity: None, parent: nix::unistd::getppid().as_raw() }
     }
 
@@ -37,44 +37,44 @@ impl Host {
         field(&self.files.text(&format!("proc/{process}/status"))?, name).map(str::to_owned)
     }
 
-    pub(crate) fn allowed_memory(&self) -> Option<NumaSet> {
+    pub fn allowed_memory(&self) -> Option<NumaSet> {
         self.status("self", "Mems_allowed_list")?.parse().ok()
     }
 
     /// What a process was started with, if we may read it.
-    pub(crate) fn environ_of(&self, pid: i32) -> Option<Environ> {
+    pub fn environ_of(&self, pid: i32) -> Option<Environ> {
         Some(Environ::from_entries(self.files.bytes(&format!("proc/{pid}/environ")).ok()?.split(|&byte| byte == 0)))
     }
 
     /// With a NUL between the words.
-    pub(crate) fn command_line_of(&self, pid: i32) -> Option<String> {
+    pub fn command_line_of(&self, pid: i32) -> Option<String> {
         self.files.text(&format!("proc/{pid}/cmdline"))
     }
 
-    pub(crate) fn parent_of(&self, pid: i32) -> Option<i32> {
+    pub fn parent_of(&self, pid: i32) -> Option<i32> {
         self.status(pid, "PPid")?.parse().ok()
     }
 
-    pub(crate) fn name_of(&self, pid: i32) -> Option<String> {
+    pub fn name_of(&self, pid: i32) -> Option<String> {
         self.status(pid, "Name")
     }
 
     /// Whether the kernel knows CPUs that are not among these.
-    pub(crate) fn has_cpus_besides(&self, online: &CpuSet) -> bool {
+    pub fn has_cpus_besides(&self, online: &CpuSet) -> bool {
         self.cpus_in("sys/devices/system/cpu/present").is_some_and(|present| !present.is_subset(online))
     }
 
-    pub(crate) fn affinity_of(&self, pid: i32) -> Option<CpuSet> {
+    pub fn affinity_of(&self, pid: i32) -> Option<CpuSet> {
         self.status(pid, "Cpus_allowed_list")?.parse().ok()
     }
 
     /// The same for any one thread. The system call costs a twentieth of reading the file.
-    pub(crate) fn mask_of_thread(&self, id: u32) -> Option<CpuSet> {
+    pub fn mask_of_thread(&self, id: u32) -> Option<CpuSet> {
         if self.files.is_live() { sys::affinity(Some(id as i32)).ok() } else { self.affinity_of(id as i32) }
     }
 
     /// The nearest ancestor that lacks a rank's variable, and so is the launcher.
-    pub(crate) fn ancestor_without(&self, variable: &str) -> Option<i32> {
+    pub fn ancestor_without(&self, variable: &str) -> Option<i32> {
         let prefix = format!("{variable}=");
         let mut pid = self.parent;
         for _ in 0..MOST_ANCESTORS {

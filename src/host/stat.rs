@@ -4,35 +4,34 @@ use super::files::Files;
 use crate::ids::Cpu;
 
 /// Linux counts these times in hundredths of a second on every architecture that we run on.
-pub(crate) const TICK_MS: u64 = 10;
+pub const TICK_MS: u64 = 10;
 /// `PF_FORKNOEXEC` among its flags.
 const FORK_NO_EXEC: u64 = 0x40;
 /// Signal 17 in a set of signals.
 const SIGCHLD: u64 = 1 << 16;
 
-#[doc(hidden)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ProcessStat {
     pub name: String,
     /// A letter of proc(5), such as `R` or `Z`.
     pub state: char,
     pub parent: u32,
-    pub(crate) running_ms: u64,
+    pub running_ms: u64,
     /// The CPU time of the children that it has reaped.
-    pub(crate) reaped_ms: u64,
+    pub reaped_ms: u64,
     /// The kernel then reaps its children itself, and adds their time to no count.
-    pub(crate) ignores_sigchld: bool,
+    pub ignores_sigchld: bool,
     /// Whether it has not run a program of its own since it was forked.
-    pub(crate) is_fork: bool,
-    pub(crate) faults: u64,
-    pub(crate) resident_pages: u64,
-    pub(crate) threads: usize,
+    pub is_fork: bool,
+    pub faults: u64,
+    pub resident_pages: u64,
+    pub threads: usize,
     /// Since the boot.
-    pub(crate) started_ms: u64,
-    pub(crate) last_cpu: Cpu,
+    pub started_ms: u64,
+    pub last_cpu: Cpu,
     /// Where its code starts, and where its variables start and end. These are 0 in the middle of an exec or an exit, and
     /// 0 or 1 for a process that we may not trace.
-    pub(crate) addresses: [u64; 3],
+    pub addresses: [u64; 3],
 }
 
 impl ProcessStat {
@@ -41,7 +40,7 @@ impl ProcessStat {
         Self::read(&Files::under("/"), &format!("proc/{pid}"))
     }
 
-    pub(crate) fn read(files: &Files, folder: &str) -> Option<Self> {
+    pub fn read(files: &Files, folder: &str) -> Option<Self> {
         Self::parse(&files.line(&format!("{folder}/stat"))?)
     }
 
@@ -69,18 +68,18 @@ impl ProcessStat {
     }
 
     /// The bytes that /proc/PID/environ should hold, unless the process has no program at this moment.
-    pub(crate) fn environ_length(&self) -> Option<u64> {
+    pub fn environ_length(&self) -> Option<u64> {
         let [code, start, end] = self.addresses;
         (code != 0 && start != 0).then(|| end.saturating_sub(start))
     }
 
     /// Whether it is in the middle of an exec or an exit.
-    pub(crate) fn lacks_program(&self) -> bool {
+    pub fn lacks_program(&self) -> bool {
         self.addresses[0] == 0
     }
 
     /// A process whose main thread has ended is a zombie too, while its other threads run on.
-    pub(crate) fn has_ended(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.threads <= 1
     }
 }

@@ -7,29 +7,29 @@ use crate::ids::{CpuSet, NumaSet};
 
 /// Each list has an entry for each rank that is to be planned.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Binding {
-    pub(crate) cpus: Option<CpuBinding>,
-    pub(crate) memory: Option<MemoryBinding>,
-    pub(crate) gpus: Option<GpuBinding>,
+pub struct Binding {
+    pub cpus: Option<CpuBinding>,
+    pub memory: Option<MemoryBinding>,
+    pub gpus: Option<GpuBinding>,
     /// The names of a lone rank's adapters.
-    pub(crate) nics: Option<Vec<String>>,
+    pub nics: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct CpuBinding {
-    pub(crate) masks: Vec<Mask>,
-    pub(crate) source: MaskSource,
+pub struct CpuBinding {
+    pub masks: Vec<Mask>,
+    pub source: MaskSource,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Mask {
-    pub(crate) cpus: CpuSet,
+pub struct Mask {
+    pub cpus: CpuSet,
     /// How many ranks have this same mask.
-    pub(crate) sharers: usize,
+    pub sharers: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum MaskSource {
+pub enum MaskSource {
     /// The launcher has applied them on account of `by`, and they are not ours to change. A user who asked for
     /// placement is told so in `note`.
     Launcher { by: &'static str, note: &'static str },
@@ -43,7 +43,7 @@ pub(crate) enum MaskSource {
 
 /// The user's `--mem-bind`.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum MemoryBinding {
+pub enum MemoryBinding {
     /// No policy is to be set.
     None,
     /// The memory is to be that of the task's CPUs, wherever they end up.
@@ -53,7 +53,7 @@ pub(crate) enum MemoryBinding {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum GpuBinding {
+pub enum GpuBinding {
     /// Each rank has these words of the job's visible-device list.
     Listed(Vec<Vec<String>>),
     /// The launcher made the visible-device list for this rank alone, on account of what is named.
@@ -61,14 +61,14 @@ pub(crate) enum GpuBinding {
 }
 
 impl Mask {
-    pub(crate) fn of_each(masks: &[CpuSet]) -> Vec<Self> {
+    pub fn of_each(masks: &[CpuSet]) -> Vec<Self> {
         let sharers = masks.iter().counts();
         masks.iter().map(|cpus| Self { cpus: cpus.clone(), sharers: sharers[cpus] }).collect()
     }
 }
 
 impl Binding {
-    pub(crate) fn memory_nodes(&self) -> Option<&[NumaSet]> {
+    pub fn memory_nodes(&self) -> Option<&[NumaSet]> {
         match &self.memory {
             Some(MemoryBinding::Nodes { nodes, .. }) => Some(nodes),
             _ => None,

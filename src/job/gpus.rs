@@ -9,25 +9,25 @@ use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, Vendor};
 
 /// A job's GPUs, as its tasks would name them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Gpus {
+pub struct Gpus {
     /// Those of every vendor that can be opened, as a runtime counts them when no variable is set.
-    pub(crate) openable: Vec<Entry>,
+    pub openable: Vec<Entry>,
     /// What the runtime shows as things stand.
-    pub(crate) shown: Vec<Entry>,
+    pub shown: Vec<Entry>,
     /// Those of `shown` that the job is meant to use.
-    pub(crate) allocated: Vec<Entry>,
+    pub allocated: Vec<Entry>,
     /// Whether a variable says what to show.
-    pub(crate) is_listed: bool,
+    pub is_listed: bool,
     /// Why the list is to be left alone, unless an option says otherwise.
-    pub(crate) kept_for: Option<KeptFor>,
+    pub kept_for: Option<KeptFor>,
     /// Whether the words count NVIDIA's GPUs fastest first, so that `CUDA_DEVICE_ORDER` would change their meaning.
-    pub(crate) counts_by_speed: bool,
+    pub counts_by_speed: bool,
     /// Whether the list had the numbers from outside a container, and has been read as meaning all that is inside.
-    pub(crate) had_hosts_numbers: bool,
+    pub had_hosts_numbers: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum KeptFor {
+pub enum KeptFor {
     /// The user told the launcher so.
     User,
     /// The list of a client of CUDA's MPS counts the server's GPUs.
@@ -38,7 +38,7 @@ pub(crate) enum KeptFor {
 
 impl Gpus {
     /// `is_launchers` says that the list is a launcher's, which means PCI order whatever CUDA's would be.
-    pub(crate) fn new(node: &Node, environ: &Environ, is_launchers: bool, can_open: impl Fn(&Gpu) -> bool) -> Self {
+    pub fn new(node: &Node, environ: &Environ, is_launchers: bool, can_open: impl Fn(&Gpu) -> bool) -> Self {
         let models = node.gpus.iter().chain(&node.integrated).filter(|gpu| gpu.vendor == Vendor::Nvidia);
         let is_users_list = !is_launchers && is_listed(Vendor::Nvidia, environ);
         let counts_by_speed = !models.map(|gpu| gpu.device.device_id).all_equal()
@@ -76,20 +76,20 @@ const MPS_VARIABLES: [&str; 2] = ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_TH
 
 /// One entry of a visible-device list.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Entry {
-    pub(crate) vendor: Vendor,
+pub struct Entry {
+    pub vendor: Vendor,
     /// As it is written in the vendor's variable.
-    pub(crate) word: String,
+    pub word: String,
     /// `None` if it matches no GPU that was discovered.
-    pub(crate) gpu: Option<GpuIndex>,
+    pub gpu: Option<GpuIndex>,
 }
 
-pub(crate) fn variable(vendor: Vendor) -> &'static str {
+pub fn variable(vendor: Vendor) -> &'static str {
     ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"][vendor as usize]
 }
 
 /// What filters AMD's list a second time; the first that is set counts.
-pub(crate) const AMD_FILTERS: [&str; 3] = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
+pub const AMD_FILTERS: [&str; 3] = ["HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL"];
 
 /// Whether anything says which of this vendor's GPUs to show.
 fn is_listed(vendor: Vendor, environ: &Environ) -> bool {
@@ -179,17 +179,17 @@ fn has_hosts_numbers(list: &str, all: &[Entry]) -> bool {
     numbers().sorted().eq(all.iter().map(|entry| entry.gpu)) && numbers().flatten().any(|number| number.0 >= all.len())
 }
 
-pub(crate) const SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
+pub const SELECTOR: &str = "ONEAPI_DEVICE_SELECTOR";
 
 /// What SYCL picks from the devices that Level Zero's mask shows.
 #[derive(PartialEq)]
-pub(crate) enum Selector {
+pub enum Selector {
     All,
     Devices(Vec<usize>),
     Other,
 }
 
-pub(crate) fn selector(environ: &Environ) -> Selector {
+pub fn selector(environ: &Environ) -> Selector {
     let Some(text) = environ.get(SELECTOR).filter(|text| text.contains(|c: char| c.is_ascii_digit())) else {
         return Selector::All;
     };

@@ -8,30 +8,30 @@ use crate::wording::count;
 const VISIBLE: &str = "KOKKOS_VISIBLE_DEVICES";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Kokkos {
+pub struct Kokkos {
     /// Where the device id came from, and its value: an index into the visible devices.
-    pub(crate) device: Option<(String, usize)>,
+    pub device: Option<(String, usize)>,
     /// Indexes into what the vendor's runtime shows.
-    pub(crate) visible: Option<Vec<usize>>,
-    pub(crate) random: bool,
+    pub visible: Option<Vec<usize>>,
+    pub random: bool,
     /// CTest's variables. Whether they must make sense depends on the options and on the count of ranks.
-    pub(crate) ctest: Environ,
+    pub ctest: Environ,
 }
 
 impl Kokkos {
     /// An argument cannot be rewritten as a variable can, so the list that it indexes must stay as it is.
-    pub(crate) fn has_device_argument(&self) -> bool {
+    pub fn has_device_argument(&self) -> bool {
         self.device.as_ref().is_some_and(|(source, _)| source.starts_with("--"))
     }
 
     /// The devices that Kokkos counts, given those that the vendor's runtime shows.
-    pub(crate) fn devices(&self, shown: &[Entry]) -> Result<Vec<Entry>> {
+    pub fn devices(&self, shown: &[Entry]) -> Result<Vec<Entry>> {
         let Some(indexes) = &self.visible else { return Ok(shown.to_vec()) };
         indexes.iter().map(|&index| pick(shown, index, VISIBLE)).collect()
     }
 
     /// The devices that Kokkos may choose from.
-    pub(crate) fn choices(&self, shown: &[Entry]) -> Result<Vec<Entry>> {
+    pub fn choices(&self, shown: &[Entry]) -> Result<Vec<Entry>> {
         let mut choices: Vec<Entry> = Vec::new();
         for device in self.devices(shown)? {
             if !choices.contains(&device) {
@@ -44,7 +44,7 @@ impl Kokkos {
     }
 }
 
-pub(crate) fn pick(entries: &[Entry], index: usize, source: &str) -> Result<Entry> {
+pub fn pick(entries: &[Entry], index: usize, source: &str) -> Result<Entry> {
     entries.get(index).cloned().ok_or_else(|| {
         Error::variable(
             source,

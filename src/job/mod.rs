@@ -2,119 +2,119 @@
 #![forbid(unsafe_code)]
 
 mod binding;
-pub(crate) mod gpus;
+pub mod gpus;
 mod kokkos;
-pub(crate) mod record;
+pub mod record;
 mod task;
 
 use std::ops::Range;
 
-pub(crate) use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
-pub(crate) use gpus::{Entry, Gpus, KeptFor};
-pub(crate) use kokkos::{Kokkos, pick};
-pub(crate) use task::{CountsNode, Inherited, OwnThreads, Pinnable, Program, Task, World};
+pub use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
+pub use gpus::{Entry, Gpus, KeptFor};
+pub use kokkos::{Kokkos, pick};
+pub use task::{CountsNode, Inherited, OwnThreads, Pinnable, Program, Task, World};
 
 use crate::ids::{CpuSet, NumaSet};
 
 /// The same for all of a node's ranks, so that they arrive at the same decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Job {
+pub struct Job {
     /// The launcher's name, for explanations only.
-    pub(crate) launcher: Option<&'static str>,
+    pub launcher: Option<&'static str>,
     /// Whether the user asked for placement, rather than the site switching it on.
-    pub(crate) asked: bool,
+    pub asked: bool,
     /// How many ranks the node has.
-    pub(crate) size: usize,
+    pub size: usize,
     /// Whether they are the slots of a task farm, each of which is a job of its own to the program in it.
-    pub(crate) is_farm: bool,
+    pub is_farm: bool,
     /// Set where only one of them is to be planned.
-    pub(crate) one_rank: Option<OneRank>,
+    pub one_rank: Option<OneRank>,
     /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.
-    pub(crate) demands: Vec<Demand>,
+    pub demands: Vec<Demand>,
     /// The name of each demand's role.
-    pub(crate) roles: Vec<Option<String>>,
+    pub roles: Vec<Option<String>>,
     /// The CPUs to share out.
-    pub(crate) cpus: CpuSet,
+    pub cpus: CpuSet,
     /// The NUMA nodes that the cpuset allows, where that is known.
-    pub(crate) memory: Option<NumaSet>,
+    pub memory: Option<NumaSet>,
     /// The time that a cgroup lets all of this node's ranks have, in thousandths of a CPU.
-    pub(crate) cpu_quota: Option<usize>,
-    pub(crate) booking: Option<Booking>,
+    pub cpu_quota: Option<usize>,
+    pub booking: Option<Booking>,
     /// The most ranks that a node of this launch has, where the nodes differ and so may their shares.
-    pub(crate) most_ranks: Option<usize>,
-    pub(crate) gpus: Gpus,
-    pub(crate) cpus_per_task: Option<CpusPerTask>,
-    pub(crate) threads_per_core: Option<usize>,
+    pub most_ranks: Option<usize>,
+    pub gpus: Gpus,
+    pub cpus_per_task: Option<CpusPerTask>,
+    pub threads_per_core: Option<usize>,
     /// How many threads the user has told OpenMP to run in each rank.
-    pub(crate) openmp_threads: Option<usize>,
+    pub openmp_threads: Option<usize>,
     /// The most that the user has told another library, or the program itself.
-    pub(crate) other_threads: Option<usize>,
-    pub(crate) binding: Binding,
+    pub other_threads: Option<usize>,
+    pub binding: Binding,
     /// What the launcher gave each rank of its own accord. Only a job that did not ask has them.
-    pub(crate) launchers_masks: Option<Vec<CpuSet>>,
-    pub(crate) kokkos: Kokkos,
+    pub launchers_masks: Option<Vec<CpuSet>>,
+    pub kokkos: Kokkos,
     /// Whether this launcher's programs use the GPU whose number is their local rank.
-    pub(crate) indexes_gpus_by_rank: bool,
+    pub indexes_gpus_by_rank: bool,
     /// The same for all ranks of this launch, and different for the next.
-    pub(crate) seed: u64,
+    pub seed: u64,
     /// What the launcher could not give us, each with what to change.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 /// What one rank asks for. Where it gives no count, it shares equally in what the others leave.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct Demand {
-    pub(crate) cores: Option<usize>,
-    pub(crate) gpus: Option<usize>,
+pub struct Demand {
+    pub cores: Option<usize>,
+    pub gpus: Option<usize>,
     /// How many of its cores are kept free of compute threads.
-    pub(crate) helpers: usize,
+    pub helpers: usize,
 }
 
 impl Demand {
     /// Its cores if ranks without a count get `share`. Beside its helpers it needs one to compute on.
-    pub(crate) fn cores_at(&self, share: usize) -> usize {
+    pub fn cores_at(&self, share: usize) -> usize {
         self.cores.unwrap_or(share.max(self.helpers + 1))
     }
 
     /// For a rank whose GPUs are already settled, and can only be hidden.
-    pub(crate) fn with_settled_gpus(&self) -> Self {
+    pub fn with_settled_gpus(&self) -> Self {
         Self { gpus: self.gpus.filter(|&gpus| gpus == 0), ..*self }
     }
 }
 
 /// One rank of several, where the others are already placed or out of our hands.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct OneRank {
-    pub(crate) rank: usize,
+pub struct OneRank {
+    pub rank: usize,
     /// What all the ranks hold between them, where that is known.
-    pub(crate) allocation: Option<CpuSet>,
+    pub allocation: Option<CpuSet>,
 }
 
 /// The count of CPUs that a scheduler has booked for a node's ranks, where their mask has more. Other jobs have that
 /// mask too, so no CPU of it is known to be this job's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Booking {
-    pub(crate) cpus: usize,
+pub struct Booking {
+    pub cpus: usize,
     /// The scheduler's variable that says so.
-    pub(crate) variable: &'static str,
+    pub variable: &'static str,
 }
 
 /// `--cpus-per-task`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct CpusPerTask {
-    pub(crate) cpus: usize,
+pub struct CpusPerTask {
+    pub cpus: usize,
     /// How many of those CPUs make a core.
-    pub(crate) per_core: usize,
+    pub per_core: usize,
 }
 
 impl Job {
     /// The local ranks to plan for.
-    pub(crate) fn ranks(&self) -> Range<usize> {
+    pub fn ranks(&self) -> Range<usize> {
         self.one_rank.as_ref().map_or(0..self.size, |one_rank| one_rank.rank..one_rank.rank + 1)
     }
 
     /// This job for just one of its ranks, which is to have `mask`.
-    pub(crate) fn for_one_rank(&self, one_rank: OneRank, mask: Mask, source: MaskSource) -> Self {
+    pub fn for_one_rank(&self, one_rank: OneRank, mask: Mask, source: MaskSource) -> Self {
         let cpus = mask.cpus.clone();
         let binding = Binding {
             cpus: Some(CpuBinding { masks: vec![mask], source }),

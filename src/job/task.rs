@@ -5,44 +5,44 @@ use std::path::PathBuf;
 use crate::environ::Environ;
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Task {
-    pub(crate) inherited: Inherited,
-    pub(crate) program: Program,
+pub struct Task {
+    pub inherited: Inherited,
+    pub program: Program,
     /// The role of the placed task that this process runs in.
-    pub(crate) outer_role: Option<String>,
+    pub outer_role: Option<String>,
     /// Where local rank 0 stands among the ranks of all nodes, if the launcher says.
-    pub(crate) world: Option<World>,
+    pub world: Option<World>,
     /// The wrapper's program. It is looked for only where it is to start torchrun's workers.
-    pub(crate) launch: Option<PathBuf>,
+    pub launch: Option<PathBuf>,
     /// Words that tell a nested launch which step and launchers this placement has accounted for.
-    pub(crate) marks: Vec<String>,
+    pub marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.
-    pub(crate) affinity_switches: Vec<&'static str>,
+    pub affinity_switches: Vec<&'static str>,
     /// Whether it was started as an MPI rank, beside others on this node.
-    pub(crate) has_mpi_neighbours: bool,
+    pub has_mpi_neighbours: bool,
 }
 
 /// It is exact for the process's own rank, and for the others if they are consecutive.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct World {
-    pub(crate) first_rank: usize,
+pub struct World {
+    pub first_rank: usize,
     /// PALS does not say.
-    pub(crate) size: Option<usize>,
+    pub size: Option<usize>,
 }
 
 /// The variables that a task starts with, without those that only look like the user's.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Inherited {
+pub struct Inherited {
     /// As it would be had no outer placement, launcher or image set a thread count or the like. Visible-device lists
     /// stay narrowed, as the mask does.
-    pub(crate) users: Environ,
+    pub users: Environ,
     /// The variables that were withdrawn to get there.
-    pub(crate) withdrawn: Vec<String>,
+    pub withdrawn: Vec<String>,
 }
 
 impl Inherited {
     /// Treats a variable as one that the user did not set.
-    pub(crate) fn withdraw(&mut self, name: &str) {
+    pub fn withdraw(&mut self, name: &str) {
         if self.users.raw(name).is_some() {
             self.users.set(name, None);
             self.withdrawn.push(name.to_owned());
@@ -52,26 +52,26 @@ impl Inherited {
 
 /// What the command is.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Program {
-    pub(crate) own_threads: Option<OwnThreads>,
-    pub(crate) pinnable: Pinnable,
-    pub(crate) is_torchrun: bool,
+pub struct Program {
+    pub own_threads: Option<OwnThreads>,
+    pub pinnable: Pinnable,
+    pub is_torchrun: bool,
     /// Whether it gives each of its workers a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
-    pub(crate) deals_gpus: bool,
+    pub deals_gpus: bool,
     /// The name of one that it runs.
-    pub(crate) container_runtime: Option<String>,
+    pub container_runtime: Option<String>,
     /// `apptainer` or `singularity`, if it tells that to drop the task's variables.
-    pub(crate) cleaning_runtime: Option<&'static str>,
-    pub(crate) counts_node: Option<CountsNode>,
+    pub cleaning_runtime: Option<&'static str>,
+    pub counts_node: Option<CountsNode>,
     /// Whether it runs `srun` or `launch`.
-    pub(crate) places_tasks: bool,
+    pub places_tasks: bool,
     /// The variables that its script exports, whatever they held.
-    pub(crate) exports: Vec<String>,
+    pub exports: Vec<String>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.
 #[derive(Clone, Debug)]
-pub(crate) enum CountsNode {
+pub enum CountsNode {
     /// It starts a worker for each.
     Workers(String),
     /// It only counts them, as far as the script shows.
@@ -80,7 +80,7 @@ pub(crate) enum CountsNode {
 
 /// Why a program is better off without a thread count of ours.
 #[derive(Clone, Debug)]
-pub(crate) enum OwnThreads {
+pub enum OwnThreads {
     /// What is named starts workers, each of which would inherit a count meant for all of them.
     Workers(String),
     /// This flag gives a count, and the program stops if the variable disagrees.
@@ -89,16 +89,16 @@ pub(crate) enum OwnThreads {
 
 /// Which OpenMP threads of a program can be pinned. Of a script nothing is known.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Pinnable {
+pub struct Pinnable {
     /// No other thread or process would inherit the main thread's one core.
-    pub(crate) all_safely: bool,
-    pub(crate) workers_safely: bool,
+    pub all_safely: bool,
+    pub workers_safely: bool,
     /// Its runtime is not libgomp, the only one that is safe with a list of places.
-    pub(crate) never_workers: bool,
+    pub never_workers: bool,
 }
 
 impl Program {
-    pub(crate) fn starts_workers(&self) -> bool {
+    pub fn starts_workers(&self) -> bool {
         matches!(self.own_threads, Some(OwnThreads::Workers(_)))
     }
 }

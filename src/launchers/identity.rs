@@ -7,7 +7,6 @@ use crate::ids::LIMIT;
 
 /// A process's place among the ranks on its node.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Identity {
     /// Its local rank.
     pub rank: usize,
@@ -19,14 +18,14 @@ pub struct Identity {
     /// The process that started the ranks, where that matters and can be found.
     pub(super) launcher_pid: Option<i32>,
     /// Whether cpu-config has already placed this very rank.
-    pub(crate) placed: bool,
+    pub placed: bool,
     /// Whether it is rank 0 of several only because nothing says otherwise.
     pub(super) guessed: bool,
 }
 
 impl Identity {
     /// `source` is what gave the rank.
-    pub(crate) fn new(rank: usize, size: usize, group: String, source: &str) -> Result<Self> {
+    pub fn new(rank: usize, size: usize, group: String, source: &str) -> Result<Self> {
         if !(1..=LIMIT as usize).contains(&size) {
             Err(Error::usage(format!("a node has from 1 to {LIMIT} ranks, not {size}")))
         } else if rank >= size {
@@ -37,7 +36,7 @@ impl Identity {
     }
 
     /// `rank` and `size` are the flags, which beat the launcher's variables.
-    pub(crate) fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
+    pub fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
         let environ = &nesting.inherited.users;
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
         // Whatever its variables look like, srun has started a process whose launcher is slurmstepd.
@@ -77,7 +76,7 @@ impl Identity {
     }
 
     /// Another of the same ranks.
-    pub(crate) fn as_rank(&self, rank: usize) -> Self {
+    pub fn as_rank(&self, rank: usize) -> Self {
         Self { rank, ..self.clone() }
     }
 

@@ -9,18 +9,18 @@ mod nested;
 mod own_gpus;
 mod pbs;
 mod setup;
-pub(crate) mod slurm;
+pub mod slurm;
 #[cfg(test)]
 mod tests;
 mod threads;
 mod torchrun;
 
 pub use identity::Identity;
-pub(crate) use nested::{Nesting, leftovers, widened};
-pub(crate) use own_gpus::OwnGpus;
-pub(crate) use setup::setup;
+pub use nested::{Nesting, leftovers, widened};
+pub use own_gpus::OwnGpus;
+pub use setup::setup;
 pub use slurm::{SlurmConf, SlurmRelease};
-pub(crate) use torchrun::worker;
+pub use torchrun::worker;
 
 use crate::environ::Environ;
 use crate::error::{Error, Result};
@@ -30,7 +30,7 @@ use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
 use crate::node::{Gpu, Node};
 
 #[derive(Debug)]
-pub(crate) struct Launcher {
+pub struct Launcher {
     name: &'static str,
     /// How a user has its ranks placed.
     advice: &'static str,
@@ -103,26 +103,26 @@ fn first_number(environ: &Environ, names: &[&str]) -> Result<Option<usize>> {
 }
 
 /// The CPUs that a process may use, or those that a saved topology allows.
-pub(crate) fn allowed_cpus(host: &Host, node: &Node) -> CpuSet {
+pub fn allowed_cpus(host: &Host, node: &Node) -> CpuSet {
     host.affinity.as_ref().or(node.allowed.as_ref()).unwrap_or(&node.cpus).intersection(&node.cpus)
 }
 
 /// The GPUs that a process with these variables is meant to use.
-pub(crate) fn gpus(node: &Node, nesting: &Nesting, can_open: impl Fn(&Gpu) -> bool) -> Gpus {
+pub fn gpus(node: &Node, nesting: &Nesting, can_open: impl Fn(&Gpu) -> bool) -> Gpus {
     let environ = &nesting.inherited.users;
     nesting.own_gpus(slurm::own_gpus(node, environ, Gpus::new(node, environ, slurm::has_given_gpus(environ), can_open)))
 }
 
 /// A process that is one of a node's ranks, or that plans for them.
-pub(crate) struct Process<'a> {
-    pub(crate) host: &'a Host,
-    pub(crate) node: &'a Node,
-    pub(crate) identity: &'a Identity,
-    pub(crate) nesting: &'a Nesting,
+pub struct Process<'a> {
+    pub host: &'a Host,
+    pub node: &'a Node,
+    pub identity: &'a Identity,
+    pub nesting: &'a Nesting,
 }
 
 impl Process<'_> {
-    pub(crate) fn job(&self, kokkos: Kokkos) -> Result<Job> {
+    pub fn job(&self, kokkos: Kokkos) -> Result<Job> {
         let job = self.plain_job(kokkos)?;
         let job = match (&self.nesting.parent, self.identity.launcher) {
             (Some(parent), _) if self.identity.placed => parent.job(self, &job),
@@ -163,7 +163,7 @@ impl Process<'_> {
 }
 
 /// What shapes the variables of a process, apart from the plan.
-pub(crate) fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
+pub fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     let mut inherited = nesting.inherited.clone();
     if threads::is_default(identity, &inherited.users) {
         inherited.withdraw(threads::OPENMP);

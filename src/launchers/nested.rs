@@ -12,27 +12,27 @@ use crate::node::GpuIndex;
 
 /// A process's environment, split into what the user set and what an outer placement did.
 #[derive(Clone, Debug)]
-pub(crate) struct Nesting {
-    pub(crate) inherited: Inherited,
+pub struct Nesting {
+    pub inherited: Inherited,
     /// The placement that this process is inside of. A new Slurm step starts afresh.
-    pub(crate) parent: Option<ParentPlacement>,
+    pub parent: Option<ParentPlacement>,
     /// The words of [`record::SEEN`].
     seen: Vec<String>,
 }
 
 /// What the enclosing task was given. A script may have changed or dropped any of it.
 #[derive(Clone, Debug)]
-pub(crate) struct ParentPlacement {
+pub struct ParentPlacement {
     pub(super) identity: Option<Identity>,
-    pub(crate) gpus: Vec<GpuIndex>,
+    pub gpus: Vec<GpuIndex>,
     /// Its words of the visible-device list.
     entries: Vec<String>,
     pub(super) cores: Option<usize>,
     /// The user's options that still hold, as an option string.
-    pub(crate) options: Option<String>,
-    pub(crate) allocation: Option<CpuSet>,
+    pub options: Option<String>,
+    pub allocation: Option<CpuSet>,
     /// Whether it has already applied `CPU_CONFIG` as that stands.
-    pub(crate) applied_variable: bool,
+    pub applied_variable: bool,
 }
 
 pub(super) fn step_mark(environ: &Environ) -> String {
@@ -40,14 +40,14 @@ pub(super) fn step_mark(environ: &Environ) -> String {
 }
 
 impl Nesting {
-    pub(crate) fn read(environ: &Environ) -> Self {
+    pub fn read(environ: &Environ) -> Self {
         let afresh = Self::afresh(environ);
         let is_inside = afresh.seen.contains(&step_mark(environ));
         Self { parent: is_inside.then(|| ParentPlacement::read(&afresh.inherited.users, &afresh.seen)), ..afresh }
     }
 
     /// For a plan that has nothing to do with where this process runs.
-    pub(crate) fn afresh(environ: &Environ) -> Self {
+    pub fn afresh(environ: &Environ) -> Self {
         let seen = environ.get(record::SEEN).unwrap_or_default().split_whitespace().map(str::to_owned).collect();
         Self { inherited: without_ours(environ), parent: None, seen }
     }
@@ -79,7 +79,7 @@ impl Nesting {
 const OUTLIVED: &str = "it belonged to an earlier placement";
 
 /// The changes that take a placement's counts and records out of an environment that has left it.
-pub(crate) fn leftovers(environ: &Environ) -> Vec<Variable> {
+pub fn leftovers(environ: &Environ) -> Vec<Variable> {
     let Inherited { users, withdrawn } = without_ours(environ);
     let records =
         [record::SET, record::NARROWED, record::SEEN, record::OPTIONS, record::GROUP, record::SLOT, record::ALLOCATION];
@@ -91,7 +91,7 @@ pub(crate) fn leftovers(environ: &Environ) -> Vec<Variable> {
 
 /// The changes that bring back the device lists from before any placement. They are right only before a launcher has
 /// written lists of its own.
-pub(crate) fn widened(environ: &Environ) -> impl Iterator<Item = Variable> {
+pub fn widened(environ: &Environ) -> impl Iterator<Item = Variable> {
     let restored = |own: Narrowed| Variable::new(&own.name, own.before.as_ref().map(AsRef::as_ref), OUTLIVED);
     Narrowed::read(environ).into_iter().map(restored)
 }

@@ -12,10 +12,10 @@ use crate::node::Vendor;
 use crate::plan::Share;
 
 /// A rank's GPUs, and who chose them.
-pub(crate) struct OwnGpus {
-    pub(crate) rank: usize,
-    pub(crate) gpus: Gpus,
-    pub(crate) by: &'static str,
+pub struct OwnGpus {
+    pub rank: usize,
+    pub gpus: Gpus,
+    pub by: &'static str,
 }
 
 /// A GPU that was not discovered is known only by its word.
@@ -26,7 +26,7 @@ fn is_same(own: &Entry, other: &Entry) -> bool {
 impl OwnGpus {
     /// The job of this rank alone, with a share of the node's decision. It tries to `claim` those next to its GPUs
     /// first, so that ranks which share a GPU each get one.
-    pub(crate) fn job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Job {
+    pub fn job(&self, for_node: &Decision, claim: impl Fn(usize) -> bool) -> Job {
         let (node, job, plan) = (for_node.node(), for_node.job(), for_node.plan());
         let Self { rank, ref gpus, by } = *self;
         let is_own = |entry: &&Entry| gpus.allocated.iter().any(|own| is_same(own, entry));
@@ -60,7 +60,7 @@ impl OwnGpus {
 impl Process<'_> {
     /// Where this rank's visible-device list was made for it alone, puts the launcher's GPUs into `job` and returns
     /// the rank's.
-    pub(crate) fn take_own_gpus(&self, job: &mut Job) -> Option<OwnGpus> {
+    pub fn take_own_gpus(&self, job: &mut Job) -> Option<OwnGpus> {
         let Self { host, node, identity, nesting } = *self;
         if identity.launcher.is_none() || job.size == 1 || job.one_rank.is_some() || !job.gpus.is_listed {
             return None;

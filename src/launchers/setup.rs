@@ -7,7 +7,7 @@ use crate::job::record;
 const WITHOUT_LAUNCHER: &str = "start the program with launch --, or several copies with launch -n";
 
 /// The launcher's and the placement's part of a [`Setup`].
-pub(crate) fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
+pub fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
     let launcher = identity.and_then(|identity| identity.launcher);
     let is_placed = identity.is_some_and(|identity| identity.placed);
     let position = identity.map(|identity| Position { rank: identity.rank, size: identity.size });

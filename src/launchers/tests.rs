@@ -1,10 +1,12 @@
 //! Launchers that say too little, or something else than they mean.
 
 use super::Nesting;
+use crate::environ::Environ;
 use crate::host::Host;
 use crate::host::files::Files;
+use crate::launchers::Identity;
 use crate::testing::{Machine, environ, placed, tree, value};
-use crate::{Environ, Identity, Placement, Request};
+use crate::{Placement, Request};
 
 /// Two sockets, with two AMD GPUs on the second and then two on the first.
 fn amd_node() -> Machine {

@@ -78,7 +78,7 @@ pub(super) fn has_set(name: &str, environ: &Environ) -> bool {
 }
 
 /// The interpreter and the option string, if torchrun has started this process in place of Python.
-pub(crate) fn worker(host: &Host) -> Option<(OsString, String)> {
+pub fn worker(host: &Host) -> Option<(OsString, String)> {
     let environ = &host.environ;
     let options = environ.get(WORKERS).filter(|_| environ.has("TORCHELASTIC_RUN_ID"))?;
     // The name that torchrun itself was started by, unlike its /proc/PID/exe, leads into its virtual environment.

@@ -7,7 +7,7 @@ use super::{PciAddress, PciDevice};
 use crate::ids::CpuSet;
 
 /// No node has more GPUs, tiles and slices than this.
-pub(crate) const MOST_GPUS: usize = 1024;
+pub const MOST_GPUS: usize = 1024;
 
 /// A GPU's place among the node's compute GPUs, in PCI order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -21,7 +21,6 @@ impl fmt::Display for GpuIndex {
 
 /// Whose runtime drives a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub enum Vendor {
     /// CUDA.
     Nvidia,
@@ -32,7 +31,7 @@ pub enum Vendor {
 }
 
 impl Vendor {
-    pub(crate) const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
+    pub const ALL: [Self; 3] = [Self::Nvidia, Self::Amd, Self::Intel];
 
     /// `nvidia`, `amd` or `intel`.
     pub fn name(self) -> &'static str {
@@ -42,7 +41,6 @@ impl Vendor {
 
 /// A GPU, or one tile or partition of it.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Gpu {
     /// Its place among the node's GPUs.
     pub index: GpuIndex,
@@ -52,18 +50,18 @@ pub struct Gpu {
     pub partition: usize,
     /// Whether this process can open it; a device cgroup or a container may hide it.
     pub accessible: bool,
-    pub(crate) device: PciDevice,
+    pub device: PciDevice,
     /// The L3 group that the board wires it to, where that is finer than what the firmware reports.
-    pub(crate) wired: Option<CpuSet>,
-    pub(crate) uuid: Option<String>,
+    pub wired: Option<CpuSet>,
+    pub uuid: Option<String>,
     /// The file that a program opens to use it, below the root.
-    pub(crate) device_file: Option<String>,
+    pub device_file: Option<String>,
     /// AMD's runtime counts in the order of these numbers rather than in PCI order.
-    pub(crate) kfd_node: Option<u32>,
+    pub kfd_node: Option<u32>,
 }
 
 impl Gpu {
-    pub(crate) fn new(vendor: Vendor, device: PciDevice) -> Self {
+    pub fn new(vendor: Vendor, device: PciDevice) -> Self {
         Self {
             index: GpuIndex::default(),
             vendor,
@@ -150,14 +148,14 @@ pub(super) fn take_display_cards(gpus: &mut Vec<Gpu>) -> Vec<Gpu> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum GpuRole {
+pub enum GpuRole {
     Compute,
     Integrated,
     Console,
 }
 
 /// What a vendor's display device is for.
-pub(crate) fn role_of(vendor: Vendor, device: &PciDevice) -> GpuRole {
+pub fn role_of(vendor: Vendor, device: &PciDevice) -> GpuRole {
     match vendor {
         Vendor::Amd if AMD_CONSOLE.contains(&device.device_id) => GpuRole::Console,
         Vendor::Amd if AMD_INTEGRATED.contains(&device.device_id) => GpuRole::Integrated,

@@ -7,27 +7,26 @@ use crate::ids::{CpuSet, NumaId};
 
 /// All that there is to know about a machine.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Inventory {
-    pub(crate) node: Node,
-    pub(crate) structure: Structure,
-    pub(crate) processor: Processor,
-    pub(crate) nics: Vec<Nic>,
+pub struct Inventory {
+    pub node: Node,
+    pub structure: Structure,
+    pub processor: Processor,
+    pub nics: Vec<Nic>,
 }
 
 /// The levels that the planner does not tell apart, and the sizes of caches and memory.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Structure {
-    pub(crate) modules: Vec<CpuSet>,
-    pub(crate) tiles: Vec<CpuSet>,
-    pub(crate) dies: Vec<CpuSet>,
+pub struct Structure {
+    pub modules: Vec<CpuSet>,
+    pub tiles: Vec<CpuSet>,
+    pub dies: Vec<CpuSet>,
     /// Data and unified caches.
-    pub(crate) caches: Vec<Cache>,
-    pub(crate) memory_bytes: BTreeMap<NumaId, u64>,
+    pub caches: Vec<Cache>,
+    pub memory_bytes: BTreeMap<NumaId, u64>,
 }
 
 /// One cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Cache {
     /// 1, 2 or 3.
     pub level: u8,
@@ -39,19 +38,24 @@ pub struct Cache {
 
 impl Inventory {
     /// Makes what a reader found consistent, as [`Node::tidy`] does. The L3 groups are those of the caches.
-    pub(crate) fn tidy(self) -> Self {
+    pub fn tidy(self) -> Self {
         let node = Node { l3_groups: self.structure.caches_at(3), ..self.node }.tidy();
         Self { structure: self.structure.tidy(&node), nics: tidy_nics(self.nics, &node.cpus), node, ..self }
     }
 }
 
 impl Structure {
+    /// The size of a NUMA node's memory, or 0 if that is unknown.
+    pub fn bytes_of(&self, numa: NumaId) -> u64 {
+        self.memory_bytes.get(&numa).copied().unwrap_or(0)
+    }
+
     /// The CPUs of each cache of one level.
-    pub(crate) fn caches_at(&self, level: u8) -> Vec<CpuSet> {
+    pub fn caches_at(&self, level: u8) -> Vec<CpuSet> {
         self.caches.iter().filter(|cache| cache.level == level).map(|cache| cache.cpus.clone()).collect()
     }
 
-    pub(crate) fn tidy(mut self, node: &Node) -> Self {
+    pub fn tidy(mut self, node: &Node) -> Self {
         for domains in [&mut self.modules, &mut self.tiles, &mut self.dies] {
             *domains = disjoint(domains, &node.cpus).0;
         }

@@ -5,7 +5,6 @@ use crate::ids::CpuSet;
 
 /// Cores of one speed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct CoreKind {
     /// `performance`, `efficiency` or `low-power`.
     pub name: &'static str,
@@ -14,7 +13,7 @@ pub struct CoreKind {
 }
 
 /// Names sets of CPUs that come fastest first.
-pub(crate) fn name_kinds(kinds: impl IntoIterator<Item = CpuSet>) -> Vec<CoreKind> {
+pub fn name_kinds(kinds: impl IntoIterator<Item = CpuSet>) -> Vec<CoreKind> {
     let names = ["performance", "efficiency"].into_iter().chain(std::iter::repeat("low-power"));
     kinds.into_iter().filter(|cpus| !cpus.is_empty()).zip(names).map(|(cpus, name)| CoreKind { name, cpus }).collect()
 }
@@ -27,7 +26,7 @@ const SLOWER_THAN_FASTEST: u64 = 15;
 const SLOWER_THAN_SLOWEST: u64 = 10;
 
 /// Groups CPUs by top frequency or capacity, fastest first.
-pub(crate) fn group_by_speed(mut speeds: Vec<(u64, CpuSet)>) -> Vec<CpuSet> {
+pub fn group_by_speed(mut speeds: Vec<(u64, CpuSet)>) -> Vec<CpuSet> {
     speeds.sort_by_key(|(speed, _)| std::cmp::Reverse(*speed));
     let mut kinds: Vec<Vec<(u64, CpuSet)>> = Vec::new();
     for (speed, cpus) in speeds {

@@ -123,7 +123,7 @@ pub(super) fn kokkos(processor: &Processor) -> Option<&'static str> {
 }
 
 /// Every name in the tables. Those of POWER and of Macs come from the machine itself.
-pub(crate) fn names() -> Vec<&'static str> {
+pub fn names() -> Vec<&'static str> {
     let x86 =
         INTEL.iter().map(|row| row.0).chain(AMD.iter().map(|row| row.0)).chain(X86_LEVELS.iter().map(|row| row.0));
     x86.chain(ARM_CORES.iter().map(|row| row.0)).chain(["cascadelake", "x86_64", "aarch64"]).collect()

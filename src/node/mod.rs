@@ -11,16 +11,16 @@ mod pci;
 mod processor;
 
 pub use gpu::{Gpu, GpuIndex, Vendor};
-pub(crate) use gpu::{GpuRole, MOST_GPUS, role_of};
+pub use gpu::{GpuRole, MOST_GPUS, role_of};
 pub use inventory::Cache;
-pub(crate) use inventory::{Inventory, Structure};
+pub use inventory::{Inventory, Structure};
 pub use kinds::CoreKind;
-pub(crate) use kinds::{group_by_speed, name_kinds};
-pub(crate) use microarchitecture::names as microarchitectures;
+pub use kinds::{group_by_speed, name_kinds};
+pub use microarchitecture::names as microarchitectures;
 pub use nic::Nic;
-pub(crate) use nic::{NIC_CLASSES, NIC_TYPES, Port, rails, tidy_nics};
+pub use nic::{NIC_CLASSES, NIC_TYPES, Port, rails, tidy_nics};
 pub use pci::PciAddress;
-pub(crate) use pci::PciDevice;
+pub use pci::PciDevice;
 pub use processor::Processor;
 
 use crate::ids::{Cpu, CpuSet, LIMIT, Labels, NumaId, NumaSet};
@@ -28,47 +28,47 @@ use crate::ids::{Cpu, CpuSet, LIMIT, Labels, NumaId, NumaSet};
 /// What every placement needs to know of a machine. Its domains need not nest, and its numbers may have holes. The
 /// rest, which costs system calls on every start of every rank, is in an [`Inventory`].
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Node {
+pub struct Node {
     /// The online CPUs.
-    pub(crate) cpus: CpuSet,
+    pub cpus: CpuSet,
     /// Those over which the kernel does not balance threads.
-    pub(crate) isolated: CpuSet,
+    pub isolated: CpuSet,
     /// The hardware threads of each core.
-    pub(crate) cores: Vec<CpuSet>,
-    pub(crate) packages: Vec<CpuSet>,
+    pub cores: Vec<CpuSet>,
+    pub packages: Vec<CpuSet>,
     /// The CPUs around each L3.
-    pub(crate) l3_groups: Vec<CpuSet>,
+    pub l3_groups: Vec<CpuSet>,
     /// By ascending id.
-    pub(crate) numa_nodes: Vec<NumaNode>,
+    pub numa_nodes: Vec<NumaNode>,
     /// Fastest first; one on a uniform processor.
-    pub(crate) core_kinds: Vec<CoreKind>,
+    pub core_kinds: Vec<CoreKind>,
     /// Compute GPUs in PCI order, partitions in turn, whether or not the job may use them.
-    pub(crate) gpus: Vec<Gpu>,
+    pub gpus: Vec<Gpu>,
     /// Integrated graphics and display cards. They steer nothing, but their vendor's runtime counts them.
-    pub(crate) integrated: Vec<Gpu>,
+    pub integrated: Vec<Gpu>,
     /// Whether there are GPUs of which nothing can be read, as under WSL.
-    pub(crate) has_unseen_gpus: bool,
+    pub has_unseen_gpus: bool,
     /// The CPUs that a saved topology was restricted to.
-    pub(crate) allowed: Option<CpuSet>,
+    pub allowed: Option<CpuSet>,
     /// The DMI name of the board, on which the wiring of AMD's GPUs depends.
-    pub(crate) board: String,
+    pub board: String,
     /// What discovery had to work around.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct NumaNode {
-    pub(crate) id: NumaId,
+pub struct NumaNode {
+    pub id: NumaId,
     /// Its own CPUs, if it has any.
-    pub(crate) cpus: CpuSet,
+    pub cpus: CpuSet,
     /// The distance to each node, as the firmware gives it.
-    pub(crate) distances: Vec<(NumaId, u32)>,
-    pub(crate) memory: Memory,
+    pub distances: Vec<(NumaId, u32)>,
+    pub memory: Memory,
 }
 
 /// What a NUMA node's memory is good for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Memory {
+pub enum Memory {
     None,
     Host,
     /// High-bandwidth memory next to these CPUs.
@@ -78,13 +78,25 @@ pub(crate) enum Memory {
     Gpu,
 }
 
+impl Memory {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Host => "host",
+            Self::Fast(_) => "hbm",
+            Self::Far => "other",
+            Self::Gpu => "gpu",
+        }
+    }
+}
+
 impl NumaNode {
-    pub(crate) fn new(id: NumaId, cpus: CpuSet) -> Self {
+    pub fn new(id: NumaId, cpus: CpuSet) -> Self {
         let memory = if cpus.is_empty() { Memory::Far } else { Memory::Host };
         Self { id, cpus, distances: Vec::new(), memory }
     }
 
-    pub(crate) fn distance(&self, to: NumaId) -> u32 {
+    pub fn distance(&self, to: NumaId) -> u32 {
         let given = self.distances.iter().find(|(id, _)| *id == to);
         given.map_or(if to == self.id { 10 } else { 20 }, |&(_, distance)| distance)
     }
@@ -92,22 +104,22 @@ impl NumaNode {
 
 impl Node {
     /// The NUMA nodes that hold some of `cpus`.
-    pub(crate) fn numa_of(&self, cpus: &CpuSet) -> NumaSet {
+    pub fn numa_of(&self, cpus: &CpuSet) -> NumaSet {
         self.numa_nodes.iter().filter(|numa| numa.cpus.intersects(cpus)).map(|numa| numa.id).collect()
     }
 
     /// The whole sockets that hold some of `cpus`.
-    pub(crate) fn sockets_of(&self, cpus: &CpuSet) -> CpuSet {
+    pub fn sockets_of(&self, cpus: &CpuSet) -> CpuSet {
         self.packages.iter().filter(|package| package.intersects(cpus)).collect()
     }
 
     /// The cores that hold some of `cpus`.
-    pub(crate) fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a CpuSet> {
+    pub fn cores_of<'a>(&'a self, cpus: &'a CpuSet) -> impl Iterator<Item = &'a CpuSet> {
         self.cores.iter().filter(|core| core.intersects(cpus))
     }
 
     /// The cores as hwloc, and so Slurm, numbers them: depth first, and at each level by lowest CPU.
-    pub(crate) fn logical_cores(&self) -> Vec<&CpuSet> {
+    pub fn logical_cores(&self) -> Vec<&CpuSet> {
         let mut levels: [Vec<&CpuSet>; 3] =
             [self.packages.iter().collect(), self.numa_cpus().collect(), self.l3_groups.iter().collect()];
         levels.sort_by_key(|domains| domains.iter().filter(|cpus| !cpus.is_empty()).count());
@@ -118,13 +130,13 @@ impl Node {
         cores
     }
 
-    pub(crate) fn numa_cpus(&self) -> impl Iterator<Item = &CpuSet> {
+    pub fn numa_cpus(&self) -> impl Iterator<Item = &CpuSet> {
         self.numa_nodes.iter().map(|numa| &numa.cpus)
     }
 
     /// Makes what a reader found consistent, so that nothing later has to doubt it: cores and packages each cover the
     /// online CPUs exactly once, no domain holds an offline CPU, and everything is in order.
-    pub(crate) fn tidy(mut self) -> Self {
+    pub fn tidy(mut self) -> Self {
         let online = &self.cpus;
         let (cores, uncovered) = disjoint(&self.cores, online);
         self.cores = cores.into_iter().chain(uncovered.iter().map(|cpu| CpuSet::from_iter([cpu]))).collect();

@@ -5,7 +5,6 @@ use crate::ids::CpuSet;
 
 /// An RDMA or Slingshot adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Nic {
     /// The kernel's name for it, such as `mlx5_0` or `cxi2`.
     pub name: String,
@@ -17,25 +16,25 @@ pub struct Nic {
     pub active: bool,
     /// That port's rate, where it can be read.
     pub megabits: Option<u32>,
-    pub(crate) port: u32,
-    pub(crate) device: PciDevice,
+    pub port: u32,
+    pub device: PciDevice,
 }
 
 /// What a reader learnt about an adapter's best port.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Port {
-    pub(crate) number: u32,
-    pub(crate) active: bool,
-    pub(crate) ethernet: bool,
+pub struct Port {
+    pub number: u32,
+    pub active: bool,
+    pub ethernet: bool,
     /// As in sysfs: `100 Gb/sec (4X EDR)`.
-    pub(crate) rate: String,
+    pub rate: String,
 }
 
-pub(crate) const NIC_CLASSES: &[&str] = &["infiniband", "roce", "omni-path", "iwarp", "efa", "slingshot"];
+pub const NIC_CLASSES: &[&str] = &["infiniband", "roce", "omni-path", "iwarp", "efa", "slingshot"];
 
 /// Every adapter type, with how the names of its devices start and its class. Without a class, the port's link layer
 /// decides between InfiniBand and RoCE.
-pub(crate) const NIC_TYPES: &[(&str, &[&str], Option<&str>)] = &[
+pub const NIC_TYPES: &[(&str, &[&str], Option<&str>)] = &[
     ("mellanox", &["mlx", "mthca"], None),
     ("mellanox-sdr", &[], None),
     ("mellanox-ddr", &[], None),
@@ -111,7 +110,7 @@ fn model_of(name: &str, device: &PciDevice, port: &Port) -> &'static str {
 
 impl Nic {
     /// `iwarp` is whether the kernel calls the device an RNIC.
-    pub(crate) fn new(name: String, device: PciDevice, port: &Port, iwarp: bool) -> Self {
+    pub fn new(name: String, device: PciDevice, port: &Port, iwarp: bool) -> Self {
         let model = model_of(&name, &device, port);
         let by_link = if iwarp {
             "iwarp"
@@ -139,14 +138,14 @@ impl Nic {
 }
 
 /// Puts adapters into PCI order, and keeps offline CPUs out of their locality.
-pub(crate) fn tidy_nics(mut nics: Vec<Nic>, online: &CpuSet) -> Vec<Nic> {
+pub fn tidy_nics(mut nics: Vec<Nic>, online: &CpuSet) -> Vec<Nic> {
     nics.iter_mut().for_each(|nic| nic.device.keep_online(online));
     nics.sort_by(|a, b| (a.device.address, &a.name).cmp(&(b.device.address, &b.name)));
     nics
 }
 
 /// The active adapters of the fastest fabric, which leaves out storage and management ports.
-pub(crate) fn rails(nics: &[Nic]) -> Vec<&Nic> {
+pub fn rails(nics: &[Nic]) -> Vec<&Nic> {
     let active = || nics.iter().filter(|nic| nic.active);
     let is_ethernet = |nic: &Nic| matches!(nic.class, "roce" | "iwarp");
     let top = active().filter_map(|nic| nic.megabits).max();

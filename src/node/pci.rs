@@ -15,7 +15,7 @@ pub struct PciAddress {
 
 impl PciAddress {
     /// Takes the kernel's form, nvidia-smi's longer domain, and lspci's form without one.
-    pub(crate) fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (rest, function) = text.rsplit_once('.')?;
         let (rest, slot) = rest.rsplit_once(':')?;
         let (domain, bus) = rest.split_once(':').unwrap_or(("0", rest));
@@ -26,7 +26,7 @@ impl PciAddress {
 
     /// The device that KFD's `domain` and `location_id` name. KFD numbers partitions in the function's bits or
     /// above the bus, depending on the kernel.
-    pub(crate) fn at(domain: u64, location: u64) -> Self {
+    pub fn at(domain: u64, location: u64) -> Self {
         Self {
             domain: domain as u32,
             bus: (location >> 8) as u8,
@@ -36,12 +36,12 @@ impl PciAddress {
     }
 
     /// Whether two functions are in one slot.
-    pub(crate) fn is_beside(self, other: Self) -> bool {
+    pub fn is_beside(self, other: Self) -> bool {
         Self { function: other.function, ..self } == other
     }
 
     /// The domain and bus, as sysfs names a host bridge.
-    pub(crate) fn bus(self) -> (u32, u8) {
+    pub fn bus(self) -> (u32, u8) {
         (self.domain, self.bus)
     }
 }
@@ -54,14 +54,14 @@ impl fmt::Display for PciAddress {
 
 /// What GPUs and adapters have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct PciDevice {
-    pub(crate) address: PciAddress,
+pub struct PciDevice {
+    pub address: PciAddress,
     /// The bridges above it, root port first.
-    pub(crate) bridges: Vec<PciAddress>,
-    pub(crate) vendor_id: u16,
-    pub(crate) device_id: u16,
+    pub bridges: Vec<PciAddress>,
+    pub vendor_id: u16,
+    pub device_id: u16,
     /// The CPUs that the firmware calls local.
-    pub(crate) local: CpuSet,
+    pub local: CpuSet,
 }
 
 impl PciDevice {
@@ -74,7 +74,7 @@ impl PciDevice {
     }
 
     /// How many levels of the PCIe tree two devices share: 0 under different host bridges.
-    pub(crate) fn shared_levels(&self, other: &Self) -> usize {
+    pub fn shared_levels(&self, other: &Self) -> usize {
         let host = |device: &Self| device.bridges.first().unwrap_or(&device.address).bus();
         let bridges = self.bridges.iter().zip(&other.bridges).take_while(|(a, b)| a == b).count();
         usize::from(host(self) == host(other)) + bridges

@@ -4,7 +4,6 @@ use super::microarchitecture;
 
 /// The processor's identity. A text is empty where the source does not say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Processor {
     /// `Intel`, `AMD`, `ARM`, `IBM` and so on.
     pub vendor: String,
@@ -20,7 +19,7 @@ pub struct Processor {
 
 impl Processor {
     /// Every feature that is reported.
-    pub(crate) const FEATURES: &[&str] = &[
+    pub const FEATURES: &[&str] = &[
         "sse3",
         "ssse3",
         "sse4_1",
@@ -57,7 +56,7 @@ impl Processor {
     ];
 
     /// Identifies a processor from fields named as in /proc/cpuinfo.
-    pub(crate) fn from_fields<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Self {
+    pub fn from_fields<'a>(field: impl Fn(&str) -> Option<&'a str>) -> Self {
         let number = |name: &str| {
             let text = field(name)?;
             text.strip_prefix("0x").map_or_else(|| text.parse().ok(), |digits| u32::from_str_radix(digits, 16).ok())
@@ -83,7 +82,7 @@ impl Processor {
     }
 
     /// `signature` is the family, model and stepping.
-    pub(crate) fn x86(vendor_id: &str, signature: [u32; 3], model_name: &str, features: Vec<&'static str>) -> Self {
+    pub fn x86(vendor_id: &str, signature: [u32; 3], model_name: &str, features: Vec<&'static str>) -> Self {
         let vendor = match vendor_id.trim() {
             "GenuineIntel" => "Intel",
             "AuthenticAMD" => "AMD",
@@ -93,7 +92,7 @@ impl Processor {
         Self::new(vendor, model_name, "x86_64", microarchitecture::x86(vendor, signature, &features), features)
     }
 
-    pub(crate) fn new(vendor: &str, name: &str, architecture: &str, core: &str, features: Vec<&'static str>) -> Self {
+    pub fn new(vendor: &str, name: &str, architecture: &str, core: &str, features: Vec<&'static str>) -> Self {
         Self {
             vendor: vendor.to_owned(),
             model_name: name.trim().to_owned(),

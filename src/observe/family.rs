@@ -90,7 +90,7 @@ impl Family {
 }
 
 /// The processes at the top of a Slurm job's steps on this node, or else of its batch script, as far as we may read them.
-pub(crate) fn roots_of_job(host: &Host, job: u32) -> Vec<u32> {
+pub fn roots_of_job(host: &Host, job: u32) -> Vec<u32> {
     let membership = |pid: i32| slurm::membership(&host.environ_of(pid)?, job);
     let others = all_processes(host).into_iter().filter(|&pid| pid != std::process::id());
     let members: Vec<(u32, bool)> = others.filter_map(|pid| Some((pid, membership(pid as i32)?))).collect();

@@ -11,7 +11,7 @@ mod sampler;
 mod tests;
 mod threads;
 
-pub(crate) use family::roots_of_job;
-pub(crate) use process::observe;
+pub use family::roots_of_job;
+pub use process::observe;
 pub use sampler::Reaper;
-pub(crate) use sampler::Sampler;
+pub use sampler::Sampler;

@@ -11,7 +11,7 @@ use crate::job::Kokkos;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::{Gpu, GpuIndex, Node};
 
-pub(crate) fn observe(host: &Host, node: &Node, pid: u32) -> Result<Observation> {
+pub fn observe(host: &Host, node: &Node, pid: u32) -> Result<Observation> {
     with_variables(host, node, pid, &variables_of(host, pid)?)
 }
 

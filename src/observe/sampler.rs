@@ -17,7 +17,6 @@ use crate::launchers::slurm;
 use crate::node::{Gpu, GpuIndex, Node, Vendor};
 
 /// What the parent of a watched command says of itself. It reaps the command and all its orphans.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reaper {
     pub command: u32,
@@ -40,9 +39,9 @@ struct Known {
     resident: u64,
 }
 
-pub(crate) struct Sampler {
-    pub(crate) host: Host,
-    pub(crate) node: Node,
+pub struct Sampler {
+    pub host: Host,
+    pub node: Node,
     has_adapters: bool,
     has_schedstat: bool,
     /// When the watching began, since the boot.
@@ -59,7 +58,7 @@ pub(crate) struct Sampler {
 }
 
 impl Sampler {
-    pub(crate) fn new(host: Host, node: Node, has_adapters: bool, age_ms: u64) -> Self {
+    pub fn new(host: Host, node: Node, has_adapters: bool, age_ms: u64) -> Self {
         let uptime =
             host.files.line("proc/uptime").and_then(|line| line.split(' ').next()?.replace('.', "").parse().ok());
         Self {
@@ -78,13 +77,13 @@ impl Sampler {
         }
     }
 
-    pub(crate) fn attach(&mut self, pid: u32) {
+    pub fn attach(&mut self, pid: u32) {
         self.is_attaching = true;
         self.family.add(pid);
     }
 
     /// Follows the children of process `pid`, or takes its last word.
-    pub(crate) fn follow(&mut self, pid: u32, reaper: Reaper) {
+    pub fn follow(&mut self, pid: u32, reaper: Reaper) {
         self.heard_from.push(pid);
         self.family.has_steps |= reaper.is_script;
         self.reapers.insert(pid, reaper);
@@ -92,7 +91,7 @@ impl Sampler {
     }
 
     /// The sample, and whether any process but the reapers is still running.
-    pub(crate) fn sample(&mut self, at_ms: u64) -> (Sample, bool) {
+    pub fn sample(&mut self, at_ms: u64) -> (Sample, bool) {
         let stats = self.family.read(&self.host);
         let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
         let mut earlier = std::mem::take(&mut self.known);
@@ -160,7 +159,7 @@ impl Sampler {
         sample
     }
 
-    pub(crate) fn add_resources(&self, sample: &mut Sample) {
+    pub fn add_resources(&self, sample: &mut Sample) {
         let Self { host, node, has_adapters, .. } = self;
         let mut reader = ResourceReader { host, node, has_adapters: *has_adapters, quotas: BTreeMap::new() };
         let mut at_work: Vec<&mut ProcessSample> =
@@ -173,7 +172,7 @@ impl Sampler {
     }
 
     /// `nvidia` is asked about those of its GPUs that the job has opened, since asking wakes a GPU.
-    pub(crate) fn add_gpus(&mut self, sample: &mut Sample, nvidia: impl FnOnce(&[&Gpu]) -> GpuSample) {
+    pub fn add_gpus(&mut self, sample: &mut Sample, nvidia: impl FnOnce(&[&Gpu]) -> GpuSample) {
         let Self { host, node, gpus: reader, opened_gpus, .. } = self;
         let pids: Vec<u32> = sample.processes.iter().map(|process| process.pid).collect();
         let mut gpus = reader.read(host, node, &pids, sample.at_ms);

@@ -27,7 +27,7 @@ fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
 }
 
 fn sample(parts: impl IntoIterator<Item = Tree>) -> Sample {
-    let node = Machine::new(2, 1, 1, 2).nvidia(&[0, 0, 1, 1]).node().inventory().node;
+    let node = Machine::new(2, 1, 1, 2).nvidia(&[0, 0, 1, 1]).node();
     let host = Host { files: Files::in_memory(parts.into_iter().flatten().collect()), ..Host::detached(environ(&[])) };
     let mut sampler = Sampler::new(host, node, false, 0);
     sampler.follow(50, Reaper { command: 60, ..Reaper::default() });
@@ -108,7 +108,7 @@ fn huge_pages_count_and_the_page_cache_does_not() {
 
 /// What the drivers' files say of process 60, a second after they said `before`.
 fn gpu_readings(machine: Machine, before: &[(&str, &str)], after: &[(&str, &str)]) -> GpuSample {
-    let node = machine.node().inventory().node;
+    let node = machine.node();
     let links = [
         ("proc/self/ns/pid", "pid:[4026531836]"),
         ("proc/60/fd/5", "/dev/dri/renderD128"),

@@ -3,7 +3,7 @@
 
 mod roles;
 mod string;
-pub(crate) mod subset;
+pub mod subset;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -12,11 +12,12 @@ mod values;
 use std::collections::BTreeMap;
 use std::fmt;
 
-pub(crate) use roles::Roles;
-pub(crate) use string::{Head, OptionString};
-pub(crate) use table::{LATER_OPTIONS, Reach, Setting, Subject};
+pub use roles::Roles;
+pub use string::{Head, OptionString};
+pub use table::{LATER_OPTIONS, Reach, Setting, Subject};
 pub use table::{OPTIONS, OptionInfo};
-pub(crate) use values::*;
+pub(crate) use values::choice;
+pub use values::*;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
@@ -27,7 +28,7 @@ use crate::wording::{likely, quoted};
 
 /// Who set an option.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Origin {
+pub enum Origin {
     /// The site, in the place that is named.
     Site(String),
     /// The user, in the place that is named.
@@ -43,17 +44,17 @@ impl fmt::Display for Origin {
 
 /// A variable that a site or a preset supplies.
 #[derive(Clone, Debug)]
-pub(crate) struct Supplied {
-    pub(crate) name: String,
+pub struct Supplied {
+    pub name: String,
     /// May hold `{threads}` and the like.
-    pub(crate) value: String,
-    pub(crate) only_without_gpus: bool,
-    pub(crate) origin: Origin,
+    pub value: String,
+    pub only_without_gpus: bool,
+    pub origin: Origin,
 }
 
 impl Supplied {
     /// On a word in braces that is nearly a placeholder. Other braces are just text.
-    pub(crate) fn misspelling(&self) -> Option<String> {
+    pub fn misspelling(&self) -> Option<String> {
         let mut words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         let known = [&FACTS[..], &PLACEHOLDERS].concat();
         let is_shells = |word: &str| self.value.contains(&format!("${{{word}}}"));
@@ -70,72 +71,72 @@ impl Supplied {
 
 /// Options and variables from one place.
 #[derive(Clone, Debug)]
-pub(crate) struct Layer {
-    pub(crate) origin: Origin,
-    pub(crate) settings: Vec<Setting>,
-    pub(crate) variables: Vec<Supplied>,
+pub struct Layer {
+    pub origin: Origin,
+    pub settings: Vec<Setting>,
+    pub variables: Vec<Supplied>,
 }
 
 impl Layer {
-    pub(crate) fn new(origin: Origin, settings: Vec<Setting>) -> Self {
+    pub fn new(origin: Origin, settings: Vec<Setting>) -> Self {
         Self { origin, settings, variables: Vec::new() }
     }
 }
 
 /// Every option's value, once all layers are applied.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Options {
-    pub(crate) cpus: Option<CpuSet>,
-    pub(crate) reserve: Option<Reserve>,
+pub struct Options {
+    pub cpus: Option<CpuSet>,
+    pub reserve: Option<Reserve>,
     /// Kept apart, so that a user's `reserve` adds to it.
-    pub(crate) site_reserve: Option<Reserve>,
-    pub(crate) subset: Option<subset::Subset>,
-    pub(crate) cores: Option<usize>,
-    pub(crate) roles: Option<Roles>,
-    pub(crate) helpers: usize,
-    pub(crate) spare: Spare,
-    pub(crate) smt: Smt,
-    pub(crate) threads: Count,
-    pub(crate) pin: Pin,
-    pub(crate) mem: Mem,
-    pub(crate) gpus: GpuChoice,
-    pub(crate) near: Near,
-    pub(crate) order: Order,
+    pub site_reserve: Option<Reserve>,
+    pub subset: Option<subset::Subset>,
+    pub cores: Option<usize>,
+    pub roles: Option<Roles>,
+    pub helpers: usize,
+    pub spare: Spare,
+    pub smt: Smt,
+    pub threads: Count,
+    pub pin: Pin,
+    pub mem: Mem,
+    pub gpus: GpuChoice,
+    pub near: Near,
+    pub order: Order,
     /// The default depends on the launcher and the command.
-    pub(crate) visible: Option<Visible>,
-    pub(crate) nic: NicVariable,
-    pub(crate) xla: Count,
-    pub(crate) workers: Workers,
-    pub(crate) container: Container,
-    pub(crate) view: View,
-    pub(crate) watch: Watch,
-    pub(crate) strict: bool,
-    pub(crate) verbose: bool,
-    pub(crate) quiet: bool,
-    pub(crate) variables: Vec<Supplied>,
+    pub visible: Option<Visible>,
+    pub nic: NicVariable,
+    pub xla: Count,
+    pub workers: Workers,
+    pub container: Container,
+    pub view: View,
+    pub watch: Watch,
+    pub strict: bool,
+    pub verbose: bool,
+    pub quiet: bool,
+    pub variables: Vec<Supplied>,
     /// The adapters to deal out, which are read only for `nic=` or for a plan that is shown.
-    pub(crate) nics: Vec<Nic>,
+    pub nics: Vec<Nic>,
     /// The domains of each level that `subset` names.
-    pub(crate) subset_domains: BTreeMap<subset::Level, Vec<CpuSet>>,
+    pub subset_domains: BTreeMap<subset::Level, Vec<CpuSet>>,
     /// The setting in force for each option that is not at its default.
-    pub(crate) given: Vec<Given>,
+    pub given: Vec<Given>,
     /// The last preset that the user named.
-    pub(crate) preset: Option<String>,
+    pub preset: Option<String>,
     /// The names of the site's rules that matched.
-    pub(crate) rules: Vec<String>,
+    pub rules: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Given {
-    pub(crate) setting: Setting,
-    pub(crate) origin: Origin,
+pub struct Given {
+    pub setting: Setting,
+    pub origin: Origin,
     /// False if an outer placement has applied it before.
-    pub(crate) is_new: bool,
+    pub is_new: bool,
 }
 
 impl Options {
     /// Later layers win. Options that reach further than `reach` are left out.
-    pub(crate) fn apply(&mut self, layer: &Layer, reach: Reach) -> Result<()> {
+    pub fn apply(&mut self, layer: &Layer, reach: Reach) -> Result<()> {
         for setting in layer.settings.iter().filter(|setting| setting.info.reach <= reach) {
             setting.apply(self)?;
             if let ("reserve", Origin::Site(_)) = (setting.info.name, &layer.origin) {
@@ -152,31 +153,31 @@ impl Options {
         Ok(())
     }
 
-    pub(crate) fn origin(&self, name: &str) -> Option<&Origin> {
+    pub fn origin(&self, name: &str) -> Option<&Origin> {
         self.given.iter().find(|given| given.setting.info.name == name).map(|given| &given.origin)
     }
 
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
-    pub(crate) fn is_users(&self, name: &str) -> bool {
+    pub fn is_users(&self, name: &str) -> bool {
         matches!(self.origin(name), Some(Origin::User(_)))
     }
 
     /// Whether an option is set, other than by an outer placement that has applied it already.
-    pub(crate) fn is_new(&self, name: &str) -> bool {
+    pub fn is_new(&self, name: &str) -> bool {
         self.given.iter().any(|given| given.setting.info.name == name && given.is_new)
     }
 
     /// Whether the user gave a thread count, which then beats that in any variable.
-    pub(crate) fn has_users_threads(&self) -> bool {
+    pub fn has_users_threads(&self) -> bool {
         matches!(self.threads, Count::Exactly(_)) && self.is_users("threads")
     }
 
-    pub(crate) fn places_workers(&self, asked: bool, program: &Program) -> bool {
+    pub fn places_workers(&self, asked: bool, program: &Program) -> bool {
         self.workers == Workers::On || self.workers == Workers::Auto && asked && program.is_torchrun
     }
 
     /// Passes the blame for an impossible option to the site, if that is where it came from.
-    pub(crate) fn blame(&self, error: Error) -> Error {
+    pub fn blame(&self, error: Error) -> Error {
         match &error {
             Error::Option { name: Some(name), problem } => match self.origin(name) {
                 Some(Origin::Site(place)) => Error::Site(format!("{problem} (set in {place})")),

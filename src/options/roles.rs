@@ -4,17 +4,17 @@ use super::{positive, whole};
 use crate::wording::{count, quoted};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Role {
-    pub(crate) name: Option<String>,
+pub struct Role {
+    pub name: Option<String>,
     /// `None` for the rest.
     ranks: Option<usize>,
-    pub(crate) cores: Option<usize>,
-    pub(crate) gpus: Option<usize>,
-    pub(crate) helpers: Option<usize>,
+    pub cores: Option<usize>,
+    pub gpus: Option<usize>,
+    pub helpers: Option<usize>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Roles(Vec<Role>);
+pub struct Roles(Vec<Role>);
 
 impl Role {
     fn parse(text: &str) -> Result<Self, String> {
@@ -45,7 +45,7 @@ impl Role {
 }
 
 impl Roles {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let parse = |part: &str| {
             Role::parse(part)
                 .map_err(|problem| format!("in {}, {problem}; write a role like io:2x1c0g or rest", quoted(part)))
@@ -58,7 +58,7 @@ impl Roles {
     }
 
     /// The role of each of a node's ranks.
-    pub(crate) fn of_ranks(&self, size: usize) -> Result<Vec<&Role>, String> {
+    pub fn of_ranks(&self, size: usize) -> Result<Vec<&Role>, String> {
         let counted: usize = self.0.iter().filter_map(|role| role.ranks).sum();
         if counted > size || counted < size && self.0.iter().all(|role| role.ranks.is_some()) {
             let advice = "start that many on each node, or let one role say rest";

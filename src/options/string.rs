@@ -5,7 +5,7 @@ use super::table::{LATER_OPTIONS, LONGEST, OPTIONS};
 use crate::wording::quoted;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Head {
+pub enum Head {
     Auto,
     Off,
     /// Only the site can tell whether there is one of this name.
@@ -13,13 +13,13 @@ pub(crate) enum Head {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct OptionString {
-    pub(crate) head: Head,
-    pub(crate) settings: Vec<Setting>,
+pub struct OptionString {
+    pub head: Head,
+    pub settings: Vec<Setting>,
 }
 
 impl OptionString {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if text.len() > LONGEST {
             return Err(format!("the option string is longer than the limit of {LONGEST} bytes"));
         }
@@ -42,7 +42,7 @@ impl OptionString {
     }
 
     /// One `name=value` or switch.
-    pub(crate) fn setting(part: &str) -> Result<Setting, String> {
+    pub fn setting(part: &str) -> Result<Setting, String> {
         match part.split_once('=') {
             Some((name, value)) => Setting::parse(name, Some(&value.replace('+', ",")), &[]),
             None if part.starts_with(|c: char| c.is_ascii_digit()) => {

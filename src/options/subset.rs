@@ -6,7 +6,7 @@ use crate::wording::quoted;
 
 /// From the outermost to the innermost, where the hardware does not say otherwise.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Level {
+pub enum Level {
     Socket,
     Die,
     Numa,
@@ -22,7 +22,7 @@ pub(crate) enum Level {
 
 impl Level {
     /// Tiles and modules are the cores around an L2 where the processor does not name them.
-    pub(crate) fn domains(self, node: &Node, structure: &Structure) -> Vec<CpuSet> {
+    pub fn domains(self, node: &Node, structure: &Structure) -> Vec<CpuSet> {
         match self {
             Self::Socket => node.packages.clone(),
             Self::Die => structure.dies.clone(),
@@ -59,7 +59,7 @@ const LEVELS: &[(&str, usize, Level)] = &[
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Attribute {
+pub enum Attribute {
     IntelCore,
     IntelAtom,
     /// 0 is the slowest kind.
@@ -67,25 +67,25 @@ pub(crate) enum Attribute {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Item {
+pub struct Item {
     /// As it was written, for messages.
-    pub(crate) text: String,
-    pub(crate) level: Level,
+    pub text: String,
+    pub level: Level,
     /// `None` takes all.
-    pub(crate) count: Option<usize>,
-    pub(crate) offset: usize,
-    pub(crate) attribute: Option<Attribute>,
+    pub count: Option<usize>,
+    pub offset: usize,
+    pub attribute: Option<Attribute>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Subset {
+pub struct Subset {
     /// A leading colon counts over the whole allocation rather than within each enclosing level.
-    pub(crate) absolute: bool,
-    pub(crate) items: Vec<Item>,
+    pub absolute: bool,
+    pub items: Vec<Item>,
 }
 
 impl Subset {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         let list = text.strip_prefix(':');
         let mut items: Vec<Item> = Vec::new();
         for part in list.unwrap_or(text).split([',', '&', 'x', 'X']) {

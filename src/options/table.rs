@@ -5,14 +5,14 @@ use super::*;
 use crate::wording::{quoted, suggestion};
 
 /// The longest option string, and so the longest value.
-pub(crate) const LONGEST: usize = 4096;
+pub const LONGEST: usize = 4096;
 
 /// The first release let presets and variables have these names, so a site's file still may.
-pub(crate) const LATER_OPTIONS: [&str; 5] = ["roles", "helpers", "workers", "view", "watch"];
+pub const LATER_OPTIONS: [&str; 5] = ["roles", "helpers", "workers", "view", "watch"];
 
 /// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Reach {
+pub enum Reach {
     /// It binds and chooses nothing for a task's children, so even a batch script takes it.
     Script,
     /// It says how a rank uses whatever it has.
@@ -23,7 +23,7 @@ pub(crate) enum Reach {
 
 /// What an option chooses. Where the launcher has already fixed that, the option has no say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Subject {
+pub enum Subject {
     Cpus,
     Memory,
     Gpus,
@@ -32,7 +32,6 @@ pub(crate) enum Subject {
 
 /// An option. It has this one name as `--smt off`, as `auto,smt=off` and as `smt = "off"`.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct OptionInfo {
     /// Its name.
     pub name: &'static str,
@@ -42,8 +41,8 @@ pub struct OptionInfo {
     pub placeholder: Option<&'static str>,
     /// What it does, without a last full stop.
     pub help: &'static str,
-    pub(crate) reach: Reach,
-    pub(crate) subject: Subject,
+    pub reach: Reach,
+    pub subject: Subject,
     set: fn(&mut Options, &str) -> Result<(), String>,
 }
 
@@ -137,7 +136,6 @@ impl OptionInfo {
     }
 
     /// Whether its name alone means `on`.
-    #[doc(hidden)]
     pub fn can_stand_alone(&self) -> bool {
         self.is_switch() || self.name == "watch"
     }
@@ -150,14 +148,14 @@ impl OptionInfo {
 
 /// An option with a value that is known to be well formed.
 #[derive(Clone, Debug)]
-pub(crate) struct Setting {
-    pub(crate) info: &'static OptionInfo,
-    pub(crate) value: String,
+pub struct Setting {
+    pub info: &'static OptionInfo,
+    pub value: String,
 }
 
 impl Setting {
     /// `others` are the words besides options that could have been meant.
-    pub(crate) fn parse(name: &str, value: Option<&str>, others: &[&str]) -> Result<Self, String> {
+    pub fn parse(name: &str, value: Option<&str>, others: &[&str]) -> Result<Self, String> {
         let Some(info) = OPTIONS.iter().find(|info| info.name.eq_ignore_ascii_case(name.trim())) else {
             let known: Vec<&str> = others.iter().copied().chain(OPTIONS.iter().map(|info| info.name)).collect();
             return Err(format!("{} is not an option; {}", quoted(name), suggestion(name.trim(), &known)));

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 
 use super::*;
-use crate::Site;
+use crate::site::Site;
 use crate::testing::{HDR, Machine, placed, seeded};
 
 fn problem(text: &str) -> String {

@@ -6,7 +6,7 @@ use crate::wording::{quoted, suggestion};
 
 /// The position of a word among `names`, in either case. Where there is an `on` or an `off`, any way of saying yes or
 /// no will do for it.
-pub(crate) fn choose(text: &str, names: &[&str]) -> Result<usize, String> {
+pub fn choose(text: &str, names: &[&str]) -> Result<usize, String> {
     let word = match text.to_ascii_lowercase().as_str() {
         "true" | "yes" => "on",
         "false" | "no" => "off",
@@ -17,13 +17,13 @@ pub(crate) fn choose(text: &str, names: &[&str]) -> Result<usize, String> {
 }
 
 /// Only a plain switch takes 0 and 1: `smt=1` could as well mean one thread for each core.
-pub(crate) fn switch(text: &str) -> Result<bool, String> {
+pub fn switch(text: &str) -> Result<bool, String> {
     choose(text, &["off", "on", "0", "1"]).map(|position| position % 2 == 1)
 }
 
 /// Whether a task is watched, and where its report goes in place of standard error.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Watch {
+pub enum Watch {
     #[default]
     Off,
     On,
@@ -31,17 +31,17 @@ pub(crate) enum Watch {
 }
 
 impl Watch {
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         Ok(switch(text).map_or_else(|_| Self::Into(text.into()), |is_on| if is_on { Self::On } else { Self::Off }))
     }
 }
 
-pub(crate) fn positive(text: &str) -> Result<usize, String> {
+pub fn positive(text: &str) -> Result<usize, String> {
     let number = text.trim().parse().ok().filter(|number| (1..=LIMIT as usize).contains(number));
     number.ok_or_else(|| format!("{} is not a whole number from 1 to {LIMIT}", quoted(text)))
 }
 
-pub(crate) fn whole(text: &str) -> Result<usize, String> {
+pub fn whole(text: &str) -> Result<usize, String> {
     let number = text.trim().parse().ok().filter(|&number| number <= LIMIT as usize);
     number.ok_or_else(|| format!("{} is not a whole number from 0 to {LIMIT}", quoted(text)))
 }
@@ -50,16 +50,16 @@ pub(crate) fn whole(text: &str) -> Result<usize, String> {
 macro_rules! choice {
     ($name:ident { $first:ident = $first_word:literal $(, $variant:ident = $word:literal)* }) => {
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-        pub(crate) enum $name {
+        pub enum $name {
             #[default]
             $first,
             $($variant),*
         }
 
         impl $name {
-            pub(crate) const NAMES: &[&str] = &[$first_word, $($word),*];
+            pub const NAMES: &[&str] = &[$first_word, $($word),*];
 
-            pub(crate) fn parse(text: &str) -> Result<Self, String> {
+            pub fn parse(text: &str) -> Result<Self, String> {
                 $crate::options::choose(text, Self::NAMES).map(|position| [Self::$first, $(Self::$variant),*][position])
             }
         }
@@ -80,7 +80,7 @@ choice!(View { Node = "node", Share = "share" });
 choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
 
 impl Mem {
-    pub(crate) fn name(self) -> &'static str {
+    pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
     }
 }
@@ -89,21 +89,21 @@ fn starts_with_digit(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
 }
 
-pub(crate) fn cpu_list(text: &str) -> Result<CpuSet, String> {
+pub fn cpu_list(text: &str) -> Result<CpuSet, String> {
     Some(text.parse::<CpuSet>()?)
         .filter(|cpus| !cpus.is_empty())
         .ok_or_else(|| "names no CPU; write a list such as 0-7".into())
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Reserve {
+pub enum Reserve {
     Cpus(CpuSet),
     /// The first cores of each domain of the node, whichever of them the job holds.
     First(usize, Domain),
 }
 
 impl Reserve {
-    pub(crate) fn parse(text: &str) -> Result<Option<Self>, String> {
+    pub fn parse(text: &str) -> Result<Option<Self>, String> {
         match text.split_once('@') {
             Some((count, domain)) => Ok(Some(Self::First(positive(count)?, Domain::parse(domain.trim())?))),
             None if text.eq_ignore_ascii_case("none") => Ok(None),
@@ -115,7 +115,7 @@ impl Reserve {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum GpuName {
+pub enum GpuName {
     Index(GpuIndex),
     Pci(PciAddress),
 }
@@ -141,7 +141,7 @@ fn gpu_list(text: &str) -> Result<Vec<GpuName>, String> {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum GpuChoice {
+pub enum GpuChoice {
     #[default]
     Allocated,
     All,
@@ -150,9 +150,9 @@ pub(crate) enum GpuChoice {
 }
 
 impl GpuChoice {
-    pub(crate) const NAMES: &[&str] = &["allocated", "all", "none"];
+    pub const NAMES: &[&str] = &["allocated", "all", "none"];
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if starts_with_digit(text) || text.contains(':') {
             return gpu_list(text).map(Self::List);
         }
@@ -161,7 +161,7 @@ impl GpuChoice {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Order {
+pub enum Order {
     #[default]
     Gpu,
     Cpu,
@@ -171,9 +171,9 @@ pub(crate) enum Order {
 }
 
 impl Order {
-    pub(crate) const NAMES: &[&str] = &["gpu", "cpu", "random", "block"];
+    pub const NAMES: &[&str] = &["gpu", "cpu", "random", "block"];
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if starts_with_digit(text) {
             return gpu_list(text).map(Self::List);
         }
@@ -183,7 +183,7 @@ impl Order {
 
 /// A count that we work out, none at all, or the user's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) enum Count {
+pub enum Count {
     #[default]
     Auto,
     Off,
@@ -191,9 +191,9 @@ pub(crate) enum Count {
 }
 
 impl Count {
-    pub(crate) const NAMES: &[&str] = &["auto", "off"];
+    pub const NAMES: &[&str] = &["auto", "off"];
 
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, String> {
         if text.starts_with(|c: char| c.is_ascii_digit() || "+-".contains(c)) {
             return positive(text).map(Self::Exactly);
         }

@@ -9,7 +9,7 @@ use crate::job::{Demand, Job};
 use crate::options::{Count, Options};
 
 /// The count that `OMP_NUM_THREADS` will hold whatever the plan is, if there is one.
-pub(crate) fn given_threads(job: &Job, options: &Options) -> Option<usize> {
+pub fn given_threads(job: &Job, options: &Options) -> Option<usize> {
     let by_option = if let Count::Exactly(threads) = options.threads { Some(threads) } else { None };
     let by_site = || options.variables.iter().rfind(|variable| variable.name == "OMP_NUM_THREADS")?.value.parse().ok();
     let by_variable = job.openmp_threads.or_else(by_site).filter(|&threads| threads > 0);

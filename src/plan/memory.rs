@@ -7,7 +7,7 @@ use crate::node::{Memory, NumaNode};
 use crate::options::{Mem, Options};
 
 /// The user's `--mem-bind` beats `mem=`.
-pub(crate) fn policy(binding: Option<&MemoryBinding>, options: &Options) -> Mem {
+pub fn policy(binding: Option<&MemoryBinding>, options: &Options) -> Mem {
     match binding {
         None => options.mem,
         Some(MemoryBinding::None) => Mem::Local,

@@ -28,10 +28,10 @@ mod tests;
 mod usable;
 
 use itertools::Itertools;
-pub(crate) use kinds::given_threads;
-pub(crate) use memory::policy as memory_policy;
-pub(crate) use selection::Position;
-pub(crate) use usable::reserved_cpus;
+pub use kinds::given_threads;
+pub use memory::policy as memory_policy;
+pub use selection::Position;
+pub use usable::reserved_cpus;
 
 use crate::error::Result;
 use crate::ids::{CpuSet, NumaSet};
@@ -46,30 +46,30 @@ use selection::Selection;
 
 /// What one rank gets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Share {
-    pub(crate) cpus: CpuSet,
+pub struct Share {
+    pub cpus: CpuSet,
     /// Those of `cpus` that are kept free of compute threads.
-    pub(crate) helper_cpus: CpuSet,
+    pub helper_cpus: CpuSet,
     /// How many physical cores it can count on to compute.
-    pub(crate) cores: usize,
+    pub cores: usize,
     /// How many threads that makes, by `smt=`.
-    pub(crate) threads: usize,
-    pub(crate) policy: Mem,
-    pub(crate) memory: NumaSet,
-    pub(crate) gpus: Vec<Position>,
-    pub(crate) nics: Vec<Nic>,
+    pub threads: usize,
+    pub policy: Mem,
+    pub memory: NumaSet,
+    pub gpus: Vec<Position>,
+    pub nics: Vec<Nic>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Plan {
-    pub(crate) shares: Vec<Share>,
-    pub(crate) gpus: Selection,
+pub struct Plan {
+    pub shares: Vec<Share>,
+    pub gpus: Selection,
     /// The CPUs that were there to share out.
-    pub(crate) usable: CpuSet,
+    pub usable: CpuSet,
     /// The compromises, each with what to change.
-    pub(crate) notes: Vec<String>,
+    pub notes: Vec<String>,
     /// Why the shares have the size that they have.
-    pub(crate) reasons: Vec<String>,
+    pub reasons: Vec<String>,
 }
 
 /// What every step works from.
@@ -82,12 +82,12 @@ struct Problem<'a> {
 }
 
 impl Plan {
-    pub(crate) fn gpus_of<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = &'a Entry> {
+    pub fn gpus_of<'a>(&'a self, share: &'a Share) -> impl Iterator<Item = &'a Entry> {
         share.gpus.iter().map(|gpu| &self.gpus.entries[gpu.0])
     }
 }
 
-pub(crate) fn plan(node: &Node, job: &Job, options: &Options) -> Result<Plan> {
+pub fn plan(node: &Node, job: &Job, options: &Options) -> Result<Plan> {
     let selection = Selection::new(node, job, options)?;
     let problem = Problem { node, job, selection: &selection, options };
     let mut plan = match &job.binding.cpus {

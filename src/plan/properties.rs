@@ -2,8 +2,10 @@
 
 use proptest::prelude::*;
 
+use crate::decide::Rank;
+use crate::ids::CpuSet;
+use crate::node::Node;
 use crate::testing::{CPUS, Machine, NODES, placed, seeded};
-use crate::{CpuSet, Node, Rank};
 
 #[derive(Clone)]
 struct Case {
@@ -38,7 +40,7 @@ prop_compose! {
         }
         // As in a virtual machine whose NUMA nodes cut across its sockets.
         for node in (0..sockets * numa).filter(|_| crossed) {
-            let cpus: CpuSet = (0..total * threads).filter(|cpu| cpu % total % (sockets * numa) == node).map(crate::Cpu).collect();
+            let cpus: CpuSet = (0..total * threads).filter(|cpu| cpu % total % (sockets * numa) == node).map(crate::ids::Cpu).collect();
             machine = machine.with(format!("{NODES}/node{node}/cpulist"), cpus);
         }
         let node = machine.node();

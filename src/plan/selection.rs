@@ -13,14 +13,14 @@ use crate::wording::{joined, quoted};
 
 /// A place in [`Selection::entries`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Position(pub(crate) usize);
+pub struct Position(pub usize);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Selection {
+pub struct Selection {
     /// The GPUs to deal out, in order.
-    pub(crate) entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     /// Each rank's GPUs, where somebody else has dealt them.
-    pub(crate) assigned: Option<Vec<Vec<Position>>>,
+    pub assigned: Option<Vec<Vec<Position>>>,
 }
 
 impl Selection {

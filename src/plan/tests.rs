@@ -80,7 +80,7 @@ fn a_partial_round_goes_where_there_is_room() {
 #[test]
 fn a_partial_round_leaves_every_rank_on_its_gpus_numa_node() {
     let machine = Machine::new(1, 4, 2, 8).nvidia(&[3, 3, 1, 1, 0, 0, 2, 2]);
-    let mut node = machine.node().inventory().node;
+    let mut node = machine.node();
     // As on Frontier, where each GPU is wired to one L3.
     for (gpu, l3) in node.gpus.iter_mut().zip([6, 7, 2, 3, 0, 1, 4, 5]) {
         gpu.wired = Some(node.l3_groups[l3].clone());
@@ -142,7 +142,7 @@ fn a_rank_that_fits_no_numa_node_is_not_scattered_over_the_leftovers() {
 
 /// Each rank's CPUs, helper CPUs and GPUs, for demands of cores, GPUs and helpers.
 fn uneven(machine: &Machine, demands: &[(Option<usize>, Option<usize>, usize)]) -> Result<Vec<String>, String> {
-    let node = machine.node().inventory().node;
+    let node = machine.node();
     let demands: Vec<Demand> = demands.iter().map(|&(cores, gpus, helpers)| Demand { cores, gpus, helpers }).collect();
     let gpus = Gpus::new(&node, &environ(&[]), false, |_| true);
     let job = Job { size: demands.len(), demands, cpus: node.cpus.clone(), gpus, ..Job::default() };
@@ -311,7 +311,7 @@ fn adapters_go_by_the_pcie_tree_and_the_fastest_fabric() {
 
 #[test]
 fn gpus_follow_masks_and_memory_that_the_user_chose() {
-    let node = server().nvidia(&[0, 3]).node().inventory().node;
+    let node = server().nvidia(&[0, 3]).node();
     let of = |binding: Binding| {
         let gpus = Gpus::new(&node, &environ(&[]), false, |_| true);
         let job = Job { size: 2, cpus: node.cpus.clone(), gpus, binding, ..Job::default() };

@@ -37,7 +37,7 @@ pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<Cp
 }
 
 /// The site's and the user's together.
-pub(crate) fn reserved_cpus(node: &Node, options: &Options) -> CpuSet {
+pub fn reserved_cpus(node: &Node, options: &Options) -> CpuSet {
     let parts = [&options.site_reserve, &options.reserve].into_iter().flatten().map(|reserve| reserved(node, reserve));
     parts.collect::<Vec<_>>().iter().collect()
 }

@@ -26,7 +26,7 @@ fn setting(name: &str, environ: &Environ, command: &Command) -> Option<(String, 
         .or_else(|| Some((variable.clone(), environ.get(&variable)?.into_owned())))
 }
 
-pub(crate) fn as_options(environ: &Environ, command: &Command) -> Result<Vec<Layer>> {
+pub fn as_options(environ: &Environ, command: &Command) -> Result<Vec<Layer>> {
     let mut layers = Vec::new();
     for (name, option) in AS_OPTIONS {
         if let Some((source, value)) = setting(name, environ, command) {
@@ -38,7 +38,7 @@ pub(crate) fn as_options(environ: &Environ, command: &Command) -> Result<Vec<Lay
     Ok(layers)
 }
 
-pub(crate) fn devices(environ: &Environ, command: &Command) -> Result<Kokkos> {
+pub fn devices(environ: &Environ, command: &Command) -> Result<Kokkos> {
     const VISIBLE: &str = "KOKKOS_VISIBLE_DEVICES";
     let mut kokkos = Kokkos { ctest: environ.starting_with("CTEST_"), ..Kokkos::default() };
     if let Some((source, value)) = setting("device-id", environ, command) {

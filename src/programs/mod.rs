@@ -2,7 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod container;
-pub(crate) mod kokkos;
+pub mod kokkos;
 mod linked;
 mod script;
 mod table;
@@ -14,7 +14,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
-pub(crate) use table::{Kind, Known, Patterns};
+pub use table::{Kind, Known, Patterns};
 
 use crate::environ::Environ;
 use crate::host::files::read_limited;
@@ -28,7 +28,7 @@ const MOST_ARGUMENTS: usize = 32;
 
 /// The program and its arguments; empty when a plan is shown without one.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Command(pub(crate) Vec<OsString>);
+pub struct Command(pub Vec<OsString>);
 
 fn kind_of_command(word: &str, table: &[Known]) -> Option<Kind> {
     kind_of(table, |known| known.commands.hold(stem(word)))
@@ -36,7 +36,7 @@ fn kind_of_command(word: &str, table: &[Known]) -> Option<Kind> {
 
 impl Command {
     /// The command as it would be unwatched: without `launch watch` and its flags, wherever they stand in it.
-    pub(crate) fn new(words: &[OsString]) -> Self {
+    pub fn new(words: &[OsString]) -> Self {
         let is_watch = |pair: &[OsString]| Path::new(&pair[0]).ends_with("launch") && pair[1] == "watch";
         let watch = words.windows(2).position(is_watch);
         match watch.and_then(|start| Some((start, start + words[start..].iter().position(|word| word == "--")?))) {
@@ -45,12 +45,12 @@ impl Command {
         }
     }
 
-    pub(crate) fn kind(&self, table: &[Known]) -> Option<Kind> {
+    pub fn kind(&self, table: &[Known]) -> Option<Kind> {
         kind_of_command(&self.0.first()?.to_string_lossy(), table)
     }
 
     /// The largest count that the command line itself gives to a known program's thread flag.
-    pub(crate) fn threads(&self, table: &[Known]) -> Option<usize> {
+    pub fn threads(&self, table: &[Known]) -> Option<usize> {
         let words = || self.0.iter().filter_map(|word| word.to_str());
         let is_run = |known: &&Known| words().take(MOST_ARGUMENTS).any(|word| known.commands.hold(stem(word)));
         let programs: Vec<&Known> = table.iter().filter(is_run).collect();
@@ -60,7 +60,7 @@ impl Command {
     }
 
     /// This opens files that the user names, so the plugin asks only once it runs as the user.
-    pub(crate) fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
+    pub fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
         let file = self.0.first().and_then(|program| open(&find(program, environ)?));
         let mentions = self.mentions(file.as_ref(), table);
         let pinnable = file.filter(|_| self.kind(table).is_none()).and_then(|file| linked::pinnable(file, table));
@@ -156,7 +156,7 @@ fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {
 }
 
 /// A `launch` that holds `mark`, and so knows what that stands for, among this task's programs. Another program may have the name.
-pub(crate) fn find_launch(environ: &Environ, mark: &str) -> Option<PathBuf> {
+pub fn find_launch(environ: &Environ, mark: &str) -> Option<PathBuf> {
     let folders = std::env::split_paths(environ.raw("PATH").unwrap_or_default()).chain(["/usr/bin".into()]);
     let is_ours = |path: &PathBuf| {
         let bytes = open(path).and_then(|file| read_limited(file, path, 128).ok()).unwrap_or_default();

@@ -20,7 +20,7 @@ choice!(Kind {
 
 /// Names, of which one that ends in `*` stands for all that start so.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Patterns(pub(crate) Vec<String>);
+pub struct Patterns(pub Vec<String>);
 
 impl Patterns {
     /// The first word of a name of two that is these.
@@ -35,21 +35,21 @@ impl Patterns {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Known {
-    pub(crate) name: String,
-    pub(crate) kind: Kind,
+pub struct Known {
+    pub name: String,
+    pub kind: Kind,
     /// File names up to their first dot, each with or without a subcommand after a space.
-    pub(crate) commands: Patterns,
+    pub commands: Patterns,
     /// What gives it away anywhere in a script, such as a Python module.
-    pub(crate) words: Patterns,
+    pub words: Patterns,
     /// Functions that a script calls, without their module.
-    pub(crate) calls: Patterns,
+    pub calls: Patterns,
     /// Shared libraries up to their first dot.
-    pub(crate) libraries: Patterns,
+    pub libraries: Patterns,
     /// Functions that a program imports.
-    pub(crate) symbols: Patterns,
+    pub symbols: Patterns,
     /// Its flags that `OMP_NUM_THREADS` could contradict.
-    pub(crate) thread_flags: Patterns,
+    pub thread_flags: Patterns,
 }
 
 /// A file's name without its folder or a suffix such as `.openmpi` or `.so.1`.

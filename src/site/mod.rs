@@ -13,9 +13,9 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-pub(crate) use rules::{Enable, Rule};
-pub(crate) use stage::Stage;
-pub(crate) use submission::Submission;
+pub use rules::{Enable, Rule};
+pub use stage::Stage;
+pub use submission::Submission;
 
 use crate::discover::Hardware;
 use crate::environ::Environ;
@@ -107,7 +107,7 @@ impl Site {
     }
 
     #[cfg(test)]
-    pub(crate) fn from_text(text: &str) -> Result<Self, String> {
+    pub fn from_text(text: &str) -> Result<Self, String> {
         toml_file::parse(text, "site.toml").map(|contents| Self { contents, problem: None })
     }
 
@@ -125,12 +125,12 @@ impl Site {
     }
 
     /// Why a value of `CPU_CONFIG` does not even start as an option string, and so may be another program's.
-    pub(crate) fn disowns(&self, text: &str) -> Option<Error> {
+    pub fn disowns(&self, text: &str) -> Option<Error> {
         self.check_option_string(text.split(',').next().unwrap_or_default()).err()
     }
 
     /// The site's preset of this name, or else ours.
-    pub(crate) fn preset(&self, name: &str) -> Result<Layer> {
+    pub fn preset(&self, name: &str) -> Result<Layer> {
         let built_in =
             toml_file::parse(BUILT_IN_PRESETS, "").map_err(|problem| Error::file("presets.toml", problem))?;
         let presets = || self.contents.presets.iter().chain(&built_in.presets);
@@ -145,7 +145,7 @@ impl Site {
     }
 
     /// The site's entries, and then those of ours that it has not replaced.
-    pub(crate) fn programs(&self) -> Result<Vec<Known>> {
+    pub fn programs(&self) -> Result<Vec<Known>> {
         let built_in =
             toml_file::parse(BUILT_IN_PROGRAMS, "").map_err(|problem| Error::file("programs.toml", problem))?;
         let own = &self.contents.programs;
@@ -154,12 +154,12 @@ impl Site {
     }
 
     /// The layers that hold whatever the node is.
-    pub(crate) fn defaults(&self) -> impl Iterator<Item = &Layer> {
+    pub fn defaults(&self) -> impl Iterator<Item = &Layer> {
         self.contents.rules.iter().filter(|rule| rule.name.is_none()).map(|rule| &rule.layer)
     }
 
     /// The defaults and then the rules that match, in the order in which they are applied.
-    pub(crate) fn matching(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<Vec<&Rule>> {
+    pub fn matching(&self, hardware: &Hardware<'_>, submission: &Submission) -> Result<Vec<&Rule>> {
         let mut matching = Vec::new();
         for rule in &self.contents.rules {
             matching.extend(rule.matches(hardware, submission)?.then_some(rule));
@@ -168,12 +168,11 @@ impl Site {
     }
 
     /// The rules that may match, as far as can be told before the node is read.
-    pub(crate) fn candidates(&self, submission: &Submission) -> Vec<&Rule> {
+    pub fn candidates(&self, submission: &Submission) -> Vec<&Rule> {
         self.contents.rules.iter().filter(|rule| rule.is_for(submission)).collect()
     }
 
     /// Whether the plugin may make a view as root, for at least some jobs.
-    #[doc(hidden)]
     pub fn allows_mounts(&self) -> bool {
         let (defaults, rules): (Vec<&Rule>, Vec<&Rule>) =
             self.contents.rules.iter().partition(|rule| rule.name.is_none());
@@ -181,12 +180,12 @@ impl Site {
     }
 
     /// Whether a batch step that did not ask might get a view or be watched.
-    pub(crate) fn may_reach_scripts(&self, submission: &Submission) -> bool {
+    pub fn may_reach_scripts(&self, submission: &Submission) -> bool {
         self.candidates(submission).iter().any(|rule| rule.is_for_scripts())
     }
 
     /// Whether a job that did not ask might be placed, which saves reading the node for all others.
-    pub(crate) fn may_enable(&self, submission: &Submission) -> bool {
+    pub fn may_enable(&self, submission: &Submission) -> bool {
         self.candidates(submission).iter().any(|rule| rule.enable.is_some_and(|enable| enable != Enable::OptIn))
     }
 }

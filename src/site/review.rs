@@ -12,7 +12,6 @@ use crate::wording::{quoted, suggestion};
 
 impl Site {
     /// Each mistake with its fix, judged against this node and slurm.conf.
-    #[doc(hidden)]
     pub fn mistakes(&self, topology: &Topology, conf: Option<&SlurmConf>) -> Result<Vec<(String, String)>> {
         let hardware = Hardware::read(topology)?;
         let mut found = Vec::new();

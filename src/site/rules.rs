@@ -113,15 +113,15 @@ impl Condition {
 
 /// The site's defaults are a rule without a name or conditions.
 #[derive(Clone, Debug)]
-pub(crate) struct Rule {
-    pub(crate) name: Option<String>,
+pub struct Rule {
+    pub name: Option<String>,
     pub(super) conditions: Vec<Condition>,
-    pub(crate) enable: Option<Enable>,
+    pub enable: Option<Enable>,
     /// Whether each step gets a line in slurmd's log.
-    pub(crate) log: Option<bool>,
+    pub log: Option<bool>,
     /// Whether the plugin may make a view as root.
-    pub(crate) mounts: Option<bool>,
-    pub(crate) layer: Layer,
+    pub mounts: Option<bool>,
+    pub layer: Layer,
 }
 
 impl Rule {

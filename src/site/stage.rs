@@ -4,19 +4,19 @@ use super::{Enable, Rule};
 
 /// What some rules say, between them, about the plugin's part.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stage {
-    pub(crate) enable: Enable,
-    pub(crate) logs: bool,
+pub struct Stage {
+    pub enable: Enable,
+    pub logs: bool,
     /// Whether root may make a task's view.
-    pub(crate) mounts: bool,
+    pub mounts: bool,
     /// Whether a rule, rather than the site's defaults, names `view` or `watch`.
     rule_is_for_scripts: bool,
 }
 
 impl Stage {
-    pub(crate) const NOT_ASKED: &str = "the user did not ask";
+    pub const NOT_ASKED: &str = "the user did not ask";
 
-    pub(crate) fn of(rules: &[&Rule]) -> Self {
+    pub fn of(rules: &[&Rule]) -> Self {
         let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
         let is_on =
             |switch: fn(&Rule) -> Option<bool>| rules.iter().rev().find_map(|rule| switch(rule)).unwrap_or(false);
@@ -29,7 +29,7 @@ impl Stage {
     }
 
     /// Why a step is left alone, if it is.
-    pub(crate) fn skips(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
+    pub fn skips(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
         match self.enable {
             _ if asked => None,
             Enable::OptIn => Some(Self::NOT_ASKED),
@@ -39,7 +39,7 @@ impl Stage {
     }
 
     /// The same for a batch step. A rule that names `view` or `watch` is meant for the jobs that it matches, whoever is enabled.
-    pub(crate) fn skips_batch(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
+    pub fn skips_batch(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
         if self.only_audits(asked) {
             return Some(Self::NOT_ASKED);
         }
@@ -47,7 +47,7 @@ impl Stage {
     }
 
     /// Whether a step is decided and logged, but not changed.
-    pub(crate) fn only_audits(self, asked: bool) -> bool {
+    pub fn only_audits(self, asked: bool) -> bool {
         self.enable == Enable::Audit && !asked
     }
 }

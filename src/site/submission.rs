@@ -9,7 +9,7 @@ use crate::options::choice;
 choice!(JobKey { Partition = "partition", User = "user", Group = "group", Account = "account", Qos = "qos", Node = "node" });
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Submission {
+pub struct Submission {
     /// Those that it may be running in.
     partitions: Vec<String>,
     account: Option<String>,
@@ -21,12 +21,12 @@ pub(crate) struct Submission {
 
 impl Submission {
     /// The ids must be the kernel's or Slurm's. `environ` is the job's, and so the user's to set.
-    pub(crate) fn new(environ: &Environ, job_id: Option<u32>, user: Option<u32>, groups: Vec<u32>) -> Self {
+    pub fn new(environ: &Environ, job_id: Option<u32>, user: Option<u32>, groups: Vec<u32>) -> Self {
         let (account, qos) = slurm::account_and_qos(environ);
         Self { partitions: slurm::partitions(environ, job_id), account, qos, user, groups, node: slurm::node_name() }
     }
 
-    pub(crate) fn of_this_process(environ: &Environ) -> Self {
+    pub fn of_this_process(environ: &Environ) -> Self {
         #[cfg(target_os = "linux")]
         let others = nix::unistd::getgroups().unwrap_or_default();
         #[cfg(not(target_os = "linux"))]

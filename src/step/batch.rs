@@ -21,7 +21,7 @@ use crate::watched::Watched;
 
 const LEFT_TO_STEPS: &str = "it is a batch step, and the options are for the steps that it starts";
 
-pub(crate) struct BatchInputs {
+pub struct BatchInputs {
     node: Node,
     pub(super) options: Options,
     script: Command,

@@ -15,7 +15,6 @@ const MOST_CHANGES: usize = 32;
 const LONGEST_TEXT: usize = 200;
 
 /// Fields may be added; those that are here keep their meaning.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct LogLine {

@@ -13,7 +13,7 @@ use std::ffi::OsString;
 
 pub use log_line::LogLine;
 pub use prepared::PreparedStep;
-pub(crate) use prepared::Progress;
+pub use prepared::Progress;
 use prepared::{Inputs, StepInputs};
 
 use crate::decide::decide;
@@ -31,7 +31,6 @@ use crate::site::{Site, Stage, Submission};
 
 /// What Slurm says about a step on this node.
 #[derive(Debug, Default)]
-#[non_exhaustive]
 pub struct Step {
     /// The value of `--cpu-config`.
     pub option_string: Option<String>,
@@ -42,10 +41,8 @@ pub struct Step {
     /// `S_JOB_ID`
     pub job_id: u32,
     /// `S_JOB_UID`
-    #[doc(hidden)]
     pub user_id: Option<u32>,
     /// `S_JOB_GID` and `S_JOB_SUPPLEMENTARY_GIDS`
-    #[doc(hidden)]
     pub group_ids: Vec<u32>,
     /// `S_JOB_STEPID`
     pub step_id: u32,
@@ -71,7 +68,6 @@ impl Step {
 
     /// The changes that srun, sbatch and salloc should make to their own environment, so that a placement that they
     /// run in does not reach the job or step that they start.
-    #[doc(hidden)]
     pub fn leftovers(environ: &Environ) -> Vec<Variable> {
         launchers::widened(environ).chain(launchers::leftovers(environ)).collect()
     }
@@ -120,7 +116,7 @@ impl Step {
         }
     }
 
-    pub(crate) fn read(
+    pub fn read(
         &self,
         host: &Host,
         topology: &Topology,

@@ -49,7 +49,7 @@ impl Inputs {
 
 /// What is learnt on the way to a decision, and needed however far that got.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub struct Progress {
     pub(super) policy: FailurePolicy,
     pub(super) stage: Stage,
     /// On a `CPU_CONFIG` that is not ours.
@@ -58,7 +58,7 @@ pub(crate) struct Progress {
     skipped: &'static str,
 }
 
-pub(crate) struct StepInputs {
+pub struct StepInputs {
     pub(super) node: Node,
     pub(super) options: Options,
     pub(super) step: PluginStep,
@@ -88,12 +88,7 @@ impl StepInputs {
     }
 
     /// The decision for the task that `host` is.
-    pub(crate) fn for_task(
-        &self,
-        host: &Host,
-        rank: usize,
-        claim_share: impl Fn(usize) -> bool,
-    ) -> Result<Assignment<'_>> {
+    pub fn for_task(&self, host: &Host, rank: usize, claim_share: impl Fn(usize) -> bool) -> Result<Assignment<'_>> {
         let (for_node, own) = self.for_node(host, rank)?;
         let task = own.task(&self.programs);
         Assignment::new(for_node, own.own_gpus(), claim_share, own.identity, task, &host.environ)
@@ -111,7 +106,6 @@ impl PreparedStep {
     }
 
     /// For slurmstepd to call once it has forked local task `rank` and given it its mask.
-    #[doc(hidden)]
     pub fn release(&self, rank: usize) {
         if let Some(view) = &self.root_view {
             view.release(rank);
@@ -119,7 +113,6 @@ impl PreparedStep {
     }
 
     /// For local task `rank` to call while it is still root. It makes the task's view, where the site allows that.
-    #[doc(hidden)]
     pub fn enter_privileged(&self, rank: usize) {
         if let (Some(view), Ok(Some(inputs))) = (&self.root_view, &self.inputs) {
             view.enter(inputs, rank);

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap_anonymous};
 
 /// The mapping is never unmapped: it lasts as long as slurmstepd, and exec takes it away from each task.
-pub(crate) struct SharedFlags(&'static [AtomicBool]);
+pub struct SharedFlags(&'static [AtomicBool]);
 
 impl SharedFlags {
-    pub(crate) fn new(count: usize) -> io::Result<Self> {
+    pub fn new(count: usize) -> io::Result<Self> {
         let length = NonZeroUsize::new(count).unwrap_or(NonZeroUsize::MIN);
         // SAFETY: the kernel chooses the address, so nothing else is mapped over.
         let start = unsafe {
@@ -21,12 +21,12 @@ impl SharedFlags {
         Ok(Self(unsafe { NonNull::slice_from_raw_parts(start.cast::<AtomicBool>(), count).as_ref() }))
     }
 
-    pub(crate) fn is_claimed(&self, flag: usize) -> bool {
+    pub fn is_claimed(&self, flag: usize) -> bool {
         self.0.get(flag).is_some_and(|flag| flag.load(Ordering::SeqCst))
     }
 
     /// True for the first process that asks.
-    pub(crate) fn claim(&self, flag: usize) -> bool {
+    pub fn claim(&self, flag: usize) -> bool {
         self.0.get(flag).is_some_and(|flag| !flag.swap(true, Ordering::SeqCst))
     }
 }

@@ -22,7 +22,7 @@ fn checked(result: c_long) -> io::Result<usize> {
 }
 
 /// The CPUs that a process, or the calling thread, may run on.
-pub(crate) fn affinity(pid: Option<i32>) -> io::Result<CpuSet> {
+pub fn affinity(pid: Option<i32>) -> io::Result<CpuSet> {
     let mut mask: [c_ulong; LIMIT as usize / WORD] = [0; LIMIT as usize / WORD];
     // SAFETY: the kernel writes at most the given number of bytes, which is the size of `mask`.
     let written =
@@ -31,13 +31,13 @@ pub(crate) fn affinity(pid: Option<i32>) -> io::Result<CpuSet> {
     Ok(numbers.map(|number| Cpu(number as u32)).collect())
 }
 
-pub(crate) fn set_affinity(cpus: &CpuSet) -> io::Result<()> {
+pub fn set_affinity(cpus: &CpuSet) -> io::Result<()> {
     let mask = words(cpus);
     // SAFETY: the kernel reads the given number of bytes, which is the size of `mask`.
     checked(unsafe { libc::syscall(libc::SYS_sched_setaffinity, 0, size_of_val(&mask[..]), mask.as_ptr()) }).map(drop)
 }
 
-pub(crate) fn set_memory_policy(policy: Policy, nodes: &NumaSet) -> io::Result<()> {
+pub fn set_memory_policy(policy: Policy, nodes: &NumaSet) -> io::Result<()> {
     let mask = words(nodes);
     let set = |mode: c_int| {
         // SAFETY: the kernel reads one bit fewer than it is told to, which is all of `mask`.

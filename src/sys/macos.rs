@@ -7,32 +7,32 @@ use std::ptr;
 use super::Policy;
 use crate::ids::{CpuSet, NumaSet};
 
-pub(crate) fn affinity(_: Option<i32>) -> io::Result<CpuSet> {
+pub fn affinity(_: Option<i32>) -> io::Result<CpuSet> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn set_affinity(_: &CpuSet) -> io::Result<()> {
+pub fn set_affinity(_: &CpuSet) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn set_memory_policy(_: Policy, _: &NumaSet) -> io::Result<()> {
+pub fn set_memory_policy(_: Policy, _: &NumaSet) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn unshare_mounts() -> io::Result<()> {
+pub fn unshare_mounts() -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn enter_user_namespace() -> io::Result<()> {
+pub fn enter_user_namespace() -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub(crate) fn try_user_namespace() -> io::Result<()> {
+pub fn try_user_namespace() -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
 /// A key's value as the `sysctl` command prints it.
-pub(crate) fn sysctl(key: &str) -> Option<String> {
+pub fn sysctl(key: &str) -> Option<String> {
     let (name, mut value) = (CString::new(key).ok()?, [0u8; 256]);
     let mut length = value.len() - 1;
     // SAFETY: `name` ends in a NUL, and at most `length` bytes are written to `value`.
@@ -48,6 +48,6 @@ pub(crate) fn sysctl(key: &str) -> Option<String> {
     }
 }
 
-pub(crate) fn become_child_of(_: Vec<std::ffi::OsString>, _: Vec<std::ffi::OsString>) -> io::Result<()> {
+pub fn become_child_of(_: Vec<std::ffi::OsString>, _: Vec<std::ffi::OsString>) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }

@@ -14,28 +14,28 @@ mod processor;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
-pub(crate) use flags::SharedFlags;
+pub use flags::SharedFlags;
 #[cfg(target_os = "linux")]
-pub(crate) use linux::{affinity, set_affinity, set_memory_policy};
+pub use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
-pub(crate) use macos::{
+pub use macos::{
     affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, sysctl, try_user_namespace,
     unshare_mounts,
 };
 #[cfg(target_os = "linux")]
-pub(crate) use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
+pub use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
 #[cfg(target_os = "linux")]
-pub(crate) use parent::become_child_of;
-pub(crate) use processor::{arm_features, cpuid, enabled_state};
+pub use parent::become_child_of;
+pub use processor::{arm_features, cpuid, enabled_state};
 
 /// The kernel's memory policies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Policy {
+pub enum Policy {
     Preferred,
     Bind,
     Interleave,
 }
 
-pub(crate) fn own_affinity() -> Result<CpuSet> {
+pub fn own_affinity() -> Result<CpuSet> {
     affinity(None).map_err(|source| Error::Refused { action: "read the affinity mask".into(), source })
 }

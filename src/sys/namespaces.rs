@@ -11,7 +11,7 @@ use nix::unistd::{getegid, geteuid};
 
 const NOBODY: u32 = 65534;
 
-pub(crate) fn unshare_mounts() -> io::Result<()> {
+pub fn unshare_mounts() -> io::Result<()> {
     Ok(unshare(CloneFlags::CLONE_NEWNS)?)
 }
 
@@ -19,7 +19,7 @@ pub(crate) fn unshare_mounts() -> io::Result<()> {
 ///
 /// A child makes the namespace, for two reasons. A process cannot leave one that turns out to allow no mounts. And it
 /// can write its own id maps only while its user may trace it, which a fork of slurmstepd must not allow.
-pub(crate) fn enter_user_namespace() -> io::Result<()> {
+pub fn enter_user_namespace() -> io::Result<()> {
     let namespace = with_holder(holder(), |pid| {
         let (user, group) = (geteuid(), getegid());
         fs::write(format!("/proc/{pid}/setgroups"), "deny")?;
@@ -31,7 +31,7 @@ pub(crate) fn enter_user_namespace() -> io::Result<()> {
 }
 
 /// Fails unless an ordinary user may make a user namespace and mount in it.
-pub(crate) fn try_user_namespace() -> io::Result<()> {
+pub fn try_user_namespace() -> io::Result<()> {
     let mut holder = holder();
     if geteuid().is_root() {
         holder.uid(NOBODY).gid(NOBODY);

@@ -11,7 +11,7 @@ use nix::unistd::{self, ForkResult};
 /// is a subreaper and has every signal blocked. If that fails, the caller goes on as the one process that it was.
 ///
 /// The caller must have one thread.
-pub(crate) fn become_child_of(words: Vec<OsString>, variables: Vec<OsString>) -> io::Result<()> {
+pub fn become_child_of(words: Vec<OsString>, variables: Vec<OsString>) -> io::Result<()> {
     let c_strings = |list: Vec<OsString>| list.into_iter().map(|word| CString::new(word.into_vec())).collect();
     let [words, variables]: [Result<Vec<CString>, _>; 2] = [words, variables].map(c_strings);
     let (mut words, variables) = (words?, variables?);

@@ -3,7 +3,7 @@
 use raw_cpuid::CpuIdResult;
 
 /// The CPUID instruction.
-pub(crate) fn cpuid() -> Option<fn(u32, u32) -> CpuIdResult> {
+pub fn cpuid() -> Option<fn(u32, u32) -> CpuIdResult> {
     #[cfg(target_arch = "x86_64")]
     return Some(raw_cpuid::native_cpuid::cpuid_count);
     #[cfg(not(target_arch = "x86_64"))]
@@ -11,7 +11,7 @@ pub(crate) fn cpuid() -> Option<fn(u32, u32) -> CpuIdResult> {
 }
 
 /// XCR0: the register sets that the operating system saves.
-pub(crate) fn enabled_state() -> u64 {
+pub fn enabled_state() -> u64 {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("xsave") {
         // SAFETY: the macro holds only where the operating system has switched XGETBV on.
@@ -21,7 +21,7 @@ pub(crate) fn enabled_state() -> u64 {
 }
 
 /// The Arm extensions among the kernel's hardware capabilities.
-pub(crate) fn arm_features() -> Option<Vec<&'static str>> {
+pub fn arm_features() -> Option<Vec<&'static str>> {
     #[cfg(target_arch = "aarch64")]
     {
         use std::arch::is_aarch64_feature_detected as has;

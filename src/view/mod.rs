@@ -18,13 +18,13 @@ use crate::ids::CpuSet;
 use crate::sys;
 
 /// Whether this process already sees just these CPUs as online, in a view or on a node that has no others.
-pub(crate) fn shows(cpus: &CpuSet) -> bool {
+pub fn shows(cpus: &CpuSet) -> bool {
     let online = std::fs::read_to_string(format!("/{CPUS}/online"));
     online.is_ok_and(|list| list.trim().parse().as_ref() == Ok(cpus))
 }
 
 /// Makes the view with this process's own right to mount. Without that right it returns false and changes nothing.
-pub(crate) fn enter_privileged(cpus: &CpuSet) -> Result<bool> {
+pub fn enter_privileged(cpus: &CpuSet) -> Result<bool> {
     match sys::unshare_mounts() {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
         unshared => unshared.and_then(|()| mount(cpus)).map(|()| true).map_err(refused),
@@ -32,13 +32,12 @@ pub(crate) fn enter_privileged(cpus: &CpuSet) -> Result<bool> {
 }
 
 /// Makes the view in a new user namespace, in which an ordinary user may mount.
-pub(crate) fn enter_unprivileged(cpus: &CpuSet) -> Result<()> {
+pub fn enter_unprivileged(cpus: &CpuSet) -> Result<()> {
     let entered = sys::enter_user_namespace().map_err(without_user_namespace);
     entered.and_then(|()| sys::unshare_mounts()).and_then(|()| mount(cpus)).map_err(refused)
 }
 
 /// Fails unless an ordinary user can make a view on this node. Root tries it as the user nobody.
-#[doc(hidden)]
 pub fn check_user_namespaces() -> Result<()> {
     sys::try_user_namespace().map_err(without_user_namespace).map_err(refused)
 }

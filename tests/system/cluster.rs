@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{Condvar, LazyLock, Mutex};
 
-use cpu_config::{CpuSet, Node, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::ids::CpuSet;
+use cpu_config::node::Node;
 
 use crate::report::{Report, reports};
 use crate::running::{Outcome, eventually, finish, repository, shell};
@@ -20,7 +22,7 @@ pub fn programs() -> PathBuf {
     setting("TEST_PROGRAMS")
 }
 
-pub static NODE: LazyLock<Node> = LazyLock::new(|| Topology::live().read().unwrap());
+pub static NODE: LazyLock<Node> = LazyLock::new(|| Topology::live().read().unwrap().node);
 
 /// How many clusters run at once. More would only make Slurm's messages time out on a small machine.
 const SEATS: usize = 6;

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use cpu_config::CpuSet;
+use cpu_config::ids::CpuSet;
 
 use crate::cluster::{Cluster, NODE, programs};
 use crate::report::{Report, reports};

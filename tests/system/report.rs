@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::CpuSet;
+use cpu_config::ids::CpuSet;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Report(BTreeMap<String, String>);

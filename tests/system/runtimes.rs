@@ -1,6 +1,6 @@
 //! Real runtimes do what the variables are meant to make them do.
 
-use cpu_config::CpuSet;
+use cpu_config::ids::CpuSet;
 
 use crate::cluster::{Cluster, NODE};
 use crate::report::column;

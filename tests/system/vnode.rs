@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use cpu_config::{Cpu, CpuSet};
+use cpu_config::ids::{Cpu, CpuSet};
 
 use crate::agreement;
 use crate::cluster::programs;

@@ -31,7 +31,7 @@ const LAYERS: &[&str] = &[
     "step",
     "wrapper",
     "observe",
-    "api",
+    "watcher",
 ];
 
 /// The module and the code of each file, without comments or tests.

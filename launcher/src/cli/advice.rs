@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use cpu_config::OPTIONS;
+use cpu_config::options::OPTIONS;
 
 const ONLY_FOR_PLAN: [&str; 3] = ["--topology", "--format", "--explain"];
 const COUNTS_ELSEWHERE: [&str; 5] = ["-np", "--np", "--ntasks", "--nproc-per-node", "--nproc_per_node"];

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use clap_complete::Shell;
 use clap_mangen::roff::{Roff, bold, italic, roman};
-use cpu_config::OPTIONS;
+use cpu_config::options::OPTIONS;
 
 use crate::{Result, cli};
 

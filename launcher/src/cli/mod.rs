@@ -11,7 +11,9 @@ use std::time::Duration;
 use clap::builder::{PathBufValueParser, PossibleValue, TypedValueParser};
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parser};
-use cpu_config::{OPTIONS, OptionInfo, Request, Topology};
+use cpu_config::Request;
+use cpu_config::discover::Topology;
+use cpu_config::options::{OPTIONS, OptionInfo};
 use itertools::Itertools;
 
 use crate::Result;
@@ -283,11 +285,7 @@ fn pids(matches: &ArgMatches) -> Vec<u32> {
 }
 
 fn request_for(command: Vec<OsString>) -> Request {
-    let mut request = Request::default();
-    request.environ = std::env::vars_os().collect();
-    request.command = command;
-    request.may_fork = true;
-    request
+    Request { environ: std::env::vars_os().collect(), command, may_fork: true, ..Request::default() }
 }
 
 fn request(matches: &ArgMatches) -> Result<Request> {

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use cpu_config::{CpuSet, Node, SlurmConf, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::ids::CpuSet;
+use cpu_config::launchers::slurm::SlurmConf;
+use cpu_config::node::Node;
 
 use super::Findings;
 use crate::Result;
@@ -59,7 +62,7 @@ pub(super) fn against_cpuid(node: &Node, findings: &mut Findings) {
         return;
     }
     let asked = match Topology::cpuid().read() {
-        Ok(asked) => asked,
+        Ok(asked) => asked.node,
         Err(error) => {
             return findings.advice(
                 format!("sysfs was not compared with CPUID: {error}"),
@@ -74,7 +77,7 @@ pub(super) fn against_cpuid(node: &Node, findings: &mut Findings) {
         [
             visited(node.cores.iter().collect()),
             visited(node.packages.iter().collect()),
-            visited(node.caches_at(3).collect()),
+            visited(node.l3_groups.iter().collect()),
         ]
     };
     let compared = ["cores", "sockets", "L3 groups"].into_iter().zip(levels(node).into_iter().zip(levels(&asked)));

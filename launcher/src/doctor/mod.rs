@@ -3,7 +3,9 @@
 mod hardware;
 mod plugstack;
 
-use cpu_config::{Site, SlurmConf, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::launchers::slurm::SlurmConf;
+use cpu_config::site::Site;
 use serde::Serialize;
 
 use crate::Result;
@@ -68,7 +70,7 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
     let mut findings = Findings::default();
     let conf = SlurmConf::read();
     findings.site("the wrapper's", Site::for_wrapper(&std::env::vars_os().collect()), conf.as_ref().ok());
-    let node = Topology::live().read();
+    let node = Topology::live().read().map(|inventory| inventory.node);
     let mut allows_mounts = false;
     match conf {
         Ok(conf) => {
@@ -101,7 +103,7 @@ fn views(allows_mounts: bool, findings: &mut Findings) {
     if allows_mounts {
         findings.fine("`mounts` is set, so the plugin makes view=share as root, without a user namespace");
     }
-    match cpu_config::check_user_namespaces() {
+    match cpu_config::view::check_user_namespaces() {
         Ok(()) => findings.fine("an ordinary user can make view=share in a user namespace"),
         Err(error) if allows_mounts => findings.advice(
             format!("for an ordinary user, the wrapper {error}"),

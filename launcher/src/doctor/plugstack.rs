@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use cpu_config::{Site, SlurmConf, SlurmRelease};
+use cpu_config::launchers::slurm::{SlurmConf, SlurmRelease};
+use cpu_config::site::Site;
 use elf::ElfBytes;
 use elf::endian::{AnyEndian, EndianParse};
 

@@ -3,7 +3,7 @@
 #[cfg(target_os = "linux")]
 mod linux;
 
-use cpu_config::Identity;
+use cpu_config::launchers::Identity;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 

@@ -1,6 +1,8 @@
 //! `launch --role`: each part of an MPMD line says what it needs, and the node's ranks meet to make one plan.
 
-use cpu_config::{CpuSet, Identity, Placement, Request};
+use cpu_config::ids::CpuSet;
+use cpu_config::launchers::Identity;
+use cpu_config::{Placement, Request};
 
 use super::exec;
 use crate::Result;

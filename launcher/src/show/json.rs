@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::{Cache, CpuSet, Gpu, Nic, Node, NumaNode, Placement, Processor, Rank};
+use cpu_config::Placement;
+use cpu_config::decide::Rank;
+use cpu_config::ids::CpuSet;
+use cpu_config::node::{Cache, Gpu, Inventory, Nic, NumaNode, Processor, rails};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -12,7 +15,7 @@ const SCHEMA: u32 = 1;
 pub struct Plan<'a> {
     schema: u32,
     local_rank: Option<usize>,
-    notes: Vec<&'a str>,
+    notes: Vec<String>,
     rules: &'a [String],
     #[serde(skip_serializing_if = "Option::is_none")]
     explanation: Option<Vec<String>>,
@@ -37,7 +40,7 @@ struct PlannedRank<'a> {
 }
 
 pub fn no_plan(note: &str) -> Plan<'_> {
-    Plan { schema: SCHEMA, notes: vec![note], ..Plan::default() }
+    Plan { schema: SCHEMA, notes: vec![note.into()], ..Plan::default() }
 }
 
 pub fn plan<'a>(placement: &'a Placement, ranks: &'a [Rank], local_rank: Option<usize>, explain: bool) -> Plan<'a> {
@@ -83,7 +86,7 @@ fn each<T>(items: &[T], value: impl Fn(&T) -> Value) -> Value {
     items.iter().map(value).collect()
 }
 
-pub fn info(node: &Node, allowed: &CpuSet) -> Value {
+pub fn info(Inventory { node, structure, processor: cpu, nics }: &Inventory, allowed: &CpuSet) -> Value {
     let lists = |domains: &[CpuSet]| each(domains, |cpus| cpus.to_string().into());
     let cache = |cache: &Cache| json!({"level": cache.level, "bytes": cache.bytes, "cpus": cache.cpus.to_string()});
     json!({
@@ -91,27 +94,27 @@ pub fn info(node: &Node, allowed: &CpuSet) -> Value {
         "cpus": node.cpus.to_string(),
         "allowed_cpus": allowed.to_string(),
         "cores": lists(&node.cores),
-        "modules": lists(&node.modules),
-        "dies": lists(&node.dies),
+        "modules": lists(&structure.modules),
+        "dies": lists(&structure.dies),
         "packages": lists(&node.packages),
-        "numa_nodes": each(&node.numa_nodes, numa_node),
-        "caches": each(&node.caches, cache),
+        "numa_nodes": each(&node.numa_nodes, |numa| numa_node(numa, structure.bytes_of(numa.id))),
+        "caches": each(&structure.caches, cache),
         "core_kinds": each(&node.core_kinds, |kind| json!({"name": kind.name, "cpus": kind.cpus.to_string()})),
-        "cpu": processor(&node.processor),
+        "cpu": processor(cpu),
         "gpus": each(&node.gpus, gpu),
-        "nics": each(&node.nics, nic),
-        "rails": node.rails().len(),
+        "nics": each(nics, nic),
+        "rails": rails(nics).len(),
         "notes": node.notes,
     })
 }
 
-fn numa_node(numa: &NumaNode) -> Value {
+fn numa_node(numa: &NumaNode, bytes: u64) -> Value {
     let distances: Value = numa.distances.iter().map(|&(to, distance)| (to.to_string(), distance)).collect();
     json!({
         "id": numa.id.0,
         "cpus": numa.cpus.to_string(),
-        "memory_bytes": numa.bytes,
-        "memory_kind": numa.memory_kind(),
+        "memory_bytes": bytes,
+        "memory_kind": numa.memory.name(),
         "distances": distances,
     })
 }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::{CpuSet, Node, Rank};
+use cpu_config::decide::Rank;
+use cpu_config::ids::CpuSet;
+use cpu_config::node::{Nic, Node};
 
 use crate::output::{WIDTH, joined, wrapped};
 
@@ -57,7 +59,7 @@ fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Optio
 }
 
 /// Each device with the CPUs next to it. A GPU's partitions that no rank tells apart stand as one.
-fn devices<'a>(node: &'a Node, ranks: &[Rank]) -> Vec<(Device, &'a CpuSet)> {
+fn devices<'a>(node: &'a Node, nics: &'a [Nic], ranks: &[Rank]) -> Vec<(Device, &'a CpuSet)> {
     let user = |uses: &dyn Fn(&Rank) -> bool| ranks.iter().find(|rank| uses(rank)).map(|rank| rank.local_rank);
     let gpus = node.gpus.chunk_by(|a, b| a.pci() == b.pci() && ranks.is_empty()).map(|parts| {
         let (first, last) = (&parts[0], &parts[parts.len() - 1]);
@@ -68,7 +70,7 @@ fn devices<'a>(node: &'a Node, ranks: &[Rank]) -> Vec<(Device, &'a CpuSet)> {
         };
         (Device { label, rank: user(&|rank| rank.gpus.contains(&first.index)) }, first.local_cpus())
     });
-    let nics = node.nics.iter().filter(|nic| nic.active);
+    let nics = nics.iter().filter(|nic| nic.active);
     gpus.chain(nics.map(|nic| {
         (Device { label: nic.name.clone(), rank: user(&|rank| rank.nics.contains(&nic.name)) }, nic.local_cpus())
     }))
@@ -89,14 +91,14 @@ fn roles(ranks: &[Rank]) -> Vec<String> {
 
 impl Map {
     /// Without `ranks`, a core shows its kind.
-    pub fn new(node: &Node, usable: &CpuSet, ranks: Option<&[Rank]>) -> Self {
+    pub fn new(node: &Node, nics: &[Nic], usable: &CpuSet, ranks: Option<&[Rank]>) -> Self {
         let all = ranks.unwrap_or_default();
         let held = holders(all.iter().map(|rank| &rank.cpus), node);
         let helpers: CpuSet = all.iter().map(|rank| &rank.helper_cpus).collect();
         let levels = [
             holders(node.packages.iter(), node),
             holders(node.numa_nodes.iter().map(|numa| &numa.cpus), node),
-            holders(node.caches_at(3), node),
+            holders(node.l3_groups.iter(), node),
         ];
         let mut tree: BTreeMap<[Option<usize>; 2], ByL3> = BTreeMap::new();
         for (cpus, first) in node.cores.iter().filter_map(|core| Some((core, core.first()?))) {
@@ -120,7 +122,7 @@ impl Map {
             });
         }
 
-        let mut loose = devices(node, all);
+        let mut loose = devices(node, nics, all);
         let mut take =
             |cpus: &CpuSet| loose.extract_if(.., |(_, near)| near.is_subset(cpus)).map(|(device, _)| device).collect();
         let mut sockets: Vec<Socket> = Vec::new();

@@ -12,7 +12,8 @@ pub mod table;
 
 use std::cell::LazyCell;
 
-use cpu_config::{Decision, Placement, Request, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::{Decision, Placement, Request};
 
 use crate::{Result, output};
 use map::Map;
@@ -29,7 +30,7 @@ fn decide(request: &Request) -> Result<Option<Box<Placement>>> {
     match request.decide()? {
         Decision::Place(placement) => Ok(Some(placement)),
         Decision::Unplaced(error) => Err(error.into()),
-        _ => Ok(None),
+        Decision::Off => Ok(None),
     }
 }
 
@@ -50,7 +51,7 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
         };
     };
     let ranks = LazyCell::new(|| placement.ranks());
-    let map = || Map::new(placement.node(), placement.usable_cpus(), Some(&ranks));
+    let map = || Map::new(placement.node(), placement.nics(), placement.usable_cpus(), Some(&ranks));
     if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.is_quiet() {
         placement.notes().iter().for_each(|note| log::warn!("{note}"));
     }
@@ -68,12 +69,14 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
 }
 
 pub fn info(request: Request, format: &str) -> Result<i32> {
-    let node = request.topology.as_ref().unwrap_or(&Topology::live()).read()?;
-    let allowed = request.allowed_cpus(&node);
+    let inventory = request.topology.as_ref().unwrap_or(&Topology::live()).read()?;
+    let allowed = request.allowed_cpus(&inventory.node);
     match format {
-        "json" => output::print_json(&json::info(&node, &allowed)),
-        "svg" => output::print(svg::draw(&Map::new(&node, &allowed, None))),
-        "ctest" => output::print_json(&ctest::specification(&node, &allowed, request.visible_gpus(&node))),
-        _ => output::print(node_text::write(&node, &allowed)),
+        "json" => output::print_json(&json::info(&inventory, &allowed)),
+        "svg" => output::print(svg::draw(&Map::new(&inventory.node, &inventory.nics, &allowed, None))),
+        "ctest" => {
+            output::print_json(&ctest::specification(&inventory, &allowed, request.visible_gpus(&inventory.node)))
+        }
+        _ => output::print(node_text::write(&inventory, &allowed)),
     }
 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cpu_config::{CpuSet, Gpu, Nic, Node, NumaNode};
+use cpu_config::ids::CpuSet;
+use cpu_config::node::{Gpu, Inventory, Memory, Nic, NumaNode, rails};
 
 use super::map::Map;
 use super::table::{heading, table};
@@ -14,17 +15,17 @@ fn size(bytes: u64) -> String {
     if bytes == 0 { "?".into() } else { format!("{} {name}", (bytes as f64 / unit as f64 * 100.0).round() / 100.0) }
 }
 
-fn summary(node: &Node, allowed: &CpuSet) -> String {
-    let processor = &node.processor;
+fn summary(Inventory { node, structure, processor, nics }: &Inventory, allowed: &CpuSet) -> String {
     let names = [&processor.model_name, &processor.vendor, &processor.architecture, &processor.microarchitecture];
-    let counts = [("socket", &node.packages), ("die", &node.dies), ("module", &node.modules), ("core", &node.cores)];
+    let counts =
+        [("socket", &node.packages), ("die", &structure.dies), ("module", &structure.modules), ("core", &node.cores)];
     let counts =
         counts.map(|(name, domains)| (name, domains.len())).into_iter().chain([("hardware thread", node.cpus.len())]);
     let counts = counts
         .filter(|&(_, count)| count > 0)
         .map(|(name, count)| format!("{count} {name}{}", if count == 1 { "" } else { "s" }));
     let mut caches: BTreeMap<(u8, u64), usize> = BTreeMap::new();
-    for cache in &node.caches {
+    for cache in &structure.caches {
         *caches.entry((cache.level, cache.bytes)).or_default() += 1;
     }
     let kinds =
@@ -42,19 +43,20 @@ fn summary(node: &Node, allowed: &CpuSet) -> String {
         ),
         ("Features", processor.features.join(" ")),
         ("Kokkos", joined(processor.kokkos_arch().into_iter().chain(gpu_archs), " ")),
-        ("Rails", Some(node.rails().len().to_string()).filter(|_| !node.nics.is_empty()).unwrap_or_default()),
+        ("Rails", Some(rails(nics).len().to_string()).filter(|_| !nics.is_empty()).unwrap_or_default()),
     ];
     lines.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| wrapped(&format!("{name:11}"), text)).collect()
 }
 
-pub fn write(node: &Node, allowed: &CpuSet) -> String {
+pub fn write(inventory: &Inventory, allowed: &CpuSet) -> String {
+    let Inventory { node, structure, nics, .. } = inventory;
     // Grace Hopper has dozens of nodes with neither CPUs nor memory.
-    let memory = node.numa_nodes.iter().filter(|numa| !numa.cpus.is_empty() || numa.memory_kind() != "none");
+    let memory = node.numa_nodes.iter().filter(|numa| !numa.cpus.is_empty() || numa.memory != Memory::None);
     let numa = |numa: &NumaNode| {
-        let memory = if numa.memory_kind() == "none" {
+        let memory = if numa.memory == Memory::None {
             "none".into()
         } else {
-            format!("{} {}", size(numa.bytes), numa.memory_kind())
+            format!("{} {}", size(structure.bytes_of(numa.id)), numa.memory.name())
         };
         [numa.id.to_string(), memory, numa.cpus.to_string()]
     };
@@ -82,11 +84,11 @@ pub fn write(node: &Node, allowed: &CpuSet) -> String {
         ]
     };
     let parts = [
-        summary(node, allowed),
+        summary(inventory, allowed),
         table(heading(["NUMA", "MEMORY", "CPUS"]).chain(memory.map(numa))),
         table(heading(["GPU", "VENDOR", "PCI", "PART", "NEAR CPUS", "STATE"]).chain(node.gpus.iter().map(gpu))),
-        table(heading(["NIC", "TYPE", "CLASS", "LINK", "PCI", "NEAR CPUS"]).chain(node.nics.iter().map(nic))),
-        Map::new(node, allowed, None).text(false),
+        table(heading(["NIC", "TYPE", "CLASS", "LINK", "PCI", "NEAR CPUS"]).chain(nics.iter().map(nic))),
+        Map::new(node, nics, allowed, None).text(false),
         node.notes.iter().map(|note| wrapped("note: ", note)).collect(),
     ];
     joined(parts.iter().filter(|part| !part.is_empty()), "\n")

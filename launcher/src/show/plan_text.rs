@@ -1,6 +1,8 @@
 //! A plan for people: the table, the map, the variables and the notes.
 
-use cpu_config::{Placement, Rank, Variable};
+use cpu_config::Placement;
+use cpu_config::decide::Rank;
+use cpu_config::env::Variable;
 
 use super::map::Map;
 use super::table::{heading, table};

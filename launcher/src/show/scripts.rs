@@ -2,7 +2,9 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use cpu_config::{Placement, Rank, Vendor};
+use cpu_config::Placement;
+use cpu_config::decide::Rank;
+use cpu_config::node::Vendor;
 
 use crate::Result;
 use crate::output::joined;

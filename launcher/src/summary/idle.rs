@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::Doubt;
+use cpu_config::audit::Doubt;
 use itertools::Itertools;
 use serde::Serialize;
 

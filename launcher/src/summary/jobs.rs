@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::{Asked, Doubt, JobName, NextRequest, Report, Used};
+use cpu_config::audit::{Asked, Doubt, JobName, NextRequest, Report, Used};
 use itertools::Itertools;
 use serde::Serialize;
 

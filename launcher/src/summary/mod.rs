@@ -13,7 +13,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cpu_config::Report;
+use cpu_config::audit::Report;
 use serde::Serialize;
 
 use crate::{Result, output};

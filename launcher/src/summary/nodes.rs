@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cpu_config::{Fault, Finding, Report};
+use cpu_config::audit::{Finding, Report};
+use cpu_config::faults::Fault;
 use itertools::Itertools;
 use serde::Serialize;
 

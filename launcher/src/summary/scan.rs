@@ -5,7 +5,8 @@
 
 use std::io::{self, Read};
 
-use cpu_config::{LogLine, Report};
+use cpu_config::audit::Report;
+use cpu_config::step::LogLine;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 

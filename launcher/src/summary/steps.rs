@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use cpu_config::{Fault, LogLine};
+use cpu_config::faults::Fault;
+use cpu_config::step::LogLine;
 use itertools::Itertools;
 use serde::Serialize;
 

@@ -1,6 +1,7 @@
 //! What the trials may use, and how a launcher's flags count it. Pure.
 
-use cpu_config::{CpuSet, Node};
+use cpu_config::ids::CpuSet;
+use cpu_config::node::Node;
 use itertools::Itertools;
 
 use super::line::{Line, RANKS};
@@ -114,7 +115,7 @@ impl Allocation {
     /// Values for `{ranks}` that give a rank to each GPU, socket, NUMA node, L3 and core.
     pub fn natural_ranks(&self) -> Vec<usize> {
         let held = |domains: Vec<&CpuSet>| domains.iter().filter(|domain| domain.intersects(&self.cpus)).count();
-        let (sockets, l3) = (held(self.node.packages.iter().collect()), held(self.node.caches_at(3).collect()));
+        let (sockets, l3) = (held(self.node.packages.iter().collect()), held(self.node.l3_groups.iter().collect()));
         let counts = [self.gpus, sockets, self.node.numa_of(&self.cpus).len(), l3, self.cores];
         let nodes = if self.counts_all_nodes { self.nodes } else { 1 };
         counts

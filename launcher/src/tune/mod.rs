@@ -23,7 +23,8 @@ mod words;
 
 use std::ffi::OsString;
 
-use cpu_config::{Request, Topology};
+use cpu_config::Request;
+use cpu_config::discover::Topology;
 use itertools::Itertools;
 
 use crate::signals::End;
@@ -80,14 +81,16 @@ pub fn run(settings: &Settings) -> Result<i32> {
 }
 
 fn look_around(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<(Line, Allocation)> {
-    let mut request = Request::default();
-    request.environ = variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned().collect();
-    request.command = command.to_vec();
+    let mut request = Request {
+        environ: variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned().collect(),
+        command: command.to_vec(),
+        ..Request::default()
+    };
     let line = Line::new(command.to_vec(), request.launcher_in_command()?);
     let job = SlurmJob::read(|name| std::env::var(name).ok());
     check_line(&line, &job)?;
 
-    let node = Topology::live().read()?;
+    let node = Topology::live().read()?.node;
     // The plan for one rank knows what the scheduler has booked, and which CPUs the site keeps for itself.
     request.ranks = Some(1);
     let whole = show::placement(&request)?;

@@ -4,7 +4,8 @@ use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use cpu_config::{Node, Standard};
+use cpu_config::audit::Standard;
+use cpu_config::node::Inventory;
 use nix::sys::signal::SigSet;
 
 use super::destination::Destination;
@@ -17,7 +18,7 @@ use crate::signals::ENDING;
 const REDRAW: Duration = Duration::from_millis(400);
 
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
-pub fn run(pids: &[u32], node: Node, settings: &Settings) -> Result<i32> {
+pub fn run(pids: &[u32], node: Inventory, settings: &Settings) -> Result<i32> {
     let ending: SigSet = ENDING.into_iter().collect();
     ending.thread_block()?;
     let (stop, stopped) = mpsc::channel();

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use cpu_config::{Node, RankReport, Report, Request, Standard};
+use cpu_config::Request;
+use cpu_config::audit::{RankReport, Report, Standard};
+use cpu_config::node::Inventory;
 
 use super::sampling::Sampling;
 use super::{observable_node, observe, text};
@@ -27,7 +29,7 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
 }
 
 /// `launch watch --pid` for a moment, judged by what the masks allow.
-fn glimpse(pids: &[u32], node: &Node) -> Result<Report> {
+fn glimpse(pids: &[u32], node: &Inventory) -> Result<Report> {
     pids.iter().try_for_each(|&pid| observe(pid, node).map(drop))?;
     let mut sampling = Sampling::attached(pids, node, GLIMPSE);
     std::thread::sleep(GLIMPSE);

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use cpu_config::Report;
+use cpu_config::audit::Report;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Settings;

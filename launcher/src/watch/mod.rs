@@ -14,7 +14,10 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cpu_config::{Node, Observation, Topology, Watcher};
+use cpu_config::audit::Observation;
+use cpu_config::discover::Topology;
+use cpu_config::node::Inventory;
+use cpu_config::watcher::Watcher;
 
 use crate::Result;
 
@@ -70,11 +73,11 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
 const ONLY_LINUX: &str = "only Linux says what a process is bound to";
 
 /// This node, if its processes can be looked at.
-fn observable_node() -> Result<Node> {
+fn observable_node() -> Result<Inventory> {
     if cfg!(target_os = "linux") { Ok(Topology::live().read()?) } else { Err(ONLY_LINUX.into()) }
 }
 
-fn observe(pid: u32, node: &Node) -> Result<Observation> {
-    Observation::of(pid, node)
+fn observe(pid: u32, node: &Inventory) -> Result<Observation> {
+    Observation::of(pid, &node.node)
         .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?").into())
 }

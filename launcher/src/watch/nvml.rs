@@ -3,7 +3,8 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
-use cpu_config::{Gpu, GpuIndex, GpuReading, GpuSample};
+use cpu_config::audit::{GpuReading, GpuSample};
+use cpu_config::node::{Gpu, GpuIndex};
 use itertools::Itertools;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::error::NvmlError;

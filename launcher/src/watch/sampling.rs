@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use cpu_config::{Node, Watcher};
+use cpu_config::node::Inventory;
+use cpu_config::watcher::Watcher;
 use nix::sys::resource::{Usage, UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -39,19 +40,19 @@ fn cost_of(work: impl FnOnce()) -> Duration {
 }
 
 impl Sampling {
-    pub fn new(node: &Node, interval: Duration, start: Instant) -> Self {
+    pub fn new(node: &Inventory, interval: Duration, start: Instant) -> Self {
         Self {
             watcher: Watcher::new(node, start.elapsed()),
             interval,
             start,
             next_sample: start,
             next_resources: start,
-            gpus: (!node.gpus.is_empty()).then(|| (start, Nvidia::default())),
+            gpus: (!node.node.gpus.is_empty()).then(|| (start, Nvidia::default())),
         }
     }
 
     /// With a first sample, from which on the processes count.
-    pub fn attached(pids: &[u32], node: &Node, interval: Duration) -> Self {
+    pub fn attached(pids: &[u32], node: &Inventory, interval: Duration) -> Self {
         let mut sampling = Self::new(node, interval, Instant::now());
         pids.iter().for_each(|&pid| sampling.watcher.attach(pid));
         sampling.sample();

@@ -1,6 +1,8 @@
 //! A report as it is written: one line of JSON, or a page for people.
 
-use cpu_config::{CpuSet, Finding, GpuUsage, Node, RankReport, Report, Usage};
+use cpu_config::audit::{Finding, GpuUsage, RankReport, Report, Usage};
+use cpu_config::ids::CpuSet;
+use cpu_config::node::Inventory;
 use itertools::Itertools;
 
 use super::verdict::{self, size};
@@ -12,7 +14,7 @@ use crate::show::table::{heading, table};
 const MOST_ROWS: usize = 8;
 
 /// The JSON is one line, so that the output of several nodes stays readable.
-pub fn of(report: &Report, node: &Node, json: bool) -> Result<String> {
+pub fn of(report: &Report, node: &Inventory, json: bool) -> Result<String> {
     if json {
         return Ok(serde_json::to_string(report)? + "\n");
     }
@@ -47,13 +49,13 @@ fn threads(rank: &RankReport) -> String {
     rank.threads.map_or("unset".into(), |threads| threads.to_string())
 }
 
-fn checked_row(rank: &RankReport, node: &Node) -> [String; 9] {
+fn checked_row(rank: &RankReport, node: &Inventory) -> [String; 9] {
     [
         rank.local_rank.to_string(),
         rank.pid.to_string(),
         rank.cpus.clone(),
         threads(rank),
-        node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
+        node.node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
         rank.memory.clone(),
         joined(&rank.gpus, ","),
         rank.usage.as_ref().map(|usage| format!("{:.1}", busy(usage))).unwrap_or_default(),
@@ -78,7 +80,7 @@ fn watched_ranks(ranks: &[RankReport]) -> String {
 /// Where the ranks differ, the row has their range, or the worst of them.
 fn watched_row(ranks: &[&RankReport]) -> [String; 9] {
     let usages = || ranks.iter().filter_map(|rank| rank.usage.as_ref());
-    let numbers: CpuSet = ranks.iter().map(|rank| cpu_config::Cpu(rank.local_rank as u32)).collect();
+    let numbers: CpuSet = ranks.iter().map(|rank| cpu_config::ids::Cpu(rank.local_rank as u32)).collect();
     let cpus: Vec<CpuSet> = ranks.iter().filter_map(|rank| rank.cpus.parse().ok()).collect();
     let busy = usages().map(busy).minmax().into_option().map(|(least, most)| [least, most]);
     let gpu =

@@ -1,6 +1,6 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
-use cpu_config::{Asked, JobName, NextRequest, ProgramUsage, Report, Used};
+use cpu_config::audit::{Asked, JobName, NextRequest, ProgramUsage, Report, Used};
 use itertools::Itertools;
 
 use crate::output::wrapped;
@@ -55,7 +55,7 @@ pub fn usage(report: &Report, used: &Used) -> String {
     let asked = report.asked.clone().unwrap_or_default();
     let average = used.running_ms as f64 / used.elapsed_ms.max(1) as f64;
     let mut cpus = format!("{average:.1} on average");
-    if !used.doubts.contains(&cpu_config::Doubt::TooShort) {
+    if !used.doubts.contains(&cpu_config::audit::Doubt::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
     let memory = format!(

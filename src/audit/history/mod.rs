@@ -47,7 +47,7 @@ pub(super) enum Gap {
 }
 
 #[derive(Default)]
-pub(crate) struct History {
+pub struct History {
     /// The CPUs over which the kernel does not balance threads.
     isolated: CpuSet,
     at_ms: u64,
@@ -67,11 +67,11 @@ pub(crate) struct History {
 }
 
 impl History {
-    pub(crate) fn new(isolated: CpuSet) -> Self {
+    pub fn new(isolated: CpuSet) -> Self {
         Self { isolated, ..Self::default() }
     }
 
-    pub(crate) fn add(&mut self, sample: Sample) {
+    pub fn add(&mut self, sample: Sample) {
         let span = [self.at_ms, sample.at_ms.max(self.at_ms)];
         self.at_ms = span[1];
         self.lacks_waiting |= sample.lacks_waiting;

@@ -4,7 +4,7 @@ use super::*;
 
 /// The findings for ranks with these CPUs and GPUs, which we may have placed with an option string.
 fn findings(ranks: &[(&str, &[usize])], options: Option<&str>) -> Vec<String> {
-    let node = testing::Machine::new(2, 1, 1, 4).smt(2).nvidia(&[0, 1]).node().inventory().node;
+    let node = testing::Machine::new(2, 1, 1, 4).smt(2).nvidia(&[0, 1]).node();
     let rank = |(number, &(list, gpus)): (usize, &(&str, &[usize]))| {
         let seen = given(list).rank(number, ranks.len());
         let seen = options.iter().fold(seen, |seen, options| seen.placed(options));

@@ -54,7 +54,7 @@ impl Observation {
 impl Run {
     /// A script on a node of two sockets with 32 cores and a GPU each.
     fn of(start: Observation) -> Self {
-        let node = testing::Machine::new(2, 1, 1, 32).nvidia(&[0, 1]).node().inventory().node;
+        let node = testing::Machine::new(2, 1, 1, 32).nvidia(&[0, 1]).node();
         let mut run = Self {
             node,
             history: History::default(),

@@ -41,7 +41,7 @@ fn a_request_has_headroom_and_goes_by_the_busy_phases() {
 #[test]
 fn a_thread_gets_a_whole_core_where_slurm_counts_hardware_threads() {
     let mut run = job();
-    run.node = testing::Machine::new(1, 1, 1, 8).smt(2).node().inventory().node;
+    run.node = testing::Machine::new(1, 1, 1, 8).smt(2).node();
     assert_eq!(run.phase(3, 10).finish(0, 1000).request.cpus_per_task, Some(6));
 }
 

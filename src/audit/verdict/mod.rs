@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 pub(super) use used::add_to;
 
 /// A job of the scheduler's, or one of its steps.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobName {
@@ -29,7 +28,6 @@ pub struct JobName {
 }
 
 /// What the job has on this node. `None` is no limit, or one that is not known.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Asked {
@@ -44,7 +42,6 @@ pub struct Asked {
 }
 
 /// What the watched processes used together. Times are in milliseconds.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Used {
@@ -76,7 +73,6 @@ pub struct Used {
     pub doubts: Vec<Doubt>,
 }
 
-#[doc(hidden)]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct ProgramUsage {
@@ -88,10 +84,10 @@ pub struct ProgramUsage {
 
 /// What the scheduler says of the watched command.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Booked {
-    pub(crate) job: Option<JobName>,
-    pub(crate) asked: Asked,
+pub struct Booked {
+    pub job: Option<JobName>,
+    pub asked: Asked,
     /// When the watching began and when the job's time is up, in milliseconds since 1970.
-    pub(crate) started_ms: u64,
-    pub(crate) deadline_ms: Option<u64>,
+    pub started_ms: u64,
+    pub deadline_ms: Option<u64>,
 }

@@ -11,7 +11,6 @@ pub(super) const SHORTEST_MS: u64 = 3000;
 const OVERHEAD_MIB: u64 = 64;
 
 /// Why a run does not show what to ask for.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Doubt {
@@ -62,7 +61,6 @@ impl Doubt {
 }
 
 /// Each is `None` where the run does not show it. The memory and the GPUs are those of one node.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NextRequest {

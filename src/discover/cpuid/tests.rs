@@ -28,15 +28,15 @@ fn thread(apic: u32, levels: &[(u32, u32)], core_type: u32, has_l3: bool) -> Row
     rows
 }
 
-fn node(threads: &[Rows]) -> crate::Node {
+fn node(threads: &[Rows]) -> Inventory {
     let threads: Vec<_> = (0..).zip(threads).map(|(cpu, rows)| (Cpu(cpu), Thread::read(&leaves(rows)))).collect();
-    crate::Node::of(assemble(&threads, Processor::default()).tidy())
+    assemble(&threads, Processor::default()).tidy()
 }
 
 #[test]
 fn threads_of_one_processor_can_differ_in_depth_and_type() {
     let (shallow, deep) = ([(1, 1), (2, 7)], [(1, 1), (2, 3), (3, 7)]);
-    let node = node(&[
+    let Inventory { node, structure, .. } = node(&[
         thread(0, &shallow, 0x40, true),
         thread(1, &shallow, 0x40, true),
         thread(8, &deep, 0x20, true),
@@ -45,16 +45,17 @@ fn threads_of_one_processor_can_differ_in_depth_and_type() {
         thread(72, &deep, 0x77, false),
     ]);
     assert_eq!(lists(&node.cores), ["0-1", "2", "3", "4", "5"]);
-    assert_eq!(lists(&node.modules), ["2-3", "4", "5"]);
+    assert_eq!(lists(&structure.modules), ["2-3", "4", "5"]);
     assert_eq!(lists(&node.packages), ["0-5"]);
     assert_eq!(lists(node.core_kinds.iter().map(|kind| &kind.cpus)), ["0-1", "2-3", "4", "5"]);
-    assert_eq!((lists(node.caches_at(3)), node.caches[0].bytes), (vec!["0-3".into()], 1 << 20));
+    assert_eq!((lists(&node.l3_groups), structure.caches[0].bytes), (vec!["0-3".into()], 1 << 20));
 }
 
 #[test]
 fn dies_and_a_level_of_unknown_type() {
-    let node = node(&[0, 2, 4, 16].map(|apic| thread(apic, &[(1, 1), (2, 2), (5, 3), (9, 4)], 0, false)));
-    assert_eq!(lists(&node.dies), ["0-1", "2", "3"]);
+    let Inventory { node, structure, .. } =
+        node(&[0, 2, 4, 16].map(|apic| thread(apic, &[(1, 1), (2, 2), (5, 3), (9, 4)], 0, false)));
+    assert_eq!(lists(&structure.dies), ["0-1", "2", "3"]);
     assert_eq!(lists(&node.packages), ["0-2", "3"]);
 }
 
@@ -79,14 +80,14 @@ fn a_feature_needs_its_state_enabled_and_its_leaf_in_range() {
 #[test]
 fn this_processor_agrees_with_sysfs_and_cpuinfo_and_the_mask_is_restored() {
     let before = crate::sys::affinity(None).unwrap();
-    let asked = crate::Topology::cpuid().read().unwrap();
+    let asked = crate::discover::Topology::cpuid().read().unwrap();
     assert_eq!(crate::sys::affinity(None).unwrap(), before);
-    let mut told = crate::Topology::open_folder("/sys/..".as_ref()).read().unwrap();
-    told.cpus = before;
-    let told = crate::Node::of(told.inventory());
+    let mut told = crate::discover::Topology::open_folder("/sys/..".as_ref()).read().unwrap();
+    told.node.cpus = before;
+    let told = told.tidy();
     assert_eq!(
-        (asked.cpus, asked.cores, asked.packages, asked.caches),
-        (told.cpus, told.cores, told.packages, told.caches)
+        (asked.node.cpus, asked.node.cores, asked.node.packages, asked.structure.caches),
+        (told.node.cpus, told.node.cores, told.node.packages, told.structure.caches)
     );
     assert_eq!(asked.processor, told.processor);
 }

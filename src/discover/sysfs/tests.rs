@@ -4,6 +4,7 @@ use proptest::prelude::*;
 
 use super::*;
 use crate::host::files::{Entry, Files, Tree};
+use crate::node::{Inventory, rails};
 use crate::testing::{HDR, Machine, NODES, cpus, lists, placed, seeded};
 
 fn kinds(machine: &Machine) -> Vec<String> {
@@ -12,12 +13,13 @@ fn kinds(machine: &Machine) -> Vec<String> {
 
 #[test]
 fn offline_cpus_are_in_no_domain() {
-    let node = Machine::new(2, 1, 1, 2).smt(2).with(format!("{CPUS}/online"), "1-5,7").node();
+    let Inventory { node, structure, .. } =
+        Machine::new(2, 1, 1, 2).smt(2).with(format!("{CPUS}/online"), "1-5,7").inventory();
     assert_eq!(lists(&node.cores), ["1,5", "2", "3,7", "4"]);
     assert_eq!(lists(&node.packages), ["1,4-5", "2-3,7"]);
-    assert_eq!(lists(node.caches_at(3)), ["1,4-5", "2-3,7"]);
+    assert_eq!(lists(&node.l3_groups), ["1,4-5", "2-3,7"]);
     assert_eq!(
-        (node.caches[0].bytes, node.numa_nodes[1].bytes, node.numa_nodes[0].distances[1].1),
+        (structure.caches[0].bytes, structure.bytes_of(node.numa_nodes[1].id), node.numa_nodes[0].distances[1].1),
         (32 << 10, 1 << 30, 32)
     );
 }
@@ -25,7 +27,10 @@ fn offline_cpus_are_in_no_domain() {
 #[test]
 fn threads_of_one_core_can_have_caches_of_their_own() {
     let own = |machine: Machine, cpu| machine.with(format!("{CPUS}/cpu{cpu}/cache/index0/shared_cpu_list"), cpu);
-    assert_eq!(lists((0..2).fold(Machine::new(1, 1, 1, 1).smt(2), own).node().caches_at(1)), ["0", "1"]);
+    assert_eq!(
+        lists(&(0..2).fold(Machine::new(1, 1, 1, 1).smt(2), own).inventory().structure.caches_at(1)),
+        ["0", "1"]
+    );
 }
 
 #[test]
@@ -94,7 +99,7 @@ fn a_copy_may_link_only_from_the_device_to_its_driver() {
         assert!(machine.node().gpus.is_empty());
         let link = Entry::Link(format!("../../../../bus/pci/drivers/{driver}"));
         machine.files.insert("sys/devices/pci0000:00/0000:00:01.0/0000:40:00.0/driver".into(), link);
-        assert_eq!(lists(machine.node().gpus.iter().map(crate::Gpu::local_cpus)), ["2-3"], "{driver}");
+        assert_eq!(lists(machine.node().gpus.iter().map(crate::node::Gpu::local_cpus)), ["2-3"], "{driver}");
     }
 }
 
@@ -102,15 +107,15 @@ fn a_copy_may_link_only_from_the_device_to_its_driver() {
 fn a_gpus_memory_is_not_the_hosts() {
     let machine = Machine::new(1, 1, 1, 2).nvidia(&[0]).with(format!("{NODES}/node255/cpulist"), "");
     let machine = machine.with("proc/driver/nvidia/gpus/0000:40:00.0/numa_status", "Node:      255\nStatus: online");
-    assert_eq!(machine.node().numa_nodes[1].memory_kind(), "gpu");
+    assert_eq!(machine.node().numa_nodes[1].memory.name(), "gpu");
 }
 
 #[test]
 fn an_adapter_that_cannot_be_opened_is_no_rail() {
     let machine = Machine::new(1, 1, 1, 2).nic("mlx5_0", 0, 0, HDR).with("dev/null", "");
     let machine = machine.with("sys/devices/pci0000:00/0000:00:01.0/0000:80:00.0/infiniband_verbs/uverbs3/dev", "");
-    assert_eq!(machine.node().rails().len(), 0);
-    assert_eq!(machine.with("dev/infiniband/uverbs3", "").node().rails().len(), 1);
+    assert_eq!(rails(&machine.inventory().nics).len(), 0);
+    assert_eq!(rails(&machine.with("dev/infiniband/uverbs3", "").inventory().nics).len(), 1);
 }
 
 #[test]
@@ -158,7 +163,7 @@ proptest! {
                 None => machine.without(&path),
             };
         }
-        match placed(&crate::Request { read_everything: true, ..machine.request(3, "", &[]) }) {
+        match placed(&machine.request(3, "", &[])) {
             Ok(placement) => prop_assert!(placement.ranks().iter().all(|rank| !rank.cpus.is_empty() && rank.cpus.is_subset(&placement.node().cpus))),
             Err(error) => prop_assert!(matches!(error, crate::Error::File { .. }), "{}", error),
         }

@@ -8,17 +8,17 @@ use crate::testing::{cpus, lists, seeded};
 const FORMAT_1: &str = include_str!("../../../tests/machines/format-1.xml");
 const FORMAT_2: &str = include_str!("../../../tests/machines/format-2.xml");
 
-fn node(text: &str) -> Result<crate::Node> {
-    read(text.as_bytes(), Path::new("node.xml")).map(Inventory::tidy).map(crate::Node::of)
+fn node(text: &str) -> Result<Inventory> {
+    read(text.as_bytes(), Path::new("node.xml")).map(Inventory::tidy)
 }
 
 #[test]
 fn format_1_with_mcdram_and_an_allowed_set() {
-    let node = node(FORMAT_1).unwrap();
+    let Inventory { node, structure, .. } = node(FORMAT_1).unwrap();
     assert_eq!((lists(&node.cores), lists(&node.packages)), (vec!["0,2".into(), "1,3".into()], vec!["0-3".into()]));
-    assert_eq!(node.inventory().node.allowed, Some(cpus("1-3")));
-    assert_eq!(node.caches.iter().map(|cache| cache.level).collect::<Vec<_>>(), [2]);
-    assert_eq!(node.numa_nodes.iter().map(|numa| numa.memory_kind()).collect::<Vec<_>>(), ["host", "hbm"]);
+    assert_eq!(node.allowed, Some(cpus("1-3")));
+    assert_eq!(structure.caches.iter().map(|cache| cache.level).collect::<Vec<_>>(), [2]);
+    assert_eq!(node.numa_nodes.iter().map(|numa| numa.memory.name()).collect::<Vec<_>>(), ["host", "hbm"]);
     assert_eq!(node.numa_nodes[0].distances[1].1, 31);
 }
 
@@ -27,20 +27,20 @@ fn formats_2_and_3_with_devices_and_memory_tiers() {
     for text in
         [FORMAT_2.to_owned(), format!("\u{feff}{}", FORMAT_2.replace("\"2.0\"", "\"3.0\"").replace('\n', "\r\n"))]
     {
-        let node = node(&text).unwrap();
+        let Inventory { node, nics, processor, .. } = node(&text).unwrap();
         let gpus: Vec<String> =
             node.gpus.iter().map(|gpu| format!("{}/{} {}", gpu.pci(), gpu.partition, gpu.local_cpus())).collect();
         assert_eq!(gpus, ["0000:03:00.0/0 0-1", "0000:83:00.0/0 2-3", "0000:83:00.0/1 2-3"]);
         assert_eq!(
-            node.nics.iter().map(|nic| (nic.name.as_str(), nic.model, nic.port)).collect::<Vec<_>>(),
+            nics.iter().map(|nic| (nic.name.as_str(), nic.model, nic.port)).collect::<Vec<_>>(),
             [("mlx5_0", "mellanox-hdr", 2), ("cxi1", "slingshot", 1)]
         );
         assert_eq!(
-            node.numa_nodes.iter().map(|numa| numa.memory_kind()).collect::<Vec<_>>(),
+            node.numa_nodes.iter().map(|numa| numa.memory.name()).collect::<Vec<_>>(),
             ["host", "host", "hbm", "other"]
         );
         assert_eq!(lists(node.core_kinds.iter().map(|kind| &kind.cpus)), ["0-3"]);
-        assert_eq!(node.processor.microarchitecture, "zen3");
+        assert_eq!(processor.microarchitecture, "zen3");
     }
 }
 
@@ -58,8 +58,11 @@ fn an_adapter_without_a_guid_and_a_xeon_maxs_unlabelled_hbm() {
         ))
         .unwrap()
     };
-    assert_eq!(["CPU Max 9462", "Platinum 8480"].map(|model| of(model).numa_nodes[1].memory_kind()), ["hbm", "other"]);
-    assert_eq!(of("").rails().iter().map(|nic| nic.class).collect::<Vec<_>>(), ["efa"]);
+    assert_eq!(
+        ["CPU Max 9462", "Platinum 8480"].map(|model| of(model).node.numa_nodes[1].memory.name()),
+        ["hbm", "other"]
+    );
+    assert_eq!(crate::node::rails(&of("").nics).iter().map(|nic| nic.class).collect::<Vec<_>>(), ["efa"]);
 }
 
 #[test]
@@ -85,7 +88,7 @@ proptest! {
     fn a_damaged_file_gives_a_sound_node_or_an_error(start in 0..FORMAT_2.len(), length in 0..40usize, patch in "[0-9a-f<>\"/,]{0,4}") {
         let mut text = FORMAT_2.to_owned();
         text.replace_range(start..text.len().min(start + length), &patch);
-        if let Ok(node) = node(&text) {
+        if let Ok(Inventory { node, .. }) = node(&text) {
             prop_assert_eq!(node.cores.iter().map(CpuSet::len).sum::<usize>(), node.cpus.len());
         }
     }

@@ -235,7 +235,7 @@ fn threads_off_sets_no_count_and_leaves_the_users() {
 fn a_new_job_starts_with_the_variables_from_before_any_placement() {
     let users = [("CPU_CONFIG_FILE", "/dev/null"), ("CUDA_VISIBLE_DEVICES", "0,1,2,3"), ("CPU_CONFIG_OTHER", "1")];
     let mut environ = crate::testing::environ(&users);
-    let apply = |environ: &mut crate::Environ, variables: Vec<crate::Variable>| {
+    let apply = |environ: &mut crate::environ::Environ, variables: Vec<crate::env::Variable>| {
         variables.iter().for_each(|variable| environ.set(&variable.name, variable.value.as_deref()))
     };
     for _ in 0..2 {
@@ -243,7 +243,7 @@ fn a_new_job_starts_with_the_variables_from_before_any_placement() {
         apply(&mut environ, placed(&request).unwrap().variables(1));
     }
     assert_eq!(environ.get("CUDA_VISIBLE_DEVICES").unwrap(), "3");
-    let leftovers = crate::Step::leftovers(&environ);
+    let leftovers = crate::step::Step::leftovers(&environ);
     apply(&mut environ, leftovers);
     assert_eq!(environ, crate::testing::environ(&[users[0], users[2], users[1]]));
 }

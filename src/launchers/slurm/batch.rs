@@ -10,10 +10,10 @@ use crate::node::Node;
 
 /// A batch script that could not be watched sets this, so that its steps do not say so again. Under `--export=NONE`
 /// they get only names that begin like this one.
-pub(crate) const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
+pub const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
 
 /// Whether the job has one task on one node. A job that gave no count of tasks has one, however many CPUs it holds.
-pub(crate) fn is_only_task(environ: &Environ) -> bool {
+pub fn is_only_task(environ: &Environ) -> bool {
     let is_several = |name: &str| count(environ, name).is_some_and(|count| count > 1);
     // A job that was submitted from inside another may inherit that one's counts, but never this list.
     let has_room_for_one = environ.get("SLURM_TASKS_PER_NODE").as_deref() == Some("1");
@@ -22,7 +22,7 @@ pub(crate) fn is_only_task(environ: &Environ) -> bool {
 }
 
 /// The script that `host` is about to run, as a lone rank that holds all of its mask.
-pub(crate) fn script(host: &Host, node: &Node, program: Program) -> Result<(Job, Task)> {
+pub fn script(host: &Host, node: &Node, program: Program) -> Result<(Job, Task)> {
     let (identity, nesting) = (&Identity::new(0, 1, String::new(), "")?, &Nesting::afresh(&host.environ));
     let job = Process { host, node, identity, nesting }.job(Kokkos::default())?;
     Ok((job, launchers::task(identity, nesting, program)))

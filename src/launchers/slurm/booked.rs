@@ -11,7 +11,7 @@ fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
     environ.get(name)?.parse().ok()
 }
 
-pub(crate) fn booked(environ: &Environ, started_ms: u64) -> Booked {
+pub fn booked(environ: &Environ, started_ms: u64) -> Booked {
     let Some(id) = number(environ, "SLURM_JOB_ID") else { return Booked { started_ms, ..Booked::default() } };
     let text = |name: &str| environ.get(name).map(String::from);
     let step = step_id(environ).filter(|_| in_step(environ));
@@ -60,14 +60,14 @@ fn asked(environ: &Environ) -> Asked {
 }
 
 /// The command that prints a job's time limit, where no variable gives it and this node is the one to ask.
-pub(crate) fn time_limit_query(environ: &Environ) -> Option<Vec<String>> {
+pub fn time_limit_query(environ: &Environ) -> Option<Vec<String>> {
     let id = environ.get("SLURM_JOB_ID").filter(|_| !environ.has("SLURM_JOB_END_TIME") && is_first_node(environ))?;
     Some(["squeue", "--noheader", "--format=%A %l %L", &format!("--jobs={id}")].map(String::from).into())
 }
 
 impl Booked {
     /// Takes the answer to [`time_limit_query`], which was asked when the watching began.
-    pub(crate) fn learn_time_limit(&mut self, answer: &str) {
+    pub fn learn_time_limit(&mut self, answer: &str) {
         let own = self.job.as_ref().map(|job| format!("{} ", job.id)).unwrap_or_default();
         let times = answer.lines().find_map(|line| line.strip_prefix(&own)?.split_once(' '));
         if let Some((limit, left)) = times.and_then(|(limit, left)| seconds(limit).zip(seconds(left))) {
@@ -89,23 +89,23 @@ fn seconds(text: &str) -> Option<u64> {
     parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
 }
 
-pub(crate) fn has_other_nodes(environ: &Environ) -> bool {
+pub fn has_other_nodes(environ: &Environ) -> bool {
     count(environ, "SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes > 1)
 }
 
-pub(crate) fn is_first_node(environ: &Environ) -> bool {
+pub fn is_first_node(environ: &Environ) -> bool {
     !in_step(environ) || environ.get("SLURM_NODEID").is_none_or(|node| node == "0")
 }
 
 /// The same for all processes of one job on one node, and different for any other.
-pub(crate) fn job_on_node(environ: &Environ) -> Option<String> {
+pub fn job_on_node(environ: &Environ) -> Option<String> {
     let names = ["SLURM_JOB_ID", "SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF"];
     environ.has(names[0]).then(|| names.map(|name| environ.get(name).unwrap_or_default()).join(" "))
 }
 
 /// The memory cgroup of the whole job whose batch step `host` is in. From Slurm 26.05 on, its name need not hold the
 /// job's id.
-pub(crate) fn memory_cgroup(host: &Host) -> Option<Cgroup> {
+pub fn memory_cgroup(host: &Host) -> Option<Cgroup> {
     let (own, id) = (host.cgroup("memory")?, host.environ.get("SLURM_JOB_ID")?);
     let job = own.up_to(|name| name == "step_batch")?.rsplit_once('/')?.0;
     let is_anothers = job.rsplit_once("/job_").is_some_and(|(_, other)| other != id);
@@ -113,7 +113,7 @@ pub(crate) fn memory_cgroup(host: &Host) -> Option<Cgroup> {
 }
 
 /// The option string that the job was submitted with.
-pub(crate) fn submitted_options(environ: &Environ) -> Option<String> {
+pub fn submitted_options(environ: &Environ) -> Option<String> {
     let names = ["_SLURM_SPANK_OPTION_cpu_config_cpu_config", "SLURM_SPANK__SLURM_SPANK_OPTION_cpu_config_cpu_config"];
     names.iter().find_map(|name| environ.get(name)).map(String::from)
 }

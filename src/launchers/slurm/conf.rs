@@ -30,7 +30,6 @@ impl SlurmConf {
     }
 
     /// Any file of this syntax, such as cgroup.conf.
-    #[doc(hidden)]
     pub fn open(path: PathBuf) -> Result<Self> {
         let mut conf = Self { path, lines: Vec::new() };
         conf.add_file(&conf.path.clone(), 0).map(|()| conf)
@@ -76,12 +75,11 @@ impl SlurmConf {
     }
 
     /// Whether a setting is there, in any of Slurm's ways to say yes.
-    #[doc(hidden)]
     pub fn is_on(&self, key: &str) -> bool {
         self.get(key).is_some_and(|word| ["yes", "up", "true", "1"].iter().any(|yes| word.eq_ignore_ascii_case(yes)))
     }
 
-    pub(crate) fn partitions(&self) -> Vec<&str> {
+    pub fn partitions(&self) -> Vec<&str> {
         let names = self.lines.iter().filter_map(|line| value(line, "PartitionName"));
         names.filter(|name| !name.eq_ignore_ascii_case("default")).collect()
     }
@@ -118,7 +116,7 @@ fn patterns(list: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-pub(crate) fn lists_host(list: &str, host: &str) -> bool {
+pub fn lists_host(list: &str, host: &str) -> bool {
     patterns(list).any(|pattern| matches_pattern(pattern, host))
 }
 

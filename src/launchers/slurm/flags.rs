@@ -12,7 +12,7 @@ use crate::environ::Environ;
 /// Holds srun's record: [`FORMAT`], and then a word for each flag, with commas between them. Its name makes it survive
 /// `--export=NONE`. A slurmstepd that finds no record it knows keeps the user's binding, so a new format needs a new
 /// name, and new words do not.
-pub(crate) const RECORD: &str = "SLURM_CPU_CONFIG_SRUN";
+pub const RECORD: &str = "SLURM_CPU_CONFIG_SRUN";
 const FORMAT: &str = "1";
 
 /// A login node may run an earlier release. One wrote the same list with other words, and the first wrote only that no
@@ -21,7 +21,7 @@ const EARLIER_RECORD: &str = "SLURM_CPU_CONFIG_FLAGS";
 const FIRST_RECORD: &str = "SLURM_CPU_CONFIG_UNBOUND";
 
 /// None of them is for the task.
-pub(crate) const RECORDS: [&str; 3] = [RECORD, EARLIER_RECORD, FIRST_RECORD];
+pub const RECORDS: [&str; 3] = [RECORD, EARLIER_RECORD, FIRST_RECORD];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flag {
@@ -77,7 +77,7 @@ fn among(words: &[OsString]) -> Vec<Flag> {
 }
 
 /// The value of [`RECORD`] for an srun that was started like this.
-pub(crate) fn record(environ: &Environ, arguments: &[OsString]) -> String {
+pub fn record(environ: &Environ, arguments: &[OsString]) -> String {
     // An outer step leaves its masks in SLURM_CPU_BIND and, unlike a user, in three more variables.
     let [verbose, kind, list] =
         ["VERBOSE", "TYPE", "LIST"].map(|part| environ.text(&format!("SLURM_CPU_BIND_{part}")).unwrap_or_default());

@@ -14,7 +14,7 @@ fn numbers(environ: &Environ) -> Vec<usize> {
     list.split(',').filter_map(|number| number.parse().ok()).take(MOST_GPUS).collect()
 }
 
-pub(crate) fn has_given_gpus(environ: &Environ) -> bool {
+pub fn has_given_gpus(environ: &Environ) -> bool {
     !numbers(environ).is_empty()
 }
 
@@ -34,7 +34,7 @@ fn cards(node: &Node, numbers: &[usize], can_open: impl Fn(&Gpu) -> bool) -> Opt
 
 /// In a Slurm job, no list means no GPUs, unless Slurm counts some: gres.conf or `--gpu-bind=none` can switch the list
 /// off.
-pub(crate) fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
+pub fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
     if gpus.is_listed || !environ.has("SLURM_JOB_ID") {
         return gpus;
     }
@@ -56,7 +56,7 @@ pub(super) fn are_confined(node: &Node, environ: &Environ) -> bool {
 }
 
 /// All the GPUs that can be opened if the job is known to hold them, whatever a task is shown, and otherwise none.
-pub(crate) fn surely_held(node: &Node, environ: &Environ) -> Vec<GpuIndex> {
+pub fn surely_held(node: &Node, environ: &Environ) -> Vec<GpuIndex> {
     let openable: Vec<GpuIndex> = node.gpus.iter().filter(|gpu| gpu.accessible).map(|gpu| gpu.index).collect();
     let holds_all = !environ.has("SLURM_JOB_ID") || count(environ, "SLURM_GPUS_ON_NODE") == Some(openable.len());
     if holds_all { openable } else { Vec::new() }

@@ -1,11 +1,11 @@
 //! Slurm. The wrapper knows a step by its variables and the plugin by SPANK's items, and both describe it as a
 //! [`Step`].
 
-pub(crate) mod batch;
+pub mod batch;
 mod bindings;
 mod booked;
 mod conf;
-pub(crate) mod flags;
+pub mod flags;
 mod gpu_bind;
 mod gpus;
 mod multi_prog;
@@ -17,17 +17,17 @@ mod tests;
 mod variables;
 mod whole_node;
 
-pub(crate) use booked::{
+pub use booked::{
     booked, has_other_nodes, is_first_node, job_on_node, memory_cgroup, submitted_options, time_limit_query,
 };
 pub use conf::SlurmConf;
-pub(crate) use conf::lists_host;
-pub(crate) use gpus::surely_held;
+pub use conf::lists_host;
+pub use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
-pub(crate) use plugin::{Items, PluginStep, PluginTask};
+pub use plugin::{Items, PluginStep, PluginTask};
 pub use release::SlurmRelease;
-pub(crate) use variables::step_name;
-pub(crate) use variables::{account_and_qos, partitions};
+pub use variables::step_name;
+pub use variables::{account_and_qos, partitions};
 pub(super) use variables::{in_step, threads_per_core};
 
 use super::{Launcher, Process};
@@ -51,27 +51,27 @@ pub(super) const SRUN: Launcher = Launcher {
 };
 
 /// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
-pub(crate) fn membership(environ: &Environ, job: u32) -> Option<bool> {
+pub fn membership(environ: &Environ, job: u32) -> Option<bool> {
     (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
 }
 
 /// Whether a program of this name has slurmd start its tasks, which are then not its children.
-pub(crate) fn hands_off_tasks(program: &str) -> bool {
+pub fn hands_off_tasks(program: &str) -> bool {
     program == "srun"
 }
 
-pub(crate) fn is_step_daemon(program: &str) -> bool {
+pub fn is_step_daemon(program: &str) -> bool {
     program == "slurmstepd"
 }
 
 /// Whether a task is in a step of the job that a `script` is, on the same node. A task's epilog has its variables too.
-pub(crate) fn is_step_of(task: &Environ, script: &Environ) -> bool {
+pub fn is_step_of(task: &Environ, script: &Environ) -> bool {
     let is_epilog = task.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_task");
     in_step(task) && !is_epilog && job_on_node(task) == job_on_node(script)
 }
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
-pub(crate) fn node_name() -> Option<String> {
+pub fn node_name() -> Option<String> {
     std::env::var("SLURMD_NODENAME").ok().or_else(host_name)
 }
 

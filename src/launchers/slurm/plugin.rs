@@ -20,35 +20,35 @@ const IMAGE_DEFAULTS: [&str; 3] = ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BI
 
 /// What SPANK says about a step on this node.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Items {
-    pub(crate) job_id: u32,
-    pub(crate) step_id: u32,
-    pub(crate) node_id: u32,
-    pub(crate) tasks: usize,
-    pub(crate) cpu_count: usize,
-    pub(crate) cpus_per_task: usize,
-    pub(crate) step_cores: CpuSet,
-    pub(crate) job_cores: CpuSet,
-    pub(crate) command: Command,
+pub struct Items {
+    pub job_id: u32,
+    pub step_id: u32,
+    pub node_id: u32,
+    pub tasks: usize,
+    pub cpu_count: usize,
+    pub cpus_per_task: usize,
+    pub step_cores: CpuSet,
+    pub job_cores: CpuSet,
+    pub command: Command,
 }
 
 impl Items {
     /// The batch, extern and interactive steps go on to start others, which need the whole allocation.
-    pub(crate) fn is_special(&self) -> bool {
+    pub fn is_special(&self) -> bool {
         self.step_id >= FIRST_SPECIAL_STEP
     }
 
-    pub(crate) fn is_batch(&self) -> bool {
+    pub fn is_batch(&self) -> bool {
         self.step_id == BATCH_STEP
     }
 
-    pub(crate) fn holds_whole(&self, node: &Node, host: &Host) -> bool {
+    pub fn holds_whole(&self, node: &Node, host: &Host) -> bool {
         whole_node::is_held(&self.job_cores, host, node)
     }
 }
 
 /// What slurmstepd has read of a step. A task may be in a container by its own hook, and cannot read it again.
-pub(crate) struct PluginStep {
+pub struct PluginStep {
     step: Step,
     identity: Identity,
     nesting: Nesting,
@@ -57,15 +57,15 @@ pub(crate) struct PluginStep {
 }
 
 /// One task of a [`PluginStep`].
-pub(crate) struct PluginTask {
-    pub(crate) identity: Identity,
+pub struct PluginTask {
+    pub identity: Identity,
     nesting: Nesting,
     state: TaskState,
     command: Command,
 }
 
 impl PluginStep {
-    pub(crate) fn read(
+    pub fn read(
         items: &Items,
         host: &Host,
         node: &Node,
@@ -106,18 +106,18 @@ impl PluginStep {
     }
 
     /// The job that the tasks will find, unless Slurm still has a choice to make for them.
-    pub(crate) fn expected_job(&self, node: &Node) -> Option<Job> {
+    pub fn expected_job(&self, node: &Node) -> Option<Job> {
         let is_foreseeable = self.plain.asked && !self.step.user_binds_cpus;
         self.step.job(node, self.plain.clone(), None).ok().filter(|_| is_foreseeable)
     }
 
     /// Whether each task will run on the CPUs that Slurm gives it, because the user has chosen those.
-    pub(crate) fn keeps_slurms_masks(&self) -> bool {
+    pub fn keeps_slurms_masks(&self) -> bool {
         self.step.user_binds_cpus
     }
 
     /// Looks at the task that `host` is.
-    pub(crate) fn task(&self, host: &Host, node: &Node, rank: usize) -> PluginTask {
+    pub fn task(&self, host: &Host, node: &Node, rank: usize) -> PluginTask {
         let identity = self.identity.as_rank(rank);
         let mut nesting = Nesting::afresh(&host.environ);
         for name in IMAGE_DEFAULTS.into_iter().filter(|name| !self.nesting.inherited.users.has(name)) {
@@ -140,18 +140,18 @@ impl PluginStep {
     }
 
     /// The job of all the node's tasks, from facts that every one of them sees alike.
-    pub(crate) fn job(&self, node: &Node, task: &PluginTask) -> Result<Job> {
+    pub fn job(&self, node: &Node, task: &PluginTask) -> Result<Job> {
         self.step.job(node, self.plain.clone(), Some(&task.state))
     }
 }
 
 impl PluginTask {
-    pub(crate) fn task(&self, programs: &[Known]) -> Task {
+    pub fn task(&self, programs: &[Known]) -> Task {
         launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users, programs))
     }
 
     /// Set where Slurm has chosen them.
-    pub(crate) fn own_gpus(&self) -> Option<OwnGpus> {
+    pub fn own_gpus(&self) -> Option<OwnGpus> {
         let TaskState { rank, ref gpus, .. } = self.state;
         self.state.has_own_gpus().then(|| OwnGpus { rank, gpus: gpus.clone(), by: PER_TASK_GPUS })
     }

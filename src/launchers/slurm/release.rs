@@ -3,7 +3,6 @@
 use std::fmt;
 
 /// A release such as 24.05. Slurm loads only plugins that claim to be for its own.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SlurmRelease(u8, u8);
 

@@ -17,12 +17,12 @@ pub(super) fn step_id(environ: &Environ) -> Option<u32> {
 }
 
 /// A batch script has `SLURM_LOCALID` too, but is one process however many tasks the job has.
-pub(crate) fn in_step(environ: &Environ) -> bool {
+pub fn in_step(environ: &Environ) -> bool {
     step_id(environ).is_some_and(|id| id < FIRST_SPECIAL_STEP)
 }
 
 /// `JOB.STEP.NODE`, with the parts that do not apply left empty.
-pub(crate) fn step_name(environ: &Environ) -> String {
+pub fn step_name(environ: &Environ) -> String {
     ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NODEID"].map(|name| environ.get(name).unwrap_or_default()).join(".")
 }
 
@@ -58,13 +58,13 @@ pub(super) fn count(environ: &Environ, name: &str) -> Option<usize> {
     environ.number(name).ok().flatten().filter(|&count| count > 0)
 }
 
-pub(crate) fn threads_per_core(environ: &Environ) -> Option<usize> {
+pub fn threads_per_core(environ: &Environ) -> Option<usize> {
     count(environ, "SLURM_THREADS_PER_CORE")
 }
 
 /// The partitions that a job may be running in. After `-p a,b` Slurm lists them all, and in a heterogeneous job the
 /// plain variable is the last component's. Only the plugin knows `job_id`, that of its own component.
-pub(crate) fn partitions(environ: &Environ, job_id: Option<u32>) -> Vec<String> {
+pub fn partitions(environ: &Environ, job_id: Option<u32>) -> Vec<String> {
     let of_component = |name: &str, component: usize| {
         ["HET", "PACK"].iter().find_map(|word| environ.get(&format!("SLURM_JOB_{name}_{word}_GROUP_{component}")))
     };
@@ -86,6 +86,6 @@ pub(super) fn has_cyclic_sockets(environ: &Environ) -> bool {
         .is_some_and(|levels| levels.split(':').nth(1).is_some_and(|sockets| sockets.contains("cyclic")))
 }
 
-pub(crate) fn account_and_qos(environ: &Environ) -> (Option<String>, Option<String>) {
+pub fn account_and_qos(environ: &Environ) -> (Option<String>, Option<String>) {
     (environ.get("SLURM_JOB_ACCOUNT").map(Into::into), environ.get("SLURM_JOB_QOS").map(Into::into))
 }

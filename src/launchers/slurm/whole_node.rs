@@ -49,7 +49,7 @@ mod tests {
     use crate::testing::{Machine, cpus, environ, tree};
 
     fn node() -> Node {
-        Machine::new(2, 1, 1, 4).smt(2).node().inventory().node
+        Machine::new(2, 1, 1, 4).smt(2).node()
     }
 
     fn is_whole(held: &str, settings: &str) -> bool {

@@ -10,7 +10,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use claims::Claims;
-use cpu_config::{Cpu, CpuSet, GpuIndex, Placement, Rank, Request};
+use cpu_config::decide::Rank;
+use cpu_config::ids::{Cpu, CpuSet};
+use cpu_config::node::GpuIndex;
+use cpu_config::{Placement, Request};
 use itertools::Itertools;
 use nix::unistd::{Pid, geteuid, getpid, getppid};
 use queue::Queue;
@@ -72,7 +75,7 @@ impl Farm {
 /// This process and its ancestors, and the placed task that it comes from, which may no longer be among them.
 fn lineage() -> Vec<Pid> {
     let parent = |&pid: &Pid| {
-        cpu_config::ProcessStat::of(pid.as_raw() as u32).map(|process| Pid::from_raw(process.parent as i32))
+        cpu_config::host::stat::ProcessStat::of(pid.as_raw() as u32).map(|process| Pid::from_raw(process.parent as i32))
     };
     let placed = std::env::var("CPU_CONFIG_GROUP").ok().and_then(|group| group.strip_prefix("pid-")?.parse().ok());
     let all = std::iter::successors(Some(getppid()), parent).chain([getpid()]).chain(placed.map(Pid::from_raw));

@@ -73,7 +73,9 @@ impl Line<'_> {
         let mut unsearched = Vec::from_iter(Some(0..place));
         while let Some(places) = unsearched.pop() {
             let Some((found, pid)) = self.anyone(places.clone()) else { continue };
-            if !cpu_config::ProcessStat::of(pid.as_raw() as u32).is_some_and(|task| matches!(task.state, 'T' | 't')) {
+            if !cpu_config::host::stat::ProcessStat::of(pid.as_raw() as u32)
+                .is_some_and(|task| matches!(task.state, 'T' | 't'))
+            {
                 return Some(found);
             }
             unsearched.extend([found + 1..places.end, places.start..found]);

@@ -6,7 +6,7 @@ mod series;
 use std::collections::BTreeMap;
 
 use canvas::Canvas;
-use cpu_config::{Finding, Report};
+use cpu_config::audit::{Finding, Report};
 use itertools::Itertools;
 use series::Series;
 
@@ -79,7 +79,7 @@ fn panel(canvas: &mut Canvas, reports: &[Report]) {
     }
     canvas.time_axis(series.length_ms);
 
-    let bar = |program: &cpu_config::ProgramUsage| {
+    let bar = |program: &cpu_config::audit::ProgramUsage| {
         let peak = program.peak_kibibytes.map(|peak| format!(", {} at its peak", size(peak))).unwrap_or_default();
         (program.name.clone(), program.running_ms as f64, format!("{}{peak}", duration(program.running_ms)))
     };

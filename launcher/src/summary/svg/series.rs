@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::{CpuSet, Report};
+use cpu_config::audit::Report;
+use cpu_config::ids::CpuSet;
 use itertools::Itertools;
 
 const COLUMNS: usize = 128;

@@ -5,7 +5,11 @@ mod tests;
 
 use std::ffi::OsString;
 
-use cpu_config::{CpuSet, Decision, Environ, Placement, Request, Site, Topology};
+use cpu_config::discover::Topology;
+use cpu_config::environ::Environ;
+use cpu_config::ids::CpuSet;
+use cpu_config::site::Site;
+use cpu_config::{Decision, Placement, Request};
 use itertools::Itertools;
 
 use super::allocation::Allocation;
@@ -45,7 +49,7 @@ fn fewer(count: usize, steps: usize) -> Vec<usize> {
 
 /// All that the ranks would notice of a plan.
 fn fingerprint(placement: &Placement) -> String {
-    let of_rank = |rank: cpu_config::Rank| {
+    let of_rank = |rank: cpu_config::decide::Rank| {
         let variables = placement.variables(rank.local_rank).into_iter();
         let variables = variables.filter(|variable| !RECORDS.contains(&variable.name.as_str()));
         let variables = variables.map(|variable| (variable.name, variable.value)).sorted().collect_vec();
@@ -204,12 +208,13 @@ impl Chooser<'_> {
     fn plan(&self, entry: &Entry) -> Result<Box<Placement>> {
         let Allocation { node, cpus, nodes, .. } = self.allocation;
         let others = self.variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned();
-        let mut request = Request::default();
-        request.environ =
-            others.chain([("CPU_CONFIG".into(), entry.candidate.options.clone().into())]).collect::<Environ>();
-        request.command = entry.line.program().to_vec();
-        request.ranks = self.placed_ranks(entry.candidate.ranks);
-        request.topology = (self.topology)();
+        let mut request = Request {
+            environ: others.chain([("CPU_CONFIG".into(), entry.candidate.options.clone().into())]).collect::<Environ>(),
+            command: entry.line.program().to_vec(),
+            ranks: self.placed_ranks(entry.candidate.ranks),
+            topology: (self.topology)(),
+            ..Request::default()
+        };
         // Which cores Slurm will pick for a smaller step is not known, so the first ones stand for them.
         let step: CpuSet = node.cores_of(cpus).take(entry.cores / nodes).collect();
         if entry.line.launcher() == Some("srun") && !cpus.is_subset(&step) && !entry.candidate.options.contains("cpus=")
@@ -219,7 +224,7 @@ impl Chooser<'_> {
         match request.decide()? {
             Decision::Place(placement) => Ok(placement),
             Decision::Unplaced(error) => Err(error.into()),
-            _ => Err("it switches placement off".into()),
+            Decision::Off => Err("it switches placement off".into()),
         }
     }
 }

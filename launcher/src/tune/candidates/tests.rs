@@ -24,11 +24,13 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
         |(option, values): (String, String)| Variation { option, values: values.split('/').map(Into::into).collect() };
     let vary = pairs(vary).into_iter().map(variation).collect_vec();
 
-    let mut request = Request::default();
-    request.environ = variables.iter().cloned().collect();
-    request.command = command.split(' ').map(Into::into).collect();
+    let request = Request {
+        environ: variables.iter().cloned().collect(),
+        command: command.split(' ').map(Into::into).collect(),
+        ..Request::default()
+    };
     let line = Line::new(request.command.clone(), request.launcher_in_command()?);
-    let node = topology().unwrap().read()?;
+    let node = topology().unwrap().read()?.node;
     let allocation = Allocation::new(node.clone(), node.cpus, None, 4, &job, &line);
     Chooser { line: &line, allocation: &allocation, variables: &variables, topology }.choose(&vary, ranks)
 }

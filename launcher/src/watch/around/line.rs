@@ -11,7 +11,9 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use cpu_config::{Company, Ending, Reaper};
+use cpu_config::audit::Ending;
+use cpu_config::observe::Reaper;
+use cpu_config::watcher::Company;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, Signal};
 use nix::sys::socket::{getsockopt, sockopt};

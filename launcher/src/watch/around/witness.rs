@@ -35,7 +35,7 @@ impl Witness {
         let mut testify = || -> Result<()> {
             prctl::set_pdeathsig(Signal::SIGKILL)?;
             // Under our name, `pkill launch` would look like a signal to all.
-            prctl::set_name(&CString::new(cpu_config::WITNESS_NAME)?)?;
+            prctl::set_name(&CString::new(cpu_config::watched::WITNESS_NAME)?)?;
             let signals = SignalFd::new(&SigSet::all())?;
             while unistd::getppid() == parent {
                 if let Ok(Some(signal)) = signals.read_signal() {

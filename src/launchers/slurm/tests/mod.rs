@@ -25,7 +25,7 @@ fn confined(srun: Srun, minors: &[u32]) -> Srun {
 
 #[test]
 fn masks_and_maps_repeat_and_go_round() {
-    let node = Machine::new(1, 3, 1, 2).node().inventory().node;
+    let node = Machine::new(1, 3, 1, 2).node();
     let of = |binding| bindings::masks(&environ(&[("SLURM_CPU_BIND", binding)]), &node, 4).map(|masks| lists(&masks));
     assert_eq!(of("quiet,rank").unwrap(), ["0", "1", "2", "3"]);
     assert_eq!(of("quiet,rank_ldom").unwrap(), ["0-1", "2-3", "4-5", "0-1"]);
@@ -66,7 +66,7 @@ fn the_steps_cpuset_under_both_cgroup_versions() {
 
 #[test]
 fn slurm_counts_cores_socket_by_socket() {
-    let mut node = Machine::new(2, 1, 1, 2).smt(2).node().inventory().node;
+    let mut node = Machine::new(2, 1, 1, 2).smt(2).node();
     node.packages = vec![cpus("0,2,4,6"), cpus("1,3,5,7")];
     node.numa_nodes.clear();
     node.l3_groups.clear();

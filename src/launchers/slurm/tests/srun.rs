@@ -5,14 +5,16 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::decide::Decision;
+use crate::decide::{Decision, Rank};
 use crate::host::Host;
 use crate::host::files::{Entry, Files, Tree};
+use crate::ids::{Cpu, CpuSet};
 use crate::job::Task;
 use crate::launchers::Nesting;
-use crate::step::Progress;
+use crate::site::Site;
+use crate::step::{Progress, Step};
 use crate::testing::{Machine, cpus};
-use crate::{Cpu, CpuSet, Error, Rank, Request, Site, Step};
+use crate::{Error, Request};
 
 #[derive(Clone, Debug)]
 pub(super) struct Srun {
@@ -40,7 +42,7 @@ pub(super) struct Srun {
 #[derive(Debug, PartialEq)]
 pub(super) struct Placed {
     pub(super) rank: Rank,
-    pub(super) variables: Vec<crate::Variable>,
+    pub(super) variables: Vec<crate::env::Variable>,
     pub(super) notes: Vec<String>,
 }
 
@@ -146,7 +148,7 @@ impl Srun {
 
     /// Nothing, if the plugin leaves the step alone.
     pub(super) fn try_plugin(&self) -> Result<Vec<Placed>, Error> {
-        let node = self.machine.clone().with("sys/devices/system/cpu/online", &self.present).node().inventory().node;
+        let node = self.machine.clone().with("sys/devices/system/cpu/online", &self.present).node();
         let held = node.logical_cores().into_iter().positions(|core| core.intersects(&self.cpus));
         let cores: CpuSet = held.map(|core| Cpu(core as u32)).collect();
         let step = Step {
@@ -188,7 +190,7 @@ impl Srun {
             let crate::Decision::Place(placement) = request.decide_on(&host, &Nesting::read(&host.environ))? else {
                 panic!("not placed")
             };
-            let notes = placement.notes().into_iter().map(str::to_owned).collect();
+            let notes = placement.notes();
             let own = placement.ranks().into_iter().find(|own| own.local_rank == rank).unwrap();
             Ok(Placed { rank: own, variables: placement.variables(rank), notes })
         };

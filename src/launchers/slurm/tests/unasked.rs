@@ -2,7 +2,8 @@
 
 use super::*;
 use crate::faults::{Fault, Holding, judge};
-use crate::{Cpu, CpuSet, GpuIndex};
+use crate::ids::{Cpu, CpuSet};
+use crate::node::GpuIndex;
 
 fn unasked(srun: Srun) -> Srun {
     Srun { options: None, site: "enable = 'all'", ..srun }
@@ -104,7 +105,7 @@ proptest! {
 
     #[test]
     fn our_masks_have_no_fault_that_slurms_lacked((srun, threads) in steps_with_masks()) {
-        let (tasks, node) = (srun.plugin(), srun.machine.node().inventory().node);
+        let (tasks, node) = (srun.plugin(), srun.machine.node());
         // Only a task that Slurm has confined to a GPU is known to use that one.
         let gpus = |rank: usize| srun.devices.iter().map(|devices| GpuIndex(devices[rank][0] as usize)).collect();
         let slurms = (0..srun.tasks).map(|rank| Holding { cpus: srun.mask(rank), gpus: gpus(rank), threads });
@@ -123,7 +124,7 @@ proptest! {
     fn no_task_loses_cpus_and_none_is_left_out(srun in steps()) {
         let srun = unasked(srun);
         let tasks = srun.plugin();
-        prop_assert_eq!(&tasks.iter().map(|task| &task.rank.cpus).collect::<crate::CpuSet>(), &srun.cpus);
+        prop_assert_eq!(&tasks.iter().map(|task| &task.rank.cpus).collect::<crate::ids::CpuSet>(), &srun.cpus);
         let asked = srun.cpus_per_task.unwrap_or(1).min(srun.cpus.len());
         prop_assert!(tasks.iter().all(|task| task.rank.cpus.len() >= asked));
     }

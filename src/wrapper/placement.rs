@@ -1,14 +1,12 @@
 //! A decision, as the process that asked for it sees it.
 
-use std::cell::OnceCell;
-
-use super::Node;
 use crate::assignment::Assignment;
 use crate::decide::{Decision, Rank};
 use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::ids::CpuSet;
+use crate::node::{Nic, Node};
 use crate::options::View;
 
 /// What every rank on a node gets.
@@ -16,24 +14,24 @@ use crate::options::View;
 pub struct Placement {
     assignment: Assignment<'static>,
     policy: FailurePolicy,
-    notes: Vec<String>,
-    node: OnceCell<Node>,
 }
 
 impl Placement {
-    /// `node` is all that there is to know of it, where that was asked for.
-    pub(super) fn new(assignment: Assignment<'static>, policy: FailurePolicy, node: Option<Node>) -> Self {
-        let notes = assignment.decision.notes(&assignment.task);
-        Self { assignment, policy, notes, node: node.map_or_else(OnceCell::new, OnceCell::from) }
+    pub(super) fn new(assignment: Assignment<'static>, policy: FailurePolicy) -> Self {
+        Self { assignment, policy }
     }
 
     fn decision(&self) -> &Decision {
         &self.assignment.decision
     }
 
-    /// The node, as far as it was read.
     pub fn node(&self) -> &Node {
-        self.node.get_or_init(|| Node::as_placed(self.decision().node(), &self.decision().options().nics))
+        self.decision().node()
+    }
+
+    /// The node's adapters, if the request or an option has had them read.
+    pub fn nics(&self) -> &[Nic] {
+        &self.decision().options().nics
     }
 
     /// The rank of the process that asked.
@@ -47,13 +45,11 @@ impl Placement {
     }
 
     /// Whether the ranks are to see the CPUs outside their masks as offline.
-    #[doc(hidden)]
     pub fn has_view(&self) -> bool {
         self.decision().options().view == View::Share
     }
 
     /// How many CPUs a scheduler has booked for the ranks, if that is fewer than their mask has cores.
-    #[doc(hidden)]
     pub fn booked_cpus(&self) -> Option<usize> {
         self.decision().job().booking.as_ref().map(|booking| booking.cpus)
     }
@@ -75,8 +71,8 @@ impl Placement {
     }
 
     /// The compromises, each with what to change.
-    pub fn notes(&self) -> Vec<&str> {
-        self.notes.iter().map(String::as_str).collect()
+    pub fn notes(&self) -> Vec<String> {
+        self.decision().notes(&self.assignment.task)
     }
 
     /// The names of the site's rules that matched.

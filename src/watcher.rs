@@ -2,7 +2,6 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::Node;
 use crate::audit::{
     self, AuditedRank, Booked, GpuSample, History, Machine, Observation, RankReport, Report, Sample, Standard,
 };
@@ -10,14 +9,14 @@ use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::launchers::{Identity, Nesting, slurm};
-use crate::node::{self, Gpu, Nic};
+use crate::node::{Gpu, Inventory, Nic, Node};
 use crate::observe::{self, Reaper, Sampler};
 
 fn this_host() -> Host {
     Host::live(std::env::vars_os().collect())
 }
 
-fn judged(node: &node::Node, nics: &[Nic], environ: &Environ, report: impl FnOnce(&Machine<'_>) -> Report) -> Report {
+fn judged(node: &Node, nics: &[Nic], environ: &Environ, report: impl FnOnce(&Machine<'_>) -> Report) -> Report {
     let host = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     Report { host, ..report(&Machine { node, nics, job_gpus: &slurm::surely_held(node, environ) }) }
 }
@@ -25,21 +24,20 @@ fn judged(node: &node::Node, nics: &[Nic], environ: &Environ, report: impl FnOnc
 impl Observation {
     /// Looks at a process on this node, which must be the caller's own or one that it may trace.
     pub fn of(pid: u32, node: &Node) -> Result<Self> {
-        observe::observe(&this_host(), &node.inventory().node, pid)
+        observe::observe(&this_host(), node, pid)
     }
 }
 
 impl Report {
     /// Judges the accounts that a node's ranks have given. `own` is this process's.
-    pub fn of_check(ranks: &[RankReport], own: &Observation, node: &Node) -> Result<Self, String> {
+    pub fn of_check(ranks: &[RankReport], own: &Observation, inventory: &Inventory) -> Result<Self, String> {
         let ranks = ranks.iter().map(|rank| AuditedRank::from_report(rank, ranks.len(), own));
         let ranks = ranks.collect::<Result<Vec<_>, _>>()?;
-        Ok(judged(&node.inventory().node, &node.nics, &this_host().environ, |machine| audit::check(machine, &ranks)))
+        Ok(judged(&inventory.node, &inventory.nics, &this_host().environ, |machine| audit::check(machine, &ranks)))
     }
 }
 
 /// With whom a process that the option `watch` has started can share one report.
-#[doc(hidden)]
 pub struct Company {
     /// A name for its job on this node.
     pub job: Option<String>,
@@ -62,7 +60,6 @@ impl Company {
 }
 
 /// Samples a job, and keeps its history.
-#[doc(hidden)]
 pub struct Watcher {
     sampler: Sampler,
     history: History,
@@ -74,8 +71,8 @@ pub struct Watcher {
 
 impl Watcher {
     /// The watching began `age` ago.
-    pub fn new(node: &Node, age: Duration) -> Self {
-        let (nics, node) = (node.nics.clone(), node.inventory().node);
+    pub fn new(inventory: &Inventory, age: Duration) -> Self {
+        let (nics, node) = (inventory.nics.clone(), inventory.node.clone());
         let history = History::new(node.isolated.clone());
         let sampler = Sampler::new(this_host(), node, !nics.is_empty(), age.as_millis() as u64);
         let started = (SystemTime::now() - age).duration_since(UNIX_EPOCH).unwrap_or_default();
