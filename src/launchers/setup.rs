@@ -30,9 +30,8 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
     };
     let without =
         LauncherTraits { advice: WITHOUT_LAUNCHER, takes_options: true, may_spin, ..LauncherTraits::default() };
-    // A placement by an earlier release has recorded only the options that last, and a batch script has no record.
-    let recorded_options =
-        || nesting.seen_value(record::USERS_OPTIONS).map(Into::into).or(nesting.parent.as_ref()?.options.clone());
+    let recorded_options = || Some(nesting.seen_value(record::USERS_OPTIONS).unwrap_or("auto").to_owned());
+    // A batch script has no record.
     let submitted = || slurm::submitted_options(environ).filter(|options| !options.starts_with("off"));
     Setup {
         position: position.filter(|_| is_placed || launcher.is_some()),

@@ -160,8 +160,7 @@ impl PreparedStep {
             if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { progress.policy };
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(mut variables) => {
-                let records = flags::RECORDS.into_iter().filter(|name| environ.raw(name).is_some());
-                variables.extend(records.map(|name| Variable::new(name, None, "")));
+                variables.extend(environ.raw(flags::RECORD).map(|_| Variable::new(flags::RECORD, None, "")));
                 Some(variables)
             }
             Err(error) => {

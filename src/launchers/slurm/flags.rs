@@ -15,14 +15,6 @@ use crate::environ::Environ;
 pub const RECORD: &str = "SLURM_CPU_CONFIG_SRUN";
 const FORMAT: &str = "1";
 
-/// A login node may run an earlier release. One wrote the same list with other words, and the first wrote only that no
-/// binding was given.
-const EARLIER_RECORD: &str = "SLURM_CPU_CONFIG_FLAGS";
-const FIRST_RECORD: &str = "SLURM_CPU_CONFIG_UNBOUND";
-
-/// None of them is for the task.
-pub const RECORDS: [&str; 3] = [RECORD, EARLIER_RECORD, FIRST_RECORD];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flag {
     /// With a way to bind, and not only `verbose`. Hints and an outer step set `SLURM_CPU_BIND` too.
@@ -37,14 +29,14 @@ pub(super) enum Flag {
 }
 
 impl Flag {
-    /// Its word in [`RECORD`], and in [`EARLIER_RECORD`].
-    fn words(self) -> [&'static str; 2] {
+    /// Its word in [`RECORD`].
+    fn word(self) -> &'static str {
         match self {
-            Self::CpuBind => ["cpu-bind", "CpuBind"],
-            Self::AccelBind => ["accel-bind", "AccelBind"],
-            Self::Cyclic => ["cyclic", "Cyclic"],
-            Self::Exact => ["exact", "Exact"],
-            Self::MultiProg => ["multi-prog", "MultiProg"],
+            Self::CpuBind => "cpu-bind",
+            Self::AccelBind => "accel-bind",
+            Self::Cyclic => "cyclic",
+            Self::Exact => "exact",
+            Self::MultiProg => "multi-prog",
         }
     }
 }
@@ -85,16 +77,16 @@ pub fn record(environ: &Environ, arguments: &[OsString]) -> String {
     let is_users = |binding: &str| is_binding(binding) && binding.trim_end_matches(',') != outer.trim_end_matches(',');
     let exported = environ.get("SLURM_CPU_BIND").is_some_and(|binding| is_users(&binding)).then_some(Flag::CpuBind);
     let inside = environ.has("SLURM_JOB_ID").then_some(Flag::Exact);
-    let flags = among(arguments).into_iter().chain(exported).chain(inside).map(|flag| flag.words()[0]);
+    let flags = among(arguments).into_iter().chain(exported).chain(inside).map(Flag::word);
     [FORMAT].into_iter().chain(flags).join(",")
 }
 
 /// srun's own flags. Where it has not loaded the plugin, any binding may be the user's.
 pub(super) fn read(environ: &Environ, command: &[OsString]) -> Vec<Flag> {
-    let Some(record) = RECORDS.iter().find_map(|name| environ.get(name)) else { return vec![Flag::CpuBind] };
+    let Some(record) = environ.get(RECORD) else { return vec![Flag::CpuBind] };
     let commands = among(command);
     let is_sruns = |flag: &Flag| {
-        let recorded = record.split(',').filter(|word| flag.words().contains(word)).count();
+        let recorded = record.split(',').filter(|word| *word == flag.word()).count();
         recorded > commands.iter().filter(|own| *own == flag).count()
     };
     FORMS.iter().map(|form| form.0).filter(is_sruns).collect()
@@ -119,13 +111,11 @@ mod tests {
     }
 
     #[test]
-    fn the_record_keeps_its_format_and_earlier_ones_are_read() {
+    fn the_record_keeps_its_format_and_later_words_are_passed_over() {
         let words = ["srun", "--exact", "--cpu-bind=cores", "app"].map(OsString::from);
         assert_eq!(record(&environ(&[]), &words), "1,exact,cpu-bind");
         let read_from = |name: &str, value: &str| read(&environ(&[(name, value)]), &words[3..]);
         assert_eq!(read_from("SLURM_CPU_CONFIG_SRUN", "1,exact,a-later-flag"), [Flag::Exact]);
-        assert_eq!(read_from("SLURM_CPU_CONFIG_FLAGS", "srun,Exact,CpuBind"), [Flag::CpuBind, Flag::Exact]);
-        assert_eq!(read_from("SLURM_CPU_CONFIG_UNBOUND", "1"), []);
         assert_eq!(read_from("SLURM_JOB_ID", "1"), [Flag::CpuBind]);
     }
 

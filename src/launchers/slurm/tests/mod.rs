@@ -191,7 +191,7 @@ fn tasks_stay_next_to_the_gpus_that_were_closest_to_slurms_masks() {
     let closest = Srun { devices, ..cyclic.clone() }.in_tasks("CUDA_VISIBLE_DEVICES", "0,1");
     for srun in [
         closest.clone().in_tasks("SLURMD_TRES_BIND", "gpu:closest"),
-        closest.with("SLURM_CPU_CONFIG_FLAGS", "srun,AccelBind"),
+        closest.with("SLURM_CPU_CONFIG_SRUN", "1,accel-bind"),
     ] {
         assert_eq!(cpu_lists(&srun.plugin()), ["0-1", "4-5", "2-3", "6-7"]);
     }
