@@ -16,7 +16,6 @@
 //! ```
 
 pub mod assignment;
-pub mod audit;
 pub mod bind;
 pub mod decide;
 pub mod discover;
@@ -30,7 +29,6 @@ pub mod ids;
 pub mod job;
 pub mod launchers;
 pub mod node;
-pub mod observe;
 pub mod options;
 pub mod plan;
 pub mod programs;
@@ -38,11 +36,10 @@ pub mod resolve;
 pub mod site;
 pub mod step;
 pub mod sys;
-#[cfg(test)]
+#[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod view;
 pub mod watched;
-pub mod watcher;
 pub mod wording;
 pub mod wrapper;
 

@@ -1,7 +1,5 @@
 //! Made-up machines for the unit tests, written out as the files that Linux would show.
 
-use proptest::test_runner::{Config, RngSeed};
-
 use crate::discover::Topology;
 use crate::environ::Environ;
 use crate::host::files::{Entry, Tree};
@@ -10,7 +8,9 @@ use crate::node::{Inventory, Node};
 use crate::{Decision, Error, Placement, Request};
 
 /// The same cases on every run. `PROPTEST_CASES` asks for more.
-pub fn seeded(cases: u32) -> Config {
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
     let cases = std::env::var("PROPTEST_CASES").map_or(cases, |text| text.parse().unwrap());
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

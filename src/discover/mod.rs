@@ -118,7 +118,7 @@ impl Topology {
         Self(Source::Files(Files::under(root)))
     }
 
-    #[cfg(test)]
+    #[cfg(any(test, feature = "testing"))]
     pub fn from_tree(tree: crate::host::files::Tree) -> Self {
         Self(Source::Files(Files::in_memory(tree)))
     }

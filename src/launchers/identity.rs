@@ -14,7 +14,7 @@ pub struct Identity {
     pub size: usize,
     /// The same for these ranks, and different for any others that run on this node meanwhile.
     pub group: String,
-    pub(super) launcher: Option<&'static Launcher>,
+    pub launcher: Option<&'static Launcher>,
     /// The process that started the ranks, where that matters and can be found.
     pub(super) launcher_pid: Option<i32>,
     /// Whether cpu-config has already placed this very rank.

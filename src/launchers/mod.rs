@@ -8,7 +8,6 @@ mod mpi;
 mod nested;
 mod own_gpus;
 mod pbs;
-mod setup;
 pub mod slurm;
 #[cfg(test)]
 mod tests;
@@ -18,7 +17,6 @@ mod torchrun;
 pub use identity::Identity;
 pub use nested::{Nesting, leftovers, widened};
 pub use own_gpus::OwnGpus;
-pub use setup::setup;
 pub use slurm::{SlurmConf, SlurmRelease};
 pub use torchrun::worker;
 
@@ -31,13 +29,13 @@ use crate::node::{Gpu, Node};
 
 #[derive(Debug)]
 pub struct Launcher {
-    name: &'static str,
+    pub name: &'static str,
     /// How a user has its ranks placed.
-    advice: &'static str,
+    pub advice: &'static str,
     /// Whether an option string for its whole command line does that.
-    takes_options: bool,
+    pub takes_options: bool,
     /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
-    unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
+    pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
     /// The variables that may hold the local rank.
     ranks: &'static [&'static str],
     /// Whether such a variable is really its own.
@@ -57,7 +55,7 @@ pub struct Launcher {
 }
 
 /// Innermost first: Slurm's variables pass unchanged through mpirun, and mpirun's through torchrun.
-const LAUNCHERS: [&Launcher; 8] = [
+pub const LAUNCHERS: [&Launcher; 8] = [
     &torchrun::TORCHRUN,
     &mpi::OPEN_MPI,
     &mpi::MVAPICH,
@@ -86,7 +84,7 @@ impl Launcher {
     };
 
     /// The variable that holds the local rank, if this launcher is behind `environ`.
-    fn rank_variable(&self, environ: &Environ) -> Option<&'static str> {
+    pub fn rank_variable(&self, environ: &Environ) -> Option<&'static str> {
         self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
     }
 

@@ -60,7 +60,7 @@ impl Nesting {
     }
 
     /// The value of a word of [`record::SEEN`].
-    pub(super) fn seen_value(&self, name: &str) -> Option<&str> {
+    pub fn seen_value(&self, name: &str) -> Option<&str> {
         self.seen.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
     }
 

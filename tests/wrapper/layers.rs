@@ -1,81 +1,74 @@
-//! The library keeps the shape that docs/architecture.md describes.
+//! The libraries keep the shape that docs/architecture.md describes.
 
 use super::*;
 
-/// Each module may import only those before it.
-const LAYERS: &[&str] = &[
-    "wording",
-    "ids",
-    "error",
-    "failure",
-    "environ",
-    "node",
-    "faults",
-    "job",
-    "options",
-    "plan",
-    "env",
-    "decide",
-    "audit",
-    "sys",
-    "host",
-    "discover",
-    "programs",
-    "launchers",
-    "site",
-    "resolve",
-    "view",
-    "watched",
-    "bind",
-    "assignment",
-    "step",
-    "wrapper",
-    "observe",
-    "watcher",
-];
+/// In each list, a module may import only those before it.
+const PLACEMENT: &str = "wording ids error failure environ node faults job options plan env decide sys host discover \
+    programs launchers site resolve view watched bind assignment step wrapper";
+const MONITOR: &str =
+    "observation sample report evidence history findings slurm conclusion verdict observe cadence watcher";
+const HISTORY: &str =
+    "footprint peak stay gpus process masks programs rank ranks cpu_time crowding memory resources endings mod";
 
-/// The module and the code of each file, without comments or tests.
-fn sources() -> Vec<(String, String)> {
-    let root = repository().join("src");
+/// The module and the code of each file below a folder, without comments or tests.
+fn sources(folder: &str) -> Vec<(String, String)> {
+    let root = repository().join(folder);
     let paths = glob::glob(&format!("{}/**/*.rs", root.display())).unwrap().map(Result::unwrap);
     let files = paths.map(|path| (path.strip_prefix(&root).unwrap().display().to_string(), path));
     let is_product =
         |name: &str| !["lib.rs", "test", "properties"].iter().any(|part| name.contains(part)) || name.contains("ctest");
     let read = |(name, path): (String, std::path::PathBuf)| {
         let text = std::fs::read_to_string(path).unwrap();
-        let code = text
-            .split("#[cfg(test)]\nmod tests {")
-            .next()
-            .unwrap()
-            .lines()
-            .filter(|line| !line.trim_start().starts_with("//"));
-        (name.split(['/', '.']).next().unwrap().to_owned(), code.collect::<Vec<_>>().join("\n"))
+        let code = text.split("#[cfg(test)]\nmod tests {").next().unwrap();
+        let code: Vec<&str> = code.lines().filter(|line| !line.trim_start().starts_with("//")).collect();
+        (name.split(['/', '.']).next().unwrap().to_owned(), code.join("\n"))
     };
-    files.filter(|(name, _)| is_product(name)).map(read).collect()
+    let sources: Vec<_> = files.filter(|(name, _)| is_product(name)).map(read).collect();
+    assert!(!sources.is_empty(), "{folder}");
+    sources
 }
 
-fn layer(module: &str) -> usize {
-    LAYERS.iter().position(|name| *name == module).unwrap_or_else(|| panic!("{module} has no place among the layers"))
+fn layer(layers: &str, module: &str) -> usize {
+    let place = layers.split_whitespace().position(|name| name == module);
+    place.unwrap_or_else(|| panic!("{module} has no place among the layers"))
 }
 
 #[test]
 fn imports_run_one_way() {
-    for (module, code) in sources() {
-        for path in code.split("crate::").skip(1) {
-            let imported = path.split(|c: char| !c.is_alphanumeric()).next().unwrap();
-            assert!(layer(imported) <= layer(&module), "{module} imports {imported}");
+    let trees = [
+        ("src", "crate::", PLACEMENT),
+        ("monitor/src", "crate::", MONITOR),
+        ("monitor/src/history", "super::", HISTORY),
+    ];
+    for (folder, root, layers) in trees {
+        for (module, code) in sources(folder) {
+            for path in code.split(root).skip(1) {
+                let list = path.strip_prefix('{').map(|list| list.split('}').next().unwrap());
+                let first = path.split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap();
+                for imported in list.unwrap_or(first).split(", ") {
+                    assert!(layer(layers, imported) <= layer(layers, &module), "{module} imports {imported}");
+                }
+            }
         }
     }
 }
 
 #[test]
-fn only_the_launchers_name_their_variables_and_the_decision_does_no_io() {
-    for (module, code) in sources() {
-        let names = |parts: &[&str]| parts.iter().any(|part| code.contains(part));
-        assert!(module == "launchers" || !names(&["SLURM", "OMPI_", "PALS_", "FLUX_", "TORCHELASTIC"]), "{module}");
-        assert!(
-            layer(&module) >= layer("sys") || !names(&["std::fs", "std::env", " nix::", "(nix::", "libc::"]),
-            "{module}"
-        );
+fn only_a_launchers_own_module_names_its_variables() {
+    for (folder, owner) in [("src", "launchers"), ("monitor/src", "slurm")] {
+        for (module, code) in sources(folder).into_iter().filter(|(module, _)| module != owner) {
+            let variables = ["\"SLURM", "OMPI_", "PALS_", "FLUX_", "TORCHELASTIC"];
+            assert!(!variables.iter().any(|name| code.contains(name)), "{folder}/{module}");
+        }
+    }
+}
+
+#[test]
+fn deciding_and_judging_do_no_io() {
+    for (folder, layers, first_with_io) in [("src", PLACEMENT, "sys"), ("monitor/src", MONITOR, "observe")] {
+        for (module, code) in sources(folder) {
+            let has_io = ["std::fs", "std::env", " nix::", "(nix::", "libc::"].iter().any(|part| code.contains(part));
+            assert!(!has_io || layer(layers, &module) >= layer(layers, first_with_io), "{folder}/{module}");
+        }
     }
 }

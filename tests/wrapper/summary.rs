@@ -13,7 +13,12 @@ fn like_nodes_go_together_and_the_odd_one_is_named() {
     let summary = run(&format!("{NODES}; launch summary --format json all")).json();
     assert_eq!([&summary["nodes"], &summary["findings"]["oversubscribed"]], [12, 11]);
     let picture = run(&format!("{NODES}; sed -i 's/n17/<\\&/' all/17; launch summary --format svg all")).ok().stdout;
-    assert!(roxmltree::Document::parse(&picture).unwrap().descendants().any(|text| text.text() == Some("On <&:")));
+    assert!(
+        roxmltree::Document::parse(&picture)
+            .unwrap()
+            .descendants()
+            .any(|text| text.text().is_some_and(|text| text.starts_with("On <&, ")))
+    );
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::audit::Doubt;
+use cpu_config_monitor::report::used::Doubt;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -54,7 +54,7 @@ impl Idle {
     pub fn of(jobs: &[Job]) -> Self {
         let mut idle = Self::default();
         for job in jobs {
-            let program = job.report.programs.first().map(|program| program.name.as_str());
+            let program = job.verdict.programs.first().map(|program| program.name.as_str());
             idle.by_user.entry(job.name.user.as_deref().unwrap_or("unknown").into()).or_default().add(job);
             idle.by_program.entry(program.unwrap_or("unknown").into()).or_default().add(job);
         }

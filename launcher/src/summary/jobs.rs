@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::audit::{Asked, Doubt, JobName, NextRequest, Report, Used};
+use cpu_config_monitor::report::NodeReport;
+use cpu_config_monitor::report::timeline::Timeline;
+use cpu_config_monitor::report::used::{Doubt, JobName, Used};
+use cpu_config_monitor::verdict::next::{NextRequest, sbatch_lines};
+use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 use serde::Serialize;
 
 use crate::output::wrapped;
 use crate::show::table::{heading, table};
 use crate::watch::text;
-use crate::watch::verdict::{duration, job_id, sbatch_lines, size};
+use crate::watch::verdict::{duration, job_id, size};
 
 /// The page has this many rows in a table, and shows this many arrays and outliers. The JSON has them all.
 const MOST_ROWS: usize = 200;
@@ -18,7 +22,7 @@ const MOST_OUTLIERS: usize = 10;
 
 /// By the job's id and its owner, since two clusters may use one id.
 #[derive(Default)]
-pub struct Jobs(BTreeMap<(u32, Option<String>), Vec<Report>>);
+pub struct Jobs(BTreeMap<(u32, Option<String>), Vec<NodeReport>>);
 
 /// A job, or one task of an array, with the verdict of all its reports.
 #[derive(Serialize)]
@@ -27,10 +31,10 @@ pub struct Job {
     pub name: JobName,
     status: Option<i32>,
     request: NextRequest,
-    asked: Asked,
+    asked: JobAllocation,
     pub used: Used,
     #[serde(skip)]
-    pub report: Report,
+    pub verdict: JobVerdict,
 }
 
 #[derive(Serialize)]
@@ -53,24 +57,19 @@ struct Outlier {
 }
 
 impl Jobs {
-    pub fn add(&mut self, report: &Report) {
+    pub fn add(&mut self, report: NodeReport) {
         if let Some(job) = &report.job {
-            let Report { host, findings, status, asked, used, programs, .. } = report;
-            let (host, findings, programs) = (host.clone(), findings.clone(), programs.clone());
-            let (job_name, asked, used) = (Some(job.clone()), asked.clone(), used.clone());
-            let part =
-                Report { host, findings, status: *status, job: job_name, asked, used, programs, ..Report::default() };
-            self.0.entry((job.id, job.user.clone())).or_insert_with(|| Vec::with_capacity(1)).push(part);
+            let parts = self.0.entry((job.id, job.user.clone())).or_insert_with(|| Vec::with_capacity(1));
+            parts.push(NodeReport { timeline: Timeline::default(), ..report });
         }
     }
 
     /// An array's tasks come together, in their order.
     pub fn combined(self) -> Vec<Job> {
-        let job = |parts: Vec<Report>| {
-            let report = Report::combined(&parts)?;
-            let (name, used, asked) =
-                (report.job.clone()?, report.used.clone()?, report.asked.clone().unwrap_or_default());
-            Some(Job { name, status: report.status, request: report.request, asked, used, report })
+        let job = |parts: Vec<NodeReport>| {
+            let verdict = JobVerdict::of(&parts[0], &parts[1..]);
+            let JobVerdict { job, status, request, asked, used, .. } = verdict.clone();
+            Some(Job { name: job?, status, request, asked, used, verdict })
         };
         let order = |Job { name, .. }: &Job| (name.array_id.unwrap_or(name.id), name.array_task);
         self.0.into_values().filter_map(job).sorted_by_cached_key(order).collect()
@@ -166,7 +165,7 @@ impl Array<'_> {
 /// One job gets its whole verdict, and several get a row each.
 pub fn text(jobs: &[Job], arrays: &[Array<'_>]) -> String {
     if let [job] = jobs {
-        return text::page(&job.report);
+        return text::page(&job.verdict, &[]);
     }
     let others = jobs.iter().filter(|job| job.name.array_id.is_none()).collect_vec();
     let more = arrays

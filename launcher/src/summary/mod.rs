@@ -13,17 +13,17 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use cpu_config::audit::Report;
-use serde::Serialize;
-
-use crate::{Result, output};
+use cpu_config_monitor::report::SCHEMA;
 use idle::Idle;
 use itertools::Itertools;
 use jobs::Jobs;
 use nodes::Nodes;
 use scan::Found;
+use serde::Serialize;
 use steps::Steps;
 use svg::Panels;
+
+use crate::{Result, output};
 
 const DEEPEST_FOLDER: usize = 8;
 
@@ -72,7 +72,7 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     if format == "json" {
         let (nodes, findings) = (nodes.count(), nodes::nodes_by_kind(&groups));
         return output::print_json(&Json {
-            schema: Report::SCHEMA,
+            schema: SCHEMA,
             nodes,
             findings,
             groups,
@@ -128,11 +128,17 @@ impl Summary {
 
     fn add(&mut self, found: Found) {
         match found {
-            Found::Report(report) => {
+            Found::Report(mut report) => {
                 self.reports += 1;
-                self.jobs.add(&report);
-                self.panels.iter_mut().for_each(|panels| panels.add(&report));
-                self.nodes.add(*report);
+                if let Some(panels) = &mut self.panels {
+                    panels.add(&report);
+                }
+                self.nodes.add(&report.host, std::mem::take(&mut report.ranks), report.findings.clone());
+                self.jobs.add(*report);
+            }
+            Found::Check(check) => {
+                self.reports += 1;
+                self.nodes.add(&check.host, check.ranks, check.findings);
             }
             Found::Step(step) => self.steps.add(&step),
             Found::Unreadable => self.unreadable += 1,

@@ -3,8 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use cpu_config::audit::{Finding, Report};
 use cpu_config::faults::Fault;
+use cpu_config_monitor::report::{Finding, RankReport};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -46,16 +46,15 @@ pub struct Group<'a> {
 }
 
 impl Nodes {
-    pub fn add(&mut self, report: Report) {
-        let node = self.0.entry(report.host).or_default();
-        let layouts = report.ranks.into_iter();
-        node.ranks.extend(layouts.map(|rank| Layout {
+    pub fn add(&mut self, host: &str, ranks: Vec<RankReport>, findings: Vec<Finding>) {
+        let node = self.0.entry(host.into()).or_default();
+        node.ranks.extend(ranks.into_iter().map(|rank| Layout {
             local_rank: rank.local_rank,
             cpus: rank.cpus,
             threads: rank.threads,
             gpus: rank.gpus,
         }));
-        for finding in report.findings {
+        for finding in findings {
             if finding.fault {
                 node.faults.entry((finding.kind, finding.problem.clone(), finding.fix.clone())).or_insert(finding);
             } else {

@@ -1,12 +1,12 @@
 //! Finding reports and log lines in any text: in the middle of a job's output, spread over lines by jq, or in an array.
 //!
 //! Each starts with a brace and one of a few keys, with which no object inside it starts. So it must end before the next
-//! such start, and every byte is parsed at most twice.
+//! such start, and every byte is parsed at most three times.
 
 use std::io::{self, Read};
 
-use cpu_config::audit::Report;
 use cpu_config::step::LogLine;
+use cpu_config_monitor::report::{Check, NodeReport, SCHEMA};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 
@@ -21,7 +21,8 @@ const CHUNK: u64 = 1 << 20;
 const OVERLAP: usize = 256;
 
 pub enum Found {
-    Report(Box<Report>),
+    Report(Box<NodeReport>),
+    Check(Check),
     Step(Box<LogLine>),
     /// It starts like ours, but is cut short or of a later schema.
     Unreadable,
@@ -69,11 +70,14 @@ fn read(buffer: &[u8], start: usize) -> Option<Found> {
 
     let (before, text) = buffer.split_at(start);
     if before.ends_with(LogLine::MARKER.as_bytes()) {
-        let step = object::<LogLine>(text).filter(|step| step.schema == Report::SCHEMA);
+        let step = object::<LogLine>(text).filter(|step| step.schema == SCHEMA);
         return Some(step.map_or(Found::Unreadable, |step| Found::Step(Box::new(step))));
     }
-    if let Some(report) = object::<Report>(text).filter(|report| report.schema == Report::SCHEMA) {
-        return Some(Found::Report(Box::new(report)));
+    if let Some(report) = object::<NodeReport>(text).filter(|report| report.schema == SCHEMA) {
+        return Some(Found::Report(Box::new(report.migrated())));
+    }
+    if let Some(check) = object::<Check>(text).filter(|check| check.schema == SCHEMA) {
+        return Some(Found::Check(check));
     }
     let is_ours = match object::<Any>(text) {
         Some(whole) => whole.schema.is_some() && whole.findings.is_some(),

@@ -4,13 +4,11 @@ use std::io::{self, IsTerminal};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use cpu_config::audit::Standard;
-use cpu_config::node::Inventory;
+use cpu_config_monitor::report::has_fault;
 use nix::sys::signal::SigSet;
 
 use super::destination::Destination;
-use super::sampling::Sampling;
-use super::{Settings, text};
+use super::{Settings, attached, text};
 use crate::Result;
 use crate::signals::ENDING;
 
@@ -18,25 +16,25 @@ use crate::signals::ENDING;
 const REDRAW: Duration = Duration::from_millis(400);
 
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
-pub fn run(pids: &[u32], node: Inventory, settings: &Settings) -> Result<i32> {
+pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
     let ending: SigSet = ENDING.into_iter().collect();
     ending.thread_block()?;
     let (stop, stopped) = mpsc::channel();
     std::thread::spawn(move || ending.wait().map(|_| stop.send(())));
 
-    let (mut sampling, mut drawn) = (Sampling::attached(pids, &node, settings.interval), Instant::now());
+    let (mut watcher, mut drawn) = (attached(pids, settings.interval)?, Instant::now());
     loop {
-        let is_last = stopped.recv_timeout(sampling.pause()) != Err(RecvTimeoutError::Timeout);
-        if !sampling.sample() || is_last {
+        let is_last = stopped.recv_timeout(watcher.pause()) != Err(RecvTimeoutError::Timeout);
+        if !watcher.sample() || is_last {
             break;
         }
         if drawn.elapsed() >= REDRAW && io::stderr().is_terminal() {
-            let table = text::of(&sampling.watcher.report(Standard::Happened), &node, false)?;
+            let table = text::of(&watcher.report(), false)?;
             eprint!("\x1b[H\x1b[2J{table}\nCtrl-C ends the watching, not the job.\n");
             drawn = Instant::now();
         }
     }
-    let report = sampling.watcher.report(Standard::Happened);
-    Destination::new(settings).deliver(&report, &text::of(&report, &node, settings.json)?);
-    Ok(i32::from(report.has_fault()))
+    let report = watcher.report();
+    Destination::new(settings).deliver(&report, &text::of(&report, settings.json)?);
+    Ok(i32::from(has_fault(&report.findings)))
 }

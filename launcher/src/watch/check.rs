@@ -3,11 +3,9 @@
 use std::time::Duration;
 
 use cpu_config::Request;
-use cpu_config::audit::{RankReport, Report, Standard};
-use cpu_config::node::Inventory;
+use cpu_config_monitor::report::{Check, RankReport, has_fault};
 
-use super::sampling::Sampling;
-use super::{observable_node, observe, text};
+use super::{attached, text};
 use crate::meeting::Meeting;
 use crate::{Result, output};
 
@@ -15,24 +13,19 @@ use crate::{Result, output};
 const GLIMPSE: Duration = Duration::from_millis(500);
 
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
-    let node = observable_node()?;
-    let conclude =
-        |report: Report| output::print(text::of(&report, &node, json)?).map(|_| i32::from(report.has_fault()));
+    let mut watcher = attached(pids, GLIMPSE)?;
+    let node = watcher.node().clone();
+    let conclude = |check: Check| {
+        output::print(text::of_check(&check, &node, json)?).map(|_| i32::from(has_fault(&check.findings)))
+    };
     if !pids.is_empty() {
-        return conclude(glimpse(pids, &node)?);
+        std::thread::sleep(GLIMPSE);
+        watcher.sample();
+        return conclude(watcher.check());
     }
-    let (identity, own) = (request.identity()?, observe(std::process::id(), &node)?);
+    let (identity, own) = (request.identity()?, watcher.observe(std::process::id())?);
     let advice = "run `launch check` on every rank, in one network namespace";
     let account = RankReport::of(identity.rank, std::process::id(), &own);
     Meeting { identity: &identity, purpose: "check", advice }
-        .attend(account, |ranks| conclude(Report::of_check(&ranks, &own, &node)?))
-}
-
-/// `launch watch --pid` for a moment, judged by what the masks allow.
-fn glimpse(pids: &[u32], node: &Inventory) -> Result<Report> {
-    pids.iter().try_for_each(|&pid| observe(pid, node).map(drop))?;
-    let mut sampling = Sampling::attached(pids, node, GLIMPSE);
-    std::thread::sleep(GLIMPSE);
-    sampling.sample();
-    Ok(sampling.watcher.report(Standard::Allowed))
+        .attend(account, |ranks| conclude(watcher.check_accounts(&ranks, &own)?))
 }

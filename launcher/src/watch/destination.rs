@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use cpu_config::audit::Report;
+use cpu_config_monitor::report::NodeReport;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Settings;
@@ -105,7 +105,7 @@ impl Destination {
     }
 
     /// A report that cannot be saved goes to standard error.
-    pub fn deliver(&self, report: &Report, text: &str) {
+    pub fn deliver(&self, report: &NodeReport, text: &str) {
         let rank = report.ranks.first().map_or(0, |rank| rank.local_rank);
         let name = format!("{}.{rank}.{}.{}", report.host.replace('/', "_"), std::process::id(), self.suffix);
         if let Err(error) = self.output.write(text, &name) {

@@ -5,8 +5,6 @@ mod around;
 mod attach;
 pub mod check;
 mod destination;
-mod nvml;
-mod sampling;
 pub mod text;
 pub mod verdict;
 
@@ -14,10 +12,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use cpu_config::audit::Observation;
-use cpu_config::discover::Topology;
-use cpu_config::node::Inventory;
-use cpu_config::watcher::Watcher;
+use cpu_config_monitor::observe::family::roots_of_job;
+use cpu_config_monitor::watcher::{Watcher, this_host};
 
 use crate::Result;
 
@@ -55,29 +51,23 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
             log::warn!("running unwatched: {ONLY_LINUX}");
             crate::run::exec::execute(&command)
         }
-        Target::Pids(pids) => {
-            let node = observable_node()?;
-            pids.iter().try_for_each(|&pid| observe(pid, &node).map(drop))?;
-            attach::run(&pids, node, &settings)
-        }
-        Target::Job(job) => match (observable_node()?, Watcher::pids_of_job(job)) {
-            (_, pids) if pids.is_empty() => {
+        Target::Pids(pids) => attach::run(&pids, &settings),
+        Target::Job(job) => match roots_of_job(&this_host(), job) {
+            pids if pids.is_empty() => {
                 Err(format!("no process of yours on this node is in job {job}; run this on one of the job's nodes")
                     .into())
             }
-            (node, pids) => attach::run(&pids, node, &settings),
+            pids => attach::run(&pids, &settings),
         },
     }
 }
 
 const ONLY_LINUX: &str = "only Linux says what a process is bound to";
 
-/// This node, if its processes can be looked at.
-fn observable_node() -> Result<Inventory> {
-    if cfg!(target_os = "linux") { Ok(Topology::live().read()?) } else { Err(ONLY_LINUX.into()) }
-}
-
-fn observe(pid: u32, node: &Inventory) -> Result<Observation> {
-    Observation::of(pid, &node.node)
-        .map_err(|error| format!("{error}; is {pid} a running process of yours on this node?").into())
+fn attached(pids: &[u32], interval: Duration) -> Result<Watcher> {
+    if !cfg!(target_os = "linux") {
+        return Err(ONLY_LINUX.into());
+    }
+    let whose = "a running process of yours on this node";
+    Ok(Watcher::attached(pids, interval).map_err(|error| format!("{error}; is that {whose}?"))?)
 }

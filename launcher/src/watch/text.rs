@@ -1,8 +1,10 @@
 //! A report as it is written: one line of JSON, or a page for people.
 
-use cpu_config::audit::{Finding, GpuUsage, RankReport, Report, Usage};
 use cpu_config::ids::CpuSet;
-use cpu_config::node::Inventory;
+use cpu_config::node::Node;
+use cpu_config_monitor::report::usage::{GpuUsage, Usage};
+use cpu_config_monitor::report::{Check, Finding, NodeReport, RankReport};
+use cpu_config_monitor::verdict::JobVerdict;
 use itertools::Itertools;
 
 use super::verdict::{self, size};
@@ -14,29 +16,28 @@ use crate::show::table::{heading, table};
 const MOST_ROWS: usize = 8;
 
 /// The JSON is one line, so that the output of several nodes stays readable.
-pub fn of(report: &Report, node: &Inventory, json: bool) -> Result<String> {
-    if json {
-        return Ok(serde_json::to_string(report)? + "\n");
-    }
-    if report.used.is_some() {
-        return Ok(page(report));
-    }
-    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
-    let rows = table(heading(names).chain(report.ranks.iter().map(|rank| checked_row(rank, node))));
-    Ok(format!("{}{rows}{}", wrapped("", &verdict::title(report)), findings(&report.findings)))
+pub fn of(report: &NodeReport, json: bool) -> Result<String> {
+    Ok(if json { report.to_json()? + "\n" } else { page(&JobVerdict::of(report, &[]), &report.ranks) })
 }
 
-/// The page of a report that has a verdict.
-pub fn page(report: &Report) -> String {
-    let used = report.used.clone().unwrap_or_default();
+pub fn of_check(check: &Check, node: &Node, json: bool) -> Result<String> {
+    if json {
+        return Ok(serde_json::to_string(check)? + "\n");
+    }
+    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
+    let rows = table(heading(names).chain(check.ranks.iter().map(|rank| checked_row(rank, node))));
+    Ok(format!("{}{rows}{}", wrapped("", &format!("On {}:", check.host)), findings(&check.findings)))
+}
+
+pub fn page(whole: &JobVerdict, ranks: &[RankReport]) -> String {
     // The one rank of a batch script would only say the same again.
-    let is_plain = report.ranks.len() == 1 && report.job.as_ref().is_some_and(|job| job.is_batch);
+    let is_plain = ranks.len() == 1 && whole.job.as_ref().is_some_and(|job| job.is_batch);
     let parts = [
-        wrapped("", &verdict::title(report)),
-        verdict::usage(report, &used),
-        if is_plain { String::new() } else { watched_ranks(&report.ranks) },
-        findings(&report.findings),
-        verdict::next_time(report, &used),
+        wrapped("", &verdict::title(whole)),
+        verdict::usage(whole),
+        if is_plain { String::new() } else { watched_ranks(ranks) },
+        findings(&whole.findings),
+        verdict::next_time(whole),
     ];
     parts.iter().filter(|part| !part.is_empty()).join("\n")
 }
@@ -49,13 +50,13 @@ fn threads(rank: &RankReport) -> String {
     rank.threads.map_or("unset".into(), |threads| threads.to_string())
 }
 
-fn checked_row(rank: &RankReport, node: &Inventory) -> [String; 9] {
+fn checked_row(rank: &RankReport, node: &Node) -> [String; 9] {
     [
         rank.local_rank.to_string(),
         rank.pid.to_string(),
         rank.cpus.clone(),
         threads(rank),
-        node.node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
+        node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
         rank.memory.clone(),
         joined(&rank.gpus, ","),
         rank.usage.as_ref().map(|usage| format!("{:.1}", busy(usage))).unwrap_or_default(),

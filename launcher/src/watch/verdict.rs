@@ -1,6 +1,8 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
-use cpu_config::audit::{Asked, JobName, NextRequest, ProgramUsage, Report, Used};
+use cpu_config_monitor::report::used::{Doubt, JobName, ProgramUsage, Used};
+use cpu_config_monitor::verdict::next::sbatch_lines;
+use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 
 use crate::output::wrapped;
@@ -33,9 +35,8 @@ pub fn job_id(job: &JobName) -> String {
 }
 
 /// What ran, for how long, and how it ended.
-pub fn title(report: &Report) -> String {
-    let Some(used) = &report.used else { return format!("On {}:", report.host) };
-    let subject = match &report.job {
+pub fn title(JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String {
+    let subject = match job {
         Some(job) if job.is_batch || job.step.is_some() => {
             let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
             format!("{} {}{name}", if job.step.is_some() { "step" } else { "job" }, job_id(job))
@@ -43,19 +44,19 @@ pub fn title(report: &Report) -> String {
         _ => "the command".into(),
     };
     let time = duration(used.elapsed_ms);
-    let course = match report.status {
+    let course = match status {
         Some(status) => format!("ran for {time} and ended with status {status}"),
         None => format!("was watched for {time}"),
     };
-    format!("On {}, {subject} {course}.", report.host)
+    format!("On {}, {subject} {course}.", nodes.join(", "))
 }
 
 /// The table of what was asked and used, and the busiest programs.
-pub fn usage(report: &Report, used: &Used) -> String {
-    let asked = report.asked.clone().unwrap_or_default();
+pub fn usage(verdict: &JobVerdict) -> String {
+    let JobVerdict { asked: JobAllocation { all_cpus, first_node: asked }, used, .. } = verdict;
     let average = used.running_ms as f64 / used.elapsed_ms.max(1) as f64;
     let mut cpus = format!("{average:.1} on average");
-    if !used.doubts.contains(&cpu_config::audit::Doubt::TooShort) {
+    if !used.doubts.contains(&Doubt::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
     let memory = format!(
@@ -65,7 +66,7 @@ pub fn usage(report: &Report, used: &Used) -> String {
     );
     let or_blank = |text: Option<String>| text.unwrap_or_default();
     let rows = [
-        ["CPUs".into(), or_blank(asked.cpus.map(|cpus| cpus.to_string())), cpus],
+        ["CPUs".into(), or_blank(all_cpus.map(|cpus| cpus.to_string())), cpus],
         ["memory".into(), or_blank(asked.mem_mib.map(|limit| size(limit.saturating_mul(1024)))), memory],
         ["time".into(), or_blank(asked.minutes.map(minutes)), duration(used.elapsed_ms)],
     ];
@@ -75,7 +76,7 @@ pub fn usage(report: &Report, used: &Used) -> String {
     if used.may_spin {
         text += &wrapped("", "Ranks that wait for each other may spin, so a busy CPU does not show useful work.");
     }
-    text + &programs(&report.programs)
+    text + &programs(&verdict.programs)
 }
 
 fn minutes(minutes: u64) -> String {
@@ -99,26 +100,10 @@ fn programs(programs: &[ProgramUsage]) -> String {
     if rows.is_empty() { rows } else { format!("\n{rows}") }
 }
 
-/// The lines of a job script that ask for `request`.
-pub fn sbatch_lines(request: &NextRequest, asked: &Asked) -> String {
-    let cpus = request.cpus_per_task.map(|cpus| cpus.saturating_mul(asked.tasks.unwrap_or(1))).or(asked.cpus);
-    let memory = request.mem_mib.map(|size| match cpus.filter(|_| asked.is_mem_per_cpu) {
-        Some(cpus) => format!("--mem-per-cpu={}M", size.div_ceil(cpus.max(1) as u64)),
-        None => format!("--mem={size}M"),
-    });
-    let time = request.minutes.map(|minutes| format!("--time={}:{:02}:00", minutes / 60, minutes % 60));
-    // A job's own line for its GPUs may name their type, so it stays unless the count changes.
-    let gpus =
-        request.gpus.filter(|&gpus| gpus > 0 && asked.gpus != Some(gpus)).map(|gpus| format!("--gpus-per-node={gpus}"));
-    let flags = [request.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}")), memory, time, gpus];
-    let lines: String = flags.into_iter().flatten().map(|flag| format!("#SBATCH {flag}\n")).collect();
-    lines + if request.gpus == Some(0) { "Leave out the line that asks for GPUs.\n" } else { "" }
-}
-
 /// What to ask for next time, or why that cannot be said.
-pub fn next_time(report: &Report, used: &Used) -> String {
-    let lines = sbatch_lines(&report.request, &report.asked.clone().unwrap_or_default());
-    let unseen = report.job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
+pub fn next_time(JobVerdict { job, asked, used, request, .. }: &JobVerdict) -> String {
+    let lines = sbatch_lines(request, asked);
+    let unseen = job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
     let mut text = String::new();
     if !unseen.is_empty() {
         let more =
@@ -133,7 +118,7 @@ pub fn next_time(report: &Report, used: &Used) -> String {
         text += &wrapped("", &format!("This run does not show {what}, because {}.", doubt.reason()));
     }
     if !lines.is_empty() {
-        let is_job = report.job.as_ref().is_some_and(|job| job.is_batch);
+        let is_job = job.as_ref().is_some_and(|job| job.is_batch);
         text += if is_job { "Next time, ask for:\n" } else { "For a job that does only this, ask for:\n" };
     }
     text + &lines

@@ -121,7 +121,7 @@ pub fn lists_host(list: &str, host: &str) -> bool {
 }
 
 /// The hosts of such a list, up to a limit that no job reaches.
-pub(super) fn hosts_of(list: &str) -> Vec<String> {
+pub fn hosts_of(list: &str) -> Vec<String> {
     patterns(list).filter(|pattern| !pattern.is_empty()).flat_map(expanded).take(LIMIT as usize).collect()
 }
 

@@ -3,7 +3,6 @@
 
 pub mod batch;
 mod bindings;
-mod booked;
 mod conf;
 pub mod flags;
 mod gpu_bind;
@@ -14,20 +13,15 @@ mod release;
 mod step;
 #[cfg(test)]
 mod tests;
-mod variables;
+pub mod variables;
 mod whole_node;
 
-pub use booked::{
-    booked, has_other_nodes, is_first_node, job_on_node, memory_cgroup, submitted_options, time_limit_query,
-};
-pub use conf::SlurmConf;
-pub use conf::lists_host;
+pub use conf::{SlurmConf, hosts_of, lists_host};
 pub use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
 pub use plugin::{Items, PluginStep, PluginTask};
 pub use release::SlurmRelease;
-pub use variables::step_name;
-pub use variables::{account_and_qos, partitions};
+pub use variables::{account_and_qos, partitions, step_name, submitted_options};
 pub(super) use variables::{in_step, threads_per_core};
 
 use super::{Launcher, Process};
@@ -49,26 +43,6 @@ pub(super) const SRUN: Launcher = Launcher {
     job: wrappers_job,
     ..Launcher::PLAIN
 };
-
-/// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
-pub fn membership(environ: &Environ, job: u32) -> Option<bool> {
-    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
-}
-
-/// Whether a program of this name has slurmd start its tasks, which are then not its children.
-pub fn hands_off_tasks(program: &str) -> bool {
-    program == "srun"
-}
-
-pub fn is_step_daemon(program: &str) -> bool {
-    program == "slurmstepd"
-}
-
-/// Whether a task is in a step of the job that a `script` is, on the same node. A task's epilog has its variables too.
-pub fn is_step_of(task: &Environ, script: &Environ) -> bool {
-    let is_epilog = task.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_task");
-    in_step(task) && !is_epilog && job_on_node(task) == job_on_node(script)
-}
 
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
 pub fn node_name() -> Option<String> {

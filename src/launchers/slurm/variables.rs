@@ -12,7 +12,7 @@ pub(super) const BATCH_STEP: u32 = 0xffff_fffb;
 /// Slurm's limit for a heterogeneous job.
 const MOST_COMPONENTS: usize = 128;
 
-pub(super) fn step_id(environ: &Environ) -> Option<u32> {
+pub fn step_id(environ: &Environ) -> Option<u32> {
     environ.get("SLURM_STEP_ID").or(environ.get("SLURM_STEPID"))?.parse().ok()
 }
 
@@ -27,7 +27,7 @@ pub fn step_name(environ: &Environ) -> String {
 }
 
 /// This node's entry in a list such as `2(x3),1`.
-pub(super) fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
+pub fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
     const NAME: &str = "SLURM_STEP_TASKS_PER_NODE";
     let Some(list) = environ.get(NAME) else { return Ok(None) };
     let mut node: usize = environ.get("SLURM_NODEID").and_then(|id| id.parse().ok()).unwrap_or(0);
@@ -48,13 +48,13 @@ pub(super) fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
 }
 
 /// The most tasks that a node of the step has, if the nodes differ.
-pub(super) fn most_tasks(environ: &Environ) -> Option<usize> {
+pub fn most_tasks(environ: &Environ) -> Option<usize> {
     let list = environ.get("SLURM_STEP_TASKS_PER_NODE").filter(|list| list.contains(','))?;
     list.split(',').filter_map(|entry| entry.split('(').next()?.parse().ok()).max().filter(|&tasks| tasks > 0)
 }
 
 /// A count, unless it is missing or makes no sense.
-pub(super) fn count(environ: &Environ, name: &str) -> Option<usize> {
+pub fn count(environ: &Environ, name: &str) -> Option<usize> {
     environ.number(name).ok().flatten().filter(|&count| count > 0)
 }
 
@@ -80,7 +80,7 @@ pub fn partitions(environ: &Environ, job_id: Option<u32>) -> Vec<String> {
 }
 
 /// Whether `--distribution` deals tasks round the sockets. Slurm itself fills in only the part for nodes.
-pub(super) fn has_cyclic_sockets(environ: &Environ) -> bool {
+pub fn has_cyclic_sockets(environ: &Environ) -> bool {
     environ
         .get("SLURM_DISTRIBUTION")
         .is_some_and(|levels| levels.split(':').nth(1).is_some_and(|sockets| sockets.contains("cyclic")))
@@ -88,4 +88,10 @@ pub(super) fn has_cyclic_sockets(environ: &Environ) -> bool {
 
 pub fn account_and_qos(environ: &Environ) -> (Option<String>, Option<String>) {
     (environ.get("SLURM_JOB_ACCOUNT").map(Into::into), environ.get("SLURM_JOB_QOS").map(Into::into))
+}
+
+/// The option string that the job was submitted with.
+pub fn submitted_options(environ: &Environ) -> Option<String> {
+    let names = ["_SLURM_SPANK_OPTION_cpu_config_cpu_config", "SLURM_SPANK__SLURM_SPANK_OPTION_cpu_config_cpu_config"];
+    names.iter().find_map(|name| environ.get(name)).map(String::from)
 }

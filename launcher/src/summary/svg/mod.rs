@@ -6,7 +6,9 @@ mod series;
 use std::collections::BTreeMap;
 
 use canvas::Canvas;
-use cpu_config::audit::{Finding, Report};
+use cpu_config_monitor::report::used::ProgramUsage;
+use cpu_config_monitor::report::{Finding, NodeReport, has_fault};
+use cpu_config_monitor::verdict::JobVerdict;
 use itertools::Itertools;
 use series::Series;
 
@@ -22,14 +24,15 @@ const MOST_FINDINGS: usize = 8;
 
 /// A panel shows one job on one host.
 #[derive(Default)]
-pub struct Panels(BTreeMap<(Option<u32>, String), Vec<Report>>);
+pub struct Panels(BTreeMap<(Option<u32>, String), Vec<NodeReport>>);
 
 impl Panels {
-    pub fn add(&mut self, report: &Report) {
+    pub fn add(&mut self, report: &NodeReport) {
         let key = (report.job.as_ref().map(|job| job.id), report.host.clone());
-        let has_room =
-            self.0.len() < MOST_KEPT || self.0.contains_key(&key) || report.has_fault() && self.0.len() < MOST_KEPT * 2;
-        if report.timeline.is_some() && has_room {
+        let has_room = self.0.len() < MOST_KEPT
+            || self.0.contains_key(&key)
+            || has_fault(&report.findings) && self.0.len() < MOST_KEPT * 2;
+        if has_room {
             let reports = self.0.entry(key).or_default();
             reports.extend((reports.len() < MOST_REPORTS).then(|| report.clone()));
         }
@@ -37,7 +40,7 @@ impl Panels {
 
     /// The first panel, and then those with other faults than any before them.
     pub fn draw(&self) -> Result<String> {
-        let faults = |reports: &&Vec<Report>| {
+        let faults = |reports: &&Vec<NodeReport>| {
             let findings = reports.iter().flat_map(|report| &report.findings);
             findings.filter(|found| found.fault).map(|found| found.kind).sorted().dedup().collect_vec()
         };
@@ -56,14 +59,13 @@ impl Panels {
     }
 }
 
-fn panel(canvas: &mut Canvas, reports: &[Report]) {
+fn panel(canvas: &mut Canvas, reports: &[NodeReport]) {
     // A script's report covers its steps.
     let script = reports.iter().rfind(|report| report.job.as_ref().is_some_and(|job| job.is_batch));
     let reports = script.map_or(reports, std::slice::from_ref);
-    let combined = (reports.len() > 1).then(|| Report::combined(reports)).flatten();
-    let report = combined.as_ref().unwrap_or(&reports[0]);
+    let whole = &JobVerdict::of(&reports[0], &reports[1..]);
     let (series, asked) = (Series::of(reports), reports[0].asked.clone().unwrap_or_default());
-    canvas.heading(&verdict::title(report));
+    canvas.heading(&verdict::title(whole));
 
     let had = asked.cpus.map_or(("had", series.cpu_count as f64), |cpus| ("asked for", cpus as f64));
     canvas.chart("Busy CPUs", &series.busy_cpus, Some(had), &|cpus| format!("{}", (cpus * 10.0) as u64 as f64 / 10.0));
@@ -74,26 +76,25 @@ fn panel(canvas: &mut Canvas, reports: &[Report]) {
     canvas.strips("Each CPU (the darker, the busier)", &series.cpus);
     if !series.gpus.is_empty() {
         canvas.strips("Each GPU", &series.gpus);
-    } else if report.used.as_ref().is_some_and(|used| used.gpu_ms > 0 && used.gpu_busy_ms.is_none()) {
+    } else if whole.used.gpu_ms > 0 && whole.used.gpu_busy_ms.is_none() {
         canvas.paragraph("", "How busy the GPUs were is unknown.");
     }
     canvas.time_axis(series.length_ms);
 
-    let bar = |program: &cpu_config::audit::ProgramUsage| {
+    let bar = |program: &ProgramUsage| {
         let peak = program.peak_kibibytes.map(|peak| format!(", {} at its peak", size(peak))).unwrap_or_default();
         (program.name.clone(), program.running_ms as f64, format!("{}{peak}", duration(program.running_ms)))
     };
-    let busy = report.programs.iter().filter(|program| program.running_ms > 50);
+    let busy = whole.programs.iter().filter(|program| program.running_ms > 50);
     canvas.bars("CPU time of each program", &busy.take(MOST_PROGRAMS).map(bar).collect_vec());
 
-    let all = if combined.is_some() { std::slice::from_ref(report) } else { reports };
-    let findings = all.iter().flat_map(|report| &report.findings).unique_by(|found| (found.kind, &found.fix));
-    for Finding { fault, problem, fix, .. } in findings.sorted_by_key(|found| !found.fault).take(MOST_FINDINGS) {
+    for Finding { fault, problem, fix, .. } in
+        whole.findings.iter().sorted_by_key(|found| !found.fault).take(MOST_FINDINGS)
+    {
         canvas.paragraph(if *fault { "Fault" } else { "Note" }, &format!("{problem}; {fix}"));
     }
-    if !all.iter().any(Report::has_fault) {
+    if !has_fault(&whole.findings) {
         canvas.paragraph("", "No faults.");
     }
-    let next = report.used.as_ref().map(|used| verdict::next_time(report, used)).unwrap_or_default();
-    canvas.lines(&next);
+    canvas.lines(&verdict::next_time(whole));
 }

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config::audit::Report;
 use cpu_config::ids::CpuSet;
+use cpu_config_monitor::report::NodeReport;
 use itertools::Itertools;
 
 const COLUMNS: usize = 128;
@@ -48,20 +48,13 @@ impl Span {
 }
 
 impl Series {
-    pub fn of<'a>(reports: &'a [Report]) -> Self {
-        let started = |report: &Report| report.used.as_ref().map(|used| used.started_ms);
-        let first_ms = reports.iter().filter_map(started).min().unwrap_or(0);
-        let place = |report: &'a Report| {
-            let timeline = report.timeline.as_ref()?;
-            let column_ms = timeline.column_ms.max(1) as f64;
-            let columns = timeline.cpus.values().map(Vec::len).max().unwrap_or(0);
-            let length_ms = report.used.as_ref().map_or(columns as f64 * column_ms, |used| used.elapsed_ms as f64);
-            Some((
-                timeline,
-                Span { start_ms: (started(report).unwrap_or(first_ms) - first_ms) as f64, length_ms, column_ms },
-            ))
+    pub fn of<'a>(reports: &'a [NodeReport]) -> Self {
+        let first_ms = reports.iter().map(|report| report.used.started_ms).min().unwrap_or(0);
+        let place = |NodeReport { timeline, used, .. }: &'a NodeReport| {
+            let (start_ms, length_ms) = ((used.started_ms - first_ms) as f64, used.elapsed_ms as f64);
+            (timeline, Span { start_ms, length_ms, column_ms: timeline.column_ms.max(1) as f64 })
         };
-        let timelines = reports.iter().filter_map(place).collect_vec();
+        let timelines = reports.iter().map(place).collect_vec();
         let length_ms = timelines.iter().map(|(_, span)| span.start_ms + span.length_ms).fold(1.0, f64::max);
 
         let held: Vec<CpuSet> =

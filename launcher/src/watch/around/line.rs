@@ -11,12 +11,15 @@ use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
-use cpu_config::audit::Ending;
-use cpu_config::observe::Reaper;
-use cpu_config::watcher::Company;
+use cpu_config::launchers::{Identity, Nesting};
+use cpu_config_monitor::observe::sampler::Reaper;
+use cpu_config_monitor::sample::Ending;
+use cpu_config_monitor::slurm;
+use cpu_config_monitor::watcher::this_host;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, Signal};
 use nix::sys::socket::{getsockopt, sockopt};
+use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{self, Pid};
 use serde::{Deserialize, Serialize};
@@ -25,7 +28,6 @@ use super::sampler::{self, Duty};
 use crate::Result;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
-use crate::watch::sampling::cpu_time;
 
 /// How long the parent waits for the report once the command has ended: for `launch watch`, and for the option, which
 /// may delay a step's end by two seconds at most.
@@ -85,7 +87,10 @@ fn arrange(occasion: Occasion, settings: &Settings) -> Arrangement {
     if occasion == Occasion::Command {
         return Arrangement::Host(None, 1);
     }
-    let Company { job, launch, is_first_node } = Company::of_this_process();
+    let host = this_host();
+    let (job, is_first_node) = (slurm::job_on_node(&host.environ), slurm::is_first_node(&host.environ));
+    let identity = Identity::find(&host, &Nesting::read(&host.environ), None, None).ok();
+    let launch = identity.filter(|identity| identity.size > 1).map(|identity| (identity.group, identity.size));
     let of_job = job.as_ref().and_then(|job| address(job, settings));
     if occasion == Occasion::Script {
         return Arrangement::Host(of_job.and_then(|address| UnixListener::bind_addr(&address).ok()), 1);
@@ -118,9 +123,10 @@ impl Line {
         inherited: &[RawFd],
     ) -> Option<Self> {
         let mut destination = Destination::new(settings);
-        let earlier = getrusage(UsageWho::RUSAGE_CHILDREN).map_or(Duration::ZERO, |usage| cpu_time(&usage));
+        let earlier = getrusage(UsageWho::RUSAGE_CHILDREN)
+            .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds());
         let (command, is_script) = (command.as_raw() as u32, occasion == Occasion::Script);
-        let reaper = Reaper { command, earlier_ms: earlier.as_millis() as u64, is_script, ending: None };
+        let reaper = Reaper { command, earlier_ms: earlier as u64, is_script, ending: None };
         let open = || -> Result<Option<Self>> {
             let (stream, own) = match arrange(occasion, settings) {
                 Arrangement::Unwatched => return Ok(None),

@@ -6,16 +6,15 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use cpu_config::audit::Standard;
-use cpu_config::watcher::Watcher;
+use cpu_config_monitor::slurm;
+use cpu_config_monitor::watcher::{Watcher, this_host};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use super::line::{Message, peer};
 use crate::Result;
 use crate::watch::destination::Destination;
-use crate::watch::sampling::Sampling;
-use crate::watch::{Settings, observable_node, text};
+use crate::watch::{Settings, text};
 
 /// How long the last parent is kept waiting, for ranks that have not started or for a cancelled script's last words.
 const LINGER: Duration = Duration::from_secs(1);
@@ -42,7 +41,7 @@ struct Parent {
 }
 
 struct Service {
-    sampling: Sampling,
+    watcher: Watcher,
     listener: Option<UnixListener>,
     /// The first is the one that started us. A script's stays the first.
     parents: Vec<Parent>,
@@ -70,9 +69,8 @@ fn report(
     // Each rank takes a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
-    let node = observable_node()?;
     let mut service = Service {
-        sampling: Sampling::new(&node, settings.interval, start),
+        watcher: Watcher::new(start, settings.interval)?,
         listener,
         parents: Vec::from_iter(Parent::new(first)),
         awaited: parents - 1,
@@ -80,19 +78,21 @@ fn report(
         is_script: false,
         terminated: None,
     };
-    let query = asks_time_limit.then(|| ask_time_limit(&service.sampling.watcher)).flatten();
+    let query = asks_time_limit.then(ask_time_limit).flatten();
     service.run(destination);
 
-    let watcher = &mut service.sampling.watcher;
-    query.and_then(answer).into_iter().for_each(|answer| watcher.learn_time_limit(&answer));
-    let report = watcher.report(Standard::Happened);
-    destination.deliver(&report, &text::of(&report, &node, settings.json)?);
+    let watcher = &mut service.watcher;
+    if let Some(answer) = query.and_then(answer) {
+        watcher.booked.learn_time_limit(&answer);
+    }
+    let report = watcher.report();
+    destination.deliver(&report, &text::of(&report, settings.json)?);
     Ok(())
 }
 
 /// The answer is read at the end, so that a slow controller delays nothing.
-fn ask_time_limit(watcher: &Watcher) -> Option<Child> {
-    let words = watcher.time_limit_query()?;
+fn ask_time_limit() -> Option<Child> {
+    let words = slurm::time_limit_query(&this_host().environ)?;
     Command::new(&words[0]).args(&words[1..]).stdout(Stdio::piped()).spawn().ok()
 }
 
@@ -131,15 +131,15 @@ impl Service {
     fn run(&mut self, destination: &mut Destination) {
         let mut lingering: Option<Instant> = None;
         loop {
-            self.wait(self.sampling.pause().min(if lingering.is_some() { LINGER / 10 } else { Duration::MAX }));
+            self.wait(self.watcher.pause().min(if lingering.is_some() { LINGER / 10 } else { Duration::MAX }));
             let has_news = self.listen();
             if self.command.is_none() && !self.parents.iter().all(|parent| parent.has_ended) {
                 continue;
             }
-            if !has_news && lingering.is_none() && !self.sampling.pause().is_zero() {
+            if !has_news && lingering.is_none() && !self.watcher.pause().is_zero() {
                 continue;
             }
-            let is_running = self.sampling.sample();
+            let is_running = self.watcher.sample();
             self.command.into_iter().for_each(|command| destination.follow_standard_error(command));
 
             let is_over = if self.is_script {
@@ -195,7 +195,7 @@ impl Service {
                 if reaper.is_script && is_terminated {
                     self.terminated.get_or_insert_with(Instant::now);
                 }
-                self.sampling.watcher.follow(parent.pid, reaper);
+                self.watcher.follow(parent.pid, reaper);
                 has_news = true;
             }
             has_news |= parent.has_ended;

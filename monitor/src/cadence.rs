@@ -1,0 +1,54 @@
+//! When to read what. Samples come as often as their cost allows, since short processes are seen only by chance.
+
+use std::time::Duration;
+
+use nix::sys::resource::{self, UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+/// A pause is at least this many times as long as the sample before it took, which costs 0.25% of a core.
+const PAUSE_PER_COST: u32 = 400;
+/// The same for reading a sample's resources, and its GPUs.
+const RESOURCE_PAUSE_PER_COST: u32 = 600;
+const GPU_PAUSE_PER_COST: u32 = 500;
+/// Until then the pauses are shorter than that, so that a short run has samples too.
+const SETTLING: Duration = Duration::from_secs(4);
+
+/// Each `next` is a time since the watching began.
+#[derive(Default)]
+pub struct Cadence {
+    /// The longest pause between two samples.
+    pub interval: Duration,
+    pub next_sample: Duration,
+    pub next_resources: Duration,
+    pub next_gpus: Duration,
+}
+
+/// The CPU time that `work` takes. Its wall time says more about the machine's load.
+pub fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
+    let micros = |usage: resource::Usage| (usage.user_time() + usage.system_time()).num_microseconds() as u64;
+    let used = || Duration::from_micros(getrusage(UsageWho::RUSAGE_SELF).map_or(0, micros));
+    let (before, result) = (used(), work());
+    (result, used().saturating_sub(before))
+}
+
+fn pause(age: Duration, cost: Duration, factor: u32) -> Duration {
+    (cost * factor).mul_f64(age.div_duration_f64(SETTLING).clamp(0.02, 1.0))
+}
+
+impl Cadence {
+    pub fn after_sample(&mut self, age: Duration, cost: Duration) {
+        // However cheap it is, a long run gains little from being woken many times a second.
+        let least = (age / 50).clamp(self.interval / 40, self.interval / 4);
+        self.next_sample = age + pause(age, cost, PAUSE_PER_COST).max(least).min(self.interval);
+    }
+
+    pub fn after_resources(&mut self, age: Duration, cost: Duration, has_gpus: bool) {
+        // A GPU counts as unused only if the open files were read in the second half of the run, whenever that ends.
+        let longest = if has_gpus { age / 2 } else { Duration::MAX };
+        self.next_resources = age + pause(age, cost, RESOURCE_PAUSE_PER_COST).min(longest);
+    }
+
+    pub fn after_gpus(&mut self, age: Duration, cost: Duration) {
+        self.next_gpus = age + pause(age, cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
+    }
+}

@@ -1,0 +1,43 @@
+//! For how long so many CPUs were busy, which says how many the work needs. Idle phases have no say in that.
+
+use std::collections::BTreeMap;
+
+/// Over less time than this, the ticks in which the kernel gives CPU time are too coarse.
+const WINDOW_MS: u64 = 400;
+/// The load is kept in twentieths of a CPU.
+const STEPS: u64 = 20;
+/// Enough CPUs are those with which the busy phases would take at most one part in this many longer.
+const TOLERATED_SLOWING: u64 = 20;
+
+#[derive(Clone, Debug, Default)]
+pub struct Load {
+    /// The milliseconds spent at each load.
+    spent: BTreeMap<u64, u64>,
+    /// The window that is being filled: its length and its CPU time.
+    length_ms: u64,
+    running_ms: u64,
+}
+
+impl Load {
+    pub fn credit(&mut self, running_ms: u64) {
+        self.running_ms += running_ms;
+    }
+
+    /// Ends an interval, whose CPU time has been credited.
+    pub fn pass(&mut self, length_ms: u64) {
+        self.length_ms += length_ms;
+        if self.length_ms >= WINDOW_MS {
+            let (length_ms, running_ms) = (std::mem::take(&mut self.length_ms), std::mem::take(&mut self.running_ms));
+            *self.spent.entry(running_ms * STEPS / length_ms).or_default() += length_ms;
+        }
+    }
+
+    /// The fewest CPUs that are enough.
+    pub fn cpus_needed(&self) -> usize {
+        let busy: u64 = self.spent.iter().map(|(load, time)| load.min(&STEPS) * time).sum();
+        let delay = |cpus: u64| {
+            self.spent.iter().map(|(load, time)| load.saturating_sub(cpus * STEPS) * time).sum::<u64>() / cpus
+        };
+        (1..).find(|&cpus| delay(cpus) * TOLERATED_SLOWING <= busy).unwrap_or(1) as usize
+    }
+}

@@ -1,0 +1,126 @@
+//! What the history hands to the findings: each rank, what was seen of it besides its figures, and what was not seen.
+
+pub mod load;
+
+use std::rc::Rc;
+
+use cpu_config::faults::Holding;
+use cpu_config::ids::CpuSet;
+use cpu_config::node::GpuIndex;
+use load::Load;
+
+use crate::observation::{Observation, Position, Setup};
+use crate::report::RankReport;
+use crate::report::usage::Usage;
+
+/// One rank over its span of time.
+#[derive(Clone, Debug, Default)]
+pub struct AuditedRank {
+    pub number: usize,
+    pub pid: u32,
+    /// Its busiest program.
+    pub program: Option<Rc<str>>,
+    /// The same for the ranks that were started together.
+    pub launch: usize,
+    pub observation: Observation,
+    /// `None` if it was not watched.
+    pub usage: Option<Usage>,
+    pub evidence: Evidence,
+}
+
+impl AuditedRank {
+    /// A rank that gave its own account to `launch check`. `own` is that of the rank that judges.
+    pub fn from_report(report: &RankReport, size: usize, own: &Observation) -> Result<Self, String> {
+        let position = Some(Position { rank: report.local_rank, size });
+        let observation = Observation {
+            cpus: report.cpus.parse()?,
+            threads: report.threads,
+            memory: report.memory.clone(),
+            gpus: report.gpus.iter().copied().map(GpuIndex).collect(),
+            allocation: report.allocation.parse()?,
+            placed: report.placed,
+            setup: Setup { position, ..own.setup.clone() },
+        };
+        Ok(Self { number: report.local_rank, pid: report.pid, observation, ..Self::default() })
+    }
+
+    pub fn report(&self) -> RankReport {
+        RankReport {
+            program: self.program.as_deref().map(str::to_owned),
+            usage: self.usage.clone(),
+            ..RankReport::of(self.number, self.pid, &self.observation)
+        }
+    }
+
+    pub fn holding(&self) -> Holding {
+        let Observation { cpus, gpus, threads, .. } = &self.observation;
+        Holding { cpus: cpus.clone(), gpus: gpus.clone(), threads: *threads }
+    }
+
+    pub fn setup(&self) -> &Setup {
+        &self.observation.setup
+    }
+}
+
+/// It decides which advice a finding gets.
+#[derive(Clone, Debug, Default)]
+pub struct Evidence {
+    /// From its first sample to its last.
+    pub span_ms: [u64; 2],
+    /// All that the watched command had to give it.
+    pub bound: CpuSet,
+    /// Whether its launcher is outside what was watched, and so its fellow ranks may be too.
+    pub is_root: bool,
+    /// The program that lost the most time in each way.
+    pub oversubscribed: Option<Crowd>,
+    pub piled: Option<Crowd>,
+    pub escaped: Option<Crowd>,
+    /// The program with the most busy threads.
+    pub widest: Option<Crowd>,
+    /// How many CPUs it kept busy, and for how long.
+    pub load: Load,
+    /// The GPUs that their driver says it used, or else that it opened and its visible-device list shows.
+    pub gpus_in_use: Vec<GpuIndex>,
+    /// Whether its GPUs can be told to be unused: they have device files, and most of its work was looked at.
+    pub were_devices_seen: bool,
+    /// The quota that throttled it most, in thousandths of a CPU.
+    pub quota: u64,
+}
+
+/// The busy threads of one program in one rank.
+#[derive(Clone, Debug)]
+pub struct Crowd {
+    pub program: Rc<str>,
+    /// That of one of its processes.
+    pub observation: Rc<Observation>,
+    pub processes: usize,
+    /// The most in one process.
+    pub threads: usize,
+    /// Its processes in the rank, or the threads of its only one, busy or not.
+    pub workers: usize,
+    /// Where they could run.
+    pub cpus: CpuSet,
+    pub lost_ms: u64,
+}
+
+impl Crowd {
+    pub fn size(&self) -> usize {
+        self.processes * self.threads
+    }
+}
+
+/// Something that could not be seen.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Gap {
+    /// The tasks of so many steps, which a program had a daemon start.
+    Tasks {
+        program: String,
+        steps: usize,
+        is_in_script: bool,
+    },
+    /// The last moments of the children of a program that ignores SIGCHLD.
+    Children {
+        program: String,
+    },
+    Waiting,
+}

@@ -1,0 +1,84 @@
+//! Advice on which cores, memory and devices a rank gets.
+
+use cpu_config::node::Nic;
+use cpu_config::wording::count;
+
+use super::{Advice, OptionList, listed};
+use crate::evidence::AuditedRank;
+use crate::observation::ADAPTER_VARIABLES;
+use crate::report::Change;
+
+/// The options that can keep a rank from its GPU, or from a GPU of its own.
+const STEERING: [&str; 7] = ["cpus", "subset", "near", "order", "gpus", "visible", "spare"];
+/// Those that leave cores unused on purpose.
+const SIZING: [&str; 2] = ["cores", "roles"];
+
+/// For a rank that our own plan would place better.
+pub fn for_placing(rank: &AuditedRank) -> Advice {
+    let (launcher, options) = (rank.setup().launcher, OptionList::of(rank));
+    let Some(placement) = &rank.setup().placement else {
+        let change = launcher.takes_options.then(|| Change::with_options(options.to_string()));
+        return Advice { fix: launcher.advice.into(), change };
+    };
+    let given = options.among(&STEERING);
+    match &placement.kept_for {
+        Some(cause) => Advice::plain(format!("cpu-config kept the CPUs that came from {cause}; leave that out")),
+        None if given.is_empty() => Advice::plain("ask for cores next to the GPUs, or for a whole node"),
+        None => {
+            let fix = format!("leave out {}, so that cpu-config can choose:", given.join(" and "));
+            Advice::by_options(&fix, options.without(&STEERING))
+        }
+    }
+}
+
+pub fn for_sharing(rank: &AuditedRank, ranks: usize, cores: usize) -> Advice {
+    let is_ours = rank.setup().placement.as_ref().is_some_and(|placement| placement.kept_for.is_none());
+    if ranks > cores {
+        Advice::plain(format!("{ranks} ranks have only {}, so ask for more or start fewer ranks", count(cores, "core")))
+    } else if is_ours {
+        Advice::plain(
+            "they were placed by separate commands; start them with one launch -n, or each with launch --slots",
+        )
+    } else if rank.setup().position.is_none() {
+        Advice::plain("start them with one launch -n, or each with launch --slots")
+    } else {
+        for_placing(rank)
+    }
+}
+
+pub fn for_spare_cores(rank: &AuditedRank) -> Advice {
+    let given = OptionList::of(rank).among(&SIZING);
+    match &rank.setup().placement {
+        Some(_) if !given.is_empty() => Advice::plain(format!("that is what {} asks for", given.join(" and "))),
+        Some(placement) if placement.kept_for.is_none() => {
+            Advice::plain("launch plan says why, and which option hands them out")
+        }
+        _ => for_placing(rank),
+    }
+}
+
+pub fn for_memory(rank: &AuditedRank) -> Advice {
+    let (options, policy) = (OptionList::of(rank), &rank.observation.memory);
+    let fix = if policy == "default" || !options.among(&["mem"]).is_empty() {
+        "unless its own NUMA node is full, keep the memory there with".to_owned()
+    } else {
+        format!("it runs under the memory policy {policy}; drop the numactl or --mem-bind that sets it, and use")
+    };
+    Advice::by_options(&fix, options.with("mem=bind"))
+}
+
+pub fn for_unused_gpu(rank: &AuditedRank) -> Advice {
+    let fix = "check that it is built for that GPU; if it needs none, ask for none and use";
+    Advice::by_options(fix, OptionList::of(rank).with("gpus=none"))
+}
+
+pub fn for_adapter(rank: &AuditedRank, opened: &Nic) -> Advice {
+    let options = OptionList::of(rank).with(if opened.class == "slingshot" { "nic=libfabric" } else { "nic=ucx" });
+    let users = rank.setup().among(&ADAPTER_VARIABLES);
+    let lead = if users.is_empty() { String::new() } else { format!("unset {}, and ", listed(&users)) };
+    let mut advice = Advice::by_options(&format!("{lead}name the nearest adapter to the MPI library with"), options);
+    if let Some(change) = &mut advice.change {
+        change.env = users.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
+    }
+    advice
+}

@@ -1,0 +1,76 @@
+//! How the watched commands ended, and whether all of a batch job's steps were seen.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::process::Process;
+use crate::evidence::Gap;
+use crate::sample::Ending;
+
+#[derive(Default)]
+pub struct Endings {
+    /// The reaper of the batch script, where that is what is watched.
+    pub script: Option<u32>,
+    script_status: Option<i32>,
+    /// The highest of the other commands'.
+    worst_status: Option<i32>,
+    /// Whether the scheduler has told a command to end.
+    pub was_terminated: bool,
+    /// The reapers whose commands have not ended, as far as they have said.
+    open: BTreeSet<u32>,
+    /// The name of a program that had a daemon start its tasks, and how many of those were seen.
+    handed_off: Option<(String, usize)>,
+    /// The parents of the tasks that were found outside the script, one for each step.
+    steps: BTreeSet<u32>,
+    /// Each memory cgroup's count of processes killed for want of memory, at first and now.
+    oom_kills: BTreeMap<String, [u64; 2]>,
+}
+
+impl Endings {
+    pub fn begin(&mut self, root: &Process, is_script: bool) {
+        self.open.extend(root.is_reaper.then_some(root.pid));
+        if is_script {
+            self.script = Some(root.pid);
+        } else if self.script.is_some() {
+            self.steps.insert(root.parent);
+        }
+    }
+
+    pub fn hand_off(&mut self, program: &str) {
+        self.handed_off.get_or_insert_with(|| (program.to_owned(), 0)).1 += 1;
+    }
+
+    /// Returns whether this is news.
+    pub fn end(&mut self, reaper: u32, ending: Ending) -> bool {
+        self.was_terminated |= ending.was_terminated;
+        let status = if self.script == Some(reaper) { &mut self.script_status } else { &mut self.worst_status };
+        *status = (*status).max(Some(ending.status));
+        self.open.remove(&reaper)
+    }
+
+    pub fn count_oom_kills(&mut self, counts: BTreeMap<String, u64>) {
+        for (group, count) in counts {
+            self.oom_kills.entry(group).or_insert([count; 2])[1] = count;
+        }
+    }
+
+    /// That of the script, or else the worst of the commands', unless one of those is not known.
+    pub fn status(&self) -> Option<i32> {
+        if self.script.is_some() { self.script_status } else { self.worst_status.filter(|_| self.open.is_empty()) }
+    }
+
+    /// Whether a step of the script has failed, or was killed with its watcher, or outlived the script.
+    pub fn has_failed_step(&self) -> bool {
+        let is_unfinished = self.open.iter().any(|&reaper| Some(reaper) != self.script);
+        self.script.is_some() && (is_unfinished || self.worst_status.is_some_and(|status| status != 0))
+    }
+
+    pub fn oom_kills(&self) -> u64 {
+        self.oom_kills.values().map(|[first, now]| now.saturating_sub(*first)).sum()
+    }
+
+    pub fn gap(&self) -> Option<Gap> {
+        let (program, launches) = self.handed_off.clone()?;
+        let steps = Some(launches.saturating_sub(self.steps.len())).filter(|&steps| steps > 0)?;
+        Some(Gap::Tasks { program, steps, is_in_script: self.script.is_some() })
+    }
+}

@@ -1,0 +1,206 @@
+//! Folding samples into what each rank did. Its size does not grow with the length of the run.
+
+mod cpu_time;
+mod crowding;
+mod endings;
+mod footprint;
+mod gpus;
+mod masks;
+mod memory;
+mod peak;
+mod process;
+mod programs;
+mod rank;
+mod ranks;
+mod resources;
+mod stay;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
+
+use cpu_config::ids::{Cpu, CpuSet};
+use cpu_config::node::Node;
+use cpu_time::Ledger;
+use endings::Endings;
+use itertools::Itertools;
+use memory::Memory;
+use process::{Ended, Process};
+use ranks::Ranks;
+
+use crate::evidence::{AuditedRank, Gap};
+use crate::report::timeline::{Row, Timeline};
+use crate::report::used::ProgramUsage;
+use crate::sample::{ProcessSample, Role, Sample};
+
+#[derive(Default)]
+pub struct History {
+    /// The CPUs over which the kernel does not balance threads.
+    isolated: CpuSet,
+    at_ms: u64,
+    /// Each CPU's idle time at the last sample.
+    idle_ms: BTreeMap<Cpu, u64>,
+    processes: BTreeMap<u32, Process>,
+    ranks: Ranks,
+    ledger: Ledger,
+    memory: Memory,
+    /// What the job needed at the last sample, and so at the start of the next interval.
+    need_kib: u64,
+    endings: Endings,
+    timeline: Timeline,
+    /// When the GPUs were last read.
+    gpus_at_ms: u64,
+    lacks_waiting: bool,
+}
+
+impl History {
+    pub fn new(isolated: CpuSet) -> Self {
+        Self { isolated, ..Self::default() }
+    }
+
+    pub fn add(&mut self, sample: Sample) {
+        let span = [self.at_ms, sample.at_ms.max(self.at_ms)];
+        self.at_ms = span[1];
+        self.lacks_waiting |= sample.lacks_waiting;
+        let ended = self.take_ended(&sample);
+
+        let (mut active, mut reaped, mut endings, mut seen_ms) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        for mut seen in sample.processes {
+            let mut process = self.identify(&mut seen);
+            let [own_ms, reaped_ms] = process.count_times(&seen);
+            self.ranks.credit(&process, own_ms);
+            seen_ms += own_ms;
+            reaped.extend((reaped_ms > 0).then_some((seen.pid, reaped_ms)));
+            let rank = self.ranks.get_mut(process.rank);
+            let (wanting, stays) = process.follow_threads(&seen.threads, span, &rank.bound, &self.isolated);
+            active.extend(wanting);
+            rank.masks.add(stays);
+            process.resources = seen.resources;
+            if let Role::Reaper { ending: Some(ending), .. } = seen.role {
+                endings.push((seen.pid, ending));
+            }
+            self.processes.insert(seen.pid, process);
+        }
+
+        let unseen_ms = self.ledger.settle(&reaped, &ended, &self.processes, span, &mut self.ranks);
+        let present = self.processes.values().chain(ended.iter().map(|ended| &ended.process));
+        present.map(|process| process.rank).unique().for_each(|rank| self.ranks.get_mut(rank).extend_to(span));
+        self.ranks.load.pass(span[1] - span[0]);
+        self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
+        active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
+        let earlier = std::mem::replace(&mut self.idle_ms, sample.idle_ms);
+        let idle_ms = |cpu: Cpu| Some(self.idle_ms.get(&cpu)?.saturating_sub(*earlier.get(&cpu)?));
+        crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
+        crowding::account(&active, &self.processes, &mut self.ranks);
+
+        let need_kib = self.memory.account(&mut self.processes, &ended, sample.cgroup_kib, &mut self.ranks);
+        self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
+        resources::account(&mut self.processes, &mut self.ranks);
+        if let Some(gpus) = &sample.gpus {
+            let since = [std::mem::replace(&mut self.gpus_at_ms, span[1]), span[1]];
+            let busy = resources::account_gpus(gpus, since[1] - since[0], &self.processes, &mut self.ranks);
+            busy.into_iter().for_each(|(gpu, busy_ms)| self.timeline.add(Row::Gpu(gpu), since, busy_ms));
+        }
+
+        ended.iter().for_each(|ended| self.ranks.get_mut(ended.process.rank).close(&ended.process));
+        self.endings.count_oom_kills(sample.oom_kills);
+        for (pid, ending) in endings {
+            let reaper = &self.processes[&pid];
+            if reaper.top == pid && self.endings.end(pid, ending) {
+                self.memory.end(reaper, ending, &mut self.ranks);
+            }
+        }
+    }
+
+    /// Removes the processes that `sample` no longer has.
+    fn take_ended(&mut self, sample: &Sample) -> Vec<Ended> {
+        let alive: BTreeSet<(u32, i64)> = sample.processes.iter().map(|seen| (seen.pid, seen.started_ms)).collect();
+        let (living, ended): (BTreeMap<_, _>, BTreeMap<_, _>) = std::mem::take(&mut self.processes)
+            .into_iter()
+            .partition(|(pid, process)| alive.contains(&(*pid, process.started_ms)));
+        self.processes = living;
+        let heir = |process: &Process| {
+            let ancestors = std::iter::successors(Some(process.parent), |pid| Some(ended.get(pid)?.parent));
+            ancestors.take(ended.len() + 1).find(|pid| self.processes.contains_key(pid))
+        };
+        let heirs: Vec<Option<u32>> = ended.values().map(heir).collect();
+        for (process, heir) in ended.values().zip(&heirs) {
+            if let Some(heir) = heir.and_then(|heir| self.processes.get_mut(&heir)) {
+                heir.footprint.take_over(&process.footprint);
+            }
+        }
+        ended.into_values().zip(heirs).map(|(process, heir)| Ended { process, heir }).collect()
+    }
+
+    /// The process that `seen` is, in the rank that it now belongs to. One whose variables could not be read stays in
+    /// its parent's rank.
+    fn identify(&mut self, seen: &mut ProcessSample) -> Process {
+        let known = self.processes.remove(&seen.pid);
+        let parent = self.processes.get(&seen.parent);
+        let is_new = known.is_none();
+        let mut process = known.unwrap_or_else(|| match parent {
+            Some(parent) => Process::new(seen, Some(parent), parent.rank, parent.observation.clone()),
+            None => {
+                let observation = Rc::new(seen.observation.clone().unwrap_or_default());
+                let script = self.endings.script.and_then(|script| self.processes.get(&script));
+                let rank = self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
+                Process::new(seen, None, rank, observation)
+            }
+        });
+        let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper { .. }));
+        if process.top == process.pid && (is_new || process.is_reaper != was_reaper) {
+            self.endings.begin(&process, matches!(seen.role, Role::Reaper { is_script: true, .. }));
+        }
+        // srun forks a second srun, to clean up after it.
+        if seen.hands_off_tasks && !seen.is_fork && (is_new || *process.name != seen.name) {
+            self.endings.hand_off(&seen.name);
+        }
+        (process.parent, process.ignores_sigchld) = (seen.parent, seen.ignores_sigchld);
+        process.count_pages(seen);
+        if *process.name != seen.name {
+            process.name = seen.name.as_str().into();
+        }
+        if let Some(observation) = seen.observation.take() {
+            process.start_program(observation);
+            process.rank = self.ranks.rank_after_exec(&process, self.processes.get(&seen.parent));
+        }
+        process
+    }
+
+    pub fn ranks(&self, node: &Node) -> Vec<AuditedRank> {
+        let mut ranks = self.ranks.clone();
+        self.processes.values().for_each(|process| ranks.get_mut(process.rank).close(process));
+        ranks.conclude(node)
+    }
+
+    pub fn gaps(&self) -> Vec<Gap> {
+        let children = self.ledger.gap(self.ranks.running_ms());
+        [self.endings.gap(), children, self.lacks_waiting.then_some(Gap::Waiting)].into_iter().flatten().collect()
+    }
+
+    pub fn elapsed_ms(&self) -> u64 {
+        self.at_ms
+    }
+
+    /// An estimate of memory that was later corrected stays no higher than the peak.
+    pub fn timeline(&self) -> Timeline {
+        let kibibytes = self.timeline.kibibytes.iter().map(|&size| size.min(self.peak().0)).collect();
+        Timeline { kibibytes, ..self.timeline.clone() }
+    }
+
+    /// The most memory that the job needed at once, in KiB, and whether that is an estimate.
+    pub fn peak(&self) -> (u64, bool) {
+        (self.memory.peak.kibibytes(), self.memory.peak.is_estimate())
+    }
+
+    pub fn cpus_needed(&self) -> usize {
+        self.ranks.load.cpus_needed()
+    }
+
+    pub fn programs(&self) -> Vec<ProgramUsage> {
+        self.ranks.programs.usages()
+    }
+
+    pub fn endings(&self) -> &Endings {
+        &self.endings
+    }
+}

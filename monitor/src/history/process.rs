@@ -1,0 +1,233 @@
+//! One process from sample to sample.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use cpu_config::ids::{Cpu, CpuSet};
+
+use super::footprint::Footprint;
+use super::stay::Stay;
+use crate::evidence::Crowd;
+use crate::observation::Observation;
+use crate::sample::{ProcessSample, Resources, Role, ThreadSample};
+
+/// Of a process that has lived for less than this, the clock's ticks say too little about its pace.
+const SHORTEST_LIFE_MS: u64 = 30;
+
+pub struct Process {
+    pub pid: u32,
+    pub parent: u32,
+    pub started_ms: i64,
+    pub is_reaper: bool,
+    pub ignores_sigchld: bool,
+    /// Its furthest ancestor that is watched, which may be itself.
+    pub top: u32,
+    pub footprint: Footprint,
+    /// The memory that it needed at the last sample, if that had it.
+    pub last_need_kib: Option<u64>,
+    pub name: Rc<str>,
+    pub rank: usize,
+    pub observation: Rc<Observation>,
+    /// The kernel's counters at the last sample.
+    pub running_ms: u64,
+    pub reaped_ms: u64,
+    /// The CPU time of its present program, and how much of that it had used when its devices were last read.
+    pub program_ms: u64,
+    pub inspected_ms: u64,
+    pub watched_ms: u64,
+    /// How many of its threads ran in the last interval, and how many CPUs they wanted.
+    pub active_threads: usize,
+    pub pace: f64,
+    pub threads: BTreeMap<u32, Thread>,
+    /// The mask that its program was given, and whether that is certain yet.
+    pub given: Option<CpuSet>,
+    is_given_certain: bool,
+    /// From the last sample, until they are accounted for.
+    pub resources: Option<Resources>,
+}
+
+pub struct Thread {
+    running_ms: u64,
+    waiting_ms: u64,
+    stay: Stay,
+}
+
+/// A thread that wanted a CPU during the interval.
+pub struct Active {
+    pub rank: usize,
+    pub pid: u32,
+    pub running_ms: u64,
+    pub waiting_ms: u64,
+    /// The parts of the interval, or of its process's life in that, for which it wanted a CPU and had one.
+    pub wanting: f64,
+    pub running: f64,
+    pub last_cpu: Cpu,
+    /// Its mask at this moment, and the CPUs that it can be said to be confined to.
+    pub mask: CpuSet,
+    pub reach: CpuSet,
+}
+
+/// A process that has gone since the last sample.
+pub struct Ended {
+    pub process: Process,
+    /// Its nearest ancestor that is still there, whose count its time has probably joined.
+    pub heir: Option<u32>,
+}
+
+impl Ended {
+    pub fn seen_ms(&self) -> u64 {
+        self.process.running_ms + self.process.reaped_ms
+    }
+}
+
+impl Process {
+    pub fn new(seen: &ProcessSample, parent: Option<&Self>, rank: usize, observation: Rc<Observation>) -> Self {
+        let is_attached = seen.role == Role::Attached;
+        let forked = parent.filter(|parent| seen.is_fork && !parent.is_reaper).zip(seen.pages);
+        let as_found = |thread: &ThreadSample| {
+            let ThreadSample { id, running_ms, waiting_ms, .. } = *thread;
+            (id, Thread { running_ms, waiting_ms, stay: Stay::from_before(thread.mask.clone()) })
+        };
+        Self {
+            pid: seen.pid,
+            parent: seen.parent,
+            started_ms: seen.started_ms,
+            is_reaper: false,
+            ignores_sigchld: false,
+            top: parent.map_or(seen.pid, |parent| parent.top),
+            footprint: forked
+                .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
+                .unwrap_or_default(),
+            last_need_kib: None,
+            name: seen.name.as_str().into(),
+            rank,
+            observation,
+            running_ms: if is_attached { seen.running_ms } else { 0 },
+            reaped_ms: if is_attached { seen.reaped_ms } else { 0 },
+            program_ms: 0,
+            inspected_ms: 0,
+            watched_ms: 0,
+            active_threads: 0,
+            pace: 0.0,
+            threads: seen.threads.iter().filter(|_| is_attached).map(as_found).collect(),
+            given: None,
+            is_given_certain: false,
+            resources: None,
+        }
+    }
+
+    /// Its main thread, as a crowd of one.
+    pub fn crowd(&self) -> Crowd {
+        Crowd {
+            program: self.name.clone(),
+            observation: self.observation.clone(),
+            processes: 1,
+            threads: 1,
+            workers: 1,
+            cpus: CpuSet::default(),
+            lost_ms: 0,
+        }
+    }
+
+    pub fn start_program(&mut self, observation: Observation) {
+        self.observation = Rc::new(observation);
+        (self.program_ms, self.inspected_ms) = (0, 0);
+        (self.given, self.is_given_certain) = (None, false);
+    }
+
+    pub fn count_pages(&mut self, seen: &ProcessSample) {
+        // What a fork shared with its parent is gone once it has become another program.
+        if !seen.is_fork && seen.observation.is_some() {
+            self.footprint = Footprint::default();
+        }
+        self.footprint.update(seen.pages.unwrap_or_default());
+    }
+
+    /// The time that it has run since the last sample, and that of the children which it has reaped since.
+    pub fn count_times(&mut self, seen: &ProcessSample) -> [u64; 2] {
+        let own = if self.is_reaper { 0 } else { seen.running_ms.saturating_sub(self.running_ms) };
+        let reaped = seen.reaped_ms.saturating_sub(self.reaped_ms);
+        self.running_ms += own;
+        self.program_ms += own;
+        self.reaped_ms += reaped;
+        [own, reaped]
+    }
+
+    /// The threads that wanted a CPU during `span`, and their time in lasting masks. `bound` is the rank's.
+    pub fn follow_threads(
+        &mut self,
+        seen: &[ThreadSample],
+        span: [u64; 2],
+        bound: &CpuSet,
+        isolated: &CpuSet,
+    ) -> (Vec<Active>, Vec<Crowd>) {
+        let lived_ms = span[1].saturating_sub(span[0].max(self.started_ms.max(0) as u64));
+        self.watched_ms += lived_ms;
+        let (mut earlier, mut active, mut stays) = (std::mem::take(&mut self.threads), Vec::new(), Vec::new());
+        for now in seen.iter().filter(|_| !self.is_reaper) {
+            let new = || Thread { running_ms: 0, waiting_ms: 0, stay: Stay::new(now.mask.clone()) };
+            let (is_new, before) = earlier.remove(&now.id).map_or_else(|| (true, new()), |thread| (false, thread));
+            let running_ms = now.running_ms.saturating_sub(before.running_ms);
+            let waiting_ms = now.waiting_ms.saturating_sub(before.waiting_ms);
+            // Of a new thread or a new mask, nothing says how long it has been so.
+            let mut stay = before.stay;
+            if stay.mask != now.mask {
+                stay = Stay::new(now.mask.clone());
+            } else if !is_new {
+                let (lost_ms, threads) = (stay.prolong(lived_ms, running_ms), if now.id == self.pid { 1 } else { 2 });
+                stays.extend((lost_ms > 0).then(|| Crowd {
+                    threads,
+                    cpus: stay.mask.clone(),
+                    lost_ms,
+                    ..self.crowd()
+                }));
+            }
+            if running_ms + waiting_ms > 0 {
+                let share = |time_ms: u64| (time_ms as f64 / lived_ms.max(SHORTEST_LIFE_MS) as f64).min(1.0);
+                active.push(Active {
+                    rank: self.rank,
+                    pid: self.pid,
+                    running_ms,
+                    waiting_ms,
+                    wanting: share(running_ms + waiting_ms),
+                    running: share(running_ms),
+                    last_cpu: now.last_cpu,
+                    mask: now.mask.clone(),
+                    reach: reach(&stay, now.last_cpu, bound, isolated),
+                });
+            }
+            self.threads.insert(now.id, Thread { running_ms: now.running_ms, waiting_ms: now.waiting_ms, stay });
+        }
+        (self.active_threads, self.pace) = (active.len(), active.iter().map(|thread| thread.wanting).sum());
+        self.learn_given_mask();
+        (active, stays)
+    }
+
+    /// That is the main thread's first lasting mask. Where OpenMP pins each thread apart, it is theirs together.
+    fn learn_given_mask(&mut self) {
+        let Some(Thread { stay, .. }) = self.threads.get(&self.pid).filter(|_| !self.is_given_certain) else { return };
+        let mask = if self.observation.setup.pins_threads {
+            self.threads.values().map(|thread| &thread.stay.mask).collect()
+        } else {
+            stay.mask.clone()
+        };
+        // Until one lasts, the widest is the best guess, and CPU 0 alone the worst: that is where MPI_Init goes.
+        let merit = |mask: &CpuSet| (mask.len(), mask.iter().next_back() != Some(Cpu(0)));
+        self.is_given_certain = stay.is_lasting();
+        if self.is_given_certain || self.given.as_ref().is_none_or(|earlier| merit(&mask) >= merit(earlier)) {
+            self.given = Some(mask);
+        }
+    }
+}
+
+/// The CPUs that a thread can be said to be confined to. `bound` holds all that its rank can have been given.
+fn reach(stay: &Stay, last_cpu: Cpu, bound: &CpuSet, isolated: &CpuSet) -> CpuSet {
+    if !stay.is_lasting() {
+        [&stay.mask, bound].into_iter().collect()
+    } else if isolated.contains(last_cpu) {
+        // The kernel never moves a thread off an isolated CPU.
+        CpuSet::from_iter([last_cpu])
+    } else {
+        stay.mask.clone()
+    }
+}

@@ -1,0 +1,148 @@
+//! One rank over its span of time.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use cpu_config::ids::CpuSet;
+use cpu_config::node::{GpuIndex, Node};
+
+use super::gpus::RanksGpus;
+use super::masks::Masks;
+use super::peak::Peak;
+use super::process::Process;
+use crate::evidence::{AuditedRank, Crowd, Evidence};
+use crate::observation::{Observation, Setup};
+use crate::report::usage::Usage;
+use crate::sample::Quota;
+
+#[derive(Clone, Default)]
+pub struct RankHistory {
+    pub pid: u32,
+    /// The number of a rank that has no position among others.
+    pub number: usize,
+    pub launch: usize,
+    /// The rank in which its launcher ran.
+    pub around: Option<usize>,
+    /// That of its first process, which gives its position.
+    pub first: Rc<Observation>,
+    /// Its busiest process: the CPU time, the program's name, and what that was given.
+    pub busiest: (u64, Option<Rc<str>>, Rc<Observation>),
+    /// All that it can have been given.
+    pub bound: CpuSet,
+    pub masks: Masks,
+    pub peak: Peak,
+    pub gpus: RanksGpus,
+    /// Its CPU time up to the last look at each process's open files.
+    pub inspected_ms: u64,
+    pub usage: Usage,
+    pub evidence: Evidence,
+    /// Each quota's counts when they were first read.
+    pub quotas: BTreeMap<String, Quota>,
+}
+
+impl RankHistory {
+    pub fn begin_with(&mut self, first: Rc<Observation>) {
+        self.bound = first.setup.placement.as_ref().map_or(&self.evidence.bound, |placement| &placement.cpus).clone();
+        self.busiest = (0, None, first.clone());
+        self.first = first;
+    }
+
+    /// Adds an interval in which it had a process.
+    pub fn extend_to(&mut self, [start, end]: [u64; 2]) {
+        self.evidence.span_ms = [if self.usage.watched_ms == 0 { start } else { self.evidence.span_ms[0] }, end];
+        self.usage.watched_ms += end - start;
+        self.evidence.load.pass(end - start);
+    }
+
+    /// Counts a process that has ended, or that is running at the end.
+    pub fn close(&mut self, process: &Process) {
+        self.masks.close(process);
+        self.inspected_ms += process.inspected_ms;
+    }
+
+    /// Whether a launcher that was watched too, or that is unknown, chose its CPUs. Only its masks then show them.
+    fn is_bound_by_launcher(&self) -> bool {
+        !self.evidence.is_root && self.first.setup.placement.is_none()
+    }
+
+    /// The CPUs that its threads could use, had they not been bound more narrowly. They have been seen in `masks`.
+    pub fn room<'a>(&self, masks: impl Iterator<Item = &'a CpuSet>) -> CpuSet {
+        if self.is_bound_by_launcher() { masks.collect() } else { self.bound.clone() }
+    }
+
+    pub fn add_crowd(&mut self, crowd: Crowd, oversubscribed_ms: u64, piled_ms: u64) {
+        self.usage.oversubscribed_ms += oversubscribed_ms;
+        self.usage.piled_ms += piled_ms;
+        let Evidence { oversubscribed, piled, widest, .. } = &mut self.evidence;
+        for (worst, lost_ms) in [(oversubscribed, oversubscribed_ms), (piled, piled_ms)] {
+            *worst = match worst.take() {
+                earlier if lost_ms == 0 => earlier,
+                Some(earlier) if earlier.program == crowd.program => {
+                    let lost_ms = earlier.lost_ms + lost_ms;
+                    Some(Crowd { lost_ms, ..if earlier.size() > crowd.size() { earlier } else { crowd.clone() } })
+                }
+                // Two programs wear each other's claim down, so the one that lost the most is left.
+                Some(earlier) if earlier.lost_ms >= lost_ms => {
+                    Some(Crowd { lost_ms: earlier.lost_ms - lost_ms, ..earlier })
+                }
+                _ => Some(Crowd { lost_ms, ..crowd.clone() }),
+            };
+        }
+        if widest.as_ref().is_none_or(|widest| widest.size() < crowd.size()) {
+            *widest = Some(crowd);
+        }
+    }
+
+    /// The CPUs that its programs were given.
+    pub fn given(&self) -> CpuSet {
+        let masks = self.masks.given();
+        let masks = if self.is_bound_by_launcher() { masks } else { masks.intersection(&self.bound) };
+        if self.first.setup.placement.is_some() || masks.is_empty() { self.bound.clone() } else { masks }
+    }
+
+    /// A program may pin its threads apart before it is first seen, so the CPUs that they stayed on are its own too,
+    /// unless it cannot have been given them or its `fellows` have.
+    pub fn audited(&self, mut cpus: CpuSet, fellows: &CpuSet, node: &Node) -> AuditedRank {
+        let possible = if self.is_bound_by_launcher() { self.bound.without(fellows) } else { self.bound.clone() };
+        let possible: CpuSet = [&possible, &cpus].into_iter().collect();
+        let (inside, escaped): (Vec<&Crowd>, Vec<&Crowd>) =
+            self.masks.stays().partition(|stay| stay.cpus.is_subset(&possible));
+        let has_mattered = |stay: &&Crowd| stay.lost_ms * 100 >= self.usage.running_ms / self.bound.len().max(1) as u64;
+        cpus.add(&inside.into_iter().filter(has_mattered).map(|stay| &stay.cpus).collect());
+
+        let outside = escaped.iter().map(|stay| &stay.cpus).collect::<CpuSet>().without(&cpus);
+        let worst = escaped.iter().max_by_key(|stay| stay.lost_ms).map(|&stay| Crowd { cpus: outside, ..stay.clone() });
+        let (_, program, busiest) = &self.busiest;
+        let setup = Setup {
+            position: self.first.setup.position,
+            launcher: self.first.setup.launcher,
+            placement: self.first.setup.placement.clone(),
+            options: self.first.setup.options.clone(),
+            ..busiest.setup.clone()
+        };
+        let allocation = [&self.first.allocation, &self.evidence.bound];
+        let allocation = if self.is_bound_by_launcher() { allocation[1].clone() } else { allocation[0].clone() };
+        let has_file = |gpu: &GpuIndex| node.gpus.get(gpu.0).is_some_and(|gpu| gpu.device_file.is_some());
+        let were_devices_seen = busiest.gpus.iter().all(has_file) && self.inspected_ms * 2 >= self.usage.own_ms();
+        let holds = if setup.lists_gpus { &busiest.gpus[..] } else { &[] };
+        AuditedRank {
+            number: setup.position.filter(|position| position.size > 1).map_or(self.number, |position| position.rank),
+            pid: self.pid,
+            program: program.clone(),
+            launch: self.launch,
+            observation: Observation { cpus, allocation, placed: self.first.placed, setup, ..(**busiest).clone() },
+            usage: Some(Usage {
+                escaped_ms: escaped.iter().map(|stay| stay.lost_ms).sum(),
+                peak_kibibytes: Some(self.peak.kibibytes()),
+                gpus: self.gpus.usages(holds),
+                ..self.usage.clone()
+            }),
+            evidence: Evidence {
+                escaped: worst,
+                gpus_in_use: self.gpus.in_use(),
+                were_devices_seen,
+                ..self.evidence.clone()
+            },
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Watching a job: samples of its processes, their history, findings and advice, and the verdict.
+//!
+//! A [`watcher::Watcher`] makes a [`report::NodeReport`], and a job's reports make its [`verdict::JobVerdict`]. The
+//! plugin does not depend on this crate, so root loads none of it.
+#![forbid(unsafe_code)]
+
+mod cadence;
+mod conclusion;
+mod evidence;
+mod findings;
+mod history;
+pub mod observation;
+pub mod observe;
+pub mod report;
+pub mod sample;
+pub mod slurm;
+#[cfg(test)]
+mod tests;
+pub mod verdict;
+pub mod watcher;

@@ -1,0 +1,120 @@
+//! What one process was given, as plain data.
+
+use std::collections::BTreeMap;
+
+use cpu_config::ids::CpuSet;
+use cpu_config::node::GpuIndex;
+
+/// A process's placement, as the kernel and its own environment tell it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Observation {
+    /// Where its threads may run. OpenMP pins each apart, so this is their union.
+    pub cpus: CpuSet,
+    /// Its `OMP_NUM_THREADS`.
+    pub threads: Option<usize>,
+    /// Its memory policy in the kernel's words, such as `default` or `bind:0`.
+    pub memory: String,
+    /// The GPUs that it is meant to use.
+    pub gpus: Vec<GpuIndex>,
+    /// The CPUs that it and its fellow ranks were allocated.
+    pub allocation: CpuSet,
+    /// Whether cpu-config placed it.
+    pub placed: bool,
+    pub setup: Setup,
+}
+
+/// Who started a process and with which settings. Advice names nothing but these.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Setup {
+    /// Set where its launcher or its placement says.
+    pub position: Option<Position>,
+    pub launcher: LauncherTraits,
+    /// Set if we placed this very rank, and not only a task around it.
+    pub placement: Option<Recorded>,
+    /// The user's option string, if there is one.
+    pub options: Option<String>,
+    /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
+    pub variables: BTreeMap<&'static str, String>,
+    /// Whether a variable, ours or the user's, has OpenMP pin its threads.
+    pub pins_threads: bool,
+    /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
+    pub lists_gpus: bool,
+}
+
+/// A local rank, and the count of those.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub rank: usize,
+    pub size: usize,
+}
+
+/// What advice needs to know of the launcher that started a rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LauncherTraits {
+    /// `None` for a process that no launcher started, or that we have placed since.
+    pub name: Option<&'static str>,
+    /// How to have its ranks placed.
+    pub advice: &'static str,
+    /// Whether an option string for the whole command does that.
+    pub takes_options: bool,
+    /// Whether it is one of several ranks that presumably wait for each other, and may spin while they do.
+    pub may_spin: bool,
+    /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
+}
+
+/// What a placement has recorded of itself.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Recorded {
+    pub cpus: CpuSet,
+    pub role: Option<String>,
+    /// The site's options, as an option string.
+    pub site_options: String,
+    /// What had chosen the CPUs already, so that we kept them.
+    pub kept_for: Option<String>,
+    /// Whether only a count of those CPUs was booked for the job.
+    pub is_booked: bool,
+    /// Whether the rank is a slot of a task farm.
+    pub is_slot: bool,
+}
+
+/// The variables with which users set a count of threads.
+pub const COUNT_VARIABLES: [&str; 13] = [
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "GOTO_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "BLIS_NUM_THREADS",
+    "NUMEXPR_NUM_THREADS",
+    "NUMBA_NUM_THREADS",
+    "RAYON_NUM_THREADS",
+    "POLARS_MAX_THREADS",
+    "JULIA_NUM_THREADS",
+    "KOKKOS_NUM_THREADS",
+    "TF_NUM_INTRAOP_THREADS",
+    "GOMAXPROCS",
+];
+/// Those with which they bind threads.
+pub const BINDING_VARIABLES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
+/// Those with which they choose an adapter.
+pub const ADAPTER_VARIABLES: [&str; 2] = ["UCX_NET_DEVICES", "FI_CXI_DEVICE_NAME"];
+
+pub const TELLING_VARIABLES: [&[&str]; 3] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES];
+
+impl Setup {
+    /// Whether OpenMP pins threads under these variables.
+    pub fn is_pinning(value_of: impl Fn(&str) -> Option<String>) -> bool {
+        let is_off = |value: &str| ["false", "none", "disabled"].contains(&value.to_ascii_lowercase().as_str());
+        !value_of("OMP_PROC_BIND").is_some_and(|value| is_off(&value))
+            && BINDING_VARIABLES.iter().filter_map(|name| value_of(name)).any(|value| !is_off(&value))
+    }
+
+    /// Those of `names` that the user has set, with their values.
+    pub fn among(&self, names: &[&'static str]) -> Vec<(&'static str, &str)> {
+        names.iter().filter_map(|&name| Some((name, self.variables.get(name)?.as_str()))).collect()
+    }
+
+    pub fn is_slot(&self) -> bool {
+        self.placement.as_ref().is_some_and(|placement| placement.is_slot)
+    }
+}

@@ -1,0 +1,102 @@
+//! Finding the processes of a job. Many kernels cannot list a process's children, so the list of all processes is
+//! searched for new ones.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cpu_config::host::Host;
+use cpu_config::host::stat::ProcessStat;
+use cpu_config::watched::WITNESS_NAME;
+use itertools::Itertools;
+
+use crate::slurm;
+
+/// Some processes and all their descendants. A member stays one when its parent ends.
+#[derive(Default)]
+pub struct Family {
+    /// A parent comes before its children. Each has the time when it started, unless it is still to be read.
+    members: Vec<(u32, Option<u64>)>,
+    /// The other processes that there are. A process cannot become another's descendant later.
+    strangers: BTreeSet<u32>,
+    /// Whether the tasks of our own job's steps join as well.
+    pub has_steps: bool,
+}
+
+fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
+    ProcessStat::read(&host.files, &format!("proc/{pid}"))
+}
+
+/// Until its exec, a task has the daemon's name too. What it starts by then, such as a prolog, is no task.
+fn is_task(host: &Host, process: &ProcessStat) -> bool {
+    let is_daemon = |parent: ProcessStat| slurm::is_step_daemon(&parent.name) && !parent.is_fork;
+    process.parent > 2 && stat(host, process.parent).is_some_and(is_daemon)
+}
+
+/// Moves the descendants of the processes in `list` to its end, from the lists of each parent's `children`.
+fn add_descendants(list: &mut Vec<(u32, ProcessStat)>, children: &mut HashMap<u32, Vec<(u32, ProcessStat)>>) {
+    let mut next = 0;
+    while let Some((pid, _)) = list.get(next) {
+        list.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
+    }
+}
+
+fn all_processes(host: &Host) -> Vec<u32> {
+    host.files.entries("proc", |name| name.parse().ok())
+}
+
+impl Family {
+    pub fn add(&mut self, pid: u32) {
+        if self.members.iter().all(|(member, _)| *member != pid) {
+            self.members.push((pid, None));
+            // It and its children, which have higher ids, may have been passed over.
+            self.strangers.split_off(&pid);
+        }
+    }
+
+    /// Reads every member, each parent before its children. A child that is reaped meanwhile is then never counted in
+    /// both.
+    pub fn read(&mut self, host: &Host) -> Vec<(u32, ProcessStat)> {
+        let still_there = |&(pid, started_ms): &(u32, Option<u64>)| {
+            let stat =
+                stat(host, pid).filter(|stat| started_ms.is_none_or(|started_ms| started_ms == stat.started_ms))?;
+            Some((pid, stat))
+        };
+        let mut found: Vec<(u32, ProcessStat)> = self.members.iter().filter_map(still_there).collect();
+        let known: BTreeSet<u32> = found.iter().map(|(pid, _)| *pid).collect();
+
+        let listed = all_processes(host);
+        self.strangers.retain(|pid| listed.binary_search(pid).is_ok());
+        let new = listed.into_iter().filter(|pid| !known.contains(pid) && !self.strangers.contains(pid));
+        let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
+        self.strangers.extend(new.iter().map(|(pid, _)| *pid));
+        let (tasks, new): (Vec<_>, Vec<_>) = new.into_iter().partition(|(_, new)| self.has_steps && is_task(host, new));
+        // A task has no variables of its own until its exec is complete, so it is looked at again.
+        let (mut starting, tasks): (Vec<_>, Vec<_>) =
+            tasks.into_iter().partition(|(_, task)| slurm::is_step_daemon(&task.name) || task.lacks_program());
+        let is_of_job =
+            |pid: u32| host.environ_of(pid as i32).is_some_and(|own| slurm::is_step_of(&own, &host.environ));
+        found.extend(tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)));
+
+        let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || stat.name == WITNESS_NAME;
+        let mut children = new.into_iter().filter(|new| !is_ours(new)).into_group_map_by(|(_, stat)| stat.parent);
+        add_descendants(&mut found, &mut children);
+        add_descendants(&mut starting, &mut children);
+        // A witness that has not yet taken its name was taken for a member.
+        found.retain(|(_, stat)| stat.name != WITNESS_NAME);
+        found.iter().chain(&starting).for_each(|(pid, _)| _ = self.strangers.remove(pid));
+        self.members = found.iter().map(|(pid, stat)| (*pid, Some(stat.started_ms))).collect();
+        found
+    }
+}
+
+/// The processes at the top of a Slurm job's steps on this node, or else of its batch script, as far as we may read them.
+pub fn roots_of_job(host: &Host, job: u32) -> Vec<u32> {
+    let membership = |pid: i32| slurm::membership(&host.environ_of(pid)?, job);
+    let others = all_processes(host).into_iter().filter(|&pid| pid != std::process::id());
+    let members: Vec<(u32, bool)> = others.filter_map(|pid| Some((pid, membership(pid as i32)?))).collect();
+    let in_steps = members.iter().any(|&(_, in_step)| in_step);
+    let is_root = |&(pid, in_step): &(u32, bool)| {
+        in_step == in_steps && host.parent_of(pid as i32).and_then(membership) != Some(in_step)
+    };
+    members.into_iter().filter(is_root).map(|(pid, _)| pid).collect()
+}

@@ -1,0 +1,115 @@
+//! Which processes use AMD's and Intel's GPUs, and how much, from their drivers' files. NVIDIA's has none.
+
+use std::collections::BTreeMap;
+
+use cpu_config::host::Host;
+use cpu_config::host::files::field;
+use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
+use itertools::Itertools;
+
+use super::resources::open_files;
+use crate::sample::{GpuReading, GpuSample};
+
+const KFD: &str = "sys/devices/virtual/kfd/kfd";
+
+/// A client's work so far, and the clock that it is measured against, in one unit.
+type Counters = [u64; 2];
+
+#[derive(Default)]
+pub struct GpuReader {
+    /// By process and GPU, from the last reading.
+    counters: BTreeMap<(u32, GpuIndex), Counters>,
+}
+
+/// Drivers know a process by its number in the first PID namespace, to which the kernel gives this name.
+pub fn has_drivers_pids(host: &Host) -> bool {
+    host.files.resolve("proc/self/ns/pid").ends_with("pid:[4026531836]")
+}
+
+impl GpuReader {
+    pub fn read(&mut self, host: &Host, node: &Node, pids: &[u32], at_ms: u64) -> GpuSample {
+        let mut sample = GpuSample::default();
+        if node.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd) && has_drivers_pids(host) {
+            read_amd(host, node, pids, &mut sample);
+        }
+        let earlier = std::mem::take(&mut self.counters);
+        // The tiles of a card have one device file between them, so its figures stand for each.
+        let intel: Vec<&Gpu> = node.gpus.iter().filter(|gpu| gpu.vendor == Vendor::Intel).collect();
+        for &pid in pids.iter().filter(|_| !intel.is_empty()) {
+            let files = open_files(host, pid).unwrap_or_default();
+            for gpu in &intel {
+                let own = files.iter().filter(|(_, path)| gpu.device_file.as_ref() == Some(path));
+                let texts =
+                    own.filter_map(|(descriptor, _)| host.files.text(&format!("proc/{pid}/fdinfo/{descriptor}")));
+                let clients = texts.unique_by(|text| field(text, "drm-client-id").map(str::to_owned)).collect_vec();
+                let Some([work, clock]) = counters(&clients, at_ms) else { continue };
+                sample.readable.insert(gpu.index);
+                self.counters.insert((pid, gpu.index), [work, clock]);
+                // The first reading only starts the count.
+                let [work_then, clock_then] = earlier.get(&(pid, gpu.index)).copied().unwrap_or([work, clock]);
+                let busy = (work.saturating_sub(work_then) * 100).checked_div(clock.saturating_sub(clock_then));
+                let (busy_percent, kibibytes) = (Some(busy.unwrap_or(0)), device_memory(&clients));
+                sample.readings.extend((work > 0).then_some(GpuReading {
+                    pid,
+                    gpu: gpu.index,
+                    busy_percent,
+                    kibibytes,
+                }));
+            }
+        }
+        sample
+    }
+}
+
+/// A process uses a GPU once it has a queue there. The driver says only whether it has work there at this moment.
+fn read_amd(host: &Host, node: &Node, pids: &[u32], sample: &mut GpuSample) {
+    let id = |gpu: &Gpu| host.files.number::<u32>(&format!("{KFD}/topology/nodes/{}/gpu_id", gpu.kfd_node?));
+    let gpus: BTreeMap<u32, GpuIndex> = node.gpus.iter().filter_map(|gpu| Some((id(gpu)?, gpu.index))).collect();
+    if !host.files.exists(&format!("{KFD}/proc")) {
+        return;
+    }
+    sample.readable.extend(gpus.values());
+    for &pid in pids {
+        let read = |file: String| host.files.number::<u64>(&format!("{KFD}/proc/{pid}/{file}"));
+        let queues = host.files.names(&format!("{KFD}/proc/{pid}/queues"), &|_| true);
+        for id in queues.iter().filter_map(|queue| read(format!("queues/{queue}/gpuid"))).unique() {
+            sample.readings.extend(gpus.get(&(id as u32)).map(|&gpu| GpuReading {
+                pid,
+                gpu,
+                busy_percent: read(format!("stats_{id}/cu_occupancy")).map(|units| if units > 0 { 100 } else { 0 }),
+                kibibytes: read(format!("vram_{id}")).map(|bytes| bytes >> 10),
+            }));
+        }
+    }
+}
+
+/// The number that starts a value such as `12 ns`.
+fn number(text: &str, name: &str) -> Option<u64> {
+    field(text, name)?.split(' ').next()?.parse().ok()
+}
+
+/// Those of a process's clients of one GPU, on the engines that compute. xe counts cycles, and i915 nanoseconds.
+fn counters(clients: &[String], at_ms: u64) -> Option<Counters> {
+    let of_client = |text: &String| {
+        let busiest = |names: [&str; 2]| names.iter().filter_map(|name| number(text, name)).max();
+        let xe = || {
+            Some([
+                busiest(["drm-cycles-ccs", "drm-cycles-rcs"])?,
+                busiest(["drm-total-cycles-ccs", "drm-total-cycles-rcs"])?,
+            ])
+        };
+        xe().or_else(|| Some([busiest(["drm-engine-compute", "drm-engine-render"])?, at_ms * 1_000_000]))
+    };
+    clients.iter().filter_map(of_client).reduce(|[work, clock], [more, _]| [work + more, clock])
+}
+
+fn device_memory(clients: &[String]) -> Option<u64> {
+    let size = |line: &str| {
+        let (name, value) = line.split_once(':')?;
+        let (number, unit) = value.trim().split_once(' ').unwrap_or((value.trim(), ""));
+        let bytes = number.parse::<u64>().ok()?
+            << [("KiB", 10), ("MiB", 20)].iter().find(|known| known.0 == unit).map_or(0, |known| known.1);
+        (name.starts_with("drm-total-vram") || name.starts_with("drm-total-local")).then_some(bytes >> 10)
+    };
+    clients.iter().flat_map(|text| text.lines()).filter_map(size).sum1()
+}

@@ -1,0 +1,88 @@
+//! What a job used over its run, in a space that does not grow with its length.
+
+use std::collections::BTreeMap;
+
+use cpu_config::ids::Cpu;
+use cpu_config::node::GpuIndex;
+use serde::{Deserialize, Serialize};
+
+const MOST_COLUMNS: u64 = 64;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Timeline {
+    pub column_ms: u64,
+    /// For each CPU, the milliseconds of each column in which a sample saw the job run there.
+    pub cpus: BTreeMap<u32, Vec<u64>>,
+    /// The job's CPU time in each column, that of unseen processes too.
+    pub running_ms: Vec<u64>,
+    /// The most memory that it needed in each.
+    pub kibibytes: Vec<u64>,
+    /// For each GPU, the milliseconds of each column in which the job kept it busy.
+    pub gpus: BTreeMap<usize, Vec<u64>>,
+}
+
+impl Default for Timeline {
+    fn default() -> Self {
+        let (cpus, running_ms, kibibytes, gpus) = Default::default();
+        Self { column_ms: 125, cpus, running_ms, kibibytes, gpus }
+    }
+}
+
+/// A row of times.
+#[derive(Clone, Copy)]
+pub enum Row {
+    Cpu(Cpu),
+    Gpu(GpuIndex),
+    Total,
+}
+
+impl Timeline {
+    /// Widens the columns until there is room up to `end`.
+    fn reach(&mut self, end: u64) {
+        while end > self.column_ms * MOST_COLUMNS {
+            self.column_ms *= 2;
+            for row in self.cpus.values_mut().chain(self.gpus.values_mut()).chain([&mut self.running_ms]) {
+                *row = row.chunks(2).map(|pair| pair.iter().sum()).collect();
+            }
+            self.kibibytes = self.kibibytes.chunks(2).filter_map(|pair| pair.iter().copied().max()).collect();
+        }
+    }
+
+    /// Spreads a time over the interval from `start` to `end`.
+    pub fn add(&mut self, row: Row, [start, end]: [u64; 2], busy_ms: u64) {
+        self.reach(end);
+        let width = self.column_ms;
+        let row = match row {
+            Row::Cpu(cpu) => self.cpus.entry(cpu.0).or_default(),
+            Row::Gpu(gpu) => self.gpus.entry(gpu.0).or_default(),
+            Row::Total => &mut self.running_ms,
+        };
+        row.resize(row.len().max(end.div_ceil(width) as usize), 0);
+        for column in start / width..end.div_ceil(width) {
+            let overlap = end.min((column + 1) * width) - start.max(column * width);
+            row[column as usize] += busy_ms * overlap / (end - start).max(1);
+        }
+    }
+
+    pub fn add_memory(&mut self, [start, end]: [u64; 2], kibibytes: u64) {
+        self.reach(end);
+        self.kibibytes.resize(self.kibibytes.len().max(end.div_ceil(self.column_ms) as usize), 0);
+        for most in self.kibibytes.iter_mut().skip((start / self.column_ms) as usize) {
+            *most = kibibytes.max(*most);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_day_takes_no_more_room_than_a_minute_and_loses_no_time() {
+        let mut timeline = Timeline::default();
+        (0..43_200).for_each(|step| timeline.add(Row::Cpu(Cpu(3)), [step * 2000, (step + 1) * 2000], 1000));
+        assert!(timeline.cpus[&3].len() <= 64);
+        assert!(timeline.cpus[&3].iter().sum::<u64>().abs_diff(43_200_000) < 200);
+    }
+}

@@ -1,0 +1,135 @@
+//! A report's job, what that has on the node, and what it used.
+
+use serde::{Deserialize, Serialize};
+
+/// A shorter run is mostly its start-up.
+pub const SHORTEST_MS: u64 = 3000;
+
+/// A job of the scheduler's, or one of its steps.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JobName {
+    pub id: u32,
+    /// `None` for the batch script.
+    pub step: Option<u32>,
+    pub name: Option<String>,
+    pub array_id: Option<u32>,
+    pub array_task: Option<u32>,
+    pub user: Option<String>,
+    /// The scheduler's name for the node of this report.
+    pub node: Option<String>,
+    /// The nodes of the job or step that it did not see.
+    pub unseen_nodes: Vec<String>,
+    /// Whether the report is on the whole batch script, with the job's steps on this node.
+    pub is_batch: bool,
+}
+
+/// What the job has on this node. `None` is no limit, or one that is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct NodeAllocation {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<usize>,
+    pub cpus_per_task: Option<usize>,
+    pub tasks: Option<usize>,
+    pub mem_mib: Option<u64>,
+    /// Whether the job gave its memory for each CPU, and so cannot give it for the node as well.
+    pub is_mem_per_cpu: bool,
+    pub minutes: Option<u64>,
+    pub gpus: Option<usize>,
+}
+
+/// What some watched processes used together. Times are in milliseconds, and are sums over all their nodes. Memory, tasks
+/// and GPUs are those of the node that had the most.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Used {
+    /// Since 1970.
+    pub started_ms: u64,
+    pub elapsed_ms: u64,
+    pub running_ms: u64,
+    /// The cores that they held, times the time.
+    pub core_ms: u64,
+    /// The CPUs that their busy phases need: all together, and for one task as the scheduler counts CPUs.
+    pub busy_cpus: usize,
+    pub cpus_per_task: usize,
+    /// How many of the job's tasks they were.
+    pub tasks: usize,
+    /// Whether ranks may have spun while they waited for each other, which counts as running.
+    pub may_spin: bool,
+    pub peak_kibibytes: u64,
+    /// Whether part of that was not measured, and errs upward.
+    pub is_peak_estimated: bool,
+    /// The GPUs that they held, times the time, and the part of that in which those were busy.
+    pub gpu_ms: u64,
+    pub gpu_busy_ms: Option<u64>,
+    /// How many GPUs they used, and the most memory on any one.
+    pub gpus: Option<usize>,
+    pub gpu_peak_kibibytes: Option<u64>,
+    /// How many steps were started and not seen.
+    pub unseen_steps: usize,
+    /// Why the run does not show what to ask for.
+    pub doubts: Vec<Doubt>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ProgramUsage {
+    pub name: String,
+    pub running_ms: u64,
+    /// `None` if no sample saw any of its memory.
+    pub peak_kibibytes: Option<u64>,
+}
+
+/// Why a run does not show what to ask for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Doubt {
+    OutOfMemory,
+    OutOfTime,
+    Killed,
+    Failed,
+    /// The watching began after the start, or ended before the end.
+    Unfinished,
+    UnseenNodes,
+    UnseenSteps,
+    UnseenTasks,
+    TooShort,
+    /// The report is from before memory was measured.
+    Unmeasured,
+    /// These leave the memory and the GPUs beyond doubt.
+    Starved,
+    Misplaced,
+    UnseenTime,
+    UnseenWaiting,
+    /// One that a later release has written.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Doubt {
+    /// It follows "because".
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::OutOfMemory => "the job ran out of memory",
+            Self::OutOfTime => "the job ran out of time",
+            Self::Killed => "a signal ended the run",
+            Self::Failed => "the run, or one of its steps, failed",
+            Self::Unfinished => "the run was not watched from its start to its end",
+            Self::UnseenNodes => "other nodes were not seen",
+            Self::UnseenSteps => "some steps were not seen",
+            Self::UnseenTasks => "other tasks were not seen",
+            Self::TooShort => "the run was too short",
+            Self::Unmeasured => "the release that watched it did not measure memory",
+            Self::Starved => "other processes held the job's CPUs",
+            Self::Misplaced => "a fault kept the job from using its CPUs",
+            Self::UnseenTime => "some of the job's CPU time was not seen",
+            Self::UnseenWaiting => "this kernel does not say whether the job had to wait for its CPUs",
+            Self::Unknown => "of something that a later release has noted",
+        }
+    }
+
+    pub fn is_about_speed(self) -> bool {
+        matches!(self, Self::Starved | Self::Misplaced | Self::UnseenTime | Self::UnseenWaiting)
+    }
+}

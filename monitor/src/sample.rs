@@ -1,0 +1,146 @@
+//! One reading of a job's processes, as plain data. Its times are the kernel's counters, which only grow.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use cpu_config::ids::{Cpu, CpuSet};
+use cpu_config::node::GpuIndex;
+use serde::{Deserialize, Serialize};
+
+use crate::observation::Observation;
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    /// Since the watching began.
+    pub at_ms: u64,
+    /// A parent comes before its children, and was read before them.
+    pub processes: Vec<ProcessSample>,
+    /// Set where the kernel does not count the time that threads wait.
+    pub lacks_waiting: bool,
+    /// The time for which each CPU has had nothing to run.
+    pub idle_ms: BTreeMap<Cpu, u64>,
+    /// The anonymous and shared pages of the job's cgroup, where a whole job is watched and has one.
+    pub cgroup_kib: Option<u64>,
+    /// The count of processes that each memory cgroup has killed, by its folder.
+    pub oom_kills: BTreeMap<String, u64>,
+    /// Set in those samples for which there was time.
+    pub gpus: Option<GpuSample>,
+}
+
+/// Why a process is in a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// It is part of the job, and all that it has done counts.
+    #[default]
+    Member,
+    /// It was running before the watching began, and only what it does from now on counts.
+    Attached,
+    /// It is the watcher that started this command and reaps its orphans. It has the command's first mask and
+    /// variables, and only its children's time counts.
+    Reaper { command: u32, is_script: bool, ending: Option<Ending> },
+}
+
+/// How a reaper's command has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// As a shell gives it.
+    pub status: i32,
+    /// Whether the reaper's parent had sent SIGTERM, whatever the command made of that.
+    pub was_terminated: bool,
+    /// The CPU time of all that it has reaped, more exactly than /proc gives it.
+    pub reaped_ms: u64,
+    /// The most resident memory that any one of those processes had, and the most that the reaper itself had.
+    pub largest_kib: u64,
+    pub own_kib: u64,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ProcessSample {
+    pub pid: u32,
+    pub parent: u32,
+    /// When it started, on the clock of [`Sample::at_ms`]. This tells it from an earlier process with its id.
+    pub started_ms: i64,
+    pub role: Role,
+    pub name: String,
+    /// The CPU time of all its threads, ended ones too.
+    pub running_ms: u64,
+    /// The CPU time of the children that it has reaped, and of theirs.
+    pub reaped_ms: u64,
+    /// Its children's time then joins no count.
+    pub ignores_sigchld: bool,
+    /// `None` if it is ending.
+    pub pages: Option<Pages>,
+    /// Whether it has not run a program of its own since its parent forked it.
+    pub is_fork: bool,
+    /// In the order of their ids.
+    pub threads: Vec<ThreadSample>,
+    /// Set when it is first seen, and again after each exec.
+    pub observation: Option<Observation>,
+    /// For a process that was attached to: the mask of the shell or script that started it.
+    pub parents_cpus: Option<CpuSet>,
+    /// Whether it has a daemon start its tasks, which are then not its children.
+    pub hands_off_tasks: bool,
+    /// Set in those samples for which there was time.
+    pub resources: Option<Resources>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ThreadSample {
+    pub id: u32,
+    pub running_ms: u64,
+    /// Ready to run, but without a CPU.
+    pub waiting_ms: u64,
+    pub mask: CpuSet,
+    pub last_cpu: Cpu,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pages {
+    /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
+    pub resident_kib: u64,
+    pub file_kib: u64,
+    /// The most that those two have been together since its last exec.
+    pub high_water_kib: u64,
+    /// Its page faults so far.
+    pub faults: u64,
+}
+
+/// What the GPUs' drivers say.
+#[derive(Clone, Debug, Default)]
+pub struct GpuSample {
+    /// The GPUs for which a process without a reading is known not to use them.
+    pub readable: BTreeSet<GpuIndex>,
+    pub readings: Vec<GpuReading>,
+}
+
+/// A process that uses a GPU. `None` is what the driver does not say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct GpuReading {
+    pub pid: u32,
+    pub gpu: GpuIndex,
+    pub busy_percent: Option<u64>,
+    pub kibibytes: Option<u64>,
+}
+
+/// What costs too much to read in every sample.
+#[derive(Clone, Debug, Default)]
+pub struct Resources {
+    /// Its share of its resident pages, where those are shared.
+    pub proportional_kib: Option<u64>,
+    /// Anonymous memory on each NUMA node.
+    pub kibibytes: BTreeMap<u32, u64>,
+    /// `None` where its open files cannot be read.
+    pub opened_gpus: Option<Vec<GpuIndex>>,
+    /// The GPUs that its visible-device list leaves it. A runtime opens the others' files too.
+    pub visible_gpus: Vec<GpuIndex>,
+    pub opened_nics: Vec<String>,
+    /// Each cgroup around it that limits CPU time, by its folder.
+    pub quotas: BTreeMap<String, Quota>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Quota {
+    pub thousandths_of_a_cpu: u64,
+    pub periods: u64,
+    /// The periods in which threads were stopped.
+    pub throttled: u64,
+}

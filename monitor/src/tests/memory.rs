@@ -1,0 +1,104 @@
+//! The peak of a job's memory: shared pages count once, files do not, and spikes do.
+
+use super::*;
+
+impl Run {
+    /// Sizes are in MiB: its anonymous and shared pages, its mapped files, and the most that both have been.
+    pub fn holds(&mut self, pid: u32, resident: u64, files: u64, high_water: u64) -> &mut Self {
+        let faults = self.process(pid).pages.map_or(0, |pages| pages.faults);
+        let [resident_kib, file_kib, high_water_kib] = [resident, files, high_water].map(|size| size << 10);
+        self.process(pid).pages = Some(Pages { resident_kib, file_kib, high_water_kib, faults });
+        self
+    }
+
+    /// Takes a sample in which these processes' proportional shares are read.
+    fn measure(&mut self, shares: &[(u32, u64)]) -> &mut Self {
+        let resources = |mebibytes: u64| Resources { proportional_kib: Some(mebibytes << 10), ..Resources::default() };
+        shares.iter().for_each(|&(pid, share)| self.process(pid).resources = Some(resources(share)));
+        self.pass(500).now.processes.iter_mut().for_each(|process| process.resources = None);
+        self
+    }
+
+    fn fork(&mut self, pid: u32, resident: u64) -> &mut Self {
+        self.start(pid, COMMAND, "script", &given("0-1"), 1).holds(pid, resident, 0, resident).process(pid).is_fork =
+            true;
+        self
+    }
+
+    fn peak(&self) -> (u64, bool) {
+        let used = self.report().used;
+        (used.peak_kibibytes >> 10, used.is_peak_estimated)
+    }
+}
+
+#[test]
+fn forks_share_their_parents_pages_until_they_write_to_them() {
+    let mut run = Run::of(given("0-1"));
+    run.holds(COMMAND, 300, 0, 300).measure(&[(COMMAND, 300)]).fork(3, 300).fork(4, 300).seconds(1);
+    assert_eq!(run.peak(), (300, false));
+    run.process(3).pages.as_mut().unwrap().faults = 100 << 8;
+    assert_eq!(run.seconds(1).peak(), (400, true));
+    assert_eq!(run.measure(&[(COMMAND, 110), (3, 130), (4, 110)]).peak(), (350, false));
+    assert_eq!(run.holds(3, 5, 0, 301).seconds(1).peak(), (350, false));
+}
+
+#[test]
+fn memory_that_ranks_share_is_corrected_once_it_is_measured() {
+    let mut run = Run::of(given("0-1"));
+    for (pid, rank) in [(3, 0), (4, 1)] {
+        run.start(pid, COMMAND, "solver", &given(&rank.to_string()).rank(rank, 2), 1).holds(pid, 1100, 0, 1100);
+    }
+    assert_eq!(run.seconds(1).peak(), (2200, true));
+    assert_eq!(run.measure(&[(COMMAND, 0), (3, 600), (4, 600)]).seconds(1).peak(), (1200, false));
+}
+
+#[test]
+fn a_spike_between_samples_counts_and_a_mapped_file_does_not() {
+    let mut run = Run::of(given("0-1"));
+    run.holds(COMMAND, 50, 900, 950).measure(&[(COMMAND, 50)]).holds(COMMAND, 50, 0, 950).seconds(1);
+    assert_eq!(run.peak(), (50, false));
+    assert_eq!(run.holds(COMMAND, 60, 10, 2010).seconds(1).peak(), (2000, true));
+}
+
+#[test]
+fn a_process_that_no_sample_saw_counts_on_top_of_the_peak() {
+    let mut run = Run::of(given("0-1"));
+    let report = run.holds(COMMAND, 10, 2, 12).seconds(4).finish(0, 402);
+    assert_eq!((run.peak(), report.ranks[0].usage.as_ref().unwrap().peak_kibibytes), ((400, true), Some(400 << 10)));
+}
+
+#[test]
+fn programs_in_turn_do_not_add_up_and_the_cgroup_knows_of_unmapped_files() {
+    let mut run = Run::of(given("0-1"));
+    run.start(3, COMMAND, "align", &given("0-1"), 1).holds(3, 700, 0, 700).pace(3, 100, 0).seconds(2).end(3, 0);
+    run.start(4, COMMAND, "sort", &given("0-1"), 1).holds(4, 500, 0, 500).pace(4, 100, 0).seconds(1);
+    let programs =
+        run.report().programs.into_iter().map(|program| (program.name, program.running_ms, program.peak_kibibytes));
+    assert_eq!(
+        programs.collect_vec(),
+        [("align".into(), 2000, Some(700 << 10)), ("sort".into(), 1000, Some(500 << 10))]
+    );
+    assert_eq!(run.peak().0, 700);
+    run.now.cgroup_kib = Some(900 << 10);
+    assert_eq!(run.seconds(1).peak(), (900, false));
+}
+
+#[test]
+fn a_process_may_have_grown_before_its_neighbour_ended() {
+    let mut run = Run::of(given("0-1"));
+    run.start(3, COMMAND, "sort", &given("0-1"), 1).holds(3, 700, 0, 700);
+    run.start(4, COMMAND, "load", &given("0-1"), 1).holds(4, 100, 0, 100).seconds(1);
+    run.end(3, 0).holds(4, 500, 0, 500).seconds(1);
+    assert_eq!(run.peak(), (1200, true));
+    assert_eq!(run.report().ranks[0].usage.as_ref().unwrap().peak_kibibytes, Some(1200 << 10));
+}
+
+#[test]
+fn short_programs_of_two_ranks_may_have_met_between_samples() {
+    let mut run = Run::of(given("0-1"));
+    let rank = |rank: usize| given(&rank.to_string()).rank(rank, 2);
+    run.start(3, COMMAND, "sh", &rank(0), 1).start(4, COMMAND, "sh", &rank(1), 1);
+    run.start(5, 3, "index", &rank(0), 1).holds(5, 300, 0, 300).seconds(1);
+    run.end(5, 0).start(6, 4, "index", &rank(1), 1).holds(6, 300, 0, 300).seconds(1);
+    assert_eq!(run.peak(), (600, true));
+}

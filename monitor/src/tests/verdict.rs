@@ -1,0 +1,172 @@
+//! What to ask for next time, and when that cannot be said.
+
+use super::*;
+
+/// The batch script of a job with 16 CPUs, 8 GiB and an hour.
+fn job() -> Run {
+    let mut run = Run::of(given("0-15"));
+    (run.history, run.now.processes[0].role) =
+        (History::default(), Role::Reaper { command: COMMAND, is_script: true, ending: None });
+    run.now.processes.iter_mut().for_each(|process| process.observation = Some(given("0-15")));
+    let job = JobName { id: 7, node: Some("n1".into()), is_batch: true, ..JobName::default() };
+    let asked = NodeAllocation { cpus: Some(16), mem_mib: Some(8192), minutes: Some(60), ..NodeAllocation::default() };
+    run.booked = Booked { job: Some(job), asked, started_ms: 0, deadline_ms: Some(3_600_000) };
+    run.pass(0);
+    run
+}
+
+impl Run {
+    /// A program that keeps so many threads busy for so long.
+    fn phase(&mut self, threads: u32, seconds: u64) -> &mut Self {
+        self.start(3, COMMAND, "app", &given("0-15"), threads)
+            .holds(3, 1000, 0, 1000)
+            .pace(3, 100, 0)
+            .seconds(seconds)
+            .end(3, 0)
+    }
+}
+
+fn doubts(report: &NodeReport) -> &[Doubt] {
+    &report.used.doubts
+}
+
+#[test]
+fn a_request_has_headroom_and_goes_by_the_busy_phases() {
+    let request = job().seconds(500).phase(6, 100).finish(0, 1000).request();
+    assert_eq!(request, NextRequest { cpus_per_task: Some(6), mem_mib: Some(1300), minutes: Some(16), gpus: None });
+    assert_eq!(job().phase(1, 600).phase(16, 1).finish(0, 1000).request().cpus_per_task, Some(1));
+    assert_eq!(job().phase(1, 100).phase(16, 100).finish(0, 1000).request().cpus_per_task, Some(15));
+}
+
+#[test]
+fn a_thread_gets_a_whole_core_where_slurm_counts_hardware_threads() {
+    let mut run = job();
+    run.node = testing::Machine::new(1, 1, 1, 8).smt(2).node();
+    assert_eq!(run.phase(3, 10).finish(0, 1000).request().cpus_per_task, Some(6));
+}
+
+#[test]
+fn it_is_withheld_where_the_run_cannot_show_it() {
+    for (seconds, status, doubt) in [(2, 0, Doubt::TooShort), (9, 1, Doubt::Failed), (9, 143, Doubt::Killed)] {
+        let report = job().phase(1, seconds).finish(status, 1000);
+        assert_eq!(
+            (report.request(), doubts(&report), report.status),
+            (NextRequest::default(), &[doubt][..], Some(status))
+        );
+    }
+    assert_eq!(doubts(&job().phase(1, 9).pass(1).report()), [Doubt::Unfinished]);
+
+    let mut starved = job();
+    starved.start(3, COMMAND, "app", &given("0-15"), 16).holds(3, 1000, 0, 1000).pace(3, 25, 75).seconds(9).end(3, 0);
+    assert_eq!(starved.finish(0, 1000).request(), NextRequest { mem_mib: Some(1300), ..NextRequest::default() });
+}
+
+#[test]
+fn a_job_that_ran_out_of_memory_or_time_is_told_to_ask_for_more() {
+    let mut run = job();
+    run.now.oom_kills = [("job".into(), 3)].into();
+    run.phase(1, 9).now.oom_kills = [("job".into(), 4)].into();
+    assert_eq!(run.finish(0, 1000).request(), NextRequest::default());
+    assert_eq!(run.finding(Fault::OutOfMemory).fix, "ask for more, such as --mem=16384M");
+
+    let mut run = job();
+    assert_eq!(doubts(&run.phase(1, 3610).finish(143, 1000)), [Doubt::OutOfTime, Doubt::Killed]);
+    assert_eq!(run.finding(Fault::OutOfTime).fix, "ask for more, such as --time=120");
+    assert_eq!(doubts(&job().phase(1, 3610).finish(0, 1000)), []);
+}
+
+#[test]
+fn a_scripts_steps_are_its_ranks_and_one_that_was_not_seen_is_a_gap() {
+    let mut run = job();
+    run.booked.asked.tasks = Some(2);
+    run.start(3, COMMAND, "srun", &given("0-15"), 1).process(3).hands_off_tasks = true;
+    run.start(11, 10, "solver", &given("0-7").rank(0, 2), 2).start(12, 10, "solver", &given("8-15").rank(1, 2), 5);
+    run.pace(11, 100, 0).pace(12, 100, 0).seconds(9).end(3, 0);
+    run.now.processes.retain(|process| process.parent != 10);
+    run.paces.clear();
+    assert_eq!(run.pass(10).ranks(), ["0 0-7 18000", "1 8-15 45000"]);
+    assert_eq!((run.report().used.cpus_per_task, run.history.gaps()), (5, vec![]));
+    run.start(4, COMMAND, "srun", &given("0-15"), 1).process(4).hands_off_tasks = true;
+    assert_eq!(doubts(&run.seconds(1).end(4, 0).finish(0, 0)), [Doubt::UnseenSteps]);
+}
+
+/// A rank of four cores and two GPUs, of which it uses the first.
+fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
+    let mut start = Observation { gpus: vec![GpuIndex(0), GpuIndex(1)], ..given("0-3") };
+    start.setup.lists_gpus = true;
+    let mut run = Run::of(start.clone());
+    let resources =
+        Resources { opened_gpus: Some(start.gpus.clone()), visible_gpus: start.gpus.clone(), ..Resources::default() };
+    run.start(3, COMMAND, "train", &start, threads).pace(3, 100, 0).process(3).resources = Some(resources);
+    let reading = GpuReading { pid: 3, gpu: GpuIndex(0), busy_percent, kibibytes: Some(4 << 20) };
+    let readings = readable.first().map(|_| reading).into_iter().collect();
+    run.now.gpus = Some(GpuSample { readable: readable.iter().copied().map(GpuIndex).collect(), readings });
+    // The drivers are not asked again in the last ten seconds.
+    run.seconds(90).now.gpus = None;
+    run.seconds(10).end(3, 0);
+    run
+}
+
+#[test]
+fn the_drivers_word_beats_an_open_file_and_silence_is_unknown() {
+    let report = on_gpu(4, Some(80), &[0, 1]).finish(0, 0);
+    let figures = |report: &NodeReport| {
+        let gpus = &report.ranks[0].usage.as_ref().unwrap().gpus;
+        gpus.iter().map(|gpu| (gpu.busy_percent, gpu.peak_kibibytes)).collect_vec()
+    };
+    assert_eq!(figures(&report), [(Some(80), Some(4 << 20)), (Some(0), Some(0))]);
+    assert_eq!(
+        (report.request().gpus, kinds(&report.findings)),
+        (Some(1), vec!["far_gpu".into(), "unused_gpu!".into()])
+    );
+
+    assert_eq!(figures(&on_gpu(4, None, &[0, 1]).finish(0, 0))[0], (None, Some(4 << 20)));
+    let unread = on_gpu(4, None, &[]).finish(0, 0);
+    assert_eq!((figures(&unread), unread.request().gpus), (vec![(None, None); 2], Some(2)));
+    assert!(!has_fault(&unread.findings) && unread.used.gpu_busy_ms.is_none());
+}
+
+#[test]
+fn an_idle_gpu_beside_full_cpus_is_to_be_fed() {
+    let mut run = on_gpu(4, Some(5), &[0, 1]);
+    assert_eq!(run.finish(0, 0).request().cpus_per_task, Some(4));
+    let finding = run.finding(Fault::IdleGpu);
+    assert!(finding.fault && finding.fix.contains("feed the GPU: ask for more CPUs"), "{finding:?}");
+}
+
+#[test]
+fn the_reports_of_other_nodes_complete_a_job() {
+    let mut script = job();
+    script.booked.job.as_mut().unwrap().unseen_nodes = vec!["n2".into()];
+    let script = script.phase(2, 20).finish(0, 1000);
+    assert_eq!(JobVerdict::of(&script, &[]).request, NextRequest::default());
+
+    let step = |step: u32, started_ms: u64| {
+        let mut run = job();
+        let job = JobName { id: 7, step: Some(step), node: Some("n2".into()), ..JobName::default() };
+        run.booked = Booked { job: Some(job), started_ms, ..run.booked.clone() };
+        run.phase(4, 5).finish(0, 1000)
+    };
+    let request = |second_ms: u64| JobVerdict::of(&step(0, 1000), &[script.clone(), step(1, second_ms)]).request;
+    assert_eq!(
+        request(9000),
+        NextRequest { cpus_per_task: Some(4), mem_mib: Some(1300), minutes: Some(2), gpus: None }
+    );
+    assert_eq!(request(2000).mem_mib, Some(2500));
+}
+
+#[test]
+fn an_arrays_request_fits_its_largest_task_unless_one_ran_out() {
+    let task = |peak_mib: u64, doubts: &[Doubt]| Used {
+        peak_kibibytes: peak_mib << 10,
+        cpus_per_task: 1,
+        doubts: doubts.into(),
+        ..Used::default()
+    };
+    let memory = |other: &[Doubt]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)]).0.mem_mib;
+    assert_eq!([memory(&[Doubt::TooShort]), memory(&[Doubt::OutOfMemory, Doubt::Killed])], [Some(1300), None]);
+    assert_eq!(
+        NextRequest::for_all(&[&task(100, &[Doubt::TooShort])]),
+        (NextRequest::default(), Some(Doubt::TooShort))
+    );
+}

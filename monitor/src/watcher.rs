@@ -1,0 +1,126 @@
+//! Looking at running processes, for `launch check` and `launch watch`.
+
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use cpu_config::discover::Topology;
+use cpu_config::error::Result;
+use cpu_config::host::Host;
+use cpu_config::launchers::slurm::surely_held;
+use cpu_config::node::{Inventory, Nic};
+
+use crate::cadence::{Cadence, timed};
+use crate::evidence::AuditedRank;
+use crate::findings::Machine;
+use crate::history::History;
+use crate::observation::Observation;
+use crate::observe::sampler::{Reaper, Sampler};
+use crate::report::{Check, NodeReport, RankReport};
+use crate::slurm::Booked;
+use crate::{conclusion, slurm};
+
+/// Samples a job, and keeps its history.
+pub struct Watcher {
+    sampler: Sampler,
+    history: History,
+    cadence: Cadence,
+    start: Instant,
+    nics: Vec<Nic>,
+    pub booked: Booked,
+}
+
+pub fn this_host() -> Host {
+    Host::live(std::env::vars_os().collect())
+}
+
+impl Watcher {
+    /// The watching began at `start`. `interval` is the longest pause between two samples.
+    pub fn new(start: Instant, interval: Duration) -> Result<Self> {
+        let Inventory { node, nics, .. } = Topology::live().read()?;
+        let (history, age) = (History::new(node.isolated.clone()), start.elapsed());
+        let sampler = Sampler::new(this_host(), node, !nics.is_empty(), age.as_millis() as u64);
+        let started = (SystemTime::now() - age).duration_since(UNIX_EPOCH).unwrap_or_default();
+        let booked = slurm::booked(&sampler.host.environ, started.as_millis() as u64);
+        Ok(Self { sampler, history, cadence: Cadence { interval, ..Cadence::default() }, start, nics, booked })
+    }
+
+    /// Watches processes that are running already. Only what they do from now on counts.
+    pub fn attached(pids: &[u32], interval: Duration) -> Result<Self> {
+        let mut watcher = Self::new(Instant::now(), interval)?;
+        for &pid in pids {
+            watcher.observe(pid)?;
+            // The job that counts is the process's, not ours.
+            let environ = watcher.sampler.host.environ_of(pid as i32).unwrap_or_default();
+            watcher.booked = slurm::booked(&environ, watcher.booked.started_ms);
+            watcher.sampler.attach(pid);
+        }
+        if !pids.is_empty() {
+            watcher.sample();
+        }
+        Ok(watcher)
+    }
+
+    pub fn node(&self) -> &cpu_config::node::Node {
+        &self.sampler.node
+    }
+
+    /// Looks at a process on this node, which must be the caller's own or one that it may trace.
+    pub fn observe(&self, pid: u32) -> Result<Observation> {
+        crate::observe::process::observe(&self.sampler.host, &self.sampler.node, pid)
+    }
+
+    /// Follows the children of process `pid`, or takes its last word.
+    pub fn follow(&mut self, pid: u32, reaper: Reaper) {
+        if let Some(job) = &mut self.booked.job {
+            job.is_batch |= reaper.is_script;
+        }
+        self.sampler.follow(pid, reaper);
+    }
+
+    /// The time until the next sample is due.
+    pub fn pause(&self) -> Duration {
+        self.cadence.next_sample.saturating_sub(self.start.elapsed())
+    }
+
+    /// False once all the processes have ended.
+    pub fn sample(&mut self) -> bool {
+        let Self { sampler, history, cadence, .. } = self;
+        let (age, has_gpus) = (self.start.elapsed(), !sampler.node.gpus.is_empty());
+        let ((mut sample, is_running), reading) = timed(|| sampler.sample(age.as_millis() as u64));
+        if age >= cadence.next_resources {
+            cadence.after_resources(age, timed(|| sampler.add_resources(&mut sample)).1, has_gpus);
+        }
+        if has_gpus && age >= cadence.next_gpus {
+            let was_loaded = sampler.nvidia.is_loaded();
+            let cost = timed(|| sampler.add_gpus(&mut sample)).1;
+            // Loading NVML takes long, but only once.
+            if sampler.nvidia.is_loaded() == was_loaded {
+                cadence.after_gpus(age, cost);
+            }
+        }
+        cadence.after_sample(age, reading + timed(|| history.add(sample)).1);
+        is_running
+    }
+
+    fn judged<T>(&self, judge: impl FnOnce(&Machine<'_>) -> T) -> T {
+        let (host, node) = (nix::unistd::gethostname().unwrap_or_default(), self.node());
+        let job_gpus = &surely_held(node, &self.sampler.host.environ);
+        judge(&Machine { host: &host.to_string_lossy(), node, nics: &self.nics, job_gpus })
+    }
+
+    /// What the processes have done so far.
+    pub fn report(&self) -> NodeReport {
+        self.judged(|machine| conclusion::report(machine, &self.history, &self.booked))
+    }
+
+    /// The same processes, judged by what their masks and variables allow.
+    pub fn check(&self) -> Check {
+        self.judged(|machine| conclusion::check(machine, &self.history.ranks(machine.node), &self.history.gaps()))
+    }
+
+    /// Judges the accounts that a node's ranks have given of themselves. `own` is this process's.
+    pub fn check_accounts(&self, ranks: &[RankReport], own: &Observation) -> Result<Check, String> {
+        let ranks = ranks.iter().map(|rank| AuditedRank::from_report(rank, ranks.len(), own));
+        let ranks = ranks.collect::<Result<Vec<_>, _>>()?;
+        Ok(self.judged(|machine| conclusion::check(machine, &ranks, &[])))
+    }
+}
