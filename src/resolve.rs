@@ -77,7 +77,7 @@ impl UserOptions {
 
     /// Adds a string that those before it beat.
     fn add_string(&mut self, text: &str, source: &str, reach: Reach) -> Result<()> {
-        let OptionString { head, settings } =
+        let OptionString { head, settings, .. } =
             OptionString::parse(text).map_err(|problem| Error::usage(format!("{source}: {problem}")))?;
         let preset = if let Head::Preset(name) = &head { Some(name.clone()) } else { None };
         if head != Head::Off {

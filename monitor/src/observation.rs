@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::GpuIndex;
+use cpu_config::options::OptionString;
 
 /// A process's placement, as the kernel and its own environment tell it.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Observation {
     /// Where its threads may run. OpenMP pins each apart, so this is their union.
     pub cpus: CpuSet,
@@ -24,7 +25,7 @@ pub struct Observation {
 }
 
 /// Who started a process and with which settings. Advice names nothing but these.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Setup {
     /// Set where its launcher or its placement says.
     pub position: Option<Position>,
@@ -32,7 +33,7 @@ pub struct Setup {
     /// Set if we placed this very rank, and not only a task around it.
     pub placement: Option<Recorded>,
     /// The user's option string, if there is one.
-    pub options: Option<String>,
+    pub options: Option<OptionString>,
     /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
     pub variables: BTreeMap<&'static str, String>,
     /// Whether a variable, ours or the user's, has OpenMP pin its threads.
@@ -64,12 +65,11 @@ pub struct LauncherTraits {
 }
 
 /// What a placement has recorded of itself.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default)]
 pub struct Recorded {
     pub cpus: CpuSet,
     pub role: Option<String>,
-    /// The site's options, as an option string.
-    pub site_options: String,
+    pub site_options: OptionString,
     /// What had chosen the CPUs already, so that we kept them.
     pub kept_for: Option<String>,
     /// Whether only a count of those CPUs was booked for the job.

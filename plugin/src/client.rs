@@ -36,7 +36,7 @@ unsafe extern "C" fn check(_: c_int, value: *const c_char, _: c_int) -> c_int {
     let checked = Error::catch(|| {
         // SAFETY: as promised by the caller.
         let text = unsafe { value.as_ref().map(|start| CStr::from_ptr(start)) }.unwrap_or_default().to_string_lossy();
-        Site::for_plugin(ARGUMENTS.get().map_or(&[], Vec::as_slice)).check_option_string(&text)
+        Site::for_plugin(ARGUMENTS.get().map_or(&[], Vec::as_slice)).option_string(&text)
     });
     match checked {
         Err(error) if error.is_users() => {

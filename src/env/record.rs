@@ -7,7 +7,7 @@ use super::RankView;
 use super::{Changes, Variable, container, xla};
 use crate::job::MaskSource;
 use crate::job::record::{self, Narrowed, word};
-use crate::options::{Given, Origin, Reach};
+use crate::options::{Origin, Reach};
 use crate::wording::joined;
 
 const FOR_NESTING: &str = "for a nested launch";
@@ -70,8 +70,8 @@ pub(super) fn take_back(view: RankView<'_>, changes: &mut Changes<'_>) {
 fn for_audit(view: RankView<'_>) -> Vec<String> {
     let string = |head: &str, is_users: bool| {
         let given = view.options.given.iter().filter(|given| matches!(given.origin, Origin::User(_)) == is_users);
-        let setting = |given: &Given| format!(",{}={}", given.setting.info.name, given.setting.value.replace(',', "+"));
-        format!("{head}{}", given.map(setting).collect::<String>()).replace(char::is_whitespace, "")
+        joined([head.to_owned()].into_iter().chain(given.map(|given| given.setting.to_string())), ",")
+            .replace(char::is_whitespace, "")
     };
     let source = match view.job.binding.cpus.as_ref().map(|binding| binding.source) {
         Some(MaskSource::Launcher { by, .. }) => Some((record::KEPT_FOR, by.to_owned())),
@@ -104,7 +104,6 @@ pub(super) fn lasting_options(view: RankView<'_>) -> String {
     };
     let settings = view.options.given.iter().map(|given| &given.setting);
     let settings = settings.filter(|setting| lasts(setting.info.name, setting.info.reach));
-    settings.fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| {
-        format!("{text},{}={}", setting.info.name, setting.value)
-    })
+    settings
+        .fold(view.options.preset.as_deref().unwrap_or("auto").to_owned(), |text, setting| format!("{text},{setting}"))
 }

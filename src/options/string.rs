@@ -1,21 +1,28 @@
 //! The option string of `--cpu-config` and `CPU_CONFIG`: `auto,smt=off,cpus=0-3+8`.
 
-use super::Setting;
+use std::fmt;
+
+use itertools::Itertools;
+
 use super::table::{LATER_OPTIONS, LONGEST, OPTIONS};
+use super::{Layer, Setting};
 use crate::wording::quoted;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Head {
+    #[default]
     Auto,
     Off,
     /// Only the site can tell whether there is one of this name.
     Preset(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct OptionString {
     pub head: Head,
     pub settings: Vec<Setting>,
+    /// What the head stands for, once [`Site::option_string`](crate::site::Site::option_string) has looked that up.
+    preset: Option<Layer>,
 }
 
 impl OptionString {
@@ -38,7 +45,7 @@ impl OptionString {
             }
             word => Head::Preset(word.to_owned()),
         };
-        Ok(Self { head, settings: parts.map(Self::setting).collect::<Result<_, _>>()? })
+        Ok(Self { head, settings: parts.map(Self::setting).collect::<Result<_, _>>()?, preset: None })
     }
 
     /// One `name=value` or switch.
@@ -50,5 +57,91 @@ impl OptionString {
             }
             None => Setting::parse(part, None, &[]),
         }
+    }
+
+    /// Learns what the head stands for. A setting that only repeats the preset goes.
+    pub fn knowing(mut self, preset: Layer) -> Self {
+        self.settings.reverse();
+        self.settings = self.settings.into_iter().unique_by(|setting| setting.info.name).collect();
+        self.settings.reverse();
+        self.settings.retain(|setting| !preset.settings.contains(setting));
+        Self { preset: Some(preset), ..self }
+    }
+
+    /// The preset's settings and then its own, of which a later one wins.
+    pub fn spelt_out(&self) -> impl Iterator<Item = &Setting> {
+        self.preset.iter().flat_map(|preset| &preset.settings).chain(&self.settings)
+    }
+
+    /// The value in force, if the string or its preset gives one.
+    pub fn value(&self, name: &str) -> Option<&str> {
+        self.spelt_out().filter(|setting| setting.info.name == name).last().map(|setting| setting.value.as_str())
+    }
+
+    /// Its own settings of these options.
+    pub fn among(&self, names: &[&str]) -> Vec<&Setting> {
+        self.settings.iter().filter(|setting| names.contains(&setting.info.name)).collect()
+    }
+
+    /// Without its own settings of these options. The preset's then hold.
+    pub fn without(mut self, names: &[&str]) -> Self {
+        self.settings.retain(|setting| !names.contains(&setting.info.name));
+        self
+    }
+
+    /// With a setting in force. One that is in force already changes nothing.
+    pub fn with(mut self, setting: Setting) -> Self {
+        let name = setting.info.name;
+        if self.value(name) != Some(&setting.value) {
+            self = self.without(&[name]);
+            self.settings.extend((self.value(name) != Some(&setting.value)).then_some(setting));
+        }
+        self
+    }
+
+    /// Its own settings behind the head of `other`.
+    pub fn behind(self, other: &Self) -> Self {
+        Self { settings: self.settings, ..other.clone() }
+    }
+
+    /// With all the settings of `other` in force. It takes that one's head where that loses nothing of its own preset,
+    /// and otherwise spells the settings out.
+    pub fn joined_by(self, other: &Self) -> Self {
+        let is_kept = |setting: &Setting| other.spelt_out().contains(setting);
+        let is_covered = |own: &Layer| own.variables.is_empty() && own.settings.iter().all(is_kept);
+        let can_swap = self.head == Head::Auto || self.preset.as_ref().is_some_and(is_covered);
+        let names: Vec<&str> = other.spelt_out().map(|setting| setting.info.name).collect();
+        let start = if can_swap { self.without(&names).behind(other) } else { self };
+        other.spelt_out().cloned().fold(start, Self::with)
+    }
+}
+
+impl fmt::Display for OptionString {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match &self.head {
+            Head::Auto => "auto",
+            Head::Off => "off",
+            Head::Preset(name) => name,
+        })?;
+        self.settings.iter().try_for_each(|setting| write!(f, ",{setting}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::site::Site;
+
+    #[test]
+    fn an_edit_keeps_what_the_preset_stands_for() {
+        let site = Site::from_text("[preset.offload]\nenv = { A = \"1\" }").unwrap();
+        let string = |text: &str| site.option_string(text).unwrap();
+        let joined = |own: &str, other: &str| string(own).joined_by(&string(other)).to_string();
+        assert_eq!(joined("auto,watch,view=node", "fit"), "fit,watch");
+        assert_eq!(joined("fit,view=share,cpus=0+2", "pool"), "pool,cpus=0+2");
+        assert_eq!(joined("pool,view=share,threads=1,pin=off,xla=off", "fit"), "pool");
+        assert_eq!(joined("offload", "fit"), "offload,view=share");
+        let threads = OptionString::setting("threads=1").unwrap();
+        assert_eq!(string("pool,threads=4").with(threads).to_string(), "pool");
     }
 }

@@ -178,3 +178,20 @@ impl Setting {
         (self.info.set)(options, &self.value).map_err(|problem| Error::option(self.info.name, problem))
     }
 }
+
+impl PartialEq for Setting {
+    fn eq(&self, other: &Self) -> bool {
+        self.info.name == other.info.name && self.value == other.value
+    }
+}
+
+/// As an option string has it.
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.info.can_stand_alone() && self.value == "on" {
+            f.write_str(self.info.name)
+        } else {
+            write!(f, "{}={}", self.info.name, self.value.replace(',', "+"))
+        }
+    }
+}

@@ -7,7 +7,7 @@ use crate::site::Site;
 use crate::testing::{HDR, Machine, placed, seeded};
 
 fn problem(text: &str) -> String {
-    Site::default().check_option_string(text).unwrap_err().to_string()
+    Site::default().option_string(text).unwrap_err().to_string()
 }
 
 fn site_problem(text: &str) -> String {

@@ -117,16 +117,19 @@ impl Site {
     }
 
     /// Fails if `text` is no good as an option string here. A site whose file is broken may have any preset.
-    pub fn check_option_string(&self, text: &str) -> Result<()> {
-        match OptionString::parse(text).map_err(Error::usage)?.head {
-            Head::Preset(name) if self.problem.is_none() => self.preset(&name).map(drop),
-            _ => Ok(()),
+    pub fn option_string(&self, text: &str) -> Result<OptionString> {
+        let string = OptionString::parse(text).map_err(Error::usage)?;
+        let Head::Preset(name) = &string.head else { return Ok(string) };
+        match self.preset(name) {
+            Ok(preset) => Ok(string.knowing(preset)),
+            Err(_) if self.problem.is_some() => Ok(string),
+            Err(error) => Err(error),
         }
     }
 
     /// Why a value of `CPU_CONFIG` does not even start as an option string, and so may be another program's.
     pub fn disowns(&self, text: &str) -> Option<Error> {
-        self.check_option_string(text.split(',').next().unwrap_or_default()).err()
+        self.option_string(text.split(',').next().unwrap_or_default()).err()
     }
 
     /// The site's preset of this name, or else ours.

@@ -25,6 +25,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::launchers::slurm::{Items, PluginStep, flags};
 use crate::launchers::{self, Nesting};
+use crate::options::{Head, OptionString};
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage, Submission};
@@ -93,7 +94,10 @@ impl Step {
     fn ignore_foreign_variable(&mut self, site: &Site) -> Option<String> {
         let problem = site.disowns(&self.environ.get("CPU_CONFIG")?)?;
         self.environ.set("CPU_CONFIG", None);
-        let is_off = self.option_string.as_deref().is_some_and(|text| text.trim().eq_ignore_ascii_case("off"));
+        let is_off = self
+            .option_string
+            .as_deref()
+            .is_some_and(|text| OptionString::parse(text).is_ok_and(|string| string.head == Head::Off));
         let note = format!("CPU_CONFIG is ignored, since it seems meant for another program: {problem}");
         (!is_off && !self.items().is_special()).then_some(note)
     }

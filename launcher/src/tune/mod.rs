@@ -25,6 +25,7 @@ use std::ffi::OsString;
 
 use cpu_config::Request;
 use cpu_config::discover::Topology;
+use cpu_config::environ::Environ;
 use itertools::Itertools;
 
 use crate::signals::End;
@@ -41,10 +42,9 @@ use search::Search;
 use store::Store;
 
 pub fn run(settings: &Settings) -> Result<i32> {
-    let (progress, variables) = (Progress::start(settings.budget), std::env::vars_os().collect_vec());
-    let (line, allocation) = look_around(&settings.command, &variables)?;
-    let chooser = Chooser { line: &line, allocation: &allocation, variables: &variables, topology: || None };
-    let entries = chooser.choose(&settings.vary, &settings.ranks)?;
+    let (progress, environ) = (Progress::start(settings.budget), std::env::vars_os().collect());
+    let (line, allocation) = look_around(&settings.command, &environ)?;
+    let entries = Chooser::new(&line, &allocation, &environ)?.choose(&settings.vary, &settings.ranks)?;
     let store = settings.output.as_ref().map(|path| Store::new(path, settings, &line, &allocation)).transpose()?;
     let trials = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
     announce(&entries, settings.budget);
@@ -80,12 +80,9 @@ pub fn run(settings: &Settings) -> Result<i32> {
     if let Err(Stop::Signal(signal)) = result { End::Signal(signal as i32).imitate() } else { Ok(0) }
 }
 
-fn look_around(command: &[OsString], variables: &[(OsString, OsString)]) -> Result<(Line, Allocation)> {
-    let mut request = Request {
-        environ: variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned().collect(),
-        command: command.to_vec(),
-        ..Request::default()
-    };
+fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocation)> {
+    let mut request = Request { environ: environ.clone(), command: command.to_vec(), ..Request::default() };
+    request.environ.set("CPU_CONFIG", None);
     let line = Line::new(command.to_vec(), request.launcher_in_command()?);
     let job = SlurmJob::read(|name| std::env::var(name).ok());
     check_line(&line, &job)?;

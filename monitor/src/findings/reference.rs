@@ -7,7 +7,7 @@ use cpu_config::faults::Holding;
 use cpu_config::ids::CpuSet;
 use cpu_config::job::{Gpus, Job};
 use cpu_config::node::{GpuIndex, Node};
-use cpu_config::options::{Layer, OptionString, Options, Origin, Reach};
+use cpu_config::options::{Layer, Options, Origin, Reach};
 
 use crate::evidence::AuditedRank;
 use crate::observation::Setup;
@@ -36,9 +36,8 @@ pub fn holdings(node: &Node, ranks: &[&AuditedRank], allocation: &CpuSet) -> Opt
 
 fn options(setup: &Setup) -> Option<Options> {
     let mut options = Options::default();
-    for text in setup.placement.iter().map(|placement| &placement.site_options).chain(&setup.options) {
-        let mut settings = OptionString::parse(text).ok()?.settings;
-        settings.retain(|setting| !APPLIED.contains(&setting.info.name));
+    for string in setup.placement.iter().map(|placement| &placement.site_options).chain(&setup.options) {
+        let settings = string.spelt_out().filter(|setting| !APPLIED.contains(&setting.info.name)).cloned().collect();
         options.apply(&Layer::new(Origin::User(String::new()), settings), Reach::Node).ok()?;
     }
     Some(options)

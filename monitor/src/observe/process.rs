@@ -1,5 +1,7 @@
 //! What a running process has really been given, by us or by anybody else.
 
+use std::sync::LazyLock;
+
 use cpu_config::environ::Environ;
 use cpu_config::error::{Error, Result};
 use cpu_config::host::Host;
@@ -8,9 +10,12 @@ use cpu_config::ids::CpuSet;
 use cpu_config::job::Kokkos;
 use cpu_config::launchers::{self, Identity, Nesting};
 use cpu_config::node::{Gpu, GpuIndex, Node};
+use cpu_config::site::Site;
 
 use super::resources::opened_gpus;
 use crate::observation::{Observation, Setup, TELLING_VARIABLES};
+
+static SITE: LazyLock<Site> = LazyLock::new(|| Site::for_wrapper(&std::env::vars_os().collect()));
 
 pub fn observe(host: &Host, node: &Node, pid: u32) -> Result<Observation> {
     with_variables(host, node, pid, &variables_of(host, pid)?)
@@ -46,7 +51,7 @@ fn with_variables(host: &Host, node: &Node, pid: u32, variables: &[u8]) -> Resul
         variables: TELLING_VARIABLES.into_iter().flatten().filter_map(users).collect(),
         pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),
         lists_gpus: !node.gpus.is_empty() && launchers::gpus(node, &nesting, |_| true).is_listed,
-        ..super::setup::setup(identity.as_ref(), &nesting)
+        ..super::setup::setup(identity.as_ref(), &nesting, &SITE)
     };
     // Until it starts its threads, libgomp holds a program to the first of its places.
     let given = setup.placement.as_ref().map(|placement| &placement.cpus);

@@ -2,13 +2,15 @@
 
 use cpu_config::job::record;
 use cpu_config::launchers::{Identity, LAUNCHERS, Launcher, Nesting, slurm};
+use cpu_config::options::{Head, OptionString};
+use cpu_config::site::Site;
 
 use crate::observation::{LauncherTraits, Position, Recorded, Setup};
 
 const WITHOUT_LAUNCHER: &str = "start the program with launch --, or several copies with launch -n";
 
 /// The launcher's and the placement's part of a [`Setup`].
-pub fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
+pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Setup {
     let launcher = identity.and_then(|identity| identity.launcher);
     let is_placed = identity.is_some_and(|identity| identity.placed);
     let position = identity.map(|identity| Position { rank: identity.rank, size: identity.size });
@@ -31,13 +33,16 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting) -> Setup {
     };
     let without =
         LauncherTraits { advice: WITHOUT_LAUNCHER, takes_options: true, may_spin, ..LauncherTraits::default() };
-    let recorded_options = || Some(nesting.seen_value(record::USERS_OPTIONS).unwrap_or("auto").to_owned());
     // A batch script has no record.
-    let submitted = || slurm::submitted_options(environ).filter(|options| !options.starts_with("off"));
+    let recorded_options =
+        placement.as_ref().map(|_| nesting.seen_value(record::USERS_OPTIONS).unwrap_or("auto").into());
+    let text = recorded_options.or_else(|| slurm::submitted_options(environ));
+    // The plugin may have a site file, and so presets, that the wrapper does not know.
+    let known = |text: String| site.option_string(&text).ok().or_else(|| OptionString::parse(&text).ok());
     Setup {
         position: position.filter(|_| is_placed || launcher.is_some()),
         launcher: launcher.map_or(without, traits),
-        options: if placement.is_some() { recorded_options() } else { submitted() },
+        options: text.and_then(known).filter(|options| options.head != Head::Off),
         placement,
         ..Setup::default()
     }
@@ -49,7 +54,7 @@ fn recorded(nesting: &Nesting) -> Option<Recorded> {
     Some(Recorded {
         cpus: fact("cpus")?.parse().ok()?,
         role: fact("role").map(Into::into),
-        site_options: word(record::SITES_OPTIONS).unwrap_or_else(|| "auto".into()),
+        site_options: word(record::SITES_OPTIONS).and_then(|text| OptionString::parse(&text).ok()).unwrap_or_default(),
         kept_for: word(record::KEPT_FOR).map(|cause| cause.replace('_', " ")),
         is_booked: word(record::BOOKED).is_some(),
         is_slot: word(record::SLOTS).is_some(),

@@ -48,7 +48,7 @@ fn a_program_that_counts_the_node_gets_a_preset() {
     assert_eq!(crowded(given("0-3"), 64, 1).1, "fit");
     assert_eq!(crowded(given("0-3"), 64, 4).1, "pool");
     assert_eq!(crowded(given("0-3"), 32, 1).1, "none");
-    assert_eq!(crowded(given("0-3").placed("auto,watch=on"), 4, 4).1, "pool,watch=on");
+    assert_eq!(crowded(given("0-3").placed("auto,watch=on"), 4, 4).1, "pool,watch");
     assert_eq!(crowded(given("0-3").placed("jax"), 64, 1).1, "jax,view=share");
 }
 

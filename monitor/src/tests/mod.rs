@@ -9,6 +9,7 @@ mod waiting;
 
 use cpu_config::faults::Fault;
 use cpu_config::node::{GpuIndex, Node};
+use cpu_config::site::Site;
 use cpu_config::testing::{self, cpus};
 use itertools::Itertools;
 
@@ -53,10 +54,10 @@ impl Observation {
     }
 
     fn placed(mut self, options: &str) -> Self {
-        let (cpus, site_options) = (self.cpus.clone(), "auto".into());
+        let (cpus, site_options) = (self.cpus.clone(), Default::default());
         self.setup.placement = Some(Recorded { cpus, site_options, ..Recorded::default() });
         self.setup.position.get_or_insert(Position { rank: 0, size: 1 });
-        (self.setup.options, self.setup.launcher.name) = (Some(options.into()), None);
+        (self.setup.options, self.setup.launcher.name) = (Site::default().option_string(options).ok(), None);
         Self { placed: true, ..self }
     }
 

@@ -3,11 +3,10 @@
 #[cfg(test)]
 mod tests;
 
-use std::ffi::OsString;
-
 use cpu_config::discover::Topology;
 use cpu_config::environ::Environ;
 use cpu_config::ids::CpuSet;
+use cpu_config::options::{Head, OptionString};
 use cpu_config::site::Site;
 use cpu_config::{Decision, Placement, Request};
 use itertools::Itertools;
@@ -33,12 +32,15 @@ pub struct Entry {
 }
 
 pub struct Chooser<'a> {
-    pub line: &'a Line,
-    pub allocation: &'a Allocation,
+    line: &'a Line,
+    allocation: &'a Allocation,
     /// The variables that the trials inherit.
-    pub variables: &'a [(OsString, OsString)],
+    environ: &'a Environ,
+    site: Site,
+    /// The user's own `CPU_CONFIG`, which every candidate builds on.
+    base: OptionString,
     /// The node to plan for, if it is not this one.
-    pub topology: fn() -> Option<Topology>,
+    topology: fn() -> Option<Topology>,
 }
 
 /// Half, a quarter and an eighth of a count, as far as `steps` allows, and then 1.
@@ -59,7 +61,15 @@ fn fingerprint(placement: &Placement) -> String {
     placement.ranks().into_iter().map(of_rank).join("\n")
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
+    pub fn new(line: &'a Line, allocation: &'a Allocation, environ: &'a Environ) -> Result<Self> {
+        let site = Site::for_wrapper(environ);
+        let own = site.option_string(&environ.get("CPU_CONFIG").unwrap_or("auto".into()));
+        let own = own.map_err(|error| format!("CPU_CONFIG: {error}"))?;
+        let base = if own.head == Head::Off { own.behind(&OptionString::default()) } else { own };
+        Ok(Self { line, allocation, environ, site, base, topology: || None })
+    }
+
     /// The baseline, and then the candidates from the plainest on. Of those with equal plans, only the first is kept.
     pub fn choose(&self, vary: &[Variation], ranks: &[usize]) -> Result<Vec<Entry>> {
         let counts = self.rank_counts(ranks)?;
@@ -109,24 +119,16 @@ impl Chooser<'_> {
         }
     }
 
-    /// The first word and the other options of the user's own `CPU_CONFIG`, which every candidate builds on.
-    fn base(&self) -> (String, Vec<String>) {
-        let own =
-            self.variables.iter().find(|(name, _)| name == "CPU_CONFIG").map(|(_, value)| value.to_string_lossy());
-        let own = own.unwrap_or_default();
-        let mut parts = own.split(',').map(str::trim).filter(|part| !part.is_empty()).map(str::to_owned);
-        let head = parts.next().filter(|head| !head.eq_ignore_ascii_case(Candidate::OFF));
-        (head.unwrap_or("auto".into()), parts.collect())
-    }
-
     /// The user's own option string with some changes, each an option or [`PRESET`] and its value.
-    fn changed(&self, changes: &[(&str, &str)]) -> String {
-        let (head, mut settings) = self.base();
-        settings.retain(|setting| changes.iter().all(|(option, _)| setting.split('=').next() != Some(option)));
-        let (presets, options): (Vec<_>, Vec<_>) = changes.iter().partition(|(option, _)| *option == PRESET);
-        settings.extend(options.iter().map(|&&(option, value): &&(&str, &str)| format!("{option}={value}")));
-        let head = presets.last().map_or(head.as_str(), |(_, preset)| preset);
-        [head].into_iter().chain(settings.iter().map(String::as_str)).join(",")
+    fn changed(&self, changes: &[(&str, &str)]) -> Result<OptionString> {
+        let mut string = self.base.clone();
+        for &(option, value) in changes {
+            string = match option {
+                PRESET => string.behind(&self.site.option_string(value)?),
+                _ => string.with(OptionString::setting(&format!("{option}={value}"))?),
+            };
+        }
+        Ok(string)
     }
 
     /// Every combination of the values of `--vary`.
@@ -141,20 +143,17 @@ impl Chooser<'_> {
         if combinations > MOST_CANDIDATES {
             return Err(format!("--vary and --ranks make {combinations} candidates, and the limit is {MOST_CANDIDATES}; try fewer values").into());
         }
-        let site = Site::for_wrapper(&self.variables.iter().cloned().collect());
-        site.check_option_string(&self.changed(&[])).map_err(|error| format!("CPU_CONFIG: {error}"))?;
         let changes = vary
             .iter()
             .map(|Variation { option, values }| values.iter().map(|value| (option.as_str(), value.as_str())));
-        let strings = changes.multi_cartesian_product().map(|changes| self.changed(&changes)).collect_vec();
-        for string in &strings {
-            if string.split(',').next().is_some_and(|head| head.eq_ignore_ascii_case(Candidate::OFF)) {
-                return Err("--vary: off is the baseline, which always runs; leave it out".into());
+        let string = |changes: Vec<(&str, &str)>| match self.changed(&changes) {
+            Ok(string) if string.head == Head::Off => {
+                Err("--vary: off is the baseline, which always runs; leave it out".into())
             }
-            site.check_option_string(string)
-                .map_err(|error| format!("--vary: {error}; write / between the values to try"))?;
-        }
-        Ok(strings)
+            Ok(string) => Ok(string.to_string()),
+            Err(error) => Err(format!("--vary: {error}; write / between the values to try").into()),
+        };
+        changes.multi_cartesian_product().map(string).collect()
     }
 
     /// One change at a time, the likeliest gains first. Where the ranks vary, their number already varies the threads.
@@ -166,12 +165,12 @@ impl Chooser<'_> {
         let has_several_cores = !threads.is_empty();
         let has_several_numa_nodes = allocation.node.numa_of(&allocation.cpus).len() > 1;
 
-        let mut options = vec![self.changed(&[])];
+        let mut options = vec![self.base.to_string()];
         let mut add = |matters: bool, option: &str, value: &str| {
-            options.extend(matters.then(|| self.changed(&[(option, value)])));
+            options.extend(self.changed(&[(option, value)]).ok().filter(|_| matters).map(|string| string.to_string()));
         };
         // A preset of the user's own stays.
-        let is_auto = self.base().0.eq_ignore_ascii_case("auto");
+        let is_auto = self.base.head == Head::Auto;
         add(is_auto && has_several_cores, PRESET, "pool");
         add(is_auto, PRESET, "fit");
         add(!is_auto, "view", "share");
@@ -194,10 +193,13 @@ impl Chooser<'_> {
         self.line.launcher().map(|_| self.allocation.ranks_per_node(ranks))
     }
 
+    fn value(&self, candidate: &Candidate, option: &str) -> Option<String> {
+        self.site.option_string(&candidate.options).ok()?.value(option).map(str::to_owned)
+    }
+
     fn entry(&self, candidate: Candidate) -> Entry {
         // `{cores}` follows a candidate's own count.
-        let own_count =
-            candidate.options.rsplit(',').find_map(|setting| setting.strip_prefix("cores=")?.parse::<usize>().ok());
+        let own_count = self.value(&candidate, "cores").and_then(|cores| cores.parse::<usize>().ok());
         let per_node = own_count.map(|cores| cores.saturating_mul(self.placed_ranks(candidate.ranks).unwrap_or(1)));
         let cores = per_node.map_or(self.allocation.cores, |cores| cores.min(self.allocation.cores));
         let line = self.allocation.fill(self.line, candidate.ranks, cores);
@@ -207,9 +209,10 @@ impl Chooser<'_> {
 
     fn plan(&self, entry: &Entry) -> Result<Box<Placement>> {
         let Allocation { node, cpus, nodes, .. } = self.allocation;
-        let others = self.variables.iter().filter(|(name, _)| name != "CPU_CONFIG").cloned();
+        let mut environ = self.environ.clone();
+        environ.set("CPU_CONFIG", Some(entry.candidate.options.as_ref()));
         let mut request = Request {
-            environ: others.chain([("CPU_CONFIG".into(), entry.candidate.options.clone().into())]).collect::<Environ>(),
+            environ,
             command: entry.line.program().to_vec(),
             ranks: self.placed_ranks(entry.candidate.ranks),
             topology: (self.topology)(),
@@ -217,7 +220,9 @@ impl Chooser<'_> {
         };
         // Which cores Slurm will pick for a smaller step is not known, so the first ones stand for them.
         let step: CpuSet = node.cores_of(cpus).take(entry.cores / nodes).collect();
-        if entry.line.launcher() == Some("srun") && !cpus.is_subset(&step) && !entry.candidate.options.contains("cpus=")
+        if entry.line.launcher() == Some("srun")
+            && !cpus.is_subset(&step)
+            && self.value(&entry.candidate, "cpus").is_none()
         {
             request.flags.push(("cpus".into(), step.intersection(cpus).to_string()));
         }

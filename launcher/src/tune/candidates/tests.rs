@@ -19,20 +19,20 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
     };
     let variables = pairs(&format!("CPU_CONFIG_FILE=/dev/null {variables}"));
     let job = SlurmJob::read(|name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone()));
-    let variables = variables.into_iter().map(|(name, value)| (name.into(), value.into())).collect_vec();
+    let environ: Environ = variables.iter().cloned().collect();
     let variation =
         |(option, values): (String, String)| Variation { option, values: values.split('/').map(Into::into).collect() };
     let vary = pairs(vary).into_iter().map(variation).collect_vec();
 
     let request = Request {
-        environ: variables.iter().cloned().collect(),
+        environ: environ.clone(),
         command: command.split(' ').map(Into::into).collect(),
         ..Request::default()
     };
     let line = Line::new(request.command.clone(), request.launcher_in_command()?);
     let node = topology().unwrap().read()?.node;
     let allocation = Allocation::new(node.clone(), node.cpus, None, 4, &job, &line);
-    Chooser { line: &line, allocation: &allocation, variables: &variables, topology }.choose(&vary, ranks)
+    Chooser { topology, ..Chooser::new(&line, &allocation, &environ)? }.choose(&vary, ranks)
 }
 
 /// Without the baseline.
@@ -124,5 +124,6 @@ fn candidates_build_on_the_users_own_options() {
     let own = "CPU_CONFIG=pytorch,cores=8,threads=3";
     assert_eq!(options(own, "threads=1/2", "app"), ["pytorch,cores=8,threads=1", "pytorch,cores=8,threads=2"]);
     assert!(options(own, "", "app").iter().all(|options| options.starts_with("pytorch,")));
+    assert_eq!(options("CPU_CONFIG=pool", "threads=1/2", "app"), ["pool", "pool,threads=2"]);
     assert_eq!(options("CPU_CONFIG=off", "preset=jax/pool smt=off", "app"), ["jax,smt=off", "pool,smt=off"]);
 }

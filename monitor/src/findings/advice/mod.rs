@@ -5,6 +5,8 @@ mod placing;
 mod threads;
 
 use cpu_config::faults::Fault;
+use cpu_config::options::OptionString;
+use cpu_config::site::Site;
 use itertools::Itertools;
 
 use crate::evidence::AuditedRank;
@@ -25,7 +27,7 @@ impl Advice {
     }
 
     /// `fix` leads up to the option string.
-    fn by_options(fix: &str, options: OptionList) -> Self {
+    fn by_options(fix: &str, options: OptionString) -> Self {
         let options = options.to_string();
         Self { fix: format!("{fix} --cpu-config={options}"), change: Some(Change::with_options(options)) }
     }
@@ -37,7 +39,7 @@ impl Advice {
         env: impl IntoIterator<Item = (&'a str, Option<String>)>,
     ) -> Self {
         let env = env.into_iter().map(|(name, value)| (name.to_owned(), value)).collect();
-        Self { fix, change: Some(Change { options: rank.setup().options.clone(), env }) }
+        Self { fix, change: Some(Change { options: rank.setup().options.as_ref().map(ToString::to_string), env }) }
     }
 
     /// This advice, and then another that has a change.
@@ -59,56 +61,16 @@ impl Change {
     }
 }
 
-/// The user's option string, to be changed.
-#[derive(Clone)]
-struct OptionList {
-    head: String,
-    /// Each is `name=value`.
-    settings: Vec<String>,
+/// The rank's option string, to be changed.
+fn options_of(rank: &AuditedRank) -> OptionString {
+    rank.setup().options.clone().unwrap_or_default()
 }
 
-impl OptionList {
-    fn of(rank: &AuditedRank) -> Self {
-        let text = rank.setup().options.as_deref().unwrap_or("auto");
-        let mut words = text.split(',').map(str::to_owned);
-        Self { head: words.next().unwrap_or_default(), settings: words.collect() }
-    }
-
-    /// The settings of those options.
-    fn among(&self, names: &[&str]) -> Vec<String> {
-        self.settings.iter().filter(|setting| names.contains(&name_of(setting))).cloned().collect()
-    }
-
-    fn without(mut self, names: &[&str]) -> Self {
-        self.settings.retain(|setting| !names.contains(&name_of(setting)));
-        self
-    }
-
-    fn with(self, setting: &str) -> Self {
-        let mut list = self.without(&[name_of(setting)]);
-        list.settings.push(setting.into());
-        list
-    }
-
-    /// With one of our presets. A string has room for one only, so beside another its `settings` are spelt out.
-    fn with_preset(self, name: &str, settings: &[&str]) -> Self {
-        if ["auto", "fit", "pool"].contains(&self.head.as_str()) {
-            let names: Vec<&str> = settings.iter().map(|setting| name_of(setting)).collect();
-            Self { head: name.into(), ..self.without(&names) }
-        } else {
-            settings.iter().fold(self, |list, setting| list.with(setting))
-        }
-    }
-}
-
-fn name_of(setting: &str) -> &str {
-    setting.split('=').next().unwrap_or_default()
-}
-
-impl std::fmt::Display for OptionList {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}", [&self.head].into_iter().chain(&self.settings).format(","))
-    }
+/// The same with one more setting, or with the settings of one of our presets.
+fn options_with(rank: &AuditedRank, addition: &str) -> OptionString {
+    let site = Site::default();
+    let other = site.option_string(addition).or_else(|_| site.option_string(&format!("auto,{addition}")));
+    options_of(rank).joined_by(&other.unwrap_or_default())
 }
 
 /// "A=1", "A=1 and B=2".

@@ -2,8 +2,9 @@
 
 use cpu_config::node::Nic;
 use cpu_config::wording::count;
+use itertools::Itertools;
 
-use super::{Advice, OptionList, listed};
+use super::{Advice, listed, options_of, options_with};
 use crate::evidence::AuditedRank;
 use crate::observation::ADAPTER_VARIABLES;
 use crate::report::Change;
@@ -15,7 +16,7 @@ const SIZING: [&str; 2] = ["cores", "roles"];
 
 /// For a rank that our own plan would place better.
 pub fn for_placing(rank: &AuditedRank) -> Advice {
-    let (launcher, options) = (rank.setup().launcher, OptionList::of(rank));
+    let (launcher, options) = (rank.setup().launcher, options_of(rank));
     let Some(placement) = &rank.setup().placement else {
         let change = launcher.takes_options.then(|| Change::with_options(options.to_string()));
         return Advice { fix: launcher.advice.into(), change };
@@ -25,7 +26,7 @@ pub fn for_placing(rank: &AuditedRank) -> Advice {
         Some(cause) => Advice::plain(format!("cpu-config kept the CPUs that came from {cause}; leave that out")),
         None if given.is_empty() => Advice::plain("ask for cores next to the GPUs, or for a whole node"),
         None => {
-            let fix = format!("leave out {}, so that cpu-config can choose:", given.join(" and "));
+            let fix = format!("leave out {}, so that cpu-config can choose:", given.iter().join(" and "));
             Advice::by_options(&fix, options.without(&STEERING))
         }
     }
@@ -47,9 +48,10 @@ pub fn for_sharing(rank: &AuditedRank, ranks: usize, cores: usize) -> Advice {
 }
 
 pub fn for_spare_cores(rank: &AuditedRank) -> Advice {
-    let given = OptionList::of(rank).among(&SIZING);
+    let options = options_of(rank);
+    let given = options.among(&SIZING);
     match &rank.setup().placement {
-        Some(_) if !given.is_empty() => Advice::plain(format!("that is what {} asks for", given.join(" and "))),
+        Some(_) if !given.is_empty() => Advice::plain(format!("that is what {} asks for", given.iter().join(" and "))),
         Some(placement) if placement.kept_for.is_none() => {
             Advice::plain("launch plan says why, and which option hands them out")
         }
@@ -58,22 +60,22 @@ pub fn for_spare_cores(rank: &AuditedRank) -> Advice {
 }
 
 pub fn for_memory(rank: &AuditedRank) -> Advice {
-    let (options, policy) = (OptionList::of(rank), &rank.observation.memory);
+    let (options, policy) = (options_of(rank), &rank.observation.memory);
     let fix = if policy == "default" || !options.among(&["mem"]).is_empty() {
         "unless its own NUMA node is full, keep the memory there with".to_owned()
     } else {
         format!("it runs under the memory policy {policy}; drop the numactl or --mem-bind that sets it, and use")
     };
-    Advice::by_options(&fix, options.with("mem=bind"))
+    Advice::by_options(&fix, options_with(rank, "mem=bind"))
 }
 
 pub fn for_unused_gpu(rank: &AuditedRank) -> Advice {
     let fix = "check that it is built for that GPU; if it needs none, ask for none and use";
-    Advice::by_options(fix, OptionList::of(rank).with("gpus=none"))
+    Advice::by_options(fix, options_with(rank, "gpus=none"))
 }
 
 pub fn for_adapter(rank: &AuditedRank, opened: &Nic) -> Advice {
-    let options = OptionList::of(rank).with(if opened.class == "slingshot" { "nic=libfabric" } else { "nic=ucx" });
+    let options = options_with(rank, if opened.class == "slingshot" { "nic=libfabric" } else { "nic=ucx" });
     let users = rank.setup().among(&ADAPTER_VARIABLES);
     let lead = if users.is_empty() { String::new() } else { format!("unset {}, and ", listed(&users)) };
     let mut advice = Advice::by_options(&format!("{lead}name the nearest adapter to the MPI library with"), options);

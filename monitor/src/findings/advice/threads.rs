@@ -5,12 +5,9 @@ use cpu_config::node::Node;
 use cpu_config::wording::count;
 use itertools::Itertools;
 
-use super::{Advice, OptionList, listed};
+use super::{Advice, listed, options_of, options_with};
 use crate::evidence::{AuditedRank, Crowd};
 use crate::observation::{BINDING_VARIABLES, COUNT_VARIABLES};
-
-const FIT: [&str; 1] = ["view=share"];
-const POOL: [&str; 4] = ["view=share", "threads=1", "pin=off", "xla=off"];
 
 /// The count in the value of a variable such as `OMP_NUM_THREADS`.
 fn count_in(value: &str) -> Option<usize> {
@@ -25,11 +22,11 @@ fn lowering(rank: &AuditedRank, lead: String, variables: &[(&'static str, &str)]
 
 /// For a count of threads that comes from the option `threads`, and is more than `most`.
 fn without_threads_option(rank: &AuditedRank, most: usize) -> Option<Advice> {
-    let options = OptionList::of(rank);
-    let setting = options.among(&["threads"]).pop()?;
-    count_in(setting.strip_prefix("threads=")?).filter(|&threads| threads > most)?;
-    let options = if options.head == "auto" { options.without(&["threads"]) } else { options.with("threads=auto") };
-    Some(Advice::by_options(&format!("the option {setting} asks for too many, so use"), options))
+    let options = options_of(rank);
+    let threads = count_in(options.value("threads")?).filter(|&threads| threads > most)?;
+    let lowered = options.without(&["threads"]);
+    let lowered = if lowered.value("threads").is_some() { options_with(rank, "threads=auto") } else { lowered };
+    Some(Advice::by_options(&format!("the option threads={threads} asks for too many, so use"), lowered))
 }
 
 /// For an `OMP_NUM_THREADS` that is more than the rank's CPUs.
@@ -37,7 +34,7 @@ pub fn for_thread_count(rank: &AuditedRank) -> Advice {
     let (cpus, users) = (rank.observation.cpus.len(), rank.setup().among(&["OMP_NUM_THREADS"]));
     match without_threads_option(rank, cpus) {
         Some(advice) => advice,
-        None if users.is_empty() => Advice::by_options("use", OptionList::of(rank).with("threads=auto")),
+        None if users.is_empty() => Advice::by_options("use", options_with(rank, "threads=auto")),
         None => lowering(rank, format!("{} is set; ", listed(&users)), &users, cpus),
     }
 }
@@ -45,7 +42,7 @@ pub fn for_thread_count(rank: &AuditedRank) -> Advice {
 /// For a program whose busy threads are more than `cpus`.
 pub fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpus: usize, node: &Node) -> Advice {
     let Crowd { program, processes, threads, .. } = crowd;
-    let (each, options) = ((cpus / processes).max(1), OptionList::of(rank));
+    let each = (cpus / processes).max(1);
     // A variable is the cause only if it asks for as many threads as were seen, give or take the main thread.
     let mut causes = crowd.observation.setup.among(&COUNT_VARIABLES);
     causes.retain(|(_, value)| count_in(value).is_some_and(|asked| asked > each && asked + 1 >= *threads));
@@ -70,20 +67,20 @@ pub fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpus: usize, node: &
     match (*processes, counts_node) {
         (1, true) => {
             let fix = format!("{program} counts the node's CPUs and not its own; show it only those with");
-            Advice::by_options(&fix, options.with_preset("fit", &FIT))
+            Advice::by_options(&fix, options_with(rank, "fit"))
         }
         (1, _) => {
             Advice::plain(format!("no variable asks for so many; lower {program}'s own count of threads to {cpus}"))
         }
         (_, true) if *threads == 1 => {
             let fix = format!("{program} starts a worker for each of the node's CPUs; show it only its own with");
-            Advice::by_options(&fix, options.with_preset("fit", &FIT))
+            Advice::by_options(&fix, options_with(rank, "fit"))
         }
         _ if counts_node || *processes == cpus && follows_mask => {
             let fix = format!(
                 "{program} starts workers that each start threads; give each core one worker of one thread with"
             );
-            let mut advice = Advice::by_options(&fix, options.with_preset("pool", &POOL));
+            let mut advice = Advice::by_options(&fix, options_with(rank, "pool"));
             if let Some(change) = advice.change.as_mut().filter(|_| !causes.is_empty()) {
                 change.env = causes.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
                 advice.fix += &format!(", and unset {}", causes.iter().map(|(name, _)| name).join(" and "));
@@ -143,7 +140,7 @@ fn without_pinning(rank: &AuditedRank, crowd: &Crowd) -> Option<Advice> {
     let users = setup.among(&BINDING_VARIABLES);
     if users.is_empty() {
         let fix = format!("cpu-config had OpenMP pin {}'s threads; switch that off with", crowd.program);
-        return Some(Advice::by_options(&fix, OptionList::of(rank).with("pin=off")));
+        return Some(Advice::by_options(&fix, options_with(rank, "pin=off")));
     }
     let fix = format!("unset {}, which bind{} them", listed(&users), if users.len() == 1 { "s" } else { "" });
     Some(Advice::by_variables(fix, rank, users.iter().map(|(name, _)| (*name, None))))
@@ -152,7 +149,7 @@ fn without_pinning(rank: &AuditedRank, crowd: &Crowd) -> Option<Advice> {
 pub fn for_pile(rank: &AuditedRank, crowd: &Crowd, isolated: &CpuSet) -> Advice {
     if crowd.cpus.intersects(isolated) && !crowd.observation.setup.pins_threads {
         let fix = "the kernel does not spread threads over isolated CPUs; keep off those, or pin each thread with";
-        return Advice::by_options(fix, OptionList::of(rank).with("pin=on"));
+        return Advice::by_options(fix, options_with(rank, "pin=on"));
     }
     without_pinning(rank, crowd).unwrap_or_else(|| {
         let program = &crowd.program;
@@ -171,7 +168,7 @@ pub fn for_escape(rank: &AuditedRank, crowd: &Crowd) -> Advice {
             let fix = format!(
                 "{program} picks CPUs from the whole node; switch off its own binding, or show it only its own with"
             );
-            Advice::by_options(&fix, OptionList::of(rank).with_preset("fit", &FIT))
+            Advice::by_options(&fix, options_with(rank, "fit"))
         }
         None => Advice::plain(format!("switch off {program}'s own binding, or that of a taskset before it")),
     }
