@@ -61,7 +61,7 @@ impl Command {
 
     /// This opens files that the user names, so the plugin asks only once it runs as the user.
     pub fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
-        let file = self.0.first().and_then(|program| open(&find(program, environ)?));
+        let file = self.0.first().and_then(|program| open(&on_path(program, environ).next()?));
         let mentions = self.mentions(file.as_ref(), table);
         let pinnable = file.filter(|_| self.kind(table).is_none()).and_then(|file| linked::pinnable(file, table));
         let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
@@ -142,7 +142,7 @@ fn counts_node(table: &[Known], mentions: &Mentions) -> Option<CountsNode> {
 
 /// Apptainer is also installed under its old name, and then remarks on every variable that has the old prefix.
 fn installed_as(runtime: &'static str, environ: &Environ) -> &'static str {
-    let real = find(runtime.as_ref(), environ).and_then(|path| path.canonicalize().ok());
+    let real = on_path(runtime.as_ref(), environ).next().and_then(|path| path.canonicalize().ok());
     if real.is_some_and(|path| path.ends_with("apptainer")) { "apptainer" } else { runtime }
 }
 
@@ -165,12 +165,11 @@ pub fn find_launch(environ: &Environ, mark: &str) -> Option<PathBuf> {
     folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("launch")).find(is_ours)
 }
 
-fn find(program: &OsStr, environ: &Environ) -> Option<PathBuf> {
+/// The programs that a command's name can mean, in the order of `PATH`.
+pub fn on_path(name: &OsStr, environ: &Environ) -> impl Iterator<Item = PathBuf> {
     let is_program = |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
-    if program.as_bytes().contains(&b'/') {
-        return Some(program.into());
-    }
-    std::env::split_paths(environ.raw("PATH")?).map(|folder| folder.join(program)).find(is_program)
+    let folders = if name.as_bytes().contains(&b'/') { None } else { environ.raw("PATH") };
+    std::env::split_paths(folders.unwrap_or_default()).map(move |folder| folder.join(name)).filter(is_program)
 }
 
 /// Only a regular file: reading a pipe or a device would take the program's input away.

@@ -1,5 +1,6 @@
 //! `launch tune` on the lines of real launchers. The program prints a figure that follows from what the kernel gave it.
 
+use cpu_config::launchers::slurm::SrunLine;
 use serde_json::{Value, json};
 
 use crate::cluster::{Cluster, NODE};
@@ -63,4 +64,19 @@ fn srun_without_the_plugin_is_refused_and_a_slow_step_is_ended_on_every_node() {
     std::fs::write(cluster.folder.join("plugstack.conf"), "").unwrap();
     let refused = cluster.run("rm runs; launch tune -- srun -n1 ./app; echo $? $(wc -l <runs)");
     assert!(refused.stdout == "125 1\n" && refused.stderr.contains("may lack the plugin"), "{refused:#?}");
+}
+
+#[test]
+fn sruns_flags_take_a_value_where_its_own_help_says_so() {
+    let help = Cluster::new().run("srun --help | grep -oP '^ +(-\\w, )?--[\\w-]+(\\[?=)?'").ok().stdout;
+    // The help leaves out the values of the first two. The last takes its own only if it is attached.
+    let is_misprinted = |line: &&str| ["--container", "--mem", "--bcast="].contains(line);
+    assert!(help.lines().count() > 90, "{help}");
+    for line in help.lines().map(str::trim).filter(|line| !is_misprinted(line)) {
+        let takes_value = line.ends_with('=') && !line.ends_with("[=");
+        for flag in line.trim_end_matches(['[', '=']).split(", ") {
+            let length = SrunLine::read(&[flag.into(), "test".into()]).length;
+            assert_eq!(length, 1 + usize::from(takes_value), "{line}");
+        }
+    }
 }

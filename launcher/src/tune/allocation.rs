@@ -1,6 +1,7 @@
 //! What the trials may use, and how a launcher's flags count it. Pure.
 
 use cpu_config::ids::CpuSet;
+use cpu_config::launchers::slurm::JobCounts;
 use cpu_config::node::Node;
 use itertools::Itertools;
 
@@ -9,23 +10,6 @@ use super::line::{Line, RANKS};
 /// The flags that count the ranks of all nodes together, and those that count one node's.
 const ALL_RANKS: [&str; 5] = ["-n", "-np", "--np", "--n", "--ntasks"];
 const RANKS_PER_NODE: [&str; 6] = ["--ntasks-per-node", "-ppn", "--ppn", "-npernode", "--npernode", "--ranks"];
-
-/// Where Slurm keeps the value of the plugin's flag. A batch script has it behind a prefix.
-const JOBS_OPTION: &str = "_SLURM_SPANK_OPTION_cpu_config_cpu_config";
-
-/// What the variables of the Slurm job around us say. Outside a job they say nothing.
-#[derive(Default)]
-pub struct SlurmJob {
-    pub nodes: Option<usize>,
-    pub tasks: Option<usize>,
-    /// Slurm's CPUs on the node where the job has the fewest. They may be cores or hardware threads.
-    pub cpus: Option<usize>,
-    pub threads_per_core: Option<usize>,
-    /// The shell of salloc may be on a login node.
-    pub is_on_this_node: bool,
-    /// Whether sbatch or salloc was given `--cpu-config`, which they hand on to every step.
-    pub has_own_options: bool,
-}
 
 pub struct Allocation {
     pub node: Node,
@@ -43,26 +27,8 @@ pub struct Allocation {
     fixed_ranks: usize,
 }
 
-impl SlurmJob {
-    pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let number = |text: &str| text.parse().ok().filter(|&number: &usize| number > 0);
-        let count = |name: &str| number(&variable(name)?);
-        // The list is written like 64(x2),32.
-        let fewest = |list: String| list.split(',').filter_map(|entry| number(entry.split('(').next()?)).min();
-        let by_hint = variable("SLURM_HINT").filter(|hint| hint == "nomultithread").map(|_| 1);
-        Self {
-            nodes: count("SLURM_JOB_NUM_NODES"),
-            tasks: count("SLURM_NTASKS"),
-            cpus: variable("SLURM_JOB_CPUS_PER_NODE").and_then(fewest),
-            threads_per_core: count("SLURM_THREADS_PER_CORE").or(by_hint),
-            is_on_this_node: variable("SLURMD_NODENAME").is_some(),
-            has_own_options: variable(JOBS_OPTION).or(variable(&format!("SLURM_SPANK_{JOBS_OPTION}"))).is_some(),
-        }
-    }
-}
-
 /// How many nodes the line's ranks are spread over.
-fn nodes_of(line: &Line, job: &SlurmJob) -> usize {
+fn nodes_of(line: &Line, job: &JobCounts) -> usize {
     match line.launcher() {
         None | Some("launch") => 1,
         Some("srun") => line.number(&["-N", "--nodes"]).or(job.nodes).unwrap_or(1),
@@ -71,7 +37,7 @@ fn nodes_of(line: &Line, job: &SlurmJob) -> usize {
 }
 
 /// How many ranks the line starts on a node, unless `{ranks}` says.
-fn fixed_ranks(line: &Line, job: &SlurmJob, nodes: usize, cores: usize) -> usize {
+fn fixed_ranks(line: &Line, job: &JobCounts, nodes: usize, cores: usize) -> usize {
     let without_flag = match line.launcher() {
         None | Some("launch") => 1,
         Some("srun") => job.tasks.unwrap_or(nodes),
@@ -83,14 +49,14 @@ fn fixed_ranks(line: &Line, job: &SlurmJob, nodes: usize, cores: usize) -> usize
 }
 
 /// The hardware threads of a core that srun will use, if the line or the job limits them.
-fn threads_per_core(line: &Line, job: &SlurmJob) -> Option<usize> {
+fn threads_per_core(line: &Line, job: &JobCounts) -> Option<usize> {
     let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);
     line.number(&["--threads-per-core"]).or(by_hint).or(job.threads_per_core)
 }
 
 impl Allocation {
     /// `booking` is a scheduler's count of CPUs, where it has left the job a larger mask.
-    pub fn new(node: Node, cpus: CpuSet, booking: Option<usize>, gpus: usize, job: &SlurmJob, line: &Line) -> Self {
+    pub fn new(node: Node, cpus: CpuSet, booking: Option<usize>, gpus: usize, job: &JobCounts, line: &Line) -> Self {
         let own_cores = node.cores_of(&cpus).count().max(1);
         let hardware_threads = (cpus.len() / own_cores).max(1);
         let slurms_per_core = match job.cpus {

@@ -2,10 +2,12 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use cpu_config::environ::Environ;
+use cpu_config::launchers::slurm::SrunLine;
+use cpu_config::programs::on_path;
 use itertools::Itertools;
-use nix::unistd::{AccessFlags, access};
 
 use super::trial::Candidate;
 use super::words::for_shell;
@@ -28,16 +30,6 @@ fn file_stem(word: &OsString) -> Option<&str> {
     Path::new(word).file_name()?.to_str()?.split('.').next()
 }
 
-fn is_program(word: &OsString) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let has_folder = word.as_bytes().contains(&b'/');
-    let folders = if has_folder { vec![PathBuf::new()] } else { std::env::split_paths(&path).collect() };
-    folders
-        .iter()
-        .map(|folder| folder.join(word))
-        .any(|file| file.is_file() && access(&file, AccessFlags::X_OK).is_ok())
-}
-
 fn replaced(word: &[u8], placeholder: &str, value: usize) -> Vec<u8> {
     // Only ASCII is replaced, so bytes that are not UTF-8 stay as they are.
     let chunks = word.utf8_chunks();
@@ -49,16 +41,19 @@ fn replaced(word: &[u8], placeholder: &str, value: usize) -> Vec<u8> {
 impl Line {
     /// `known_launcher` is the place of `launch`, or of a launcher that the table of programs has. Any other program
     /// that runs `launch ... --` is taken for a launcher too.
-    pub fn new(words: Vec<OsString>, known_launcher: Option<usize>) -> Self {
+    pub fn new(words: Vec<OsString>, known_launcher: Option<usize>, environ: &Environ) -> Self {
         let launch = words.iter().position(|word| Path::new(word).ends_with("launch"));
         let dashes = launch.and_then(|launch| Some(launch + words[launch..].iter().position(|word| word == "--")?));
         let launcher = known_launcher.or(dashes.map(|_| 0));
         let program = match (launcher, dashes) {
             (None, _) => 0,
             (_, Some(dashes)) => dashes + 1,
-            (Some(launcher), None) => {
-                (launcher + 1..words.len()).find(|&place| is_program(&words[place])).unwrap_or(words.len())
+            (Some(srun), None) if file_stem(&words[srun]) == Some("srun") => {
+                srun + 1 + SrunLine::read(&words[srun + 1..]).length
             }
+            (Some(launcher), None) => (launcher + 1..words.len())
+                .find(|&place| on_path(&words[place], environ).next().is_some())
+                .unwrap_or(words.len()),
         };
         Self { words, launcher, program }
     }
@@ -74,10 +69,14 @@ impl Line {
 
     /// The value of the last of these flags of the launcher, in any of the forms `-n4`, `-n 4` and `--ntasks=4`.
     pub fn flag(&self, names: &[&str]) -> Option<String> {
-        let words =
-            self.words.get(self.launcher?..self.program)?.iter().map(|word| word.to_string_lossy()).collect_vec();
+        let own = self.words.get(self.launcher? + 1..self.program)?;
+        let words = if self.launcher() == Some("srun") {
+            SrunLine::read(own).flags.iter().map(|(name, value)| format!("--{name}={value}")).collect_vec()
+        } else {
+            own.iter().map(|word| word.to_string_lossy().into_owned()).collect_vec()
+        };
         let value_at = |(place, name): (usize, &&str)| match words[place].strip_prefix(name)? {
-            "" => Some(words.get(place + 1).map(|next| next.to_string()).unwrap_or_default()),
+            "" => Some(words.get(place + 1).cloned().unwrap_or_default()),
             rest if rest.starts_with('=') => Some(rest[1..].to_owned()),
             rest => {
                 (name.len() == 2 && rest.starts_with(|c: char| c.is_ascii_digit() || c == '{')).then(|| rest.to_owned())

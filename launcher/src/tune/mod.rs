@@ -26,11 +26,12 @@ use std::ffi::OsString;
 use cpu_config::Request;
 use cpu_config::discover::Topology;
 use cpu_config::environ::Environ;
+use cpu_config::launchers::slurm::JobCounts;
 use itertools::Itertools;
 
 use crate::signals::End;
 use crate::{Result, output, show};
-use allocation::{Allocation, SlurmJob};
+use allocation::Allocation;
 use arguments::Settings;
 use candidates::{Chooser, Entry};
 use history::History;
@@ -83,8 +84,8 @@ pub fn run(settings: &Settings) -> Result<i32> {
 fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocation)> {
     let mut request = Request { environ: environ.clone(), command: command.to_vec(), ..Request::default() };
     request.environ.set("CPU_CONFIG", None);
-    let line = Line::new(command.to_vec(), request.launcher_in_command()?);
-    let job = SlurmJob::read(|name| std::env::var(name).ok());
+    let line = Line::new(command.to_vec(), request.launcher_in_command()?, environ);
+    let job = JobCounts::read(environ);
     check_line(&line, &job)?;
 
     let node = Topology::live().read()?.node;
@@ -99,7 +100,7 @@ fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocat
 }
 
 /// Refuses a line whose trials would leave the job, and warns of one whose results could mislead.
-fn check_line(line: &Line, job: &SlurmJob) -> Result<()> {
+fn check_line(line: &Line, job: &JobCounts) -> Result<()> {
     let (is_in_job, advice) = (job.nodes.is_some(), "run launch tune in a batch script");
     match line.launcher() {
         Some(name @ ("sbatch" | "salloc")) => {

@@ -4,12 +4,14 @@
 pub mod batch;
 mod bindings;
 mod conf;
+mod counts;
 pub mod flags;
 mod gpu_bind;
 mod gpus;
 mod multi_prog;
 mod plugin;
 mod release;
+mod srun_line;
 mod step;
 #[cfg(test)]
 mod tests;
@@ -17,10 +19,12 @@ pub mod variables;
 mod whole_node;
 
 pub use conf::{SlurmConf, hosts_of, lists_host};
+pub use counts::JobCounts;
 pub use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
 pub use plugin::{Items, PluginStep, PluginTask};
 pub use release::SlurmRelease;
+pub use srun_line::SrunLine;
 pub use variables::{account_and_qos, partitions, step_name, submitted_options};
 pub(super) use variables::{in_step, threads_per_core};
 

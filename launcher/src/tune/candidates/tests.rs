@@ -1,7 +1,8 @@
 //! The candidates on docs/node.xml: two sockets, four NUMA nodes and GPUs, eight L3s, and 64 cores of two threads.
 
+use cpu_config::launchers::slurm::JobCounts;
+
 use super::*;
-use crate::tune::allocation::SlurmJob;
 
 const WHOLE_NODE: &str = "SLURM_JOB_NUM_NODES=1 SLURM_JOB_CPUS_PER_NODE=128";
 
@@ -18,8 +19,8 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
             .collect()
     };
     let variables = pairs(&format!("CPU_CONFIG_FILE=/dev/null {variables}"));
-    let job = SlurmJob::read(|name| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.clone()));
     let environ: Environ = variables.iter().cloned().collect();
+    let job = JobCounts::read(&environ);
     let variation =
         |(option, values): (String, String)| Variation { option, values: values.split('/').map(Into::into).collect() };
     let vary = pairs(vary).into_iter().map(variation).collect_vec();
@@ -29,7 +30,7 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
         command: command.split(' ').map(Into::into).collect(),
         ..Request::default()
     };
-    let line = Line::new(request.command.clone(), request.launcher_in_command()?);
+    let line = Line::new(request.command.clone(), request.launcher_in_command()?, &environ);
     let node = topology().unwrap().read()?.node;
     let allocation = Allocation::new(node.clone(), node.cpus, None, 4, &job, &line);
     Chooser { topology, ..Chooser::new(&line, &allocation, &environ)? }.choose(&vary, ranks)
@@ -82,6 +83,8 @@ fn cores_are_counted_as_the_launchers_flag_counts_them() {
     let by_hint = lines(WHOLE_NODE, &[8], "env A=1 srun --hint nomultithread -n {ranks} -c {cores} app");
     assert_eq!(by_hint, ["env A=1 srun --hint nomultithread -n 8 -c 8 app"]);
     assert_eq!(lines("SLURM_JOB_CPUS_PER_NODE=16", &[2], srun), ["srun -n2 -c8 app"]);
+    let named = lines(WHOLE_NODE, &[8], "srun -J test -ln{ranks} -c{cores} true");
+    assert_eq!(named, ["srun -J test -ln8 -c16 true"]);
     let mpirun = lines(WHOLE_NODE, &[8], "mpirun -np {ranks} --map-by slot:PE={cores} launch -- app -n 5");
     assert_eq!(mpirun, ["mpirun -np 8 --map-by slot:PE=8 launch -- app -n 5"]);
 }
