@@ -61,7 +61,7 @@ impl Command {
 
     /// This opens files that the user names, so the plugin asks only once it runs as the user.
     pub fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
-        let file = self.0.first().and_then(|program| open(&on_path(program, environ).next()?));
+        let file = self.0.first().and_then(|name| open(&on_path(name, environ).next().unwrap_or(name.into())));
         let mentions = self.mentions(file.as_ref(), table);
         let pinnable = file.filter(|_| self.kind(table).is_none()).and_then(|file| linked::pinnable(file, table));
         let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
