@@ -15,7 +15,7 @@ use crate::sys;
 
 /// The name of the idle process with which a watcher tells signals apart. It is no part of the job. A `launch` that
 /// holds this text can take a child over.
-pub const WITNESS_NAME: &str = "cpu-config-idle";
+pub const WITNESS_NAME: &std::ffi::CStr = c"cpu-config-idle";
 
 /// A task that is to be watched.
 #[derive(Debug)]
@@ -64,7 +64,8 @@ fn launch(environ: &Environ) -> Result<PathBuf, String> {
     if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
         return Ok(own);
     }
-    let path = find_launch(environ, WITNESS_NAME).ok_or("launch is not on the job's PATH; add its folder to PATH")?;
+    let path =
+        find_launch(environ, "cpu-config-idle").ok_or("launch is not on the job's PATH; add its folder to PATH")?;
     let mut trial = Command::new(&path);
     trial
         .args(["watch", "--script", "--child", "1", "--help"])

@@ -52,3 +52,8 @@ pub fn likely<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
         .filter(|(distance, name)| *distance <= name.len().div_ceil(3))
         .map(|found| found.1)
 }
+
+/// FNV-1a, for a number that processes must agree on whatever built them.
+pub fn stable_hash(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}

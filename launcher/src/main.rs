@@ -5,13 +5,11 @@
 #![cfg_attr(not(test), no_main)]
 
 mod cli;
-mod descendants;
 mod doctor;
-mod meeting;
 mod output;
+mod process;
 mod run;
 mod show;
-mod signals;
 mod summary;
 mod tune;
 mod watch;

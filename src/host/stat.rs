@@ -1,4 +1,6 @@
-//! The one parser of /proc/PID/stat, which is also the format of a thread's.
+//! The one parser of /proc/PID/stat, which is also the format of a thread's, and the one walk of the process tree.
+
+use std::collections::HashMap;
 
 use super::files::Files;
 use crate::ids::Cpu;
@@ -81,6 +83,20 @@ impl ProcessStat {
     /// A process whose main thread has ended is a zombie too, while its other threads run on.
     pub fn has_ended(&self) -> bool {
         matches!(self.state, 'Z' | 'X') && self.threads <= 1
+    }
+}
+
+/// Their ids, in order.
+pub fn all_processes(files: &Files) -> Vec<u32> {
+    files.entries("proc", |name| name.parse().ok())
+}
+
+/// Moves the descendants of the processes in `list` to its end, from the lists of each parent's `children`.
+pub fn add_descendants(list: &mut Vec<(u32, ProcessStat)>, children: &mut HashMap<u32, Vec<(u32, ProcessStat)>>) {
+    let mut next = 0;
+    while let Some((pid, _)) = list.get(next) {
+        list.extend(children.remove(pid).unwrap_or_default());
+        next += 1;
     }
 }
 

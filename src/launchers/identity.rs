@@ -83,11 +83,4 @@ impl Identity {
     pub(super) fn is_under(&self, launcher: &Launcher) -> bool {
         self.launcher.is_some_and(|own| own.name == launcher.name)
     }
-
-    /// FNV-1a, since the ranks must agree on it whatever built them.
-    pub(super) fn seed(&self) -> u64 {
-        self.group
-            .bytes()
-            .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
-    }
 }

@@ -26,6 +26,7 @@ use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
 use crate::node::{Gpu, Node};
+use crate::wording::stable_hash;
 
 #[derive(Debug)]
 pub struct Launcher {
@@ -153,7 +154,7 @@ impl Process<'_> {
             other_threads: threads::for_libraries(&nesting.inherited.users),
             kokkos,
             indexes_gpus_by_rank: identity.launcher.is_some() && torchrun::tells_rank(&nesting.inherited.users),
-            seed: identity.seed(),
+            seed: stable_hash(&identity.group),
             notes: identity.guessed.then(|| guess.to_owned()).into_iter().collect(),
             ..Job::default()
         })

@@ -51,3 +51,25 @@ pub fn sysctl(key: &str) -> Option<String> {
 pub fn become_child_of(_: Vec<std::ffi::OsString>, _: Vec<std::ffi::OsString>) -> io::Result<()> {
     Err(io::ErrorKind::Unsupported.into())
 }
+
+/// There are no abstract sockets.
+pub mod socket {
+    use std::io::{self, ErrorKind};
+    use std::os::unix::net::{UnixListener, UnixStream};
+
+    pub fn listen(_: &str) -> io::Result<UnixListener> {
+        Err(ErrorKind::Unsupported.into())
+    }
+
+    pub fn connect(_: &str, _: u32) -> Option<UnixStream> {
+        None
+    }
+
+    pub fn peer(_: &UnixStream) -> Option<(u32, u32)> {
+        None
+    }
+
+    pub fn send(_: &UnixStream, _: &impl serde::Serialize) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
+    }
+}

@@ -11,6 +11,8 @@ mod namespaces;
 #[cfg(target_os = "linux")]
 mod parent;
 mod processor;
+#[cfg(target_os = "linux")]
+pub mod socket;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
@@ -19,8 +21,8 @@ pub use flags::SharedFlags;
 pub use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, sysctl, try_user_namespace,
-    unshare_mounts,
+    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, socket, sysctl,
+    try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};

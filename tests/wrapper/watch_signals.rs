@@ -1,4 +1,4 @@
-//! Every signal reaches a watched command exactly once.
+//! Every signal reaches a supervised command exactly once.
 
 use super::*;
 
@@ -93,4 +93,12 @@ fn the_death_of_its_helpers_costs_only_the_report() {
     let helpers =
         "$(cat /proc/[0-9]*/stat 2>/dev/null | awk -v job=$job '$4 == job && $2 != \"(logger)\" { print $1 }')";
     assert_eq!(log_of(WATCHED, &format!("kill -KILL {helpers}; kill -10 $job; logged 1")), "3 10");
+}
+
+#[test]
+fn the_ranks_of_launch_get_each_signal_once_too() {
+    for ranks in ["launch -n 1 -- ./logger", "launch -n 1 -- setsid ./logger"] {
+        let script = "sleep 1; kill -10 -- -$job; logged 1; kill -35 $job; logged 2; kill -14 -- -$job; logged 3";
+        assert_eq!(log_of(ranks, script), "3 10 35 14", "{ranks}");
+    }
 }

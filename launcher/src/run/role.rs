@@ -6,8 +6,8 @@ use cpu_config::{Placement, Request};
 
 use super::exec;
 use crate::Result;
-use crate::meeting::Meeting;
 use crate::output::joined;
+use crate::process::meeting::Meeting;
 
 const ADVICE: &str = "start every part of the line with launch --role";
 

@@ -42,10 +42,14 @@ pub fn scan(mut file: impl Read, mut take: impl FnMut(Found)) -> io::Result<()> 
         let is_last = (&mut file).take(CHUNK).read_to_end(&mut buffer)? == 0;
         let limit = if is_last { buffer.len() } else { buffer.len().saturating_sub(OVERLAP).max(searched) };
         for start in (searched..limit).filter(|&at| buffer[at] == b'{' && first_key(&buffer[at..]).is_some()) {
-            open.replace(start).and_then(|earlier| read(&buffer[..start], earlier)).into_iter().for_each(&mut take);
+            if let Some(found) = open.replace(start).and_then(|earlier| read(&buffer[..start], earlier)) {
+                take(found);
+            }
         }
         let overdue = open.take_if(|start| is_last || buffer.len() - *start > LONGEST);
-        overdue.and_then(|start| read(&buffer, start)).into_iter().for_each(&mut take);
+        if let Some(found) = overdue.and_then(|start| read(&buffer, start)) {
+            take(found);
+        }
         if is_last {
             return Ok(());
         }

@@ -29,7 +29,7 @@ use cpu_config::environ::Environ;
 use cpu_config::launchers::slurm::JobCounts;
 use itertools::Itertools;
 
-use crate::signals::End;
+use crate::process::signals::End;
 use crate::{Result, output, show};
 use allocation::Allocation;
 use arguments::Settings;

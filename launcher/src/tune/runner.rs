@@ -14,13 +14,13 @@ use super::candidates::Entry;
 use super::history::History;
 use super::line::Line;
 use super::printed::Printed;
-use super::process::{Run, Supervisor};
+use super::process::{Run, Timer};
 use super::progress::Progress;
 use super::report::Report;
 use super::search::Runner;
 use super::store::Store;
 use super::trial::{Candidate, Failure, Outcome, Stage, Trial};
-use crate::signals::End;
+use crate::process::signals::End;
 
 /// Why a search did not come to its end.
 pub enum Stop {
@@ -35,7 +35,7 @@ pub struct RealRunner<'a> {
     entries: &'a [Entry],
     store: Option<&'a Store>,
     progress: &'a Progress,
-    supervisor: Supervisor,
+    timer: Timer,
     /// Our standard input if it is a file, and where in it each trial starts to read.
     input: Option<(File, u64)>,
     is_warm: bool,
@@ -76,8 +76,8 @@ impl<'a> RealRunner<'a> {
         store: Option<&'a Store>,
         progress: &'a Progress,
     ) -> crate::Result<Self> {
-        let (supervisor, input) = (Supervisor::new()?, rewindable_input());
-        Ok(Self { settings, entries, store, progress, supervisor, input, is_warm: false })
+        let (timer, input) = (Timer::new()?, rewindable_input());
+        Ok(Self { settings, entries, store, progress, timer, input, is_warm: false })
     }
 
     /// The first run fills the caches and is not counted. It also shows whether the trials can mean anything.
@@ -148,9 +148,9 @@ impl<'a> RealRunner<'a> {
             return Err(Stop::Budget);
         }
         let read = move |output| Printed::read(output, metric.as_ref());
-        let run = self.supervisor.run(command, limit.min(left), read, || self.progress.redraw());
+        let run = self.timer.run(command, limit.min(left), read, || self.progress.redraw());
         let run = run.map_err(|error| Stop::Error(format!("cannot run {program:?}: {error}")))?;
-        match self.supervisor.interruption {
+        match self.timer.interruption {
             Some(signal) => Err(Stop::Signal(signal)),
             None if run.end.is_none() && left < limit => Err(Stop::Budget),
             None => Ok(run),

@@ -10,7 +10,7 @@ use nix::sys::signal::SigSet;
 use super::destination::Destination;
 use super::{Settings, attached, text};
 use crate::Result;
-use crate::signals::ENDING;
+use crate::process::signals::ENDING;
 
 /// The live view is redrawn at most this often.
 const REDRAW: Duration = Duration::from_millis(400);

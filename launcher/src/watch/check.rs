@@ -6,7 +6,7 @@ use cpu_config::Request;
 use cpu_config_monitor::report::{Check, RankReport, has_fault};
 
 use super::{attached, text};
-use crate::meeting::Meeting;
+use crate::process::meeting::Meeting;
 use crate::{Result, output};
 
 /// How long the threads of running processes are looked at.

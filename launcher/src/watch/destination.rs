@@ -11,6 +11,7 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 
 use super::Settings;
 use crate::output::plain;
+use crate::process::helper::{descriptors, path_of};
 
 pub struct Destination {
     output: Output,
@@ -25,19 +26,6 @@ enum Output {
     /// This is opened only at the end, since the job may remove or replace it.
     Path(PathBuf),
     Nowhere,
-}
-
-/// The descriptors that this process has.
-pub fn descriptors() -> Vec<RawFd> {
-    let names = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
-    let mut listed: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    // One of them was the listing's own.
-    listed.retain(|&descriptor| fs::symlink_metadata(path_of(descriptor)).is_ok());
-    listed
-}
-
-fn path_of(descriptor: RawFd) -> PathBuf {
-    format!("/proc/self/fd/{descriptor}").into()
 }
 
 fn identity(found: Metadata) -> (u64, u64) {

@@ -1,10 +1,10 @@
 //! Finding the processes of a job. Many kernels cannot list a process's children, so the list of all processes is
 //! searched for new ones.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use cpu_config::host::Host;
-use cpu_config::host::stat::ProcessStat;
+use cpu_config::host::stat::{ProcessStat, add_descendants, all_processes};
 use cpu_config::watched::WITNESS_NAME;
 use itertools::Itertools;
 
@@ -25,23 +25,14 @@ fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
     ProcessStat::read(&host.files, &format!("proc/{pid}"))
 }
 
+fn is_witness(process: &ProcessStat) -> bool {
+    process.name.as_bytes() == WITNESS_NAME.to_bytes()
+}
+
 /// Until its exec, a task has the daemon's name too. What it starts by then, such as a prolog, is no task.
 fn is_task(host: &Host, process: &ProcessStat) -> bool {
     let is_daemon = |parent: ProcessStat| slurm::is_step_daemon(&parent.name) && !parent.is_fork;
     process.parent > 2 && stat(host, process.parent).is_some_and(is_daemon)
-}
-
-/// Moves the descendants of the processes in `list` to its end, from the lists of each parent's `children`.
-fn add_descendants(list: &mut Vec<(u32, ProcessStat)>, children: &mut HashMap<u32, Vec<(u32, ProcessStat)>>) {
-    let mut next = 0;
-    while let Some((pid, _)) = list.get(next) {
-        list.extend(children.remove(pid).unwrap_or_default());
-        next += 1;
-    }
-}
-
-fn all_processes(host: &Host) -> Vec<u32> {
-    host.files.entries("proc", |name| name.parse().ok())
 }
 
 impl Family {
@@ -64,7 +55,7 @@ impl Family {
         let mut found: Vec<(u32, ProcessStat)> = self.members.iter().filter_map(still_there).collect();
         let known: BTreeSet<u32> = found.iter().map(|(pid, _)| *pid).collect();
 
-        let listed = all_processes(host);
+        let listed = all_processes(&host.files);
         self.strangers.retain(|pid| listed.binary_search(pid).is_ok());
         let new = listed.into_iter().filter(|pid| !known.contains(pid) && !self.strangers.contains(pid));
         let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
@@ -77,12 +68,12 @@ impl Family {
             |pid: u32| host.environ_of(pid as i32).is_some_and(|own| slurm::is_step_of(&own, &host.environ));
         found.extend(tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)));
 
-        let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || stat.name == WITNESS_NAME;
+        let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat);
         let mut children = new.into_iter().filter(|new| !is_ours(new)).into_group_map_by(|(_, stat)| stat.parent);
         add_descendants(&mut found, &mut children);
         add_descendants(&mut starting, &mut children);
         // A witness that has not yet taken its name was taken for a member.
-        found.retain(|(_, stat)| stat.name != WITNESS_NAME);
+        found.retain(|(_, stat)| !is_witness(stat));
         found.iter().chain(&starting).for_each(|(pid, _)| _ = self.strangers.remove(pid));
         self.members = found.iter().map(|(pid, stat)| (*pid, Some(stat.started_ms))).collect();
         found
@@ -92,7 +83,7 @@ impl Family {
 /// The processes at the top of a Slurm job's steps on this node, or else of its batch script, as far as we may read them.
 pub fn roots_of_job(host: &Host, job: u32) -> Vec<u32> {
     let membership = |pid: i32| slurm::membership(&host.environ_of(pid)?, job);
-    let others = all_processes(host).into_iter().filter(|&pid| pid != std::process::id());
+    let others = all_processes(&host.files).into_iter().filter(|&pid| pid != std::process::id());
     let members: Vec<(u32, bool)> = others.filter_map(|pid| Some((pid, membership(pid as i32)?))).collect();
     let in_steps = members.iter().any(|&(_, in_step)| in_step);
     let is_root = |&(pid, in_step): &(u32, bool)| {

@@ -40,7 +40,13 @@ fn sample(parts: impl IntoIterator<Item = Tree>) -> Sample {
 
 #[test]
 fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat() {
-    let processes = [(50, 1, "launch"), (51, 50, WITNESS_NAME), (60, 50, "sh"), (7, 60, "wrapped"), (61, 1, "other")];
+    let processes = [
+        (50, 1, "launch"),
+        (51, 50, WITNESS_NAME.to_str().unwrap()),
+        (60, 50, "sh"),
+        (7, 60, "wrapped"),
+        (61, 1, "other"),
+    ];
     let sample = sample(processes.map(|(pid, parent, name)| process(pid, parent, name, "A=1")));
     let found: Vec<_> = sample.processes.iter().map(|process| (process.pid, process.role)).collect();
     assert_eq!(

@@ -15,12 +15,12 @@ use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::GpuIndex;
 use cpu_config::{Placement, Request};
 use itertools::Itertools;
-use nix::unistd::{Pid, geteuid, getpid, getppid};
+use nix::unistd::{Pid, geteuid, getpid};
 use queue::Queue;
 
 use super::exec;
-
 use crate::Result;
+use crate::process::tree::ancestors;
 
 /// How often the first waiting task looks for a free slot.
 const PAUSE: Duration = Duration::from_millis(5);
@@ -74,11 +74,8 @@ impl Farm {
 
 /// This process and its ancestors, and the placed task that it comes from, which may no longer be among them.
 fn lineage() -> Vec<Pid> {
-    let parent = |&pid: &Pid| {
-        cpu_config::host::stat::ProcessStat::of(pid.as_raw() as u32).map(|process| Pid::from_raw(process.parent as i32))
-    };
     let placed = std::env::var("CPU_CONFIG_GROUP").ok().and_then(|group| group.strip_prefix("pid-")?.parse().ok());
-    let all = std::iter::successors(Some(getppid()), parent).chain([getpid()]).chain(placed.map(Pid::from_raw));
+    let all = ancestors().chain([getpid()]).chain(placed.map(Pid::from_raw));
     all.filter(|pid| pid.as_raw() > 0).collect()
 }
 

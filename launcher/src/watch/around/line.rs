@@ -4,28 +4,28 @@
 //! Under the option `watch`, one sampler serves a whole job or launch on its node. The first parent to arrive starts it,
 //! and the others find it on an abstract Unix socket.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{Read, Write};
+use std::io::Read;
 use std::os::fd::{AsRawFd, RawFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use cpu_config::launchers::{Identity, Nesting};
+use cpu_config::sys::socket;
 use cpu_config_monitor::observe::sampler::Reaper;
 use cpu_config_monitor::sample::Ending;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::this_host;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, Signal};
-use nix::sys::socket::{getsockopt, sockopt};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::{self, Pid};
+use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use super::sampler::{self, Duty};
 use crate::Result;
+use crate::process::helper;
+use crate::process::rendezvous::Rendezvous;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
 
@@ -58,21 +58,10 @@ pub struct Line {
     own: Option<Pid>,
 }
 
-/// The process at the other end, if it is this user's.
-pub fn peer(stream: &UnixStream) -> Option<u32> {
-    let peer = getsockopt(stream, sockopt::PeerCredentials).ok()?;
-    (peer.uid() == unistd::geteuid().as_raw()).then_some(peer.pid() as u32)
-}
-
 /// Only those whose reports would go to the same place share a sampler.
-fn address(company: &str, settings: &Settings) -> Option<SocketAddr> {
-    let mut name = DefaultHasher::new();
-    (company, settings.output.as_ref().map(|path| std::path::absolute(path).ok())).hash(&mut name);
-    SocketAddr::from_abstract_name(format!("cpu-config-watch-{}-{:x}", unistd::geteuid(), name.finish())).ok()
-}
-
-fn join(address: &SocketAddr) -> Option<UnixStream> {
-    UnixStream::connect_addr(address).ok().filter(|stream| peer(stream).is_some())
+fn rendezvous(company: &str, settings: &Settings) -> Rendezvous {
+    let output = settings.output.as_ref().and_then(|path| std::path::absolute(path).ok());
+    Rendezvous::new("watch", &format!("{company} {}", output.unwrap_or_default().display()))
 }
 
 enum Arrangement {
@@ -91,26 +80,30 @@ fn arrange(occasion: Occasion, settings: &Settings) -> Arrangement {
     let (job, is_first_node) = (slurm::job_on_node(&host.environ), slurm::is_first_node(&host.environ));
     let identity = Identity::find(&host, &Nesting::read(&host.environ), None, None).ok();
     let launch = identity.filter(|identity| identity.size > 1).map(|identity| (identity.group, identity.size));
-    let of_job = job.as_ref().and_then(|job| address(job, settings));
+    let of_job = job.as_ref().map(|job| rendezvous(job, settings));
     if occasion == Occasion::Script {
-        return Arrangement::Host(of_job.and_then(|address| UnixListener::bind_addr(&address).ok()), 1);
+        return Arrangement::Host(of_job.and_then(|of_job| of_job.host().ok()), 1);
     }
-    if let Some(stream) = of_job.as_ref().and_then(join) {
+    if let Some(stream) = of_job.and_then(|of_job| of_job.hosts().next()) {
         return Arrangement::Join(stream);
     }
     if !is_first_node && settings.output.is_none() {
         return Arrangement::Unwatched;
     }
-    let shared = launch.and_then(|(launch, ranks)| {
-        let address = address(&format!("{} {launch}", job.unwrap_or_default()), settings)?;
-        // A socket has its name a moment before it listens.
-        (0..100).find_map(|attempt| {
-            std::thread::sleep(Duration::from_millis(attempt.min(5)));
-            let host = || Some(Arrangement::Host(Some(UnixListener::bind_addr(&address).ok()?), ranks));
-            join(&address).map(Arrangement::Join).or_else(host)
-        })
-    });
-    shared.unwrap_or(Arrangement::Host(None, 1))
+    let Some((launch, ranks)) = launch else { return Arrangement::Host(None, 1) };
+    let of_launch = rendezvous(&format!("{} {launch}", job.unwrap_or_default()), settings);
+    // A socket has its name a moment before it listens.
+    for pause_ms in [1, 4, 15, 30, 0] {
+        if let Some(stream) = of_launch.hosts().next() {
+            return Arrangement::Join(stream);
+        }
+        if let Some(listener) = of_launch.host_if_first() {
+            return Arrangement::Host(Some(listener), ranks);
+        }
+        std::thread::sleep(Duration::from_millis(pause_ms));
+    }
+    // A stranger holds the name, and so can only keep the ranks from sharing one report.
+    Arrangement::Host(None, 1)
 }
 
 impl Line {
@@ -142,7 +135,7 @@ impl Line {
                         settings,
                     };
                     let unwanted = [inherited, &[stream.as_raw_fd()]].concat();
-                    let pid = super::helper(&unwanted, || sampler::serve(duty, &mut destination))?;
+                    let pid = helper::start(&unwanted, || sampler::serve(duty, &mut destination))?;
                     (stream, (parents == 1).then_some(pid))
                 }
             };
@@ -156,7 +149,7 @@ impl Line {
 
     /// A sampler that has gone has said why, if it could.
     fn tell(&mut self) {
-        let _ = self.stream.write_all((serde_json::to_string(&self.message).unwrap_or_default() + "\n").as_bytes());
+        let _ = socket::send(&self.stream, &self.message);
     }
 
     pub fn note_termination(&mut self) {

@@ -6,13 +6,15 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use cpu_config::sys::socket;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::{Watcher, this_host};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::line::{Message, peer};
+use super::line::Message;
 use crate::Result;
+use crate::process::rendezvous::guests;
 use crate::watch::destination::Destination;
 use crate::watch::{Settings, text};
 
@@ -68,11 +70,10 @@ fn report(
 ) -> Result<()> {
     // Each rank takes a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    listener.iter().try_for_each(|listener| listener.set_nonblocking(true))?;
     let mut service = Service {
         watcher: Watcher::new(start, settings.interval)?,
         listener,
-        parents: Vec::from_iter(Parent::new(first)),
+        parents: Vec::from_iter(socket::peer(&first).and_then(|(_, pid)| Parent::new(first, pid))),
         awaited: parents - 1,
         command: None,
         is_script: false,
@@ -104,9 +105,9 @@ fn answer(mut query: Child) -> Option<String> {
 }
 
 impl Parent {
-    fn new(stream: UnixStream) -> Option<Self> {
+    fn new(stream: UnixStream, pid: u32) -> Option<Self> {
         stream.set_nonblocking(true).ok()?;
-        Some(Self { pid: peer(&stream)?, line: BufReader::new(stream), said: String::new(), has_ended: false })
+        Some(Self { pid, line: BufReader::new(stream), said: String::new(), has_ended: false })
     }
 
     /// What it has said since it was last heard. One that hangs up has been killed.
@@ -140,7 +141,9 @@ impl Service {
                 continue;
             }
             let is_running = self.watcher.sample();
-            self.command.into_iter().for_each(|command| destination.follow_standard_error(command));
+            if let Some(command) = self.command {
+                destination.follow_standard_error(command);
+            }
 
             let is_over = if self.is_script {
                 self.parents[0].has_ended
@@ -148,14 +151,11 @@ impl Service {
                 self.parents.iter().all(|parent| parent.has_ended)
             };
             // Those that have ended have been sampled for the last time. The script, or else the last task, must wait.
-            let others = self.parents.split_off(if self.is_script {
-                1
-            } else if is_over {
-                self.parents.len()
-            } else {
-                0
-            });
-            self.parents.extend(others.into_iter().filter(|parent| !parent.has_ended));
+            let must_wait = |place: usize| if self.is_script { place == 0 } else { is_over };
+            let parents = std::mem::take(&mut self.parents).into_iter().enumerate();
+            self.parents.extend(
+                parents.filter(|(place, parent)| !parent.has_ended || must_wait(*place)).map(|(_, parent)| parent),
+            );
             lingering = is_over.then(|| lingering.unwrap_or_else(Instant::now));
             let is_more_to_come = self.awaited > 0 || self.terminated.is_some() && is_running;
             if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER)
@@ -176,16 +176,12 @@ impl Service {
 
     /// Returns whether a command has started or ended.
     fn listen(&mut self) -> bool {
-        while let Some(accepted) = self.listener.as_ref().map(UnixListener::accept) {
-            match accepted {
-                Ok((stream, _)) => {
-                    let parent = Parent::new(stream);
-                    self.awaited = self.awaited.saturating_sub(usize::from(parent.is_some()));
-                    self.parents.extend(parent);
-                }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Err(_) => self.listener = None,
+        match self.listener.as_ref().map(guests) {
+            Some(Ok(guests)) => {
+                self.awaited = self.awaited.saturating_sub(guests.len());
+                self.parents.extend(guests.into_iter().filter_map(|(stream, pid)| Parent::new(stream, pid)));
             }
+            _ => self.listener = None,
         }
         let mut has_news = false;
         for parent in self.parents.iter_mut().filter(|parent| !parent.has_ended) {

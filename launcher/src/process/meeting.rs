@@ -1,0 +1,133 @@
+//! How a node's ranks meet: each tells rank 0 something, and all get its answer.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::net::UnixStream;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use cpu_config::launchers::Identity;
+use cpu_config::sys::socket;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::rendezvous::{self, Rendezvous};
+use crate::Result;
+use crate::output::joined;
+
+const PATIENCE: Duration = Duration::from_secs(60);
+const PAUSE: Duration = Duration::from_millis(10);
+const MOST_NAMED_RUNS: usize = 6;
+const LONGEST_MESSAGE: u64 = 16 << 20;
+
+pub struct Meeting<'a> {
+    pub identity: &'a Identity,
+    /// A word that keeps meetings for different things apart.
+    pub purpose: &'a str,
+    /// What to do about ranks that stay away.
+    pub advice: &'a str,
+}
+
+fn send(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    stream.set_write_timeout(Some(PATIENCE))?;
+    socket::send(stream, message)
+}
+
+pub fn receive<T: DeserializeOwned>(stream: &UnixStream, patience: Duration) -> io::Result<T> {
+    let mut line = String::new();
+    stream.set_read_timeout(Some(patience))?;
+    BufReader::new(stream.take(LONGEST_MESSAGE)).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+/// "rank 1", "ranks 1-3,7", or the count and the first few runs of a longer list.
+fn named(ranks: Vec<usize>) -> String {
+    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run[0].to_string(),
+    });
+    let list = joined(runs.clone().take(MOST_NAMED_RUNS), ",");
+    match (ranks.len(), runs.count() > MOST_NAMED_RUNS) {
+        (1, _) => format!("rank {list}"),
+        (_, false) => format!("ranks {list}"),
+        (count, true) => format!("{count} ranks ({list},...)"),
+    }
+}
+
+impl Meeting<'_> {
+    /// Rank 0 hands what all have `said`, in rank order, to `conclude`. Every rank gets its result.
+    pub fn attend<T, A>(&self, said: T, conclude: impl FnOnce(Vec<T>) -> Result<A>) -> Result<A>
+    where
+        T: Serialize + DeserializeOwned,
+        A: Serialize + DeserializeOwned,
+    {
+        if self.identity.size == 1 {
+            return conclude(vec![said]);
+        }
+        if self.identity.rank > 0 {
+            return self.visit(&said);
+        }
+        let mut guests = Vec::new();
+        let answer = self.host(said, &mut guests).and_then(conclude).map_err(|error| error.to_string());
+        for guest in guests {
+            // A rank that has gone needs no answer.
+            let _ = send(&guest, &answer);
+        }
+        Ok(answer?)
+    }
+
+    fn rendezvous(&self) -> Rendezvous {
+        Rendezvous::new(self.purpose, &format!("{} {}", self.identity.group, self.identity.size))
+    }
+
+    fn host<T: DeserializeOwned>(&self, own: T, guests: &mut Vec<UnixStream>) -> Result<Vec<T>> {
+        let failed = |error: io::Error| format!("cannot hear from the other ranks: {error}");
+        let listener = self.rendezvous().host().map_err(failed)?;
+        let (size, deadline) = (self.identity.size, Instant::now() + PATIENCE);
+        let mut said = BTreeMap::from([(0, own)]);
+        while said.len() < size {
+            if Instant::now() > deadline {
+                let absent = named((0..size).filter(|rank| !said.contains_key(rank)).collect());
+                return Err(format!("{absent} did not arrive within {} s; {}", PATIENCE.as_secs(), self.advice).into());
+            }
+            sleep(PAUSE);
+            for (guest, _) in rendezvous::guests(&listener).map_err(failed)? {
+                // A second rank of one number belongs to another meeting, and finds that once we hang up.
+                if let Ok((rank, message)) = receive::<(usize, T)>(&guest, PATIENCE)
+                    && rank < size
+                    && !said.contains_key(&rank)
+                {
+                    said.insert(rank, message);
+                    guests.push(guest);
+                }
+            }
+        }
+        Ok(said.into_values().collect())
+    }
+
+    fn visit<A: DeserializeOwned>(&self, said: &impl Serialize) -> Result<A> {
+        let deadline = Instant::now() + PATIENCE;
+        let ask = |host: UnixStream| {
+            send(&host, &(self.identity.rank, said)).ok()?;
+            receive::<std::result::Result<A, String>>(&host, 2 * PATIENCE).ok()
+        };
+        while Instant::now() < deadline {
+            if let Some(answer) = self.rendezvous().hosts().find_map(ask) {
+                return Ok(answer?);
+            }
+            sleep(PAUSE);
+        }
+        Err(format!("rank 0 did not answer within {} s; {}", PATIENCE.as_secs(), self.advice).into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::named;
+
+    #[test]
+    fn any_number_of_absent_ranks_fits_on_a_line() {
+        assert_eq!([named(vec![1]), named((1..5000).collect())], ["rank 1", "ranks 1-4999"]);
+        assert_eq!(named((1..5000).step_by(2).collect()), "2500 ranks (1,3,5,7,9,11,...)");
+    }
+}

@@ -1,0 +1,9 @@
+//! Other processes: supervising children, walking the tree, and meeting the ranks of a node.
+
+pub mod helper;
+pub mod meeting;
+pub mod rendezvous;
+pub mod signals;
+pub mod supervisor;
+pub mod tree;
+mod witness;
