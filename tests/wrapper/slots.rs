@@ -82,7 +82,7 @@ fn a_task_waits_for_a_share_that_a_farm_of_another_size_holds_until_that_is_kill
 #[test]
 fn a_slot_lasts_as_long_as_its_process_whatever_that_does_with_descriptors() {
     let mut farm = Farm::new();
-    let careless = "for fd in {3..254}; do eval \"exec $fd>&-\"; done; : >/dev/full;";
+    let careless = "for fd in {3..254}; do eval \"exec $fd>&-\"; done; : >/dev/shm/cpu-config-slots.$UID;";
     let holder = farm.holder("--slots 1", "careless", careless);
     farm.waiter("--slots 1", "next", 2);
     farm.signal("TERM", holder);
@@ -157,4 +157,13 @@ fn a_farm_inside_a_task_divides_its_slot_or_is_refused() {
     assert!(
         refused.status == 125 && refused.stderr.contains("cannot divide the slot that it runs in, which has 1 CPU;")
     );
+}
+
+#[test]
+fn a_lock_on_a_file_that_anybody_can_open_stops_no_farm() {
+    let farm = Farm::new();
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let all = libc::flock { l_type: libc::F_WRLCK as _, l_whence: 0, l_start: 0, l_len: 0, l_pid: 0 };
+    nix::fcntl::fcntl(&full, nix::fcntl::FcntlArg::F_SETLK(&all)).unwrap();
+    assert_eq!(farm.scratch.run("launch --slots 2 -- stat -c %a /dev/shm/cpu-config-slots.$UID").ok().stdout, "600\n");
 }

@@ -8,15 +8,15 @@ use std::collections::BTreeMap;
 
 use libc::{c_int, c_short, sembuf};
 use nix::errno::Errno;
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 
 use super::{Claim, Farm};
 use crate::Result;
 
 /// Each CPU or GPU has two semaphores, and a set has only 250 on older kernels.
 const RESOURCES_IN_A_SET: u32 = 64;
-/// Another user may happen to have a set with the key that we try first.
-const KEYS_TO_TRY: u32 = 16;
+/// Other users may hold the keys that we try first, but the kernel allows a node fewer sets than this.
+const KEYS_TO_TRY: u32 = 1 << 16;
 
 /// The two semaphores of a CPU or GPU.
 struct Counters {
@@ -35,9 +35,14 @@ pub struct Claims {
 
 fn open_set(depth: u32, number: u32) -> Result<c_int> {
     let open = |turn: u32| {
-        let key = (Farm::hash(depth, (number, turn)) as libc::key_t) | 1;
-        // SAFETY: it takes only numbers.
-        Errno::result(unsafe { libc::semget(key, 2 * RESOURCES_IN_A_SET as c_int, libc::IPC_CREAT | 0o600) })
+        let key = (Farm::key(depth, &format!("{number} {turn}")) as libc::key_t) | 1;
+        // SAFETY: zeros are a valid `semid_ds`, which IPC_STAT fills in. The rest are numbers.
+        unsafe {
+            let set = Errno::result(libc::semget(key, 2 * RESOURCES_IN_A_SET as c_int, libc::IPC_CREAT | 0o600))?;
+            let mut state: libc::semid_ds = std::mem::zeroed();
+            Errno::result(libc::semctl(set, 0, libc::IPC_STAT, &raw mut state))?;
+            if state.sem_perm.cuid == geteuid().as_raw() { Ok(set) } else { Err(Errno::EACCES) }
+        }
     };
     let opened = (0..KEYS_TO_TRY).map(open).find(|set| !matches!(set, Err(Errno::EACCES | Errno::EINVAL)));
     opened.unwrap_or(Err(Errno::EACCES)).map_err(|error| {

@@ -6,13 +6,13 @@ mod claims;
 mod queue;
 
 use std::cell::LazyCell;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use claims::Claims;
 use cpu_config::decide::Rank;
 use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::GpuIndex;
+use cpu_config::wording::stable_hash;
 use cpu_config::{Placement, Request};
 use itertools::Itertools;
 use nix::unistd::{Pid, geteuid, getpid};
@@ -28,7 +28,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 const FIRST_GPU: u32 = 1 << 16;
 
 /// A CPU or GPU that a slot needs.
-#[derive(Clone, Copy, Hash)]
+#[derive(Clone, Copy)]
 struct Claim {
     resource: u32,
     /// A GPU that the farm's own slots share is claimed only against those who want it alone.
@@ -49,24 +49,22 @@ struct Farm {
 
 impl Farm {
     /// A number for `name` that all of this user's farms at one depth agree on.
-    fn hash(depth: u32, name: impl Hash) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (geteuid().as_raw(), depth, name).hash(&mut hasher);
-        hasher.finish()
+    fn key(depth: u32, name: &str) -> u64 {
+        stable_hash(&format!("{} {depth} {name}", geteuid()))
     }
 
     /// Waits for a free slot, and keeps it for as long as this process lasts.
     fn take_slot(&self) -> Result<usize> {
-        let mut queue = Queue::join(self)?;
+        let mut queue = Queue::join(self);
         loop {
-            queue.wait_until_first()?;
+            queue.wait_until_first();
             let mut claims = Claims::at_depth(self.depth);
             for (number, slot) in self.slots.iter().enumerate() {
                 if claims.are_free(slot)? && !queue.is_reserved(slot) && claims.take(slot)? {
                     return Ok(number);
                 }
             }
-            queue.reserve(true)?;
+            queue.reserve(true);
             std::thread::sleep(PAUSE);
         }
     }

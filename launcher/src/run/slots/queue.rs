@@ -3,19 +3,20 @@
 //! A task shows its place in a line by a record lock on one byte, which blocks nobody and ends with the wait. Every
 //! task stands in its farm's line. The first there also stands in the line of each CPU and GPU that its farm uses, so
 //! that another farm's narrow tasks leave the free cores to a wide task that came before them.
+//!
+//! Only the order depends on the locks. Without them, tasks take the slots as they find them free.
 
 use std::fs::File;
 use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::time::{Duration, Instant, SystemTime};
 
+use itertools::Itertools;
 use nix::fcntl::{FcntlArg, fcntl};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, geteuid};
 
 use super::{Claim, Farm};
-use crate::Result;
 
-/// It is on every node, and anybody may open it.
-const LOCKED_FILE: &str = "/dev/full";
 /// A byte's offset is the number of its line and then its place.
 const PLACE_BITS: u32 = 40;
 const PLACES: i64 = 1 << PLACE_BITS;
@@ -29,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 struct Line<'a> {
-    file: &'a File,
+    file: Option<&'a File>,
     start: i64,
 }
 
@@ -40,17 +41,16 @@ impl Line<'_> {
     }
 
     /// Stands at a place, or leaves it.
-    fn stand(self, place: i64, stands: bool) -> Result<()> {
+    fn stand(self, place: i64, stands: bool) {
         let lock = self.lock(if stands { libc::F_RDLCK } else { libc::F_UNLCK }, place..place + 1);
-        let problem = |error: nix::Error| format!("--slots cannot lock a byte of {LOCKED_FILE}: {}", error.desc());
-        Ok(fcntl(self.file, FcntlArg::F_SETLK(&lock)).map(drop).map_err(problem)?)
+        let _ = self.file.map(|file| fcntl(file, FcntlArg::F_SETLK(&lock)));
     }
 
     /// The place and the process of some other task among these places. Linux gives the one that came first.
     fn anyone(self, places: Range<i64>) -> Option<(i64, Pid)> {
         let mut lock =
             Some(places.clone()).filter(|places| !places.is_empty()).map(|all| self.lock(libc::F_WRLCK, all))?;
-        fcntl(self.file, FcntlArg::F_GETLK(&mut lock)).ok()?;
+        fcntl(self.file?, FcntlArg::F_GETLK(&mut lock)).ok()?;
         let is_a_task = lock.l_type == libc::F_RDLCK as libc::c_short && lock.l_len == 1;
         is_a_task.then(|| (lock.l_start - self.start, Pid::from_raw(lock.l_pid)))
     }
@@ -84,9 +84,17 @@ impl Line<'_> {
     }
 }
 
+/// An empty file that nobody else can open, and so nobody else can lock.
+fn own_file() -> Option<File> {
+    let (user, mut options) = (geteuid().as_raw(), File::options());
+    options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK);
+    let file = options.open(format!("/dev/shm/cpu-config-slots.{user}")).ok()?;
+    file.metadata().is_ok_and(|found| found.uid() == user && found.mode() & 0o077 == 0).then_some(file)
+}
+
 /// One task's places. Dropping it leaves every line.
 pub struct Queue<'a> {
-    file: File,
+    file: Option<File>,
     farm: &'a Farm,
     /// The number of the farm's line, and the place in it.
     own: (u64, i64),
@@ -96,47 +104,44 @@ pub struct Queue<'a> {
 }
 
 impl<'a> Queue<'a> {
-    pub fn join(farm: &'a Farm) -> Result<Self> {
-        let problem = |error| format!("--slots keeps its queue on {LOCKED_FILE}, which cannot be opened: {error}");
-        let file = File::open(LOCKED_FILE).map_err(problem)?;
+    pub fn join(farm: &'a Farm) -> Self {
         let arrival = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 10) as i64 % PLACES;
-        let number = Farm::hash(farm.depth, &farm.slots);
-        let mut queue = Self { file, farm, own: (number, 0), arrival, is_reserving: false };
+        let mut slots = farm.slots.iter().map(|slot| slot.iter().map(|claim| claim.resource).join(","));
+        let number = Farm::key(farm.depth, &slots.join(" "));
+        let mut queue = Self { file: own_file(), farm, own: (number, 0), arrival, is_reserving: false };
         queue.own.1 = queue.line(number).end();
-        queue.line(number).stand(queue.own.1, true)?;
-        Ok(queue)
+        queue.line(number).stand(queue.own.1, true);
+        queue
     }
 
     fn line(&self, number: u64) -> Line<'_> {
-        Line { file: &self.file, start: ((number % LINES) as i64) << PLACE_BITS }
+        Line { file: self.file.as_ref(), start: ((number % LINES) as i64) << PLACE_BITS }
     }
 
     fn line_for(&self, claim: &Claim) -> Line<'_> {
-        self.line(Farm::hash(self.farm.depth, ()).wrapping_add(claim.resource.into()))
+        self.line(Farm::key(self.farm.depth, "").wrapping_add(claim.resource.into()))
     }
 
     /// Returns once no task of the farm is ahead.
-    pub fn wait_until_first(&mut self) -> Result<()> {
+    pub fn wait_until_first(&mut self) {
         let (number, place) = self.own;
         let (mut first, mut first_since) = (None, Instant::now());
         while let Some(ahead) = self.line(number).ahead_of(place) {
             // A stopped task has gone on again, and must not find us in its way.
-            self.reserve(false)?;
+            self.reserve(false);
             if first.replace(ahead) != Some(ahead) {
                 first_since = Instant::now();
             }
             let for_distance = PAUSE_FOR_EACH_AHEAD.saturating_mul((place - ahead).try_into().unwrap_or(u32::MAX));
             std::thread::sleep(for_distance.max(first_since.elapsed() / STILL_FRACTION).min(LONGEST_PAUSE));
         }
-        Ok(())
     }
 
     /// Keeps tasks that came later from all that the farm's slots need, or lets them have it again.
-    pub fn reserve(&mut self, reserves: bool) -> Result<()> {
-        if std::mem::replace(&mut self.is_reserving, reserves) == reserves {
-            return Ok(());
+    pub fn reserve(&mut self, reserves: bool) {
+        if std::mem::replace(&mut self.is_reserving, reserves) != reserves {
+            self.farm.slots.iter().flatten().for_each(|claim| self.line_for(claim).stand(self.arrival, reserves));
         }
-        self.farm.slots.iter().flatten().try_for_each(|claim| self.line_for(claim).stand(self.arrival, reserves))
     }
 
     /// Whether a task of another farm has waited longer for a part of this slot.
