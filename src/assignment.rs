@@ -9,10 +9,9 @@ use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::job::Task;
-use crate::job::record::WORKERS;
 use crate::launchers::{Identity, OwnGpus};
 use crate::options::{Mem, View};
-use crate::programs::find_launch;
+use crate::programs::launch::find_launch;
 use crate::watched::Watched;
 
 /// All that a process needs to become its rank.
@@ -40,8 +39,7 @@ impl<'a> Assignment<'a> {
             None => for_node,
         };
         if decision.options().places_workers(decision.job().asked, &task.program) {
-            let own = std::env::current_exe().ok().filter(|path| path.ends_with("launch"));
-            task.launch = own.or_else(|| find_launch(environ, WORKERS));
+            task.launch = find_launch(environ).ok();
         }
         let options = decision.options();
         let watched = Watched::new(&options.watch, environ, false).filter(|_| options.is_new("watch"));

@@ -1,21 +1,43 @@
-//! The option `watch`. A task that has been placed forks, and goes on in the child while the parent becomes
-//! `launch watch`. That happens before any view, from inside which other tasks could not be read.
+//! The option `watch`. A task that has been placed starts `launch watch` before any view, from inside which other tasks
+//! could not be read.
+//!
+//! Under the wrapper the task goes on in a child, and the watcher becomes its parent. Slurm ties a task's process group,
+//! terminal and tracking to its process id, so under the plugin the watcher runs *beside* it, as another child of
+//! slurmstepd. That tells it how the task has ended.
 #![forbid(unsafe_code)]
 
 use std::ffi::OsString;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
 
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::launchers::slurm::batch::UNWATCHED;
 use crate::options::Watch;
-use crate::programs::find_launch;
+use crate::programs::launch::find_launch;
 use crate::sys;
 
-/// The name of the idle process with which a watcher tells signals apart. It is no part of the job. A `launch` that
-/// holds this text can take a child over.
+/// The name of the idle process with which a watcher tells signals apart. It is no part of the job.
 pub const WITNESS_NAME: &std::ffi::CStr = c"cpu-config-idle";
+/// A watcher beside a task has the task's variables, and this one. Its standard input is a listening socket.
+pub const BESIDE: &str = "CPU_CONFIG_BESIDE";
+
+/// How a watched command has ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ending {
+    /// As a shell gives it.
+    pub status: i32,
+    /// Whether the watcher's parent had sent SIGTERM, whatever the command made of that.
+    pub was_terminated: bool,
+    /// The CPU time of the command and of all that was reaped with it, more exactly than /proc gives it.
+    pub reaped_ms: u64,
+    /// The most resident memory that any one of those processes had, and the most that their reaper had.
+    pub largest_kib: u64,
+    pub own_kib: u64,
+}
 
 /// A task that is to be watched.
 #[derive(Debug)]
@@ -24,6 +46,8 @@ pub struct Watched {
     /// Its variables before its placement.
     environ: Environ,
     is_script: bool,
+    /// The name of the socket on which a watcher beside the task hears of its [`Ending`].
+    socket: Option<String>,
 }
 
 impl Watched {
@@ -33,7 +57,11 @@ impl Watched {
             Watch::On => None,
             Watch::Into(path) => Some(path.clone()),
         };
-        Some(Self { output, environ: environ.clone(), is_script })
+        Some(Self { output, environ: environ.clone(), is_script, socket: None })
+    }
+
+    pub fn beside(self, socket: String) -> Self {
+        Self { socket: Some(socket), ..self }
     }
 
     /// `variables` are the placement's changes. Returns a note if the task has to run unwatched.
@@ -46,36 +74,17 @@ impl Watched {
     fn fork(&self, variables: &[Variable]) -> Result<(), String> {
         let mut environ = self.environ.clone();
         variables.iter().for_each(|variable| environ.set(&variable.name, variable.value.as_deref()));
-        let output = self.output.iter().map(|path| [OsString::from("--output="), path.into()].into_iter().collect());
-        let script = self.is_script.then(|| "--script".into());
-        let words = [launch(&environ)?.into(), "watch".into()]
-            .into_iter()
-            .chain(output)
-            .chain(script)
-            .chain(["--child".into()]);
-        let entries = environ.pairs().map(|(name, value)| [name, "=".as_ref(), value].into_iter().collect());
-        sys::become_child_of(words.collect(), entries.collect())
-            .map_err(|error| format!("cannot start the watcher: {error}"))
-    }
-}
-
-/// Once it is the task's parent, its failure would be the task's. So any but this very program is tried first.
-fn launch(environ: &Environ) -> Result<PathBuf, String> {
-    if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
-        return Ok(own);
-    }
-    let path =
-        find_launch(environ, "cpu-config-idle").ok_or("launch is not on the job's PATH; add its folder to PATH")?;
-    let mut trial = Command::new(&path);
-    trial
-        .args(["watch", "--script", "--child", "1", "--help"])
-        .env_clear()
-        .envs(environ.pairs())
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    match trial.status() {
-        Ok(status) if status.success() => Ok(path),
-        _ => Err(format!("{} does not run on this node", path.display())),
+        let output = self.output.iter().map(|path| OsString::from_iter(["--output=".as_ref(), path.as_os_str()]));
+        let mut watcher = Command::new(find_launch(&environ)?);
+        watcher.env_clear().envs(environ.pairs()).arg("watch").args(output);
+        watcher.args(self.is_script.then_some("--script")).arg("--task");
+        let started = match &self.socket {
+            None => sys::become_child_of(&mut watcher),
+            Some(name) => sys::socket::listen(name).and_then(|listener| {
+                let watcher = watcher.arg(std::process::id().to_string()).env(BESIDE, "1");
+                sys::start_sibling(watcher.stdin(OwnedFd::from(listener)))
+            }),
+        };
+        started.map_err(|error| format!("cannot start the watcher: {error}"))
     }
 }

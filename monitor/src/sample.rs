@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::GpuIndex;
-use serde::{Deserialize, Serialize};
+use cpu_config::watched::Ending;
 
 use crate::observation::Observation;
 
@@ -34,23 +34,9 @@ pub enum Role {
     Member,
     /// It was running before the watching began, and only what it does from now on counts.
     Attached,
-    /// It is the watcher that started this command and reaps its orphans. It has the command's first mask and
+    /// It is the watcher of this command, and counts as its parent and reaper. It has the command's first mask and
     /// variables, and only its children's time counts.
     Reaper { command: u32, is_script: bool, ending: Option<Ending> },
-}
-
-/// How a reaper's command has ended.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Ending {
-    /// As a shell gives it.
-    pub status: i32,
-    /// Whether the reaper's parent had sent SIGTERM, whatever the command made of that.
-    pub was_terminated: bool,
-    /// The CPU time of all that it has reaped, more exactly than /proc gives it.
-    pub reaped_ms: u64,
-    /// The most resident memory that any one of those processes had, and the most that the reaper itself had.
-    pub largest_kib: u64,
-    pub own_kib: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -100,8 +86,8 @@ pub struct Pages {
     pub file_kib: u64,
     /// The most that those two have been together since its last exec.
     pub high_water_kib: u64,
-    /// Its page faults so far.
-    pub faults: u64,
+    /// A page for each of its page faults so far.
+    pub faulted_kib: u64,
 }
 
 /// What the GPUs' drivers say.

@@ -85,7 +85,11 @@ impl Watcher {
     pub fn sample(&mut self) -> bool {
         let Self { sampler, history, cadence, .. } = self;
         let (age, has_gpus) = (self.start.elapsed(), !sampler.node.gpus.is_empty());
-        let ((mut sample, is_running), reading) = timed(|| sampler.sample(age.as_millis() as u64));
+        let (sample, reading) = timed(|| sampler.sample(age.as_millis() as u64));
+        let Some((mut sample, is_running)) = sample else {
+            cadence.after_sample(age, reading);
+            return true;
+        };
         if age >= cadence.next_resources {
             cadence.after_resources(age, timed(|| sampler.add_resources(&mut sample)).1, has_gpus);
         }

@@ -92,3 +92,11 @@ unsafe extern "C" fn slurm_spank_task_init(handle: spank_t, _: c_int, _: *mut *m
     // SAFETY: as promised by the caller.
     guarded(|| remote::task_init(unsafe { Spank::new(handle) }))
 }
+
+/// # Safety
+/// Slurm passes its handle.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn slurm_spank_task_exit(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
+    // SAFETY: as promised by the caller.
+    guarded(|| remote::task_exit(unsafe { Spank::new(handle) }))
+}

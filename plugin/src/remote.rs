@@ -1,6 +1,6 @@
 //! In slurmstepd: read the site's file as root, plan once in `user_init`, and apply in each task's `task_init`, the
 //! only hook after which affinity, memory policy and variables all survive. The two hooks between those serve only a
-//! view that root makes.
+//! view that root makes, and `task_exit` only the option `watch`.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -79,5 +79,11 @@ pub fn task_init(spank: Spank) {
         Some(variables) => variables.iter().for_each(|variable| spank.change(variable)),
         // SAFETY: this is the task's own process, just before its exec. Under `optional` Slurm would ignore an error.
         None => unsafe { libc::_exit(FAILED) },
+    }
+}
+
+pub fn task_exit(spank: Spank) {
+    if let Some(prepared) = &mut state().prepared {
+        prepared.note_end(spank.local_task(), spank.exit_status());
     }
 }

@@ -144,6 +144,11 @@ impl Spank {
         unsafe { self.item::<c_int>(sys::spank_item_S_TASK_ID, 0) as usize }
     }
 
+    pub fn exit_status(self) -> c_int {
+        // SAFETY: S_TASK_EXIT_STATUS is an int.
+        unsafe { self.item(sys::spank_item_S_TASK_EXIT_STATUS, 0) }
+    }
+
     pub fn change(self, variable: &Variable) {
         let Ok(name) = CString::new(variable.name.as_str()) else { return };
         match variable.value.as_ref().map(|value| CString::new(value.as_bytes())) {

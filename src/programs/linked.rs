@@ -32,6 +32,11 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
     })
 }
 
+pub(super) fn calls(file: File, function: &str) -> bool {
+    let imports = Elf::open_stream(file).ok().and_then(|mut elf| imports(&mut elf));
+    imports.is_some_and(|imports| imports.iter().any(|name| name == function))
+}
+
 /// The section of names that goes with a kind of section, unless either is absurdly large.
 fn names_for(elf: &Elf, kind: u32) -> Option<elf::section::SectionHeader> {
     let section = elf.section_headers().iter().find(|section| section.sh_type == kind)?;

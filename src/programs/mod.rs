@@ -3,6 +3,7 @@
 
 mod container;
 pub mod kokkos;
+pub mod launch;
 mod linked;
 mod script;
 mod table;
@@ -17,7 +18,6 @@ use itertools::Itertools;
 pub use table::{Kind, Known, Patterns};
 
 use crate::environ::Environ;
-use crate::host::files::read_limited;
 use crate::job::{CountsNode, OwnThreads, Program};
 use script::Mentions;
 use table::{kind_of, stem};
@@ -153,16 +153,6 @@ fn own_threads(known: &Known, mentions: &Mentions) -> Option<OwnThreads> {
     }
     let flag = mentions.words.iter().find(|word| known.thread_flags.hold(word))?;
     Some(OwnThreads::Flag(format!("{name} {flag}")))
-}
-
-/// A `launch` that holds `mark`, and so knows what that stands for, among this task's programs. Another program may have the name.
-pub fn find_launch(environ: &Environ, mark: &str) -> Option<PathBuf> {
-    let folders = std::env::split_paths(environ.raw("PATH").unwrap_or_default()).chain(["/usr/bin".into()]);
-    let is_ours = |path: &PathBuf| {
-        let bytes = open(path).and_then(|file| read_limited(file, path, 128).ok()).unwrap_or_default();
-        bytes.starts_with(b"\x7fELF") && bytes.windows(mark.len()).any(|window| window == mark.as_bytes())
-    };
-    folders.filter(|folder| folder.is_absolute()).map(|folder| folder.join("launch")).find(is_ours)
 }
 
 /// The programs that a command's name can mean, in the order of `PATH`.

@@ -89,16 +89,12 @@ impl BatchInputs {
         }
     }
 
-    /// Returns the variables to change in the script's process, which `host` is.
-    pub(super) fn enter(&self, host: &Host) -> Result<Vec<Variable>> {
+    /// Returns the variables to change in the script's process, which `host` is. `socket` is for its watcher.
+    pub(super) fn enter(&self, host: &Host, socket: String) -> Result<Vec<Variable>> {
         let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
-        bind_script(
-            counts.as_ref(),
-            &self.options,
-            &task,
-            Watched::new(&self.options.watch, &host.environ, true).as_ref(),
-        )
+        let watched = Watched::new(&self.options.watch, &host.environ, true).map(|watched| watched.beside(socket));
+        bind_script(counts.as_ref(), &self.options, &task, watched.as_ref())
     }
 }

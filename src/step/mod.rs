@@ -8,6 +8,7 @@ mod batch;
 mod log_line;
 mod prepared;
 mod root_view;
+mod watchers;
 
 use std::ffi::OsString;
 
@@ -87,7 +88,7 @@ impl Step {
             })
         });
         let line = progress.stage.logs.then(|| LogLine::of(&self));
-        PreparedStep::new(inputs, progress, line, self.tasks as usize)
+        PreparedStep::new(inputs, progress, line, self.tasks as usize, self.user_id)
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::batch::BatchInputs;
 use super::log_line::LogLine;
 use super::root_view::RootView;
+use super::watchers::Watchers;
 use crate::assignment::Assignment;
 use crate::bind::Topic;
 use crate::decide::{Decision, decide};
@@ -16,7 +17,7 @@ use crate::host::Host;
 use crate::job::Job;
 use crate::launchers::slurm::{PluginStep, PluginTask, flags};
 use crate::node::Node;
-use crate::options::Options;
+use crate::options::{Options, Watch};
 use crate::programs::Known;
 use crate::site::Stage;
 use crate::sys::SharedFlags;
@@ -31,6 +32,7 @@ pub struct PreparedStep {
     /// One for each [`Topic`], and then one for each share of the plan.
     flags: Option<SharedFlags>,
     root_view: Option<RootView>,
+    watchers: Option<Watchers>,
 }
 
 pub(super) enum Inputs {
@@ -96,19 +98,34 @@ impl StepInputs {
 }
 
 impl PreparedStep {
-    pub(super) fn new(inputs: Result<Option<Inputs>>, progress: Progress, line: Option<LogLine>, tasks: usize) -> Self {
+    pub(super) fn new(
+        inputs: Result<Option<Inputs>>,
+        progress: Progress,
+        line: Option<LogLine>,
+        tasks: usize,
+        user: Option<u32>,
+    ) -> Self {
         let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + tasks).ok() };
         let may_mount = progress.stage.mounts && !progress.stage.only_audits(progress.policy.asked);
         let placed = inputs.as_ref().ok().and_then(Option::as_ref);
         let root_view = placed.filter(|_| may_mount).and_then(|inputs| RootView::new(inputs, tasks));
-        Self { inputs, progress, line, flags, root_view }
+        let is_watched = placed.is_some_and(|inputs| inputs.options().watch != Watch::Off);
+        let watchers = user.filter(|_| is_watched).map(|user| Watchers::new(user, tasks));
+        Self { inputs, progress, line, flags, root_view, watchers }
     }
 
     /// For slurmstepd to call once it has forked local task `rank` and given it its mask.
     pub fn release(&self, rank: usize) {
         if let Some(view) = &self.root_view {
             view.release(rank);
+        }
+    }
+
+    /// For slurmstepd to call once it has reaped local task `rank`, with the status that `wait` gave.
+    pub fn note_end(&mut self, rank: usize, status: i32) {
+        if let Some(watchers) = &mut self.watchers {
+            watchers.tell(rank, status);
         }
     }
 
@@ -122,7 +139,8 @@ impl PreparedStep {
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let Self { inputs, progress, line, flags: shared, .. } = self;
+        let Self { inputs, progress, line, flags: shared, watchers, .. } = self;
+        let socket = watchers.map(|watchers| watchers.socket(rank)).unwrap_or_default();
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
         let (is_audit, mut line) = (progress.stage.only_audits(progress.policy.asked), line.filter(|_| rank == 0));
@@ -138,7 +156,7 @@ impl PreparedStep {
                 Inputs::Tasks(tasks) => tasks,
                 Inputs::Batch(batch) => {
                     line = line.take().map(|line| line.with("placed", batch.summary()));
-                    return batch.enter(&host);
+                    return batch.enter(&host, socket);
                 }
             };
             if let Some(line) = &mut line {
@@ -149,7 +167,9 @@ impl PreparedStep {
                 return Ok(Vec::new());
             }
             let claim_share = |share: usize| claim(Topic::COUNT + share, share == rank);
-            inputs.for_task(&host, rank, claim_share)?.enter(rank, speaks)
+            let mut assignment = inputs.for_task(&host, rank, claim_share)?;
+            assignment.watched = assignment.watched.map(|watched| watched.beside(socket));
+            assignment.enter(rank, speaks)
         });
         match (line, &placed) {
             (Some(line), Err(error)) => line.failed(error).write(),

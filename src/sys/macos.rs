@@ -48,9 +48,11 @@ pub fn sysctl(key: &str) -> Option<String> {
     }
 }
 
-pub fn become_child_of(_: Vec<std::ffi::OsString>, _: Vec<std::ffi::OsString>) -> io::Result<()> {
-    Err(io::ErrorKind::Unsupported.into())
+pub fn become_child_of(_: &mut std::process::Command) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
 }
+
+pub use become_child_of as start_sibling;
 
 /// There are no abstract sockets.
 pub mod socket {

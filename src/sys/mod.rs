@@ -21,13 +21,13 @@ pub use flags::SharedFlags;
 pub use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, socket, sysctl,
+    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, socket, start_sibling, sysctl,
     try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
 #[cfg(target_os = "linux")]
-pub use parent::become_child_of;
+pub use parent::{become_child_of, start_sibling};
 pub use processor::{arm_features, cpuid, enabled_state};
 
 /// The kernel's memory policies.
@@ -40,4 +40,10 @@ pub enum Policy {
 
 pub fn own_affinity() -> Result<CpuSet> {
     affinity(None).map_err(|source| Error::Refused { action: "read the affinity mask".into(), source })
+}
+
+/// The size of a page, which is 64 KiB on Grace.
+pub fn page_kib() -> u64 {
+    // SAFETY: it takes a number.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 >> 10 }
 }

@@ -69,7 +69,7 @@ fn the_released_plugin_exports_only_spanks_symbols_and_starts_no_thread() {
     let symbols = cluster.run(&format!("nm -D --defined-only --format=just-symbols {library} | xargs")).ok().stdout;
     assert_eq!(
         symbols,
-        "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_init \
+        "plugin_name plugin_type plugin_version slurm_spank_init slurm_spank_task_exit slurm_spank_task_init \
         slurm_spank_task_init_privileged slurm_spank_task_post_fork slurm_spank_user_init\n"
     );
     assert_eq!(

@@ -14,6 +14,7 @@ use clap::{Arg, ArgAction, ArgGroup, ArgMatches, Command, ValueHint, value_parse
 use cpu_config::Request;
 use cpu_config::discover::Topology;
 use cpu_config::options::{OPTIONS, OptionInfo};
+use cpu_config::programs::launch::HANDSHAKE;
 use itertools::Itertools;
 
 use crate::Result;
@@ -139,16 +140,16 @@ fn watch(command: Command) -> Command {
         .arg(pid("Attach to these running processes"))
         .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
         // The option `watch` starts us with these.
-        .arg(flag("child", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
-        .arg(Arg::new("script").long("script").action(ArgAction::SetTrue).requires("child").hide(true))
+        .arg(flag("task", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
+        .arg(Arg::new("script").long("script").action(ArgAction::SetTrue).requires("task").hide(true))
         .arg(program())
-        .group(ArgGroup::new("target").args(["command", "pid", "job", "child"]).required(true))
+        .group(ArgGroup::new("target").args(["command", "pid", "job", "task"]).required(true))
 }
 
 fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Action {
-    let target = match (value(matches, "job"), value(matches, "child")) {
+    let target = match (value(matches, "job"), value(matches, "task")) {
         (Some(job), _) => Target::Job(job),
-        (_, Some(pid)) => Target::Child { pid, is_script: matches.get_flag("script") },
+        (_, Some(pid)) => Target::Task { pid, is_script: matches.get_flag("script") },
         _ if command.is_empty() => Target::Pids(pids(matches)),
         _ => Target::Command(command),
     };
@@ -309,6 +310,9 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     // The usual case has nothing to parse.
     if words.len() > 2 && words[1] == "--" {
         return Ok(Action::Run(request_for(words.split_off(2))));
+    }
+    if words.len() == 2 && words[1] == HANDSHAKE {
+        return Ok(Action::Help(HANDSHAKE.into()));
     }
     // That is how torchrun starts Python.
     if words.get(1).is_some_and(|word| word == "-u") {

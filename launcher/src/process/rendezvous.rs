@@ -7,6 +7,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 
+use cpu_config::programs::launch::HANDSHAKE;
 use cpu_config::sys::socket;
 use cpu_config::wording::stable_hash;
 use itertools::Itertools;
@@ -21,7 +22,7 @@ pub struct Rendezvous(String);
 impl Rendezvous {
     /// Those meet who give the same `purpose` and `key`.
     pub fn new(purpose: &str, key: &str) -> Self {
-        Self(format!("cpu-config-{purpose}/{}/{:x}/", geteuid(), stable_hash(key)))
+        Self(format!("cpu-config-{purpose}/{}/{:x}/", geteuid(), stable_hash(&format!("{HANDSHAKE} {key}"))))
     }
 
     pub fn host(&self) -> io::Result<UnixListener> {

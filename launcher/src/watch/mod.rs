@@ -19,8 +19,8 @@ use crate::Result;
 
 pub enum Target {
     Command(Vec<OsString>),
-    /// A child that the option `watch` has left us, which may be a batch script.
-    Child {
+    /// What the option `watch` has started us for, which may be a batch script.
+    Task {
         pid: u32,
         is_script: bool,
     },
@@ -41,9 +41,9 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
         #[cfg(target_os = "linux")]
         Target::Command(command) => around::run(&command, &settings),
         #[cfg(target_os = "linux")]
-        Target::Child { pid, is_script } => around::take_over(pid, is_script, &settings),
+        Target::Task { pid, is_script } => around::take_over(pid, is_script, &settings),
         #[cfg(not(target_os = "linux"))]
-        Target::Child { pid, is_script } => {
+        Target::Task { pid, is_script } => {
             Err(format!("cannot watch {pid} (script: {is_script}): {ONLY_LINUX}").into())
         }
         #[cfg(not(target_os = "linux"))]

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cpu_config::watched::Ending;
+
 use super::process::Process;
 use crate::evidence::Gap;
-use crate::sample::Ending;
 
 #[derive(Default)]
 pub struct Endings {

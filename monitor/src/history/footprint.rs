@@ -2,14 +2,12 @@
 
 use crate::sample::Pages;
 
-const PAGE_KIB: u64 = 4;
-
 #[derive(Clone, Default)]
 pub struct Footprint {
     pub pages: Pages,
-    /// The part of its resident pages that counts elsewhere, and its count of page faults when that was so.
+    /// The part of its resident pages that counts elsewhere, and its page faults when that was so.
     elsewhere_kib: u64,
-    faults_then: u64,
+    faulted_then_kib: u64,
     /// By how much it was larger, at some moment since the last sample, than it is now.
     pub spike_kib: u64,
 }
@@ -35,12 +33,12 @@ impl Footprint {
     }
 
     pub fn need_kib(&self) -> u64 {
-        let copied_kib = self.pages.faults.saturating_sub(self.faults_then) * PAGE_KIB;
+        let copied_kib = self.pages.faulted_kib.saturating_sub(self.faulted_then_kib);
         self.pages.resident_kib.saturating_sub(self.elsewhere_kib.saturating_sub(copied_kib))
     }
 
     pub fn measure(&mut self, proportional_kib: u64) {
         self.elsewhere_kib = self.pages.resident_kib.saturating_sub(proportional_kib);
-        self.faults_then = self.pages.faults;
+        self.faulted_then_kib = self.pages.faulted_kib;
     }
 }

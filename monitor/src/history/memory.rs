@@ -6,12 +6,12 @@
 
 use std::collections::BTreeMap;
 
+use cpu_config::watched::Ending;
 use itertools::Itertools;
 
 use super::peak::{Need, Peak};
 use super::process::{Ended, Process};
 use super::ranks::Ranks;
-use crate::sample::Ending;
 
 /// By how much a process's need has changed since the last sample.
 struct Change {
@@ -44,7 +44,7 @@ fn overlap_kib<'a>(changes: impl IntoIterator<Item = &'a Change>) -> u64 {
     total(1).min(total(-1))
 }
 
-/// The highest mark that samples have seen of any process below one reaper, and whose that was.
+/// The highest mark that samples have seen of any process of one step, and whose that was.
 #[derive(Clone)]
 struct Largest {
     high_water_kib: u64,
@@ -54,9 +54,9 @@ struct Largest {
 #[derive(Default)]
 pub struct Memory {
     pub peak: Peak,
-    /// By the topmost reaper.
+    /// By step.
     largest: BTreeMap<u32, Largest>,
-    /// By the reapers' parent, since the tasks of one step may all have grown at once.
+    /// By step, since its tasks may all have grown at once.
     unseen_kib: BTreeMap<u32, u64>,
 }
 
@@ -84,7 +84,7 @@ impl Memory {
             needs.push((process.rank, process.name.clone(), need));
 
             let seen = Largest { high_water_kib: footprint.pages.high_water_kib, rank: process.rank };
-            let largest = self.largest.entry(process.top).or_insert(seen.clone());
+            let largest = self.largest.entry(process.step).or_insert(seen.clone());
             if seen.high_water_kib > largest.high_water_kib {
                 *largest = seen;
             }
@@ -106,13 +106,13 @@ impl Memory {
     /// The kernel keeps the size of the largest process that a reaper has reaped. Where that is more than any sample
     /// saw, the difference is added to the peak, since it may have come on top of that.
     pub fn end(&mut self, reaper: &Process, ending: Ending, ranks: &mut Ranks) {
-        let seen = self.largest.remove(&reaper.pid).unwrap_or(Largest { high_water_kib: 0, rank: reaper.rank });
+        let seen = self.largest.get(&reaper.step).cloned().unwrap_or(Largest { high_water_kib: 0, rank: reaper.rank });
         // The command was a copy of its parent before it was the command.
         let floor_kib = if seen.high_water_kib > 0 { ending.own_kib + ending.own_kib / 4 } else { 0 };
         if ending.largest_kib > floor_kib.max(seen.high_water_kib) {
             let grown_kib = ending.largest_kib - seen.high_water_kib;
             ranks.get_mut(seen.rank).peak.unseen_kib += grown_kib;
-            let of_step = self.unseen_kib.entry(reaper.parent).or_default();
+            let of_step = self.unseen_kib.entry(reaper.step).or_default();
             *of_step += grown_kib;
             self.peak.unseen_kib = self.peak.unseen_kib.max(*of_step);
         }

@@ -105,7 +105,7 @@ impl History {
         self.endings.count_oom_kills(sample.oom_kills);
         for (pid, ending) in endings {
             let reaper = &self.processes[&pid];
-            if reaper.top == pid && self.endings.end(pid, ending) {
+            if reaper.is_root && self.endings.end(pid, ending) {
                 self.memory.end(reaper, ending, &mut self.ranks);
             }
         }
@@ -142,12 +142,16 @@ impl History {
             None => {
                 let observation = Rc::new(seen.observation.clone().unwrap_or_default());
                 let script = self.endings.script.and_then(|script| self.processes.get(&script));
-                let rank = self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
+                // A task may have been seen before the watcher beside it has spoken.
+                let task =
+                    if let Role::Reaper { command, .. } = seen.role { self.processes.get(&command) } else { None };
+                let start = || self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
+                let rank = task.map(|task| task.rank).unwrap_or_else(start);
                 Process::new(seen, None, rank, observation)
             }
         });
         let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper { .. }));
-        if process.top == process.pid && (is_new || process.is_reaper != was_reaper) {
+        if process.is_root && (is_new || process.is_reaper != was_reaper) {
             self.endings.begin(&process, matches!(seen.role, Role::Reaper { is_script: true, .. }));
         }
         // srun forks a second srun, to clean up after it.

@@ -20,8 +20,9 @@ pub struct Process {
     pub started_ms: i64,
     pub is_reaper: bool,
     pub ignores_sigchld: bool,
-    /// Its furthest ancestor that is watched, which may be itself.
-    pub top: u32,
+    /// The parent of its furthest ancestor that is watched, such as a slurmstepd.
+    pub step: u32,
+    pub is_root: bool,
     pub footprint: Footprint,
     /// The memory that it needed at the last sample, if that had it.
     pub last_need_kib: Option<u64>,
@@ -94,7 +95,8 @@ impl Process {
             started_ms: seen.started_ms,
             is_reaper: false,
             ignores_sigchld: false,
-            top: parent.map_or(seen.pid, |parent| parent.top),
+            step: parent.map_or(seen.parent, |parent| parent.step),
+            is_root: parent.is_none(),
             footprint: forked
                 .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
                 .unwrap_or_default(),

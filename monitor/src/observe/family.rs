@@ -1,7 +1,7 @@
 //! Finding the processes of a job. Many kernels cannot list a process's children, so the list of all processes is
 //! searched for new ones.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::host::Host;
 use cpu_config::host::stat::{ProcessStat, add_descendants, all_processes};
@@ -17,6 +17,8 @@ pub struct Family {
     members: Vec<(u32, Option<u64>)>,
     /// The other processes that there are. A process cannot become another's descendant later.
     strangers: BTreeSet<u32>,
+    /// The watcher of each command, which counts as its parent.
+    watchers: BTreeMap<u32, u32>,
     /// Whether the tasks of our own job's steps join as well.
     pub has_steps: bool,
 }
@@ -44,13 +46,22 @@ impl Family {
         }
     }
 
+    /// Makes `command` a member and the child of `watcher`, for as long as it has one.
+    pub fn adopt(&mut self, command: u32, watcher: Option<u32>) {
+        self.watchers.remove(&command);
+        if let Some(watcher) = watcher {
+            self.watchers.insert(command, watcher);
+            self.add(command);
+        }
+    }
+
     /// Reads every member, each parent before its children. A child that is reaped meanwhile is then never counted in
     /// both.
     pub fn read(&mut self, host: &Host) -> Vec<(u32, ProcessStat)> {
         let still_there = |&(pid, started_ms): &(u32, Option<u64>)| {
             let stat =
                 stat(host, pid).filter(|stat| started_ms.is_none_or(|started_ms| started_ms == stat.started_ms))?;
-            Some((pid, stat))
+            Some((pid, ProcessStat { parent: self.watchers.get(&pid).copied().unwrap_or(stat.parent), ..stat }))
         };
         let mut found: Vec<(u32, ProcessStat)> = self.members.iter().filter_map(still_there).collect();
         let known: BTreeSet<u32> = found.iter().map(|(pid, _)| *pid).collect();
@@ -69,7 +80,16 @@ impl Family {
         found.extend(tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)));
 
         let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat);
-        let mut children = new.into_iter().filter(|new| !is_ours(new)).into_group_map_by(|(_, stat)| stat.parent);
+        // A watcher beside a task does not get its orphans.
+        let adopted = |(pid, stat): (u32, ProcessStat)| {
+            let task = (stat.parent == 1).then(|| slurm::task_of(&host.environ_of(pid as i32)?)).flatten();
+            (
+                pid,
+                ProcessStat { parent: *task.and_then(|task| self.watchers.get(&task)).unwrap_or(&stat.parent), ..stat },
+            )
+        };
+        let new = new.into_iter().filter(|new| !is_ours(new));
+        let mut children = new.map(adopted).into_group_map_by(|(_, stat)| stat.parent);
         add_descendants(&mut found, &mut children);
         add_descendants(&mut starting, &mut children);
         // A witness that has not yet taken its name was taken for a member.

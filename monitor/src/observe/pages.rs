@@ -3,6 +3,7 @@
 use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
 use cpu_config::host::files::field;
+use cpu_config::sys::page_kib;
 
 use crate::sample::Pages;
 
@@ -27,7 +28,7 @@ pub fn resident(host: &Host, pid: u32, faults: u64) -> Option<Pages> {
         resident_kib: anonymous + sum(&status, &["RssShmem", "VmSwap", "HugetlbPages"]),
         file_kib: sum(&status, &["RssFile"]),
         high_water_kib: sum(&status, &["VmHWM"]),
-        faults,
+        faulted_kib: faults * page_kib(),
     })
 }
 

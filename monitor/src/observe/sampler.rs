@@ -6,6 +6,7 @@ use cpu_config::host::Host;
 use cpu_config::host::stat::ProcessStat;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
+use cpu_config::watched::Ending;
 use serde::{Deserialize, Serialize};
 
 use super::family::Family;
@@ -14,10 +15,10 @@ use super::nvml::Nvidia;
 use super::process::observe_whole;
 use super::resources::ResourceReader;
 use super::{pages, threads};
-use crate::sample::{Ending, GpuSample, Pages, ProcessSample, Resources, Role, Sample, ThreadSample};
+use crate::sample::{GpuSample, Pages, ProcessSample, Resources, Role, Sample, ThreadSample};
 use crate::slurm;
 
-/// What the parent of a watched command says of itself. It reaps the command and all its orphans.
+/// What the watcher of one command says. It is the command's parent and reaps all its orphans, or else stands beside it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Reaper {
     pub command: u32,
@@ -36,8 +37,8 @@ struct Known {
     program: Option<(String, [u64; 3])>,
     threads: Vec<ThreadSample>,
     pages: Option<Pages>,
-    /// Its count of resident pages when those were read.
-    resident: u64,
+    /// Its counts of page faults and resident pages when those were read.
+    counts: [u64; 2],
 }
 
 pub struct Sampler {
@@ -89,13 +90,22 @@ impl Sampler {
     pub fn follow(&mut self, pid: u32, reaper: Reaper) {
         self.heard_from.push(pid);
         self.family.has_steps |= reaper.is_script;
-        self.reapers.insert(pid, reaper);
         self.family.add(pid);
+        self.family.adopt(reaper.command, reaper.ending.is_none().then_some(pid));
+        self.reapers.insert(pid, reaper);
     }
 
-    /// The sample, and whether any process but the reapers is still running.
-    pub fn sample(&mut self, at_ms: u64) -> (Sample, bool) {
+    /// The sample, and whether any process but the reapers is still running. There is none while a command has been
+    /// reaped and its watcher has not said so, since the command's time is then in no count.
+    pub fn sample(&mut self, at_ms: u64) -> Option<(Sample, bool)> {
         let stats = self.family.read(&self.host);
+        let present: BTreeSet<u32> = stats.iter().map(|(pid, _)| *pid).collect();
+        let is_late = |(pid, reaper): (&u32, &Reaper)| {
+            reaper.ending.is_none() && present.contains(pid) && !present.contains(&reaper.command)
+        };
+        if self.heard_from.is_empty() && self.reapers.iter().any(is_late) {
+            return None;
+        }
         let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
         let mut earlier = std::mem::take(&mut self.known);
         let processes: Vec<ProcessSample> = stats
@@ -119,7 +129,7 @@ impl Sampler {
             oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
             gpus: None,
         };
-        (sample, is_running)
+        Some((sample, is_running))
     }
 
     fn process(&mut self, pid: u32, stat: ProcessStat, known: Option<Known>) -> ProcessSample {
@@ -131,9 +141,9 @@ impl Sampler {
             known.program = program;
         }
         known.threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
-        let pages = known.pages.filter(|pages| (pages.faults, known.resident) == (stat.faults, stat.resident_pages));
-        (known.pages, known.resident) =
-            (pages.or_else(|| pages::resident(host, pid, stat.faults)), stat.resident_pages);
+        let counts = [stat.faults, stat.resident_pages];
+        let pages = known.pages.filter(|_| known.counts == counts);
+        (known.pages, known.counts) = (pages.or_else(|| pages::resident(host, pid, stat.faults)), counts);
         let (role, reaped_ms) = match self.reapers.get(&pid) {
             Some(&Reaper { command, earlier_ms, is_script, ending }) => {
                 let reaped_ms = ending.map_or(stat.reaped_ms.saturating_sub(earlier_ms), |ending| ending.reaped_ms);

@@ -5,6 +5,7 @@ use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
 use cpu_config::launchers::slurm::hosts_of;
 use cpu_config::launchers::slurm::variables::{count, in_step, local_tasks, step_id};
+use cpu_config::watched::BESIDE;
 
 use crate::report::used::{JobName, NodeAllocation};
 
@@ -102,7 +103,7 @@ fn seconds(text: &str) -> Option<u64> {
 
 /// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
 pub fn membership(environ: &Environ, job: u32) -> Option<bool> {
-    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
+    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job) && !environ.has(BESIDE)).then(|| in_step(environ))
 }
 
 /// Whether a program of this name has slurmd start its tasks, which are then not its children.
@@ -117,7 +118,12 @@ pub fn is_step_daemon(program: &str) -> bool {
 /// Whether a task is in a step of the job that a `script` is, on the same node. A task's epilog has its variables too.
 pub fn is_step_of(task: &Environ, script: &Environ) -> bool {
     let is_epilog = task.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_task");
-    in_step(task) && !is_epilog && job_on_node(task) == job_on_node(script)
+    in_step(task) && !is_epilog && !task.has(BESIDE) && job_on_node(task) == job_on_node(script)
+}
+
+/// The process id of the task that a process comes from.
+pub fn task_of(environ: &Environ) -> Option<u32> {
+    number(environ, "SLURM_TASK_PID")
 }
 
 pub fn has_other_nodes(environ: &Environ) -> bool {

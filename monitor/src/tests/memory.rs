@@ -5,9 +5,9 @@ use super::*;
 impl Run {
     /// Sizes are in MiB: its anonymous and shared pages, its mapped files, and the most that both have been.
     pub fn holds(&mut self, pid: u32, resident: u64, files: u64, high_water: u64) -> &mut Self {
-        let faults = self.process(pid).pages.map_or(0, |pages| pages.faults);
+        let faulted_kib = self.process(pid).pages.map_or(0, |pages| pages.faulted_kib);
         let [resident_kib, file_kib, high_water_kib] = [resident, files, high_water].map(|size| size << 10);
-        self.process(pid).pages = Some(Pages { resident_kib, file_kib, high_water_kib, faults });
+        self.process(pid).pages = Some(Pages { resident_kib, file_kib, high_water_kib, faulted_kib });
         self
     }
 
@@ -36,7 +36,7 @@ fn forks_share_their_parents_pages_until_they_write_to_them() {
     let mut run = Run::of(given("0-1"));
     run.holds(COMMAND, 300, 0, 300).measure(&[(COMMAND, 300)]).fork(3, 300).fork(4, 300).seconds(1);
     assert_eq!(run.peak(), (300, false));
-    run.process(3).pages.as_mut().unwrap().faults = 100 << 8;
+    run.process(3).pages.as_mut().unwrap().faulted_kib = 100 << 10;
     assert_eq!(run.seconds(1).peak(), (400, true));
     assert_eq!(run.measure(&[(COMMAND, 110), (3, 130), (4, 110)]).peak(), (350, false));
     assert_eq!(run.holds(3, 5, 0, 301).seconds(1).peak(), (350, false));

@@ -11,6 +11,7 @@ use cpu_config::faults::Fault;
 use cpu_config::node::{GpuIndex, Node};
 use cpu_config::site::Site;
 use cpu_config::testing::{self, cpus};
+use cpu_config::watched::Ending;
 use itertools::Itertools;
 
 use crate::conclusion;
@@ -20,9 +21,7 @@ use crate::history::History;
 use crate::observation::{LauncherTraits, Observation, Position, Recorded, Setup};
 use crate::report::used::{Doubt, JobName, NodeAllocation, Used};
 use crate::report::{Change, Finding, NodeReport, RankReport, has_fault};
-use crate::sample::{
-    Ending, GpuReading, GpuSample, Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample,
-};
+use crate::sample::{GpuReading, GpuSample, Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
 use crate::slurm::Booked;
 use crate::verdict::JobVerdict;
 use crate::verdict::next::NextRequest;

@@ -11,21 +11,22 @@ use std::time::{Duration, Instant};
 
 use cpu_config::launchers::{Identity, Nesting};
 use cpu_config::sys::socket;
+use cpu_config::watched::Ending;
 use cpu_config_monitor::observe::sampler::Reaper;
-use cpu_config_monitor::sample::Ending;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::this_host;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::{self, Signal};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitPidFlag, waitpid};
-use nix::unistd::Pid;
+use nix::unistd::{Pid, getppid};
 use serde::{Deserialize, Serialize};
 
 use super::sampler::{self, Duty};
 use crate::Result;
 use crate::process::helper;
 use crate::process::rendezvous::Rendezvous;
+use crate::process::signals::Received;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
 
@@ -152,8 +153,11 @@ impl Line {
         let _ = socket::send(&self.stream, &self.message);
     }
 
-    pub fn note_termination(&mut self) {
-        if !std::mem::replace(&mut self.message.is_terminated, true) {
+    /// slurmstepd ends a task with SIGTERM.
+    pub fn note(&mut self, signal: Received) {
+        if (signal.number, signal.sender) == (libc::SIGTERM, getppid().as_raw())
+            && !std::mem::replace(&mut self.message.is_terminated, true)
+        {
             self.tell();
         }
     }

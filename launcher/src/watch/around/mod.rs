@@ -2,19 +2,20 @@
 //!
 //! This process stays the command's parent and does little: it passes on signals, reaps, and ends as the command did.
 //! A child of its own, the [`sampler`], reads /proc and writes the report, so that nothing which goes wrong there can
-//! touch the job.
+//! touch the job. Under the plugin this process stands [`beside`] the command instead.
 
+mod beside;
 mod line;
 mod sampler;
 
 use std::ffi::OsString;
 use std::time::Instant;
 
-use cpu_config_monitor::sample::Ending;
+use cpu_config::watched::{BESIDE, Ending};
 use line::{Line, Occasion};
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::SigSet;
-use nix::unistd::{self, Pid};
+use nix::unistd::Pid;
 
 use super::Settings;
 use crate::Result;
@@ -36,11 +37,15 @@ pub fn run(command: &[OsString], settings: &Settings) -> Result<i32> {
     exec::execute(command)
 }
 
-/// For the option `watch`, which has forked the command already.
-pub fn take_over(child: u32, is_script: bool, settings: &Settings) -> Result<i32> {
+/// For the option `watch`, whose task is running already.
+pub fn take_over(task: u32, is_script: bool, settings: &Settings) -> Result<i32> {
+    let (task, occasion) = (Pid::from_raw(task as i32), if is_script { Occasion::Script } else { Occasion::Task });
+    if std::env::var_os(BESIDE).is_some() {
+        return beside::run(task, occasion, settings);
+    }
     let mut supervisor = Supervisor::new(SigSet::all())?;
-    supervisor.children.push(Pid::from_raw(child as i32));
-    supervise(supervisor, Instant::now(), if is_script { Occasion::Script } else { Occasion::Task }, settings)
+    supervisor.children.push(task);
+    supervise(supervisor, Instant::now(), occasion, settings)
 }
 
 fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, settings: &Settings) -> Result<i32> {
@@ -49,14 +54,7 @@ fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, set
     let mut line = Line::open(supervisor.children[0], start, occasion, settings, &inherited);
     helper::release(&inherited);
 
-    let end = supervisor.relay(|signal| {
-        // That is how slurmstepd ends a task.
-        if let Some(line) =
-            line.as_mut().filter(|_| (signal.number, signal.sender) == (libc::SIGTERM, unistd::getppid().as_raw()))
-        {
-            line.note_termination();
-        }
-    });
+    let end = supervisor.relay(|signal| line.iter_mut().for_each(|line| line.note(signal)));
     supervisor.dismiss_witness();
     if let Some(line) = line {
         let (reaped, largest_kib) = supervisor.reaped;

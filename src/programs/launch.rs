@@ -1,0 +1,56 @@
+//! Finding a `launch` that understands us, to be a watcher or to start torchrun's workers.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use super::{linked, on_path, open};
+use crate::environ::Environ;
+
+/// `launch` prints this when it is its one argument. The number changes with all that the plugin and `launch`, or two
+/// copies of `launch`, say to each other.
+pub const HANDSHAKE: &str = "--cpu-config-handshake=1";
+/// A parallel file system may be slow to hand one program to thousands of tasks.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// This very program, or else the first on the task's `PATH` that answers the handshake.
+pub fn find_launch(environ: &Environ) -> Result<PathBuf, String> {
+    if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
+        return Ok(own);
+    }
+    if would_escape_selinux() {
+        return Err("launch would run outside the job's SELinux context; start the command with launch".into());
+    }
+    // A script of this name is somebody else's, and must not be run.
+    let is_elf = |file: File| io::read_to_string(file.take(4)).is_ok_and(|magic| magic == "\x7fELF");
+    let is_compiled = |path: &PathBuf| path.is_absolute() && open(path).is_some_and(is_elf);
+    let named: Vec<PathBuf> =
+        on_path("launch".as_ref(), environ).chain(["/usr/bin/launch".into()]).filter(is_compiled).collect();
+    let first = named.first().ok_or("launch is not on the job's PATH; add its folder to PATH")?;
+    let problem = || format!("{} does not run on this node, or is not of the plugin's release", first.display());
+    named.iter().find(|path| answers(path, environ).is_some()).cloned().ok_or_else(problem)
+}
+
+fn answers(path: &Path, environ: &Environ) -> Option<()> {
+    let ((mut ours, theirs), mut answer) = (UnixStream::pair().ok()?, [0; HANDSHAKE.len()]);
+    ours.set_read_timeout(Some(PATIENCE)).ok()?;
+    let mut child = (Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()))
+        .stdin(Stdio::null())
+        .stdout(OwnedFd::from(theirs))
+        .stderr(Stdio::null())
+        .spawn()
+        .ok()?;
+    let heard = ours.read_exact(&mut answer);
+    let _ = child.kill().and_then(|()| child.wait());
+    heard.ok().filter(|()| answer == HANDSHAKE.as_bytes())
+}
+
+/// A slurmstepd that was built for SELinux gives a task its context only after the plugin's last hook.
+fn would_escape_selinux() -> bool {
+    std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"))
+        && open("/proc/self/exe".as_ref()).is_some_and(|daemon| linked::calls(daemon, "setexeccon"))
+}

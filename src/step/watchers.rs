@@ -1,0 +1,89 @@
+//! Telling the watchers beside a step's tasks how those have ended, which only slurmstepd hears.
+//!
+//! This runs as root, and the watchers are the user's. So it reads nothing from them, and waits for a bounded time.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use crate::sys::{page_kib, socket};
+use crate::watched::Ending;
+
+/// How long the step's end waits for the report. After that Slurm kills whatever is left of the step.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+pub(super) struct Watchers {
+    /// No other user can tell one task's socket from another's, and take its name first.
+    names: RandomState,
+    user: u32,
+    tasks: usize,
+    ended: usize,
+    /// What slurmstepd's children had used when the last task ended.
+    earlier: Reaped,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Reaped {
+    running_ms: u64,
+    faults: u64,
+    largest_kib: u64,
+}
+
+impl Reaped {
+    fn so_far() -> Self {
+        getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
+            |_| Self::default(),
+            |usage| Self {
+                running_ms: (usage.user_time() + usage.system_time()).num_milliseconds() as u64,
+                faults: (usage.minor_page_faults() + usage.major_page_faults()) as u64,
+                largest_kib: usage.max_rss() as u64,
+            },
+        )
+    }
+}
+
+impl Watchers {
+    pub(super) fn new(user: u32, tasks: usize) -> Self {
+        Self { names: RandomState::new(), user, tasks, ended: 0, earlier: Reaped::so_far() }
+    }
+
+    pub(super) fn socket(&self, rank: usize) -> String {
+        format!("cpu-config-task/{:x}", self.names.hash_one(rank))
+    }
+
+    /// Local task `rank` has just been reaped with this status of `wait`.
+    pub(super) fn tell(&mut self, rank: usize, status: i32) {
+        let now = Reaped::so_far();
+        let earlier = std::mem::replace(&mut self.earlier, now);
+        // The kernel keeps only the largest of all children. Unless that has just grown, this task's faults bound it.
+        let faulted_kib = now.faults.saturating_sub(earlier.faults) * page_kib();
+        let ending = Ending {
+            status: if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) },
+            was_terminated: false,
+            reaped_ms: now.running_ms.saturating_sub(earlier.running_ms),
+            largest_kib: now.largest_kib.min(if now.largest_kib > earlier.largest_kib {
+                u64::MAX
+            } else {
+                faulted_kib
+            }),
+            own_kib: getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64),
+        };
+        let _ = socket::connect(&self.socket(rank), self.user).map(|stream| socket::send(&stream, &ending));
+        self.ended += 1;
+        if self.ended == self.tasks {
+            self.wait();
+        }
+    }
+
+    /// A watcher takes no second call, so that one lasts until it has ended.
+    fn wait(&self) {
+        let deadline = Instant::now() + PATIENCE;
+        for mut call in (0..self.tasks).filter_map(|rank| socket::connect(&self.socket(rank), self.user)) {
+            let left = deadline.saturating_duration_since(Instant::now());
+            let _ = call.set_read_timeout(Some(left)).and_then(|()| call.read(&mut [0]));
+        }
+    }
+}
