@@ -28,12 +28,12 @@ class CpuConfig(Package):
 
     def install(self, spec: Spec, prefix: Prefix) -> None:
         cargo = which("cargo", required=True)
-        cargo("install", "--locked", "--path", "launcher", "--root", prefix)
+        cargo("install", "--locked", "--profile", "dist", "--path", "launcher", "--root", prefix)
         Executable(prefix.bin.launch)("manual", "manual")
         for section in "17":
             mkdirp(join_path(prefix.share.man, f"man{section}"))
             install(f"manual/*.{section}", join_path(prefix.share.man, f"man{section}"))
         if spec.satisfies("+plugin"):
-            cargo("build", "--locked", "--release", "--package", "cpu-config-plugin")
+            cargo("build", "--locked", "--profile", "dist", "--package", "cpu-config-plugin")
             mkdirp(prefix.lib.slurm)
-            install("target/release/libcpu_config.so", join_path(prefix.lib.slurm, "cpu_config.so"))
+            install("target/dist/libcpu_config.so", join_path(prefix.lib.slurm, "cpu_config.so"))
