@@ -2,7 +2,11 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::mpsc;
 use std::time::{Duration, Instant};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
@@ -38,8 +42,17 @@ pub fn shell(programs: &[PathBuf], folder: &Path, script: &str) -> Command {
     command
 }
 
+/// Longer than any test's command takes on a small and busy machine.
+const TIME_LIMIT: Duration = Duration::from_secs(1300);
+
 pub fn finish(command: &mut Command) -> Outcome {
-    let output = command.output().unwrap();
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let (pid, (done, outcome)) = (Pid::from_raw(child.id() as i32), mpsc::channel());
+    std::thread::spawn(move || done.send(child.wait_with_output().unwrap()));
+    let output = outcome.recv_timeout(TIME_LIMIT).unwrap_or_else(|_| {
+        let _ = kill(pid, Signal::SIGKILL);
+        panic!("this did not end in time: {command:?}")
+    });
     let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Outcome { status: output.status.code().unwrap_or(-1), stdout, stderr }
 }

@@ -137,7 +137,7 @@ impl Cluster {
     /// Runs `script` as a batch job, with its output and errors together.
     pub fn batch(&self, flags: &str, script: &str) -> Outcome {
         fs::write(self.scratch.path().join("job"), format!("#!/bin/bash\n{script}\necho $? >status\n")).unwrap();
-        let outcome = self.run(&format!("rm -f status; sbatch --quiet -o output {flags} job && until [ -s status ]; do sleep 0.05; done && cat output && exit $(cat status)"));
+        let outcome = self.run(&format!("rm -f status; sbatch --quiet -o output {flags} job && soon test -s status && cat output && exit $(cat status)"));
         Outcome { stderr: outcome.stdout.clone() + &outcome.stderr, ..outcome }
     }
 

@@ -93,7 +93,7 @@ fn a_farm() {
 #[test]
 fn a_daemon_that_leaves_its_parent() {
     let daemon = format!("for n in $(seq 12); do {HASH}; done >sums; times >times.new; mv times.new times.daemon");
-    watched(":", &format!("(setsid bash -c '{daemon}' &); until [ -e times.daemon ]; do sleep 0.2; done; cat sums"));
+    watched(":", &format!("(setsid bash -c '{daemon}' &); soon test -e times.daemon; cat sums"));
 }
 
 #[test]

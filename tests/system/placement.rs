@@ -99,7 +99,7 @@ fn verbose_prints_a_line_for_each_rank_and_notes_come_once_unless_quiet() {
 #[test]
 fn a_step_keeps_to_its_own_cores_without_cgroups() {
     let cluster = Cluster::new();
-    let step = "srun --exact -n1 $CORE --cpu-config=auto sh -c \"touch $step; until [ -e a -a -e b ]; do sleep 0.1; done; report\"";
+    let step = "srun --exact -n1 $CORE --cpu-config=auto sh -c \"touch $step; soon test -e a -a -e b; report\"";
     assert_placed(&cluster.reports(&format!("salloc $TWO bash -c 'for step in a b; do {step} & done; wait'")), 2);
 }
 

@@ -54,7 +54,7 @@ fn srun_without_the_plugin_is_refused_and_a_slow_step_is_ended_on_every_node() {
         "launch tune --vary threads=2 --prepare 'sleep 1' --format json -- srun -N2 -n2 ./app >report 2>progress";
     let steps = "squeue -h --steps -j $SLURM_JOB_ID -o %j | grep -cx app";
     // slurmctld may hear of a step's end after srun does. The job waits for that, since its own end would end the step.
-    let wait = format!("for _ in $(seq 300); do {steps} >/dev/null || break; sleep 0.2; done");
+    let wait = format!("soon '! {steps} >/dev/null'");
     let left = cluster.batch("-N2 -n2", &format!("{tune}; {wait}; {steps}; true")).ok().stdout;
     let report = cluster.run("cat report").json();
     assert!(left == "0\n" && report["candidates"][0]["ended_after"].is_number(), "{left} {report}");

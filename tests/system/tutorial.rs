@@ -9,9 +9,7 @@ fn the_tutorial_takes_its_script_from_slow_to_rightly_sized() {
     let write = |name: &str, text: &str| std::fs::write(cluster.scratch.path().join(name), text).unwrap();
     write("analyse.py", &examples("docs/tutorial.md", "python")[0]);
     examples("docs/tutorial.md", "sh").iter().enumerate().for_each(|(number, job)| write(&format!("job{number}"), job));
-    let wait = "while squeue -h | grep -q .; do sleep 0.2; done";
-    let submit =
-        format!("for job in job0 job1 job2 job3; do sbatch --quiet -w n1 -o $job.out $job || exit; {wait}; done");
+    let submit = "for job in job0 job1 job2 job3; do sbatch --quiet -w n1 -o $job.out $job && drained || exit; done";
     let inner =
         format!("TEST_PROGRAMS={} {}/tests/cluster", crate::cluster::programs().display(), repository().display());
     cluster.run(&format!("shared-node 16 env {inner} sh -c '{submit}'")).ok();

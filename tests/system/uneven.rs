@@ -36,14 +36,7 @@ fn a_rank_that_never_arrives_is_an_error() {
 #[test]
 fn a_thousand_tasks_of_two_farms_never_share_a_core_though_some_are_killed() {
     let cluster = Cluster::new();
-    // A task marks each CPU that the kernel allows it, which fails if another's mark is there.
-    let task = r#"cpus=$(taskset -cp $$ | cut -d: -f2 | tr , ' ' | sed -E 's/([0-9]+)-([0-9]+)/{\1..\2}/g')
-        eval mkdir $cpus || echo overlap
-        eval rmdir $cpus
-        echo done $CPU_CONFIG_SLOT
-        (($1 % 7)) || kill -KILL $$"#;
-    std::fs::write(cluster.scratch.path().join("task"), task).unwrap();
-    let farm = "seq 1000 | parallel -j6 launch --slots '{= $_ = $_ % 10 ? 2 : 1 =}' -- bash task {}";
+    let farm = "seq 1000 | parallel -j6 launch --slots '{= $_ = $_ % 10 ? 2 : 1 =}' -- marking-task {}";
     let output = cluster.run(&format!("{farm} | sort | uniq -c | tr -s ' '")).ok().stdout;
     let counts: Vec<usize> = output.lines().map(|line| line.split(' ').nth(1).unwrap().parse().unwrap()).collect();
     assert_eq!((counts.len(), counts.iter().sum()), (2, 1000usize), "{output}");

@@ -16,7 +16,7 @@ fn reports(cluster: &Cluster, files: &str) -> Vec<Value> {
 fn output(cluster: &Cluster, flags: &str, script: &str, meanwhile: &str) -> String {
     std::fs::write(cluster.scratch.path().join("job"), format!("#!/bin/bash\n{script}\n")).unwrap();
     let submit = format!("job=$(sbatch --parsable -o out {flags} job)");
-    cluster.run(&format!("{submit}; {meanwhile}; while [ \"$(squeue -h)\" ]; do sleep 0.2; done; cat out")).ok().stdout
+    cluster.run(&format!("set -e; {submit}; {meanwhile}; drained; cat out")).ok().stdout
 }
 
 fn peak_mib(report: &Value) -> u64 {
@@ -25,8 +25,7 @@ fn peak_mib(report: &Value) -> u64 {
 
 #[test]
 fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
-    // Each of the two ranks has 100 MiB just until the other has too.
-    let meet = "head -c1 >full.$SLURM_PROCID; until [ -s full.0 -a -s full.1 ]; do sleep 0.01; done";
+    let meet = "head -c1 >full.$SLURM_PROCID; soon test -s full.0 -a -s full.1; sleep 1";
     let spikes = format!("srun sh -c 'dd if=/dev/zero bs=100M count=1 status=none | {{ {meet}; }}'");
     let script = format!("echo start; {spikes}; srun -Q -n1 --cpu-config=auto work 2; sleep 2");
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
@@ -93,7 +92,7 @@ fn an_array_has_a_row_for_each_task_and_one_request() {
 
 #[test]
 fn a_cancelled_job_gets_its_verdict() {
-    let cancel = "until [ -e started ]; do sleep 0.1; done; scancel $job";
+    let cancel = "soon test -e started; scancel $job";
     let text = output(&Cluster::new(), WATCH, "touch started; sleep 600", cancel);
     assert!(text.contains("ended with status 143") && text.trim_end().ends_with("run."), "{text}");
 }
@@ -122,18 +121,7 @@ fn without_launch_the_job_runs_unwatched_with_one_note() {
 #[test]
 fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
     let cluster = Cluster::new();
-    let step = format!("srun --overlap $TWO {WATCH}=reports/ sh -c");
-    // Slurm signals no task that has yet to start its program, so rank 0 waits for rank 1.
-    let cancel = |flags: &str| {
-        let wait = "until [ -e started.$SLURM_STEP_ID.1 ]; do sleep 0.02; done";
-        let cancel = format!("{wait}; scancel {flags} $SLURM_JOB_ID.$SLURM_STEP_ID");
-        format!(": >started.$SLURM_STEP_ID.$SLURM_PROCID; if [ $SLURM_PROCID = 0 ]; then {cancel}; fi; exec sleep 60")
-    };
-    let ends = ["true", "exit 3", "kill -KILL $$", "kill -KILL $PPID $$", &cancel(""), &cancel("-s TERM")];
-    let round: String = ends.iter().map(|end| format!("{step} '{end}' & ")).collect();
-    std::fs::write(cluster.scratch.path().join("steps"), format!("for round in $(seq 50); do {round} wait; done"))
-        .unwrap();
-    cluster.run("salloc $TWO bash steps 2>errors").ok();
+    cluster.run(&format!("salloc $TWO ending-steps $TWO {WATCH}=reports/ 2>errors")).ok();
     cluster.assert_idle();
     let strays = format!(
         "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -lasz ^SLURM_STEP_ID=",
@@ -143,4 +131,30 @@ fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
     let all = reports(&cluster, "reports/*");
     let with_status = |status: i32| all.iter().filter(|report| report["status"] == status).count();
     assert!([0, 3, 137].map(with_status).iter().all(|&count| count >= 45), "{:?}", [0, 3, 137].map(with_status));
+}
+
+#[test]
+fn a_watched_task_keeps_its_terminal_and_its_group_under_each_tracking() {
+    for proctrack in ["linuxproc", "pgid"] {
+        let cluster = Cluster::with(&[("PROCTRACK", proctrack)]);
+        let typed = format!("(soon test -e reading; echo typed) | script -qec 'srun --pty {WATCH} ./read' /dev/null");
+        let program = r#"printf '#!/bin/sh\ntouch reading; exec timeout 100 sed "s/^/got /;q"' >read; chmod +x read"#;
+        let text = cluster.run(&format!("{program}; {typed}")).ok().stdout;
+        assert!(text.contains("got typed") && text.contains("ended with status 0"), "{text}");
+
+        let text = output(&cluster, WATCH, "sleep 600 & trap '' TERM; kill -- -$$; wait $!; echo got $?", ":");
+        assert!(text.contains("got 143\n") && text.contains("ended with status 0"), "{text}");
+
+        output(&cluster, WATCH, "sleep 600 & echo $! >child; wait", "soon test -s child; scancel $job");
+        cluster.run("soon '! test -e /proc/$(<child)/fd/1'").ok();
+    }
+}
+
+#[test]
+fn a_daemon_that_the_script_leaves_to_init_is_counted() {
+    let cluster = Cluster::new();
+    let daemon = "(setsid sh -c 'dd if=/dev/zero bs=100M count=1 status=none | sleep 4; touch over' &)";
+    output(&cluster, &format!("{WATCH}=report"), &format!("{daemon}; soon test -e over"), ":");
+    let report = &reports(&cluster, "report")[0];
+    assert!(peak_mib(report) >= 100 && report["ranks"].as_array().unwrap().len() == 1, "{report}");
 }

@@ -51,6 +51,8 @@ impl Booted {
             "work",
             "intruder.py",
             "mended",
+            "soon",
+            "drained",
             "libnvidia-ml.so.1",
         ] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();

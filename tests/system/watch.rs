@@ -26,6 +26,8 @@ pub fn assert_mended(output: &str, kind: &str, advice: &str) {
     let (before, after) = output.split_once("\nafter\n").unwrap_or_else(|| panic!("no change for {kind} in {output}"));
     assert!(faults(before).iter().any(|(found, fix)| found == kind && fix.contains(advice)), "{before}");
     assert_eq!(faults(after), [], "{output}");
+    // Time that is put down to other processes hides any fault.
+    assert!(!after.contains("\"starved\""), "the machine was too busy to show that the fault is gone: {output}");
 }
 
 fn watched(cluster: &Cluster, line: &str) -> String {
@@ -37,7 +39,7 @@ fn watched(cluster: &Cluster, line: &str) -> String {
 #[track_caller]
 fn mends(kind: &str, advice: &str, before: &str, line: &str) {
     let line = line.replace("WATCH", "launch watch --format json --");
-    assert_mended(&Cluster::new().run(&format!("{before} mended {kind} '{line}'")).stdout, kind, advice);
+    assert_mended(&Cluster::alone().run(&format!("{before} mended {kind} '{line}'")).stdout, kind, advice);
 }
 
 const PLACED: &str = "launch --cpu-config $OPTIONS --";
@@ -94,40 +96,17 @@ fn a_programs_own_binding_is_named_and_a_gap_gives_no_advice() {
 
 #[test]
 fn slurms_signals_arrive_once() {
-    let cluster = Cluster::new();
-    // Signals are passed on in order, so a second USR1 would come before the USR2.
-    let logger = "trap 'echo USR1' USR1; trap 'exit 0' USR2; echo $PPID >ready; while :; do sleep 0.05 & wait $!; done";
-    std::fs::write(cluster.scratch.path().join("logger"), logger).unwrap();
-    let watch = "launch watch --output report -- bash logger";
-    let signalled = |start: &str, signal: &str| {
-        let wait = |condition: &str| format!("until {condition}; do sleep 0.05; done");
-        let (ready, logged, ended) = (
-            wait("[ -s ready -a -n \"$(pgrep -P $(cat ready) cpu-config-idle)\" ]"),
-            wait("[ -s out ]"),
-            wait("[ -s report ]"),
-        );
-        let script = format!(
-            "rm -f ready report; {start} {ready} 2>/dev/null; {signal}; {logged}; kill -USR2 $(<ready); {ended}; wait; cat out"
-        );
-        cluster.run(&script).ok().stdout
-    };
-    let step = "scancel -s USR1 $(squeue -s -h -o %i)";
-    assert_eq!(signalled(&format!("srun -n1 {watch} >out &"), step), "USR1\n");
-    assert_eq!(
-        signalled(&format!("job=$(sbatch --parsable -o out --wrap 'exec {watch}');"), "scancel --batch -s USR1 $job"),
-        "USR1\n"
-    );
+    assert_eq!(Cluster::new().run("slurm-signals launch watch --output report --").ok().stdout, "10\n10\n");
 }
 
 #[test]
 fn check_and_watch_look_at_what_is_running() {
     let cluster = Cluster::alone();
     // On a busy machine the threads may take a while to start.
-    let check = "for _ in {1..10}; do sleep 1; launch check --format json --pid $! >checked || break; done";
+    let check = "soon \"! launch check --format json --pid $! >checked\"";
     let checked = watched(&cluster, &format!("work 30 pile & {check}; kill $!; cat checked"));
     assert_eq!(faults(&checked)[0].0, "piled_threads");
     let job = "job=$(sbatch --parsable -o /dev/null $TWO --wrap 'srun --cpu-bind=none sh -c \"touch on\\$SLURM_PROCID; exec work 3\"')";
-    let attached =
-        watched(&cluster, &format!("{job}; until [ -e on0 -a -e on1 ]; do sleep 0.1; done; WATCH --job $job"));
+    let attached = watched(&cluster, &format!("{job}; soon test -e on0 -a -e on1; WATCH --job $job"));
     assert!(faults(&attached)[0].0 == "shared_cores" && attached.contains("ranks 0-1"), "{attached}");
 }

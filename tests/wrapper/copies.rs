@@ -9,7 +9,7 @@ use super::running::eventually;
 use super::*;
 
 /// Starts a grandchild in a session of its own, notes both, and waits.
-const FAMILY: &str = r#"setsid sleep 600 & echo $! $$ >>pids; until [ $(wc -l <pids) = 2 ]; do sleep 0.05; done"#;
+const FAMILY: &str = r#"setsid sleep 600 & echo $! $$ >>pids; soon "[ \$(wc -l <pids) = 2 ]""#;
 
 fn survivors(scratch: &Scratch) -> usize {
     let pids = scratch.read("pids");
@@ -76,7 +76,7 @@ fn an_interrupt_stops_the_shells_loop() {
 
 #[test]
 fn grace_is_how_long_a_checkpoint_may_take() {
-    let rank = "trap \"sleep 0.2; echo saved; exit\" TERM; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && touch ready && while :; do sleep 0.1; done; until [ -e ready ]; do sleep 0.05; done; exit 3";
+    let rank = "trap \"sleep 0.2; echo saved; exit\" TERM; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && touch ready && soon false; soon test -e ready; exit 3";
     let of = |grace: u32| run(&format!("launch -n 2 --grace {grace} -- sh -c '{rank}'")).stdout;
     assert_eq!([of(600), of(0)], ["saved\n", ""]);
 }

@@ -40,7 +40,8 @@ impl Scratch {
     /// `$MACHINES` is the folder of made-up machines, and `$NODE` the one with GPUs.
     #[allow(unsafe_code)]
     fn command(&self, script: &str) -> Command {
-        let programs = [Path::new(env!("CARGO_BIN_EXE_launch")).parent().unwrap().to_owned()];
+        let programs =
+            [Path::new(env!("CARGO_BIN_EXE_launch")).parent().unwrap().to_owned(), repository().join("tests/scripts")];
         let mut command = running::shell(&programs, self.0.path(), script);
         command.env("MACHINES", repository().join("tests/machines")).env("NODE", repository().join("docs/node.xml"));
         // Tests that were started in the background, or under nohup, inherit these as ignored.

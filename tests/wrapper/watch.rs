@@ -93,9 +93,7 @@ fn placement_sees_the_program_behind_watch() {
 fn a_descriptor_closes_when_the_command_closes_it() {
     // The command ends only once the reader has seen the end of the pipe.
     for (descriptor, redirection) in [(1, ""), (2, "2>&1 >/dev/null"), (7, "7>&1 >/dev/null")] {
-        let command = format!(
-            "bash -c 'exec {descriptor}>&-; for _ in {{1..3000}}; do [ -e closed ] && exit; sleep 0.02; done; exit 1'"
-        );
+        let command = format!("bash -c 'exec {descriptor}>&-; soon test -e closed'");
         run(&format!("set -o pipefail; launch watch --output r -- {command} {redirection} | {{ cat; touch closed; }}"))
             .ok();
     }
@@ -119,11 +117,34 @@ fn a_report_goes_to_any_descriptor_and_its_failure_costs_nothing() {
 
 #[test]
 fn check_and_watch_agree_about_a_process() {
-    let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; sleep 2' & until [ -e ready ]; do sleep 0.02; done";
+    let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; sleep 2' & soon test -e ready";
     let output = run(&format!("{rank}; launch check --format json --pid $!; launch watch --format json --pid $! 2>&1"))
         .ok()
         .stdout;
     let reports: Vec<serde_json::Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert_eq!([&reports[0]["ranks"][0]["local_rank"], &reports[1]["ranks"][0]["local_rank"]], [1, 1]);
     assert_eq!(reports[0]["ranks"][0]["cpus"], reports[1]["ranks"][0]["cpus"]);
+}
+
+#[test]
+fn a_process_that_holds_the_ranks_name_with_a_full_queue_delays_no_rank() {
+    let scratch = Scratch::new();
+    let rank = "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2 launch --watch=report --";
+    // The name is the same for each launch from one parent, and free again once that launch has ended.
+    let names = "soon \"grep -o 'cpu-config-watch/.*/$' /proc/net/unix | grep -vxFf before >names\"";
+    let before = "grep -o 'cpu-config-watch/.*/$' /proc/net/unix >before";
+    let script = format!("{before}; {rank} {names}; touch named; soon test -e held; {rank} echo ran; cat report");
+    std::thread::scope(|scope| {
+        let launches = scope.spawn(|| scratch.run(&script));
+        running::eventually(|| scratch.0.path().join("named").exists());
+        let hold = |name: &str| {
+            let listener = cpu_config::sys::socket::listen(name).ok()?;
+            nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::new(0).unwrap()).unwrap();
+            Some((cpu_config::sys::socket::connect(name, nix::unistd::geteuid().as_raw()), listener))
+        };
+        let held: Vec<_> = scratch.read("names").lines().filter_map(hold).collect();
+        scratch.run("touch held");
+        let output = launches.join().unwrap().ok().stdout;
+        assert!(!held.is_empty() && output.starts_with("ran\n") && output.lines().count() == 3, "{output}");
+    });
 }

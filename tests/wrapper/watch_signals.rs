@@ -2,33 +2,12 @@
 
 use super::*;
 
-/// Logs the number of each signal that it gets, and ends at 40.
-const LOGGER: &str = r#"cat >logger <<'END'
-#!/bin/bash
-for number in 1 2 10 14 15 27 35; do trap "echo $number >>log" $number; done
-trap 'exit 3' 40
-echo $$ >ready
-while :; do sleep 0.02 & wait $!; done
-END
-chmod +x logger
-# In a subshell, since bash leaves its loops when one of its jobs stops.
-soon() { (for _ in {1..3000}; do eval "$1" && exit; sleep 0.02; done; echo "never: $1" >&2; exit 1) || exit; }
-trap '(($? == 0)) || kill -KILL -- -$job' EXIT
-logged() { soon "[[ \$(wc -l 2>/dev/null <log) -ge $1 ]] 2>/dev/null"; }
-state() { cut -d' ' -f3 /proc/$1/stat; }
-set -m
-"#;
-
-/// Starts the logger in a process group of its own as `$job`, runs `script`, and returns the log.
+/// See tests/scripts/signalled.
 fn log_of(start: &str, script: &str) -> String {
-    let started =
-        "job=$!; soon '[[ -s ready && $(cat /proc/[0-9]*/stat 2>/dev/null) == *\"(cpu-config-idle) S $job \"* ]]'";
-    // Signals are passed on in order, so a second copy of any would come before this one.
-    let end = "kill -40 $job; wait $job; echo $? $(<log)";
-    run(&format!("{LOGGER}touch log; {start} & {started}; {script}; {end}")).ok().stdout.trim().to_owned()
+    run(&shlex::try_join(["signalled", start, script]).unwrap()).ok().stdout.trim().to_owned()
 }
 
-const WATCHED: &str = "launch watch --output report -- ./logger";
+const WATCHED: &str = "launch watch --output report -- logger";
 
 #[test]
 fn one_for_the_watcher_alone_is_passed_on() {
@@ -44,29 +23,27 @@ fn one_for_the_group_is_not() {
 
 #[test]
 fn nor_is_one_for_each_process_in_turn_as_slurm_sends_it() {
-    let family = "$(cat /proc/[0-9]*/stat 2>/dev/null | awk -v job=$job '$4 == job { print $1 }')";
-    assert_eq!(log_of(WATCHED, &format!("kill -10 $job {family}; logged 1")), "3 10");
+    assert_eq!(log_of(WATCHED, "kill -10 $job $(children); logged 1"), "3 10");
 }
 
 #[test]
 fn a_command_that_leaves_the_group_still_gets_the_groups_signals() {
-    let apart = "launch watch --output report -- setsid ./logger";
+    let apart = "launch watch --output report -- setsid logger";
     assert_eq!(log_of(apart, "kill -10 -- -$job; logged 1; kill -15 -- -$job; logged 2"), "3 10 15");
 }
 
 #[test]
 fn the_watcher_stops_with_the_job_but_not_with_the_command_alone() {
-    let with_job = "kill -TSTP -- -$job; soon '[[ $(state $job) == T ]]'; kill -CONT -- -$job; kill -10 $job; logged 1";
-    let alone =
-        "kill -STOP $(<ready); soon '[[ $(state $(<ready)) == T ]]'; kill -CONT $(<ready); kill -15 $job; logged 2";
-    assert_eq!(log_of(WATCHED, &format!("{with_job}; {alone}; bg >/dev/null 2>&1; set +m")), "3 10 15");
+    let with_job = "kill -TSTP -- -$job; is_stopped $job; kill -CONT -- -$job; kill -10 $job; logged 1";
+    let alone = "kill -STOP $(<ready); is_stopped $(<ready); kill -CONT $(<ready); kill -15 $job; logged 2";
+    assert_eq!(log_of(WATCHED, &format!("{with_job}; {alone}; bg >/dev/null 2>&1 || true; set +m")), "3 10 15");
 }
 
 #[test]
 fn nohup_holds_and_the_report_is_written() {
-    let command = "sh -c 'echo >ready; until [ -e sent ]; do sleep 0.02; done; sleep 0.5; exit 4'";
+    let command = "sh -c 'echo >ready; soon test -e sent; sleep 0.5; exit 4'";
     let script = format!(
-        "{LOGGER}nohup launch watch --output report -- {command} & soon '[[ -s ready ]]'; kill -HUP $! -$!; touch sent; wait $!; echo $?; cat report"
+        "set -m; nohup launch watch --output report -- {command} & soon '[[ -s ready ]]'; kill -HUP $! -$!; touch sent; wait $!; echo $?; cat report"
     );
     assert!(run(&script).stdout.starts_with("4\n{\"schema\""));
 }
@@ -84,20 +61,19 @@ fn the_watcher_ends_by_the_commands_signal() {
 
 #[test]
 fn a_signal_for_the_parent_reaches_the_parent() {
-    let script = "trap 'touch told' USR2; launch watch -- bash -c 'kill -USR2 $PPID; until [ -e told ]; do sleep 0.02; done' & wait $!; wait $!";
+    let script =
+        "trap 'touch told' USR2; launch watch -- bash -c 'kill -USR2 $PPID; soon test -e told' & wait $!; wait $!";
     run(script).ok();
 }
 
 #[test]
 fn the_death_of_its_helpers_costs_only_the_report() {
-    let helpers =
-        "$(cat /proc/[0-9]*/stat 2>/dev/null | awk -v job=$job '$4 == job && $2 != \"(logger)\" { print $1 }')";
-    assert_eq!(log_of(WATCHED, &format!("kill -KILL {helpers}; kill -10 $job; logged 1")), "3 10");
+    assert_eq!(log_of(WATCHED, "kill -KILL $(children '^(launch|cpu-config-idle)$'); kill -10 $job; logged 1"), "3 10");
 }
 
 #[test]
 fn the_ranks_of_launch_get_each_signal_once_too() {
-    for ranks in ["launch -n 1 -- ./logger", "launch -n 1 -- setsid ./logger"] {
+    for ranks in ["launch -n 1 -- logger", "launch -n 1 -- setsid logger"] {
         let script = "sleep 1; kill -10 -- -$job; logged 1; kill -35 $job; logged 2; kill -14 -- -$job; logged 3";
         assert_eq!(log_of(ranks, script), "3 10 35 14", "{ranks}");
     }
