@@ -61,42 +61,19 @@ unsafe extern "C" fn slurm_spank_init(handle: spank_t, count: c_int, arguments: 
     })
 }
 
-/// # Safety
-/// Slurm passes its handle.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_user_init(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
-    // SAFETY: as promised by the caller.
-    guarded(|| remote::user_init(unsafe { Spank::new(handle) }))
+/// Exports a hook that needs only Slurm's handle.
+macro_rules! hook {
+    ($name:ident, $work:path) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
+            // SAFETY: Slurm passes its handle.
+            guarded(|| $work(unsafe { Spank::new(handle) }))
+        }
+    };
 }
 
-/// # Safety
-/// Slurm passes its handle.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_task_post_fork(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
-    // SAFETY: as promised by the caller.
-    guarded(|| remote::task_post_fork(unsafe { Spank::new(handle) }))
-}
-
-/// # Safety
-/// Slurm passes its handle.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_task_init_privileged(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
-    // SAFETY: as promised by the caller.
-    guarded(|| remote::task_init_privileged(unsafe { Spank::new(handle) }))
-}
-
-/// # Safety
-/// Slurm passes its handle.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_task_init(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
-    // SAFETY: as promised by the caller.
-    guarded(|| remote::task_init(unsafe { Spank::new(handle) }))
-}
-
-/// # Safety
-/// Slurm passes its handle.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn slurm_spank_task_exit(handle: spank_t, _: c_int, _: *mut *mut c_char) -> c_int {
-    // SAFETY: as promised by the caller.
-    guarded(|| remote::task_exit(unsafe { Spank::new(handle) }))
-}
+hook!(slurm_spank_user_init, remote::user_init);
+hook!(slurm_spank_task_post_fork, remote::task_post_fork);
+hook!(slurm_spank_task_init_privileged, remote::task_init_privileged);
+hook!(slurm_spank_task_init, remote::task_init);
+hook!(slurm_spank_task_exit, remote::task_exit);
