@@ -8,46 +8,21 @@ use std::path::PathBuf;
 /// Why a task was not placed. Every message names the cause and the fix.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// An option is misspelt, has a bad value, or asks for what this job cannot have.
+    /// An option is misspelt, has a bad value, or asks for what this job cannot have. It is named if one is to blame.
     #[error("{problem}")]
-    Option {
-        /// The option's name, where one is to blame.
-        name: Option<&'static str>,
-        /// What is wrong, and what to write instead.
-        problem: String,
-    },
+    Option { name: Option<&'static str>, problem: String },
     /// An inherited variable or a Kokkos argument makes no sense.
     #[error("{name} {problem}")]
-    Variable {
-        /// The variable or argument.
-        name: String,
-        /// What is wrong with it.
-        problem: String,
-    },
+    Variable { name: String, problem: String },
     /// A file could not be read.
     #[error("cannot read {}: {source}", path.display())]
-    Read {
-        /// The file.
-        path: PathBuf,
-        /// The system's reason.
-        source: io::Error,
-    },
+    Read { path: PathBuf, source: io::Error },
     /// A file holds something other than it should.
     #[error("{}: {problem}", path.display())]
-    File {
-        /// The file.
-        path: PathBuf,
-        /// What is wrong, with the line where that is known.
-        problem: String,
-    },
+    File { path: PathBuf, problem: String },
     /// The kernel refused a request.
     #[error("cannot {action}: {source}")]
-    Refused {
-        /// What was asked for.
-        action: String,
-        /// The kernel's reason.
-        source: io::Error,
-    },
+    Refused { action: String, source: io::Error },
     /// The site's configuration does not fit this job.
     #[error("the site's configuration does not fit this job: {0}")]
     Site(String),

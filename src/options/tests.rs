@@ -107,7 +107,7 @@ fn rules_match_on_the_hardware() {
         let site =
             format!("[[rule]]\nname = 'it'\nmatch = {{ {condition} }}\nenv.TUNED = '{{local_rank}} of {{local_size}}'");
         let placement = under(&site, &machine, "", &[]).unwrap();
-        assert_eq!(placement.rules() == ["it"], matches, "{condition}");
+        assert_eq!(placement.decision().options().rules == ["it"], matches, "{condition}");
         assert_eq!(placement.values("TUNED")[1], if matches { "1 of 2" } else { "-" });
     }
 }

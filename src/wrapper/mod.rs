@@ -127,7 +127,7 @@ impl Request {
     pub fn decide_on(&self, host: &Host, nesting: &Nesting) -> Result<Decision> {
         let mut policy = FailurePolicy { asked: true, ..FailurePolicy::default() };
         match Error::catch(|| self.assign(host, nesting, &mut policy)) {
-            Ok(Some(assignment)) => Ok(Decision::Place(Box::new(Placement::new(assignment, policy)))),
+            Ok(Some(assignment)) => Ok(Decision::Place(Box::new(Placement { assignment, policy }))),
             Ok(None) => Ok(Decision::Off),
             Err(error) => policy.tolerate(error).map(Decision::Unplaced),
         }

@@ -76,8 +76,8 @@ pub fn plan<'a>(placement: &'a Placement, ranks: &'a [Rank], local_rank: Option<
         schema: SCHEMA,
         local_rank,
         notes: placement.notes(),
-        rules: placement.rules(),
-        explanation: explain.then(|| placement.explain()),
+        rules: &placement.decision().options().rules,
+        explanation: explain.then(|| placement.decision().explain()),
         ranks: ranks.iter().map(planned).collect(),
     }
 }

@@ -51,8 +51,9 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
         };
     };
     let ranks = LazyCell::new(|| placement.ranks());
-    let map = || Map::new(placement.node(), placement.nics(), placement.usable_cpus(), Some(&ranks));
-    if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.is_quiet() {
+    let map =
+        || Map::new(placement.node(), &placement.decision().options().nics, placement.usable_cpus(), Some(&ranks));
+    if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.decision().options().quiet {
         placement.notes().iter().for_each(|note| log::warn!("{note}"));
     }
     match format.as_str() {

@@ -40,7 +40,7 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
         map.text(uses_colour()),
     ];
     if explain {
-        parts.push(placement.explain().iter().map(|line| wrapped("", line)).collect());
+        parts.push(placement.decision().explain().iter().map(|line| wrapped("", line)).collect());
         for rank in ranks.iter().map(|rank| rank.local_rank) {
             let reasons =
                 variables(placement, rank).map(|(change, variable)| format!("{change} ({})", variable.reason));
@@ -52,7 +52,7 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
         let lines: String = variables(placement, rank).map(|(change, _)| wrapped("  ", &change)).collect();
         parts.extend(Some(format!("Variables of rank {rank}:\n{lines}")).filter(|_| !lines.is_empty()));
     }
-    let rules = Some(placement.rules().join(", ")).filter(|rules| !rules.is_empty());
+    let rules = Some(placement.decision().options().rules.join(", ")).filter(|rules| !rules.is_empty());
     parts.extend(rules.map(|rules| wrapped("Site rules that match: ", &rules)));
     parts.push(placement.notes().iter().map(|note| wrapped("note: ", note)).collect());
     parts.retain(|part| !part.is_empty());

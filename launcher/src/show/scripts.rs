@@ -39,8 +39,9 @@ fn mask(numbers: impl Iterator<Item = usize>) -> String {
 fn gpu_numbers(placement: &Placement, rank: &Rank) -> Result<Vec<usize>> {
     let gpus = &placement.node().gpus;
     let is_intel = rank.gpus.iter().any(|gpu| gpus[gpu.0].vendor == Vendor::Intel);
-    let listed: Option<Vec<usize>> =
-        placement.gpu_entries(rank.local_rank).iter().map(|entry| entry.parse().ok()).collect();
+    let decision = placement.decision();
+    let entries = decision.share(rank.local_rank).into_iter().flat_map(|share| decision.plan().gpus_of(share));
+    let listed: Option<Vec<usize>> = entries.map(|entry| entry.word.parse().ok()).collect();
     let mut numbers = match listed.filter(|_| !is_intel) {
         Some(numbers) => numbers,
         None if rank.unmatched_gpus.is_empty() => {

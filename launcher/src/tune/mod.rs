@@ -95,7 +95,14 @@ fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocat
     // srun's flags count those CPUs too.
     let cpus = if line.launcher() == Some("srun") { request.allowed_cpus(&node) } else { whole.usable_cpus().clone() };
     let gpus = request.visible_gpus(&node);
-    let allocation = Allocation::new(node, cpus, whole.booked_cpus(), gpus, &job, &line);
+    let allocation = Allocation::new(
+        node,
+        cpus,
+        whole.decision().job().booking.as_ref().map(|booking| booking.cpus),
+        gpus,
+        &job,
+        &line,
+    );
     Ok((line, allocation))
 }
 

@@ -158,7 +158,7 @@ fn kokkos_settings_stand_for_our_options_and_arguments_beat_variables() {
     let placement = running(four_gpus(), 1, &["app", "--kokkos-num-threads=3", "--kokkos-device-id=2"], &variables);
     assert_eq!((placement.values("OMP_NUM_THREADS"), placement.gpu_lists()), (vec!["3".into()], vec!["2".into()]));
     assert_eq!(placement.values("CUDA_VISIBLE_DEVICES"), ["-"]);
-    assert!(placement.is_quiet());
+    assert!(placement.decision().options().quiet);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod tests;
 use cpu_config::discover::Topology;
 use cpu_config::environ::Environ;
 use cpu_config::ids::CpuSet;
+use cpu_config::options::View;
 use cpu_config::options::{Head, OptionString};
 use cpu_config::site::Site;
 use cpu_config::{Decision, Placement, Request};
@@ -55,7 +56,7 @@ fn fingerprint(placement: &Placement) -> String {
         let variables = placement.variables(rank.local_rank).into_iter();
         let variables = variables.filter(|variable| !RECORDS.contains(&variable.name.as_str()));
         let variables = variables.map(|variable| (variable.name, variable.value)).sorted().collect_vec();
-        let hides_cpus = placement.has_view() && rank.cpus != placement.node().cpus;
+        let hides_cpus = placement.decision().options().view == View::Share && rank.cpus != placement.node().cpus;
         format!("{rank:?} {variables:?} {hides_cpus}")
     };
     placement.ranks().into_iter().map(of_rank).join("\n")

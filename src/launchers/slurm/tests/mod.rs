@@ -128,7 +128,7 @@ fn the_explanation_says_that_mem_gives_way_to_mem_bind() {
     ];
     let placement = crate::testing::placed(&Machine::new(2, 1, 1, 2).request(0, "auto,mem=bind", &step)).unwrap();
     assert_eq!(placement.ranks()[0].memory_policy, "local");
-    assert_eq!(placement.explain()[1], "mem=bind comes from --cpu-config, but gives way to --mem-bind.");
+    assert_eq!(placement.decision().explain()[1], "mem=bind comes from --cpu-config, but gives way to --mem-bind.");
 }
 
 prop_compose! {
