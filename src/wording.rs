@@ -5,6 +5,7 @@ use std::fmt::Display;
 use itertools::Itertools;
 
 const LONGEST_QUOTE: usize = 60;
+const MOST_RUNS: usize = 12;
 
 /// A user's text in quotes, with control characters escaped and a long tail cut off.
 pub fn quoted(text: &str) -> String {
@@ -22,13 +23,14 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
-/// "rank 2", "ranks 0-3,7".
+/// "rank 2", "ranks 0-3,7", or the start of a longer list.
 pub fn ranks(numbers: &[usize]) -> String {
     let runs = numbers.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
         [first, .., last] => format!("{first}-{last}"),
         _ => run[0].to_string(),
     });
-    format!("rank{} {}", if numbers.len() == 1 { "" } else { "s" }, joined(runs, ","))
+    let more = if runs.clone().count() > MOST_RUNS { ",..." } else { "" };
+    format!("rank{} {}{more}", if numbers.len() == 1 { "" } else { "s" }, runs.take(MOST_RUNS).join(","))
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
@@ -56,4 +58,15 @@ pub fn likely<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {
 /// FNV-1a, for a number that processes must agree on whatever built them.
 pub fn stable_hash(text: &str) -> u64 {
     text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::ranks;
+
+    #[test]
+    fn any_number_of_ranks_fits_on_a_line() {
+        assert_eq!([ranks(&[1]), ranks(&Vec::from_iter(1..5000))], ["rank 1", "ranks 1-4999"]);
+        assert_eq!(ranks(&Vec::from_iter((1..5000).step_by(2))), "ranks 1,3,5,7,9,11,13,15,17,19,21,23,...");
+    }
 }

@@ -48,8 +48,9 @@ pub fn wrapped(lead: &str, text: &str) -> String {
     textwrap::fill(&plain(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation)) + "\n"
 }
 
-pub fn joined(items: impl IntoIterator<Item = impl ToString>, separator: &str) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(separator)
+/// The line that follows a list of `all` things, of which only `most` are shown.
+pub fn the_rest(all: usize, most: usize, things: &str) -> String {
+    if all > most { format!("{} more {things} are in --format json.\n", all - most) } else { String::new() }
 }
 
 pub fn uses_colour() -> bool {

@@ -10,8 +10,7 @@ use crate::findings::advice::Advice;
 use crate::findings::happened::TOLERATED;
 use crate::findings::{Machine, Standard, findings};
 use crate::history::History;
-use crate::report::used::{Doubt, SHORTEST_MS, Used};
-use crate::report::{Check, Finding, NodeReport, SCHEMA};
+use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Used};
 use crate::slurm::Booked;
 
 /// The status that a shell gives for SIGKILL, with which the kernel ends a process for want of memory.

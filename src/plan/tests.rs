@@ -123,7 +123,7 @@ fn idle_cores_and_a_crossed_socket_are_noted_and_explained() {
     let five = machine.plan(5, "");
     assert!(five.has_note("24 of 64 cores stay idle") && five.has_note("add spare=share"));
     assert_eq!(
-        five.explain()[1..4],
+        five.decision().explain()[1..4],
         [
             "An equal share of 64 cores among 5 ranks is 12.",
             "With 12 cores each, more ranks would be far from their GPU or memory.",

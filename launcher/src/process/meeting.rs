@@ -8,16 +8,15 @@ use std::time::{Duration, Instant};
 
 use cpu_config::launchers::Identity;
 use cpu_config::sys::socket;
+use cpu_config::wording::ranks;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::rendezvous::{self, Rendezvous};
 use crate::Result;
-use crate::output::joined;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(10);
-const MOST_NAMED_RUNS: usize = 6;
 const LONGEST_MESSAGE: u64 = 16 << 20;
 
 pub struct Meeting<'a> {
@@ -38,20 +37,6 @@ pub fn receive<T: DeserializeOwned>(stream: &UnixStream, patience: Duration) -> 
     stream.set_read_timeout(Some(patience))?;
     BufReader::new(stream.take(LONGEST_MESSAGE)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
-}
-
-/// "rank 1", "ranks 1-3,7", or the count and the first few runs of a longer list.
-fn named(ranks: Vec<usize>) -> String {
-    let runs = ranks.chunk_by(|a, b| a + 1 == *b).map(|run| match run {
-        [first, .., last] => format!("{first}-{last}"),
-        _ => run[0].to_string(),
-    });
-    let list = joined(runs.clone().take(MOST_NAMED_RUNS), ",");
-    match (ranks.len(), runs.count() > MOST_NAMED_RUNS) {
-        (1, _) => format!("rank {list}"),
-        (_, false) => format!("ranks {list}"),
-        (count, true) => format!("{count} ranks ({list},...)"),
-    }
 }
 
 impl Meeting<'_> {
@@ -87,7 +72,7 @@ impl Meeting<'_> {
         let mut said = BTreeMap::from([(0, own)]);
         while said.len() < size {
             if Instant::now() > deadline {
-                let absent = named((0..size).filter(|rank| !said.contains_key(rank)).collect());
+                let absent = ranks(&Vec::from_iter((0..size).filter(|rank| !said.contains_key(rank))));
                 return Err(format!("{absent} did not arrive within {} s; {}", PATIENCE.as_secs(), self.advice).into());
             }
             sleep(PAUSE);
@@ -118,16 +103,5 @@ impl Meeting<'_> {
             sleep(PAUSE);
         }
         Err(format!("rank 0 did not answer within {} s; {}", PATIENCE.as_secs(), self.advice).into())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::named;
-
-    #[test]
-    fn any_number_of_absent_ranks_fits_on_a_line() {
-        assert_eq!([named(vec![1]), named((1..5000).collect())], ["rank 1", "ranks 1-4999"]);
-        assert_eq!(named((1..5000).step_by(2).collect()), "2500 ranks (1,3,5,7,9,11,...)");
     }
 }

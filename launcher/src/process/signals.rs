@@ -19,6 +19,12 @@ pub struct Signals {
     on_child: SigHandler,
 }
 
+impl Default for Signals {
+    fn default() -> Self {
+        Self { awaited: SigSet::empty(), mask: SigSet::empty(), on_child: SigHandler::SigDfl }
+    }
+}
+
 /// A signal that has come. nix cannot name a real-time one.
 #[derive(Clone, Copy, Default)]
 pub struct Received {

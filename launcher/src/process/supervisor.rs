@@ -31,13 +31,15 @@ pub enum Event {
     Nothing,
 }
 
+#[derive(Default)]
 pub struct Supervisor {
     pub signals: Signals,
     /// Those that have not ended.
     pub children: Vec<Pid>,
     /// Other children, with their families: the witness, and any that a shell left us when it became `launch`.
     spared: Vec<Pid>,
-    start: Instant,
+    /// The last sleep.
+    sleep: Duration,
     witness: Option<Witness>,
     /// Whether the children have left our process group, and the witness with them.
     is_apart: bool,
@@ -62,25 +64,7 @@ impl Supervisor {
     pub fn new(awaited: SigSet) -> Result<Self> {
         #[cfg(target_os = "linux")]
         let _ = nix::sys::prctl::set_child_subreaper(true);
-        let (children, spared, witness, is_apart, foreground, ours, theirs) = Default::default();
-        let (stop, is_stopped, ended, kill_at, reaped) = Default::default();
-        let (signals, start) = (Signals::block(awaited)?, Instant::now());
-        Ok(Self {
-            signals,
-            children,
-            spared,
-            start,
-            witness,
-            is_apart,
-            foreground,
-            ours,
-            theirs,
-            stop,
-            is_stopped,
-            ended,
-            kill_at,
-            reaped,
-        })
+        Ok(Self { signals: Signals::block(awaited)?, ..Self::default() })
     }
 
     /// Leaves the processes that we have already out of the family, such as a `tee` that reads our output.
@@ -108,8 +92,8 @@ impl Supervisor {
     pub fn next(&mut self, patience: Duration) -> Event {
         let due = self.ours.front().map(|(arrived, _)| WINDOW.saturating_sub(arrived.elapsed()));
         let until_kill = self.kill_at.and_then(|moment| moment.checked_duration_since(Instant::now()));
-        let limits = [patience, self.start.elapsed() + Duration::from_millis(1), LONGEST_SLEEP];
-        let sleep = limits.into_iter().chain(due).chain(until_kill).min().unwrap_or_default();
+        self.sleep = (self.sleep * 2).clamp(Duration::from_millis(1), LONGEST_SLEEP);
+        let sleep = [patience, self.sleep].into_iter().chain(due).chain(until_kill).min().unwrap_or_default();
         let has_news = self.reap() || self.ours.front().is_some_and(|(_, signal)| signal.has_reached_children);
         let mut received = self.signals.next(if has_news { Duration::ZERO } else { sleep });
         self.reap();

@@ -2,11 +2,11 @@
 
 use cpu_config::ids::CpuSet;
 use cpu_config::launchers::Identity;
+use cpu_config::wording::joined;
 use cpu_config::{Placement, Request};
 
 use super::exec;
 use crate::Result;
-use crate::output::joined;
 use crate::process::meeting::Meeting;
 
 const ADVICE: &str = "start every part of the line with launch --role";

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use cpu_config::decide::Rank;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Nic, Node};
+use cpu_config::wording::joined;
 
-use crate::output::{WIDTH, joined, wrapped};
+use crate::output::{WIDTH, wrapped};
 
 pub struct Map {
     /// The devices that are near no socket in particular.

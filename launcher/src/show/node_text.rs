@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, Inventory, Memory, Nic, NumaNode, rails};
+use cpu_config::wording::joined;
 
 use super::map::Map;
-use super::table::{heading, table};
-use crate::output::{joined, wrapped};
+use super::table::table;
+use crate::output::wrapped;
 
 fn size(bytes: u64) -> String {
     let (unit, name) =
@@ -85,9 +86,9 @@ pub fn write(inventory: &Inventory, allowed: &CpuSet) -> String {
     };
     let parts = [
         summary(inventory, allowed),
-        table(heading(["NUMA", "MEMORY", "CPUS"]).chain(memory.map(numa))),
-        table(heading(["GPU", "VENDOR", "PCI", "PART", "NEAR CPUS", "STATE"]).chain(node.gpus.iter().map(gpu))),
-        table(heading(["NIC", "TYPE", "CLASS", "LINK", "PCI", "NEAR CPUS"]).chain(nics.iter().map(nic))),
+        table(["NUMA", "MEMORY", "CPUS"], memory.map(numa)),
+        table(["GPU", "VENDOR", "PCI", "PART", "NEAR CPUS", "STATE"], node.gpus.iter().map(gpu)),
+        table(["NIC", "TYPE", "CLASS", "LINK", "PCI", "NEAR CPUS"], nics.iter().map(nic)),
         Map::new(node, nics, allowed, None).text(false),
         node.notes.iter().map(|note| wrapped("note: ", note)).collect(),
     ];

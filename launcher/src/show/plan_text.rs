@@ -5,7 +5,7 @@ use cpu_config::decide::Rank;
 use cpu_config::env::Variable;
 
 use super::map::Map;
-use super::table::{heading, table};
+use super::table::table;
 use crate::output::{uses_colour, wrapped};
 
 /// Our own records say nothing that the table does not.
@@ -33,10 +33,7 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
         ]
     };
     let mut parts = vec![
-        table(
-            heading(["RANK", "ROLE", "CPUS", "HELPERS", "THREADS", "MEMORY", "GPUS", "NICS"])
-                .chain(ranks.iter().map(row)),
-        ),
+        table(["RANK", "ROLE", "CPUS", "HELPERS", "THREADS", "MEMORY", "GPUS", "NICS"], ranks.iter().map(row)),
         map.text(uses_colour()),
     ];
     if explain {

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use cpu_config::Placement;
 use cpu_config::decide::Rank;
 use cpu_config::node::Vendor;
+use cpu_config::wording::joined;
 
 use crate::Result;
-use crate::output::joined;
 
 /// It would tell a later `launch` that the task is bound, which `eval` does not do.
 const MARKS_AS_PLACED: &str = "CPU_CONFIG_SEEN";

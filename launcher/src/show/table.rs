@@ -18,9 +18,10 @@ fn lines(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-/// The first row is the heading. A column that is empty below it is left out.
-pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let rows: Vec<[String; N]> = rows.into_iter().map(|row| row.map(|cell| plain(&cell))).collect();
+/// A column that is empty below its heading is left out.
+pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let rows: Vec<[String; N]> =
+        [heading.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(|cell| plain(&cell))).collect();
     let columns: Vec<usize> = (0..N).filter(|&column| rows.iter().skip(1).any(|row| !row[column].is_empty())).collect();
     let widest = |&column: &usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDTH);
     let mut widths: Vec<usize> = columns.iter().map(widest).collect();
@@ -42,8 +43,4 @@ pub fn table<const N: usize>(rows: impl IntoIterator<Item = [String; N]>) -> Str
         }
     }
     text
-}
-
-pub fn heading<const N: usize>(names: [&str; N]) -> std::iter::Once<[String; N]> {
-    std::iter::once(names.map(str::to_owned))
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config_monitor::report::used::Doubt;
+use cpu_config_monitor::report::Doubt;
 use itertools::Itertools;
 use serde::Serialize;
 
 use super::jobs::Job;
-use crate::show::table::{heading, table};
+use crate::show::table::table;
 
 const MOST_ROWS: usize = 10;
 const HOUR_MS: f64 = 3.6e6;
@@ -78,5 +78,5 @@ fn most_idle(name: &str, all: &BTreeMap<String, Hours>) -> String {
         [name.clone(), hours.jobs.to_string(), cores, idle_cores, gpus, idle_gpus]
     };
     let worst = all.iter().sorted_by(|(_, a), (_, b)| b.idle_core_hours.total_cmp(&a.idle_core_hours));
-    table(heading([name, "JOBS", "CORE-HOURS", "IDLE", "GPU-HOURS", "IDLE"]).chain(worst.take(MOST_ROWS).map(row)))
+    table([name, "JOBS", "CORE-HOURS", "IDLE", "GPU-HOURS", "IDLE"], worst.take(MOST_ROWS).map(row))
 }

@@ -2,16 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use cpu_config_monitor::report::NodeReport;
-use cpu_config_monitor::report::timeline::Timeline;
-use cpu_config_monitor::report::used::{Doubt, JobName, Used};
+use cpu_config_monitor::report::{Doubt, JobName, NodeReport, Timeline, Used};
 use cpu_config_monitor::verdict::next::{NextRequest, sbatch_lines};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::output::wrapped;
-use crate::show::table::{heading, table};
+use crate::output::{the_rest, wrapped};
+use crate::show::table::table;
 use crate::watch::text;
 use crate::watch::verdict::{duration, job_id, size};
 
@@ -138,8 +136,7 @@ fn rows(jobs: &[&Job]) -> String {
         ]
     };
     let names = ["JOB", "NAME", "STATUS", "TIME", "BUSY", "PEAK", "NEXT TIME"];
-    let more = jobs.len().checked_sub(MOST_ROWS + 1).map(|more| format!("{} more are in --format json.\n", more + 1));
-    table(heading(names).chain(jobs.iter().take(MOST_ROWS).map(row))) + &more.unwrap_or_default()
+    table(names, jobs.iter().take(MOST_ROWS).map(row)) + &the_rest(jobs.len(), MOST_ROWS, "jobs")
 }
 
 impl Array<'_> {
@@ -148,9 +145,7 @@ impl Array<'_> {
         for Outlier { array_task, why } in self.outliers.iter().take(MOST_OUTLIERS) {
             text += &wrapped("outlier: ", &format!("task {}: {why}", array_task.unwrap_or_default()));
         }
-        if self.outliers.len() > MOST_OUTLIERS {
-            text += &format!("{} more outliers are in --format json.\n", self.outliers.len() - MOST_OUTLIERS);
-        }
+        text += &the_rest(self.outliers.len(), MOST_OUTLIERS, "outliers");
         if let Some(doubt) = self.doubt {
             text +=
                 &wrapped("", &format!("These runs do not show all that every task needs, because {}.", doubt.reason()));
@@ -168,10 +163,7 @@ pub fn text(jobs: &[Job], arrays: &[Array<'_>]) -> String {
         return text::page(&job.verdict, &[]);
     }
     let others = jobs.iter().filter(|job| job.name.array_id.is_none()).collect_vec();
-    let more = arrays
-        .len()
-        .checked_sub(MOST_ARRAYS + 1)
-        .map(|more| format!("{} more arrays are in --format json.\n", more + 1));
+    let more = [the_rest(arrays.len(), MOST_ARRAYS, "arrays")];
     let parts = [rows(&others)].into_iter().chain(arrays.iter().take(MOST_ARRAYS).map(Array::text)).chain(more);
     parts.filter(|part| !part.is_empty()).join("\n")
 }

@@ -4,12 +4,13 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::faults::Fault;
+use cpu_config::wording::joined;
 use cpu_config_monitor::report::{Finding, RankReport};
 use itertools::Itertools;
 use serde::Serialize;
 
-use crate::output::{joined, wrapped};
-use crate::show::table::{heading, table};
+use crate::output::{the_rest, wrapped};
+use crate::show::table::table;
 use crate::watch::text;
 
 /// The page names this many nodes of a group, and shows this many ranks, faults of a kind, and groups. The JSON has them all.
@@ -111,12 +112,11 @@ impl Group<'_> {
             let threads = rank.threads.map_or("unset".into(), |threads| threads.to_string());
             [rank.local_rank.to_string(), rank.cpus.clone(), threads, joined(&rank.gpus, ",")]
         };
-        let rows =
-            table(heading(["RANK", "CPUS", "THREADS", "GPUS"]).chain(self.ranks.iter().take(MOST_NAMED).map(row)));
-        let more = self.ranks.len().checked_sub(MOST_NAMED + 1).map(|more| format!("and {} more ranks\n", more + 1));
+        let rows = table(["RANK", "CPUS", "THREADS", "GPUS"], self.ranks.iter().take(MOST_NAMED).map(row));
+        let more = the_rest(self.ranks.len(), MOST_NAMED, "ranks");
         let kinds = self.findings.chunk_by(|a, b| a.kind == b.kind);
         let findings = text::findings(kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND).copied()));
-        format!("{}{rows}{}{findings}\n", wrapped("", &self.title()), more.unwrap_or_default())
+        format!("{}{rows}{more}{findings}\n", wrapped("", &self.title()))
     }
 }
 
@@ -125,10 +125,7 @@ pub fn text(groups: &[Group<'_>]) -> String {
     // After the usual layout, those with a fault matter most.
     let odd = groups.iter().skip(1).sorted_by_key(|group| !has_fault(group));
     let shown: String = groups.first().into_iter().chain(odd).take(MOST_GROUPS).map(Group::text).collect();
-    let more = groups
-        .len()
-        .checked_sub(MOST_GROUPS + 1)
-        .map(|more| format!("{} more layouts are in --format json.\n", more + 1));
+    let more = the_rest(groups.len(), MOST_GROUPS, "layouts");
     let totals = nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind, nodes.to_string()]);
-    format!("{shown}{}{}", more.unwrap_or_default(), table(heading(["FAULT", "NODES"]).chain(totals)))
+    format!("{shown}{more}{}", table(["FAULT", "NODES"], totals))
 }

@@ -9,7 +9,7 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use crate::output::wrapped;
-use crate::show::table::{heading, table};
+use crate::show::table::table;
 
 const MOST_ROWS: usize = 10;
 const KINDS: [Fault; 4] = [Fault::SharedCores, Fault::FarGpu, Fault::SpansNuma, Fault::IdleCores];
@@ -62,10 +62,7 @@ fn worst(name: &str, tallies: &BTreeMap<String, Tally>) -> String {
     };
     let rows =
         tallies.iter().sorted_by_key(|(_, tally)| Reverse((tally.findings.values().sum::<usize>(), tally.count)));
-    table(
-        heading([name, "STEPS", "SHARED", "FAR GPU", "SPANS", "IDLE", "WOULD CHANGE"])
-            .chain(rows.take(MOST_ROWS).map(row)),
-    )
+    table([name, "STEPS", "SHARED", "FAR GPU", "SPANS", "IDLE", "WOULD CHANGE"], rows.take(MOST_ROWS).map(row))
 }
 
 impl Steps {
@@ -91,11 +88,10 @@ impl Steps {
         let row = |(kind, count): (&String, &usize)| {
             [kind.clone(), count.to_string(), removed.get(kind).unwrap_or(&0).to_string()]
         };
-        let faults =
-            table(heading(["FAULT", "UNDER SLURM ALONE", "REMOVED BY OUR MASKS"]).chain(findings.iter().map(row)));
+        let faults = table(["FAULT", "UNDER SLURM ALONE", "REMOVED BY OUR MASKS"], findings.iter().map(row));
         let commonest = changes.iter().sorted_by_key(|(_, count)| Reverse(**count)).take(MOST_ROWS);
         let rows = commonest.map(|(what, count)| [what.clone(), count.to_string()]);
-        let changes = table(heading(["WOULD CHANGE", "STEPS"]).chain(rows));
+        let changes = table(["WOULD CHANGE", "STEPS"], rows);
         let parts =
             [wrapped("", &total), faults, changes, worst("USER", &self.by_user), worst("PROGRAM", &self.by_program)];
         parts.iter().filter(|part| !part.is_empty()).join("\n")

@@ -133,7 +133,7 @@ fn check_line(line: &Line, job: &JobCounts) -> Result<()> {
 }
 
 fn announce(entries: &[Entry], budget: f64) {
-    let candidates = words::count(entries.len() - 1, "candidate");
+    let candidates = cpu_config::wording::count(entries.len() - 1, "candidate");
     log::info!("tuning compares the baseline, off, with {candidates}:\n{}", text::list(entries));
     log::warn!("the command will run many times, for up to {budget} s in all, so it must be safe to repeat");
 }

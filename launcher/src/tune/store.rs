@@ -114,7 +114,7 @@ impl Store {
             return Ok(Vec::new());
         }
         if saved.conditions == self.conditions {
-            log::info!("tuning goes on from the {} in {name}", super::words::count(saved.trials.len(), "trial"));
+            log::info!("tuning goes on from the {} in {name}", cpu_config::wording::count(saved.trials.len(), "trial"));
             return Ok(saved.trials);
         }
         let aside = (1..).map(|number| with_suffix(&self.path, number)).find(|path| !path.exists()).unwrap_or_default();

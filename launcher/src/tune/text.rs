@@ -1,5 +1,6 @@
 //! The list of candidates, and the report as a table and sentences.
 
+use cpu_config::wording::count;
 use itertools::Itertools;
 
 use super::candidates::Entry;
@@ -7,9 +8,9 @@ use super::report::{ENOUGH, Report, Row};
 use super::search::{Answer, SMALLEST_GAIN};
 use super::statistics::Ratio;
 use super::trial::{Candidate, Goal};
-use super::words::{count, figure};
+use super::words::figure;
 use crate::output::{plain, wrapped};
-use crate::show::table::{heading, table};
+use crate::show::table::table;
 
 /// The answer says so if its interval leaves room for this much.
 const LARGE_GAIN: f64 = 0.1;
@@ -20,7 +21,7 @@ fn ranks(candidate: &Candidate) -> String {
 
 pub fn list(entries: &[Entry]) -> String {
     let row = |entry: &Entry| [entry.candidate.options.clone(), ranks(&entry.candidate), entry.cores.to_string()];
-    table(heading(["CPU_CONFIG", "RANKS", "CORES"]).chain(entries.iter().map(row)))
+    table(["CPU_CONFIG", "RANKS", "CORES"], entries.iter().map(row))
 }
 
 fn results(report: &Report<'_>) -> String {
@@ -38,7 +39,7 @@ fn results(report: &Report<'_>) -> String {
         ]
     };
     let names = ["CPU_CONFIG", "RANKS", "CORES", "RUNS", "MEDIAN", "RANGE", ""];
-    table(heading(names).chain(report.ranked().into_iter().map(row)))
+    table(names, report.ranked().into_iter().map(row))
 }
 
 /// Candidates that failed in the same way are named together.

@@ -73,7 +73,7 @@ impl Candidate {
 impl fmt::Display for Candidate {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.ranks {
-            Some(ranks) => write!(f, "{} with {}", self.options, super::words::count(ranks, "rank")),
+            Some(ranks) => write!(f, "{} with {}", self.options, cpu_config::wording::count(ranks, "rank")),
             None => write!(f, "{}", self.options),
         }
     }

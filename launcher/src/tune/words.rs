@@ -1,11 +1,6 @@
-//! Counts, figures and commands as the messages and the report write them.
+//! Figures and commands as the messages and the report write them.
 
 use std::ffi::OsStr;
-
-/// "1 rank", "2 ranks".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
 
 /// With at least three significant digits.
 pub fn figure(value: f64) -> String {

@@ -2,15 +2,15 @@
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
-use cpu_config_monitor::report::usage::{GpuUsage, Usage};
-use cpu_config_monitor::report::{Check, Finding, NodeReport, RankReport};
+use cpu_config::wording::joined;
+use cpu_config_monitor::report::{Check, Finding, GpuUsage, NodeReport, RankReport, Usage};
 use cpu_config_monitor::verdict::JobVerdict;
 use itertools::Itertools;
 
 use super::verdict::{self, size};
 use crate::Result;
-use crate::output::{joined, wrapped};
-use crate::show::table::{heading, table};
+use crate::output::{the_rest, wrapped};
+use crate::show::table::table;
 
 /// With more ranks than this, those of one role or program share a row, and there are still no more rows.
 const MOST_ROWS: usize = 8;
@@ -25,7 +25,7 @@ pub fn of_check(check: &Check, node: &Node, json: bool) -> Result<String> {
         return Ok(serde_json::to_string(check)? + "\n");
     }
     let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
-    let rows = table(heading(names).chain(check.ranks.iter().map(|rank| checked_row(rank, node))));
+    let rows = table(names, check.ranks.iter().map(|rank| checked_row(rank, node)));
     Ok(format!("{}{rows}{}", wrapped("", &format!("On {}:", check.host)), findings(&check.findings)))
 }
 
@@ -73,9 +73,9 @@ fn watched_ranks(ranks: &[RankReport]) -> String {
     let groups = ranks.iter().enumerate().into_group_map_by(key).into_values().sorted_by_key(|alike| alike[0].0);
     let rows: Vec<[String; 9]> =
         groups.map(|alike| watched_row(&alike.into_iter().map(|(_, rank)| rank).collect_vec())).collect();
-    let more = rows.len().checked_sub(MOST_ROWS + 1).map(|more| format!("{} more are in --format json.\n", more + 1));
+    let more = the_rest(rows.len(), MOST_ROWS, "rows");
     let names = ["RANK", "ROLE", "PROGRAM", "CPUS", "THREADS", "BUSY", "WAITING", "PEAK", "GPUS"];
-    table(heading(names).chain(rows.into_iter().take(MOST_ROWS))) + &more.unwrap_or_default()
+    table(names, rows.into_iter().take(MOST_ROWS)) + &more
 }
 
 /// Where the ranks differ, the row has their range, or the worst of them.

@@ -1,12 +1,12 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
-use cpu_config_monitor::report::used::{Doubt, JobName, ProgramUsage, Used};
+use cpu_config_monitor::report::{Doubt, JobName, ProgramUsage, Used};
 use cpu_config_monitor::verdict::next::sbatch_lines;
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 
 use crate::output::wrapped;
-use crate::show::table::{heading, table};
+use crate::show::table::table;
 
 const MOST_PROGRAMS: usize = 4;
 const MOST_NODES: usize = 6;
@@ -72,7 +72,7 @@ pub fn usage(verdict: &JobVerdict) -> String {
     ];
     let gpus =
         (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(asked.gpus.map(|gpus| gpus.to_string())), gpus(used)]);
-    let mut text = table(heading(["", "ASKED", "USED"]).chain(rows).chain(gpus));
+    let mut text = table(["", "ASKED", "USED"], rows.into_iter().chain(gpus));
     if used.may_spin {
         text += &wrapped("", "Ranks that wait for each other may spin, so a busy CPU does not show useful work.");
     }
@@ -96,7 +96,7 @@ fn programs(programs: &[ProgramUsage]) -> String {
     let row = |program: &ProgramUsage| {
         [program.name.clone(), duration(program.running_ms), program.peak_kibibytes.map(size).unwrap_or_default()]
     };
-    let rows = table(heading(["PROGRAM", "CPU TIME", "PEAK"]).chain(shown.map(row)));
+    let rows = table(["PROGRAM", "CPU TIME", "PEAK"], shown.map(row));
     if rows.is_empty() { rows } else { format!("\n{rows}") }
 }
 

@@ -10,8 +10,7 @@ use cpu_config::node::GpuIndex;
 use load::Load;
 
 use crate::observation::{Observation, Position, Setup};
-use crate::report::RankReport;
-use crate::report::usage::Usage;
+use crate::report::{RankReport, Usage};
 
 /// One rank over its span of time.
 #[derive(Clone, Debug, Default)]

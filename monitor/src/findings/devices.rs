@@ -9,8 +9,7 @@ use itertools::Itertools;
 use super::advice::{self, Advice};
 use super::happened::{Case, LEAST_MS, Run, program};
 use crate::evidence::AuditedRank;
-use crate::report::usage::Usage;
-use crate::report::used::SHORTEST_MS;
+use crate::report::{SHORTEST_MS, Usage};
 
 /// A GPU that is busy for less than this percentage of the time is idle.
 const IDLE_PERCENT: u64 = 15;

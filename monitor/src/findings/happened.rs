@@ -10,8 +10,7 @@ use super::advice::{self, Advice};
 use super::{Machine, Standard};
 use crate::evidence::{AuditedRank, Crowd, Gap};
 use crate::observation::Position;
-use crate::report::Finding;
-use crate::report::usage::Usage;
+use crate::report::{Finding, Usage};
 
 /// Below this percentage of lost time, a job is healthy.
 pub const TOLERATED: u64 = 10;

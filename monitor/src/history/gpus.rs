@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::node::GpuIndex;
 
-use crate::report::usage::GpuUsage;
+use crate::report::GpuUsage;
 
 /// One rank's use of one GPU.
 #[derive(Clone, Debug, Default)]

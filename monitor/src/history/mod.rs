@@ -28,8 +28,7 @@ use process::{Ended, Process};
 use ranks::Ranks;
 
 use crate::evidence::{AuditedRank, Gap};
-use crate::report::timeline::{Row, Timeline};
-use crate::report::used::ProgramUsage;
+use crate::report::{ProgramUsage, Row, Timeline};
 use crate::sample::{ProcessSample, Role, Sample};
 
 #[derive(Default)]

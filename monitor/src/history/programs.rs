@@ -7,7 +7,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::peak::Peak;
-use crate::report::used::ProgramUsage;
+use crate::report::ProgramUsage;
 
 /// Stands for the processes that no sample saw, and for further names once there are [`MOST_KEPT`].
 pub const UNSEEN: &str = "(others)";

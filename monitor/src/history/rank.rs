@@ -12,7 +12,7 @@ use super::peak::Peak;
 use super::process::Process;
 use crate::evidence::{AuditedRank, Crowd, Evidence};
 use crate::observation::{Observation, Setup};
-use crate::report::usage::Usage;
+use crate::report::Usage;
 use crate::sample::Quota;
 
 #[derive(Clone, Default)]

@@ -1,16 +1,16 @@
 //! What `check` and `watch` write for a node, and what `summary` reads. docs/watch.md lists the fields.
 
-pub mod timeline;
-pub mod usage;
-pub mod used;
+mod timeline;
+mod usage;
+mod used;
 
 use std::collections::BTreeMap;
 
 use cpu_config::faults::Fault;
 use serde::{Deserialize, Serialize};
-use timeline::Timeline;
-use usage::Usage;
-use used::{Doubt, JobName, NodeAllocation, ProgramUsage, Used};
+pub use timeline::*;
+pub use usage::*;
+pub use used::*;
 
 use crate::observation::Observation;
 

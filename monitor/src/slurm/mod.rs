@@ -7,7 +7,7 @@ use cpu_config::launchers::slurm::hosts_of;
 use cpu_config::launchers::slurm::variables::{count, in_step, local_tasks, step_id};
 use cpu_config::watched::BESIDE;
 
-use crate::report::used::{JobName, NodeAllocation};
+use crate::report::{JobName, NodeAllocation};
 
 /// What the scheduler says of the watched command.
 #[derive(Clone, Debug, Default)]

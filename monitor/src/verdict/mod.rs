@@ -10,8 +10,7 @@ use itertools::Itertools;
 use next::NextRequest;
 use serde::Serialize;
 
-use crate::report::used::{Doubt, JobName, NodeAllocation, ProgramUsage, SHORTEST_MS, Used};
-use crate::report::{Finding, NodeReport};
+use crate::report::{Doubt, Finding, JobName, NodeAllocation, NodeReport, ProgramUsage, SHORTEST_MS, Used};
 
 /// What a job used, and what it should ask for next time. A command outside any job has one too.
 #[derive(Clone, Debug)]

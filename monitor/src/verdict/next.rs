@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::JobAllocation;
-use crate::report::used::{Doubt, Used};
+use crate::report::{Doubt, Used};
 
 /// Beside its processes, a job's memory holds Slurm's own and the files that are being read.
 const OVERHEAD_MIB: u64 = 64;

@@ -6,8 +6,7 @@ mod series;
 use std::collections::BTreeMap;
 
 use canvas::Canvas;
-use cpu_config_monitor::report::used::ProgramUsage;
-use cpu_config_monitor::report::{Finding, NodeReport, has_fault};
+use cpu_config_monitor::report::{Finding, NodeReport, ProgramUsage, has_fault};
 use cpu_config_monitor::verdict::JobVerdict;
 use itertools::Itertools;
 use series::Series;
