@@ -16,11 +16,6 @@ mod watch;
 
 use std::ffi::OsString;
 
-use cli::{Action, manual};
-use run::{exec, ranks, role, slots};
-use show::batch_size;
-use watch::check;
-
 /// Like `env` and `timeout`, we exit with this on errors of our own.
 const FAILED: i32 = 125;
 
@@ -39,29 +34,9 @@ extern "C" fn c_main(count: libc::c_int, arguments: *const *const libc::c_char) 
     };
     let words = (0..count as usize).map(word).collect();
     output::install_logger();
-    let status = cpu_config::Error::catch(|| Ok(run(words))).unwrap_or_else(|panic| Err(panic.into()));
+    let status = cpu_config::Error::catch(|| Ok(cli::run(words))).unwrap_or_else(|panic| Err(panic.into()));
     status.unwrap_or_else(|error| {
         log::error!("{error}");
         FAILED
     })
-}
-
-fn run(words: Vec<OsString>) -> Result<i32> {
-    match cli::parse(words)? {
-        Action::Start(request, grace) => ranks::start(&request, grace),
-        Action::Role(request, name) => role::run(request, name),
-        Action::Run(request) if request.is_farm => slots::run(&request),
-        Action::Run(request) => exec::as_local_rank(&request),
-        Action::Plan(request, view) => show::plan(request, view),
-        Action::Info(request, format) => show::info(request, &format),
-        Action::BatchSize(request, item_bytes) => batch_size::print(request, item_bytes),
-        Action::Check { request, pids, json } => check::run(&request, &pids, json),
-        Action::Watch(target, settings) => watch::run(target, settings),
-        Action::Summary(paths, format) => summary::run(&paths, &format),
-        Action::Tune(settings) => tune::run(&settings),
-        Action::Capture(topology, file) => output::save(&topology.capture()?, file.as_deref()),
-        Action::Doctor { node, json } => doctor::run(node, json),
-        Action::Manual(folder) => manual::write(&folder),
-        Action::Help(text) => output::print(text),
-    }
 }

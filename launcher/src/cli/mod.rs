@@ -1,4 +1,4 @@
-//! The command line, parsed into plain values.
+//! The command line, parsed into plain values for the command that it names.
 
 mod advice;
 pub mod manual;
@@ -17,37 +17,11 @@ use cpu_config::options::{OPTIONS, OptionInfo};
 use cpu_config::programs::launch::HANDSHAKE;
 use itertools::Itertools;
 
-use crate::Result;
-use crate::show::View;
+use crate::run::{exec, ranks, role, slots};
+use crate::show::{self, View};
 use crate::tune::arguments as tune;
-use crate::watch::{Settings, Target};
-
-pub enum Action {
-    Run(Request),
-    /// `-n`, with the seconds of `--grace`.
-    Start(Request, u32),
-    /// With the name of `--role`.
-    Role(Request, String),
-    Plan(Request, View),
-    Info(Request, String),
-    /// With the bytes of one item of a batch.
-    BatchSize(Request, u128),
-    Check {
-        request: Request,
-        pids: Vec<u32>,
-        json: bool,
-    },
-    Watch(Target, Settings),
-    Summary(Vec<PathBuf>, String),
-    Tune(tune::Settings),
-    Capture(Topology, Option<PathBuf>),
-    Doctor {
-        node: Option<String>,
-        json: bool,
-    },
-    Manual(PathBuf),
-    Help(String),
-}
+use crate::watch::{self, Settings, Target};
+use crate::{Result, doctor, output, summary};
 
 const USAGE: &str = "launch [OPTIONS] -- CMD...       place this process as its launcher's local rank
        launch -n N [OPTIONS] -- CMD...  start N placed copies here
@@ -146,7 +120,7 @@ fn watch(command: Command) -> Command {
         .group(ArgGroup::new("target").args(["command", "pid", "job", "task"]).required(true))
 }
 
-fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Action {
+fn run_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Result<i32> {
     let target = match (value(matches, "job"), value(matches, "task")) {
         (Some(job), _) => Target::Job(job),
         (_, Some(pid)) => Target::Task { pid, is_script: matches.get_flag("script") },
@@ -155,7 +129,7 @@ fn to_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Actio
     };
     let output: Option<PathBuf> = value(matches, "output");
     let json = format == "json" || format.is_empty() && output.is_some();
-    Action::Watch(target, Settings { interval: value(matches, "interval").unwrap_or_default(), output, json })
+    watch::run(target, Settings { interval: value(matches, "interval").unwrap_or_default(), output, json })
 }
 
 /// What running, `plan` and `batch-size` all take.
@@ -306,19 +280,19 @@ fn request(matches: &ArgMatches) -> Result<Request> {
     Ok(request)
 }
 
-pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
+pub fn run(mut words: Vec<OsString>) -> Result<i32> {
     // The usual case has nothing to parse.
     if words.len() > 2 && words[1] == "--" {
-        return Ok(Action::Run(request_for(words.split_off(2))));
+        return exec::as_local_rank(&request_for(words.split_off(2)));
     }
     if words.len() == 2 && words[1] == HANDSHAKE {
-        return Ok(Action::Help(HANDSHAKE.into()));
+        return output::print(HANDSHAKE);
     }
     // That is how torchrun starts Python.
     if words.get(1).is_some_and(|word| word == "-u") {
         let mut request = request_for(words[1..].to_vec());
         if request.become_worker() {
-            return Ok(Action::Run(request));
+            return exec::as_local_rank(&request);
         }
     }
     // DeepSpeed puts the rank before a program's arguments, and so before our subcommand or program.
@@ -334,11 +308,11 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     // Its argument parser, like torchrun's, swallows a `--` that comes right after our name.
     let is_program = |word: &OsString| !is_flag(word) && command().find_subcommand(word).is_none();
     if (has_rank_first || std::env::var_os("TORCHELASTIC_RUN_ID").is_some()) && words.get(1).is_some_and(is_program) {
-        return Ok(Action::Run(request_for(words.split_off(1))));
+        return exec::as_local_rank(&request_for(words.split_off(1)));
     }
     let matches = match command().try_get_matches_from(&words) {
         Ok(matches) => matches,
-        Err(help) if !help.use_stderr() => return Ok(Action::Help(help.to_string())),
+        Err(help) if !help.use_stderr() => return output::print(help.to_string()),
         Err(error) => {
             if let Some(advice) = advice::for_words(&words[1..], |name| command().find_subcommand(name).is_some()) {
                 return Err(advice.into());
@@ -357,41 +331,39 @@ pub fn parse(mut words: Vec<OsString>) -> Result<Action> {
     };
     let (name, matches) = matches.subcommand().unwrap_or(("", &matches));
     if name == "tune" {
-        return Ok(Action::Tune(tune::Settings::read(matches)));
+        return crate::tune::run(&tune::Settings::read(matches));
     }
     let (request, format) = (request(matches)?, value::<String>(matches, "format").unwrap_or_default());
-    Ok(match name {
-        "plan" => Action::Plan(request, View { format, explain: matches.get_flag("explain") }),
-        "info" => Action::Info(request, format),
-        "check" => Action::Check { request, pids: pids(matches), json: format == "json" },
-        "watch" => to_watch(matches, request.command, &format),
-        "summary" => Action::Summary(values(matches, "path"), format),
-        "batch-size" => Action::BatchSize(
-            request,
-            ["elements", "element-bytes"]
-                .iter()
-                .filter_map(|name| value::<i64>(matches, name))
-                .map(|size| size as u128)
-                .product(),
-        ),
-        "capture" => Action::Capture(request.topology.unwrap_or_else(Topology::live), value(matches, "file")),
-        "doctor" => Action::Doctor { node: value(matches, "node"), json: format == "json" },
-        "manual" => Action::Manual(value(matches, "folder").unwrap_or_default()),
+    let size = |name: &str| value::<i64>(matches, name).unwrap_or(1) as u128;
+    match name {
+        "plan" => show::plan(request, View { format, explain: matches.get_flag("explain") }),
+        "info" => show::info(request, &format),
+        "check" => watch::check::run(&request, &pids(matches), format == "json"),
+        "watch" => run_watch(matches, request.command, &format),
+        "summary" => summary::run(&values(matches, "path"), &format),
+        "batch-size" => show::batch_size::print(request, size("elements") * size("element-bytes")),
+        "capture" => {
+            let archive = request.topology.unwrap_or_else(Topology::live).capture()?;
+            output::save(&archive, value::<PathBuf>(matches, "file").as_deref())
+        }
+        "doctor" => doctor::run(value(matches, "node"), format == "json"),
+        "manual" => manual::write(&value::<PathBuf>(matches, "folder").unwrap_or_default()),
+        _ => run_command(request, matches),
+    }
+}
+
+fn run_command(request: Request, matches: &ArgMatches) -> Result<i32> {
+    let advice = "put one after --, or write launch plan to see the plan";
+    match (request.ranks, value(matches, "role")) {
         _ if request.command.is_empty() => {
-            return Err(format!(
-                "there is no command to run; put one after --, or write launch plan to see the plan\n\nUsage: {USAGE}"
-            )
-            .into());
+            Err(format!("there is no command to run; {advice}\n\nUsage: {USAGE}").into())
         }
-        _ if request.ranks.is_some() && request.local_rank.is_some() => {
-            return Err("-n starts every rank; for just one, give --local-size with --local-rank".into());
+        (Some(_), _) if request.local_rank.is_some() => {
+            Err("-n starts every rank; for just one, give --local-size with --local-rank".into())
         }
-        _ if request.ranks.is_some() && !request.is_farm => {
-            Action::Start(request, value(matches, "grace").unwrap_or(5))
-        }
-        _ => match value(matches, "role") {
-            Some(name) => Action::Role(request, name),
-            None => Action::Run(request),
-        },
-    })
+        (Some(_), _) if request.is_farm => slots::run(&request),
+        (Some(_), _) => ranks::start(&request, value(matches, "grace").unwrap_or(5)),
+        (None, Some(name)) => role::run(request, name),
+        (None, None) => exec::as_local_rank(&request),
+    }
 }

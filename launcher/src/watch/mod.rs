@@ -43,9 +43,7 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
         #[cfg(target_os = "linux")]
         Target::Task { pid, is_script } => around::take_over(pid, is_script, &settings),
         #[cfg(not(target_os = "linux"))]
-        Target::Task { pid, is_script } => {
-            Err(format!("cannot watch {pid} (script: {is_script}): {ONLY_LINUX}").into())
-        }
+        Target::Task { pid, is_script } => Err(format!("cannot watch {pid} ({is_script}): {ONLY_LINUX}").into()),
         #[cfg(not(target_os = "linux"))]
         Target::Command(command) => {
             log::warn!("running unwatched: {ONLY_LINUX}");
