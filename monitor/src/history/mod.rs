@@ -91,7 +91,7 @@ impl History {
         crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
 
-        let need_kib = self.memory.account(&mut self.processes, &ended, sample.cgroup_kib, &mut self.ranks);
+        let need_kib = self.memory.account(&mut self.processes, sample.cgroup_kib, &mut self.ranks);
         self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
         resources::account(&mut self.processes, &mut self.ranks);
         if let Some(gpus) = &sample.gpus {

@@ -9,8 +9,6 @@ pub struct Need {
     pub spikes_kib: u64,
     /// No sum is less than this.
     pub largest_kib: u64,
-    /// How much some of them have gained since the last sample while others lost as much. The gain may have come first.
-    pub overlap_kib: u64,
 }
 
 impl Need {
@@ -20,7 +18,6 @@ impl Need {
             measured_kib: self.measured_kib.zip(other.measured_kib).map(|(own, others)| own + others),
             spikes_kib: self.spikes_kib + other.spikes_kib,
             largest_kib: self.largest_kib.max(other.largest_kib),
-            overlap_kib: self.overlap_kib + other.overlap_kib,
         }
     }
 }
@@ -33,24 +30,20 @@ pub struct Peak {
     estimated_kib: u64,
     /// What a process is known to have grown by where no sample saw it.
     pub unseen_kib: u64,
-    /// What they needed at the last sample.
-    last_kib: u64,
 }
 
 impl Peak {
     /// Returns the best figure for this sample.
     pub fn add(&mut self, need: Need) -> u64 {
         let estimated_kib = need.estimated_kib.max(need.largest_kib);
-        let between_kib = self.last_kib.max(estimated_kib + need.spikes_kib) + need.overlap_kib;
-        self.estimated_kib = self.estimated_kib.max(between_kib);
+        self.estimated_kib = self.estimated_kib.max(estimated_kib + need.spikes_kib);
         let measured_kib = need.measured_kib.map(|measured| measured.max(need.largest_kib));
         if let Some(measured_kib) = measured_kib {
             let error_kib = estimated_kib.saturating_sub(measured_kib);
             self.corrected_kib = self.corrected_kib.max(std::mem::take(&mut self.estimated_kib) - error_kib);
             self.measured_kib = self.measured_kib.max(measured_kib);
         }
-        self.last_kib = measured_kib.unwrap_or(estimated_kib);
-        self.last_kib + need.spikes_kib
+        measured_kib.unwrap_or(estimated_kib) + need.spikes_kib
     }
 
     pub fn kibibytes(&self) -> u64 {

@@ -24,8 +24,6 @@ pub struct Process {
     pub step: u32,
     pub is_root: bool,
     pub footprint: Footprint,
-    /// The memory that it needed at the last sample, if that had it.
-    pub last_need_kib: Option<u64>,
     pub name: Rc<str>,
     pub rank: usize,
     pub observation: Rc<Observation>,
@@ -100,7 +98,6 @@ impl Process {
             footprint: forked
                 .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
                 .unwrap_or_default(),
-            last_need_kib: None,
             name: seen.name.as_str().into(),
             rank,
             observation,

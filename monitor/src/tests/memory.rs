@@ -82,23 +82,3 @@ fn programs_in_turn_do_not_add_up_and_the_cgroup_knows_of_unmapped_files() {
     run.now.cgroup_kib = Some(900 << 10);
     assert_eq!(run.seconds(1).peak(), (900, false));
 }
-
-#[test]
-fn a_process_may_have_grown_before_its_neighbour_ended() {
-    let mut run = Run::of(given("0-1"));
-    run.start(3, COMMAND, "sort", &given("0-1"), 1).holds(3, 700, 0, 700);
-    run.start(4, COMMAND, "load", &given("0-1"), 1).holds(4, 100, 0, 100).seconds(1);
-    run.end(3, 0).holds(4, 500, 0, 500).seconds(1);
-    assert_eq!(run.peak(), (1200, true));
-    assert_eq!(run.report().ranks[0].usage.as_ref().unwrap().peak_kibibytes, Some(1200 << 10));
-}
-
-#[test]
-fn short_programs_of_two_ranks_may_have_met_between_samples() {
-    let mut run = Run::of(given("0-1"));
-    let rank = |rank: usize| given(&rank.to_string()).rank(rank, 2);
-    run.start(3, COMMAND, "sh", &rank(0), 1).start(4, COMMAND, "sh", &rank(1), 1);
-    run.start(5, 3, "index", &rank(0), 1).holds(5, 300, 0, 300).seconds(1);
-    run.end(5, 0).start(6, 4, "index", &rank(1), 1).holds(6, 300, 0, 300).seconds(1);
-    assert_eq!(run.peak(), (600, true));
-}
