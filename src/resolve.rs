@@ -120,7 +120,7 @@ impl UserOptions {
 
         let mut options = defaults(policy.asked);
         // What is placed inside a view counts on seeing only its own share.
-        if context.topology.folder().is_some_and(|files| files.is_in_view()) {
+        if context.topology.folder().is_some_and(|files| files.is_in_view) {
             options.view = View::Share;
         }
         let site_reach = if context.nesting.parent.is_some() { Reach::Rank } else { Reach::Node };

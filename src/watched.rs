@@ -30,8 +30,6 @@ pub const BESIDE: &str = "CPU_CONFIG_BESIDE";
 pub struct Ending {
     /// As a shell gives it.
     pub status: i32,
-    /// Whether the watcher's parent had sent SIGTERM, whatever the command made of that.
-    pub was_terminated: bool,
     /// The CPU time of the command and of all that was reaped with it, more exactly than /proc gives it.
     pub reaped_ms: u64,
     /// The most resident memory that any one of those processes had, and the most that their reaper had.

@@ -33,7 +33,7 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
     let ends = [out_of_memory(history, booked), out_of_time(history, booked)].into_iter().flatten();
     let findings = ends.chain(findings(machine, ranks, &history.gaps(), Standard::Happened)).collect_vec();
 
-    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (history.elapsed_ms(), history.peak());
+    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (history.at_ms, history.peak());
     let tasks = tasks(ranks, booked);
     let unseen_steps = |gap: Gap| if let Gap::Tasks { steps, .. } = gap { steps } else { 0 };
     let mut used = Used {
@@ -58,7 +58,7 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         ranks: ranks.iter().map(AuditedRank::report).collect(),
         findings,
         timeline: history.timeline(),
-        status: history.endings().status(),
+        status: history.endings.status(),
         job: booked.job.clone(),
         asked: booked.job.as_ref().map(|_| booked.asked.clone()),
         used,
@@ -68,24 +68,22 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
 
 /// Outside a job, the cgroup may be that of a whole login session, so the command itself must have been killed.
 fn out_of_memory(history: &History, booked: &Booked) -> Option<Finding> {
-    (history.endings().oom_kills() > 0 && (booked.job.is_some() || history.endings().status() == Some(KILLED))).then(
-        || {
-            let fix = match (booked.asked.mem_mib, booked.asked.cpus.filter(|_| booked.asked.is_mem_per_cpu)) {
-                (Some(limit), Some(cpus)) => {
-                    format!("ask for more, such as --mem-per-cpu={}M", limit * 2 / cpus as u64)
-                }
-                (Some(limit), None) => format!("ask for more, such as --mem={}M", limit * 2),
-                (None, _) => "ask for more memory".into(),
-            };
-            let problem = "the job ran out of memory, and the kernel killed a process of it".into();
-            Advice::plain(fix).finding(Fault::OutOfMemory, true, problem)
-        },
-    )
+    (history.endings.oom_kills() > 0 && (booked.job.is_some() || history.endings.status() == Some(KILLED))).then(|| {
+        let fix = match (booked.asked.mem_mib, booked.asked.cpus.filter(|_| booked.asked.is_mem_per_cpu)) {
+            (Some(limit), Some(cpus)) => {
+                format!("ask for more, such as --mem-per-cpu={}M", limit * 2 / cpus as u64)
+            }
+            (Some(limit), None) => format!("ask for more, such as --mem={}M", limit * 2),
+            (None, _) => "ask for more memory".into(),
+        };
+        let problem = "the job ran out of memory, and the kernel killed a process of it".into();
+        Advice::plain(fix).finding(Fault::OutOfMemory, true, problem)
+    })
 }
 
 fn out_of_time(history: &History, booked: &Booked) -> Option<Finding> {
-    let is_late = booked.started_ms + history.elapsed_ms() + SLACK_MS >= booked.deadline_ms?;
-    let was_cut_short = history.endings().was_terminated || history.endings().status() != Some(0);
+    let is_late = booked.started_ms + history.at_ms + SLACK_MS >= booked.deadline_ms?;
+    let was_cut_short = history.endings.was_terminated || history.endings.status() != Some(0);
     (is_late && was_cut_short).then(|| {
         let more = booked.asked.minutes.map(|minutes| format!(", such as --time={}", minutes * 2)).unwrap_or_default();
         Advice::plain(format!("ask for more{more}")).finding(Fault::OutOfTime, true, "the job ran out of time".into())
@@ -162,14 +160,14 @@ fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[Audited
         let launched = || ranks.iter().filter(|other| other.launch == rank.launch).count();
         rank.evidence.is_root && rank.setup().position.is_some_and(|position| position.size > launched())
     };
-    let (status, is_signal) = (history.endings().status(), |status: i32| (129..=128 + 64).contains(&status));
+    let (status, is_signal) = (history.endings.status(), |status: i32| (129..=128 + 64).contains(&status));
     let all = [
         (Doubt::OutOfMemory, has(&[Fault::OutOfMemory])),
         (Doubt::OutOfTime, has(&[Fault::OutOfTime])),
-        (Doubt::Killed, status.is_some_and(is_signal) || history.endings().was_terminated),
+        (Doubt::Killed, status.is_some_and(is_signal) || history.endings.was_terminated),
         (
             Doubt::Failed,
-            status.is_some_and(|status| status != 0 && !is_signal(status)) || history.endings().has_failed_step(),
+            status.is_some_and(|status| status != 0 && !is_signal(status)) || history.endings.has_failed_step(),
         ),
         (Doubt::Unfinished, status.is_none()),
         (Doubt::UnseenNodes, booked.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty())),

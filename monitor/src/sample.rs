@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::GpuIndex;
 use cpu_config::watched::Ending;
+use serde::{Deserialize, Serialize};
 
 use crate::observation::Observation;
 
@@ -34,9 +35,21 @@ pub enum Role {
     Member,
     /// It was running before the watching began, and only what it does from now on counts.
     Attached,
-    /// It is the watcher of this command, and counts as its parent and reaper. It has the command's first mask and
-    /// variables, and only its children's time counts.
-    Reaper { command: u32, is_script: bool, ending: Option<Ending> },
+    /// It has its command's first mask and variables, and only its children's time counts.
+    Reaper(Reaper),
+}
+
+/// What the watcher of one command says. It is the command's parent and reaps all its orphans, or counts as that.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reaper {
+    pub command: u32,
+    /// The CPU time of children that it had reaped before it started the command.
+    pub earlier_ms: u64,
+    /// Whether the command is a batch script, whose job's steps are to be followed too.
+    pub is_script: bool,
+    /// Whether its own parent has sent SIGTERM, as slurmstepd does to end a task.
+    pub is_terminated: bool,
+    pub ending: Option<Ending>,
 }
 
 #[derive(Clone, Debug, Default)]

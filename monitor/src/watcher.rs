@@ -13,8 +13,9 @@ use crate::evidence::AuditedRank;
 use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::Observation;
-use crate::observe::sampler::{Reaper, Sampler};
+use crate::observe::sampler::Sampler;
 use crate::report::{Check, NodeReport, RankReport};
+use crate::sample::Reaper;
 use crate::slurm::Booked;
 use crate::{conclusion, slurm};
 

@@ -46,7 +46,7 @@ enum Store {
 /// Paths have no leading slash, and readers follow links only with [`Files::resolve`].
 pub struct Files {
     store: Store,
-    is_in_view: bool,
+    pub is_in_view: bool,
     /// Everything that was read, when a capture is being made. A folder here may turn out to be a link or a file.
     pub log: Option<RefCell<Vec<(String, Entry)>>>,
 }
@@ -71,10 +71,6 @@ impl Files {
 
     pub fn is_live(&self) -> bool {
         matches!(&self.store, Store::Folder(root) if root == Path::new("/"))
-    }
-
-    pub fn is_in_view(&self) -> bool {
-        self.is_in_view
     }
 
     /// Where a file is really opened.

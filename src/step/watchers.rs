@@ -22,32 +22,21 @@ pub(super) struct Watchers {
     tasks: usize,
     ended: usize,
     /// What slurmstepd's children had used when the last task ended.
-    earlier: Reaped,
+    earlier: [u64; 3],
 }
 
-#[derive(Clone, Copy, Default)]
-struct Reaped {
-    running_ms: u64,
-    faults: u64,
-    largest_kib: u64,
-}
-
-impl Reaped {
-    fn so_far() -> Self {
-        getrusage(UsageWho::RUSAGE_CHILDREN).map_or_else(
-            |_| Self::default(),
-            |usage| Self {
-                running_ms: (usage.user_time() + usage.system_time()).num_milliseconds() as u64,
-                faults: (usage.minor_page_faults() + usage.major_page_faults()) as u64,
-                largest_kib: usage.max_rss() as u64,
-            },
-        )
-    }
+/// The CPU time in milliseconds, the page faults and the largest size in KiB.
+fn usage(whose: UsageWho) -> [u64; 3] {
+    let figures = getrusage(whose).map(|usage| {
+        let running_ms = (usage.user_time() + usage.system_time()).num_milliseconds();
+        [running_ms, usage.minor_page_faults() + usage.major_page_faults(), usage.max_rss()]
+    });
+    figures.unwrap_or_default().map(|figure| figure as u64)
 }
 
 impl Watchers {
     pub(super) fn new(user: u32, tasks: usize) -> Self {
-        Self { names: RandomState::new(), user, tasks, ended: 0, earlier: Reaped::so_far() }
+        Self { names: RandomState::new(), user, tasks, ended: 0, earlier: usage(UsageWho::RUSAGE_CHILDREN) }
     }
 
     pub(super) fn socket(&self, rank: usize) -> String {
@@ -56,20 +45,16 @@ impl Watchers {
 
     /// Local task `rank` has just been reaped with this status of `wait`.
     pub(super) fn tell(&mut self, rank: usize, status: i32) {
-        let now = Reaped::so_far();
-        let earlier = std::mem::replace(&mut self.earlier, now);
+        let now @ [running_ms, faults, largest_kib] = usage(UsageWho::RUSAGE_CHILDREN);
+        let [ms_then, faults_then, kib_then] = std::mem::replace(&mut self.earlier, now);
         // The kernel keeps only the largest of all children. Unless that has just grown, this task's faults bound it.
-        let faulted_kib = now.faults.saturating_sub(earlier.faults) * page_kib();
+        let bound_kib =
+            if largest_kib > kib_then { largest_kib } else { faults.saturating_sub(faults_then) * page_kib() };
         let ending = Ending {
             status: if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) },
-            was_terminated: false,
-            reaped_ms: now.running_ms.saturating_sub(earlier.running_ms),
-            largest_kib: now.largest_kib.min(if now.largest_kib > earlier.largest_kib {
-                u64::MAX
-            } else {
-                faulted_kib
-            }),
-            own_kib: getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64),
+            reaped_ms: running_ms.saturating_sub(ms_then),
+            largest_kib: largest_kib.min(bound_kib),
+            own_kib: usage(UsageWho::RUSAGE_SELF)[2],
         };
         let _ = socket::connect(&self.socket(rank), self.user).map(|stream| socket::send(&stream, &ending));
         self.ended += 1;

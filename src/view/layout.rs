@@ -73,7 +73,7 @@ impl Layout {
         let whole: CpuSet = files.list(&list).ok().flatten().unwrap_or_default();
         let left = whole.intersection(online);
         // An outer view may have cut more than this one does.
-        if left != whole || files.is_in_view() && !whole.is_empty() {
+        if left != whole || files.is_in_view && !whole.is_empty() {
             self.replaced.push((list, format!("{left}\n")));
             self.replaced.extend(files.line(&mask).map(|model| (mask, mask_like(&model, &left))));
         }

@@ -93,7 +93,7 @@ fn add_uncovered(files: &Files, folder: &Path) -> io::Result<()> {
     for (path, name) in UNCOVERED.into_iter().filter(|(path, _)| files.exists(path)) {
         graft(&files.full(path), &folder.join(name))?;
     }
-    if files.is_in_view() {
+    if files.is_in_view {
         return Ok(());
     }
     // The kernel lets a rootless container mount a /proc of its own only while the namespace holds one that has nothing

@@ -18,10 +18,9 @@ use cpu_config::programs::launch::HANDSHAKE;
 use itertools::Itertools;
 
 use crate::run::{exec, ranks, role, slots};
-use crate::show::{self, View};
 use crate::tune::arguments as tune;
 use crate::watch::{self, Settings, Target};
-use crate::{Result, doctor, output, summary};
+use crate::{Result, doctor, output, show, summary};
 
 const USAGE: &str = "launch [OPTIONS] -- CMD...       place this process as its launcher's local rank
        launch -n N [OPTIONS] -- CMD...  start N placed copies here
@@ -336,7 +335,7 @@ pub fn run(mut words: Vec<OsString>) -> Result<i32> {
     let (request, format) = (request(matches)?, value::<String>(matches, "format").unwrap_or_default());
     let size = |name: &str| value::<i64>(matches, name).unwrap_or(1) as u128;
     match name {
-        "plan" => show::plan(request, View { format, explain: matches.get_flag("explain") }),
+        "plan" => show::plan(request, &format, matches.get_flag("explain")),
         "info" => show::info(request, &format),
         "check" => watch::check::run(&request, &pids(matches), format == "json"),
         "watch" => run_watch(matches, request.command, &format),

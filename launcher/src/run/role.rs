@@ -1,7 +1,6 @@
 //! `launch --role`: each part of an MPMD line says what it needs, and the node's ranks meet to make one plan.
 
 use cpu_config::ids::CpuSet;
-use cpu_config::launchers::Identity;
 use cpu_config::wording::joined;
 use cpu_config::{Placement, Request};
 
@@ -24,18 +23,15 @@ pub fn run(mut request: Request, name: String) -> Result<i32> {
         return Err(format!("--role {name:?}: a name has only letters, digits, dashes, underscores and dots").into());
     }
     let identity = request.identity()?;
+    let meeting = |purpose| Meeting { identity: &identity, purpose, advice: ADVICE };
     let need = (name, take_counts(&mut request));
-    let roles = meeting(&identity, "roles").attend(need, |needs| Ok(as_option(&needs)))?;
+    let roles = meeting("roles").attend(need, |needs| Ok(as_option(&needs)))?;
     request.flags.push(("roles".into(), roles));
 
     let placement = exec::decide(&request, || identity.rank == 0);
     let outcome = placement.as_ref().map(|placement| own_cpus(placement.as_deref())).map_err(ToString::to_string);
-    meeting(&identity, "plans").attend(outcome, check_agreement)?;
+    meeting("plans").attend(outcome, check_agreement)?;
     exec::become_command(&request, placement?.as_deref().map(|placement| (placement, identity.rank)))
-}
-
-fn meeting<'a>(identity: &'a Identity, purpose: &'a str) -> Meeting<'a> {
-    Meeting { identity, purpose, advice: ADVICE }
 }
 
 /// Takes out the flags that concern this rank alone.

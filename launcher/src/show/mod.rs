@@ -18,11 +18,6 @@ use cpu_config::{Decision, Placement, Request};
 use crate::{Result, output};
 use map::Map;
 
-pub struct View {
-    pub format: String,
-    pub explain: bool,
-}
-
 const OFF: &str = "placement is off, so the command would run as it is; unset CPU_CONFIG to see a plan";
 
 /// There is no job to lose here, so any failure is an error.
@@ -38,11 +33,11 @@ pub fn placement(request: &Request) -> Result<Box<Placement>> {
     Ok(decide(request)?.ok_or(OFF)?)
 }
 
-pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32> {
-    if explain && !matches!(format.as_str(), "table" | "json") {
+pub fn plan(mut request: Request, format: &str, explain: bool) -> Result<i32> {
+    if explain && !matches!(format, "table" | "json") {
         return Err(format!("--explain goes with --format table or json, not {format}").into());
     }
-    request.show_adapters = !matches!(format.as_str(), "shell" | "slurm");
+    request.show_adapters = !matches!(format, "shell" | "slurm");
     let Some(placement) = decide(&request)? else {
         return if format == "json" {
             output::print_json(&json::no_plan(OFF))
@@ -53,10 +48,10 @@ pub fn plan(mut request: Request, View { format, explain }: View) -> Result<i32>
     let ranks = LazyCell::new(|| placement.ranks());
     let map =
         || Map::new(placement.node(), &placement.decision().options().nics, placement.usable_cpus(), Some(&ranks));
-    if matches!(format.as_str(), "svg" | "shell" | "slurm") && !placement.decision().options().quiet {
+    if matches!(format, "svg" | "shell" | "slurm") && !placement.decision().options().quiet {
         placement.notes().iter().for_each(|note| log::warn!("{note}"));
     }
-    match format.as_str() {
+    match format {
         "json" => {
             let local_rank =
                 Some(placement.local_rank()).filter(|_| request.ranks.is_none() || request.local_rank.is_some());

@@ -70,7 +70,7 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
     let jobs = jobs.combined();
     let (arrays, idle) = (jobs::arrays(&jobs), Idle::of(&jobs));
     if format == "json" {
-        let (nodes, findings) = (nodes.count(), nodes::nodes_by_kind(&groups));
+        let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));
         return output::print_json(&Json {
             schema: SCHEMA,
             nodes,

@@ -27,7 +27,7 @@ pub struct Layout {
 }
 
 #[derive(Default)]
-struct Node {
+pub struct Node {
     ranks: BTreeSet<Layout>,
     /// Every distinct fault, by its kind and its words.
     faults: BTreeMap<(Fault, String, String), Finding>,
@@ -36,7 +36,7 @@ struct Node {
 }
 
 #[derive(Default)]
-pub struct Nodes(BTreeMap<String, Node>);
+pub struct Nodes(pub BTreeMap<String, Node>);
 
 /// Nodes that are alike, with the first one's findings.
 #[derive(Serialize)]
@@ -62,10 +62,6 @@ impl Nodes {
                 node.notes.entry(finding.kind).or_insert(finding);
             }
         }
-    }
-
-    pub fn count(&self) -> usize {
-        self.0.len()
     }
 
     /// The largest first.

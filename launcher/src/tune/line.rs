@@ -19,7 +19,7 @@ pub const CORES: &str = "{cores}";
 pub const LARGEST_COUNT: u32 = 1 << 24;
 
 pub struct Line {
-    words: Vec<OsString>,
+    pub words: Vec<OsString>,
     /// Where the launcher is named, if this is a launcher's line.
     launcher: Option<usize>,
     /// Where the program that the ranks run is named, or the end if that cannot be told.
@@ -93,10 +93,6 @@ impl Line {
         let fill =
             |word: &OsString| OsString::from_vec(replaced(&replaced(word.as_bytes(), RANKS, ranks), CORES, cores));
         Self { words: self.words.iter().map(fill).collect(), ..*self }
-    }
-
-    pub fn words(&self) -> &[OsString] {
-        &self.words
     }
 
     /// What each rank runs.

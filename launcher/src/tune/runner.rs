@@ -127,7 +127,7 @@ impl<'a> RealRunner<'a> {
     }
 
     fn command(&self, line: &Line, options: &str) -> std::io::Result<Command> {
-        let mut words = line.words().to_vec();
+        let mut words = line.words.to_vec();
         if line.needs_wrapper(options) {
             words.splice(0..0, [std::env::current_exe()?.into(), "--".into()]);
         }

@@ -1,30 +1,24 @@
 //! Watching processes that are running already.
 
 use std::io::{self, IsTerminal};
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
 use cpu_config_monitor::report::has_fault;
-use nix::sys::signal::SigSet;
 
 use super::destination::Destination;
 use super::{Settings, attached, text};
 use crate::Result;
-use crate::process::signals::ENDING;
+use crate::process::signals::{ENDING, Signals};
 
 /// The live view is redrawn at most this often.
 const REDRAW: Duration = Duration::from_millis(400);
 
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
 pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
-    let ending: SigSet = ENDING.into_iter().collect();
-    ending.thread_block()?;
-    let (stop, stopped) = mpsc::channel();
-    std::thread::spawn(move || ending.wait().map(|_| stop.send(())));
-
+    let signals = Signals::block(ENDING.into_iter().collect())?;
     let (mut watcher, mut drawn) = (attached(pids, settings.interval)?, Instant::now());
     loop {
-        let is_last = stopped.recv_timeout(watcher.pause()) != Err(RecvTimeoutError::Timeout);
+        let is_last = signals.next(watcher.pause()).is_some();
         if !watcher.sample() || is_last {
             break;
         }

@@ -42,7 +42,6 @@ impl Endings {
 
     /// Returns whether this is news.
     pub fn end(&mut self, reaper: u32, ending: Ending) -> bool {
-        self.was_terminated |= ending.was_terminated;
         let status = if self.script == Some(reaper) { &mut self.script_status } else { &mut self.worst_status };
         *status = (*status).max(Some(ending.status));
         self.open.remove(&reaper)

@@ -29,13 +29,13 @@ use ranks::Ranks;
 
 use crate::evidence::{AuditedRank, Gap};
 use crate::report::{ProgramUsage, Row, Timeline};
-use crate::sample::{ProcessSample, Role, Sample};
+use crate::sample::{ProcessSample, Reaper, Role, Sample};
 
 #[derive(Default)]
 pub struct History {
     /// The CPUs over which the kernel does not balance threads.
     isolated: CpuSet,
-    at_ms: u64,
+    pub at_ms: u64,
     /// Each CPU's idle time at the last sample.
     idle_ms: BTreeMap<Cpu, u64>,
     processes: BTreeMap<u32, Process>,
@@ -44,7 +44,7 @@ pub struct History {
     memory: Memory,
     /// What the job needed at the last sample, and so at the start of the next interval.
     need_kib: u64,
-    endings: Endings,
+    pub endings: Endings,
     timeline: Timeline,
     /// When the GPUs were last read.
     gpus_at_ms: u64,
@@ -74,8 +74,9 @@ impl History {
             active.extend(wanting);
             rank.masks.add(stays);
             process.resources = seen.resources;
-            if let Role::Reaper { ending: Some(ending), .. } = seen.role {
-                endings.push((seen.pid, ending));
+            if let Role::Reaper(Reaper { ending, is_terminated, .. }) = seen.role {
+                self.endings.was_terminated |= is_terminated;
+                endings.extend(ending.map(|ending| (seen.pid, ending)));
             }
             self.processes.insert(seen.pid, process);
         }
@@ -142,16 +143,19 @@ impl History {
                 let observation = Rc::new(seen.observation.clone().unwrap_or_default());
                 let script = self.endings.script.and_then(|script| self.processes.get(&script));
                 // A task may have been seen before the watcher beside it has spoken.
-                let task =
-                    if let Role::Reaper { command, .. } = seen.role { self.processes.get(&command) } else { None };
+                let task = if let Role::Reaper(Reaper { command, .. }) = seen.role {
+                    self.processes.get(&command)
+                } else {
+                    None
+                };
                 let start = || self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
                 let rank = task.map(|task| task.rank).unwrap_or_else(start);
                 Process::new(seen, None, rank, observation)
             }
         });
-        let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper { .. }));
+        let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper(_)));
         if process.is_root && (is_new || process.is_reaper != was_reaper) {
-            self.endings.begin(&process, matches!(seen.role, Role::Reaper { is_script: true, .. }));
+            self.endings.begin(&process, matches!(seen.role, Role::Reaper(Reaper { is_script: true, .. })));
         }
         // srun forks a second srun, to clean up after it.
         if seen.hands_off_tasks && !seen.is_fork && (is_new || *process.name != seen.name) {
@@ -180,10 +184,6 @@ impl History {
         [self.endings.gap(), children, self.lacks_waiting.then_some(Gap::Waiting)].into_iter().flatten().collect()
     }
 
-    pub fn elapsed_ms(&self) -> u64 {
-        self.at_ms
-    }
-
     /// An estimate of memory that was later corrected stays no higher than the peak.
     pub fn timeline(&self) -> Timeline {
         let kibibytes = self.timeline.kibibytes.iter().map(|&size| size.min(self.peak().0)).collect();
@@ -201,9 +201,5 @@ impl History {
 
     pub fn programs(&self) -> Vec<ProgramUsage> {
         self.ranks.programs.usages()
-    }
-
-    pub fn endings(&self) -> &Endings {
-        &self.endings
     }
 }

@@ -14,7 +14,7 @@ use super::rank::RankHistory;
 use crate::evidence::load::Load;
 use crate::evidence::{AuditedRank, Evidence};
 use crate::observation::{Observation, Position, Setup};
-use crate::sample::{ProcessSample, Role};
+use crate::sample::{ProcessSample, Reaper, Role};
 
 /// Beyond this many ranks, a new one goes on with an earlier one of the same position and CPUs.
 const MOST_RANKS: usize = 512;
@@ -66,7 +66,7 @@ impl Ranks {
 
     /// The rank of a process whose parent is not watched. The steps of a batch script count as started `around` its rank.
     pub fn start_root(&mut self, seen: &ProcessSample, first: Rc<Observation>, around: Option<usize>) -> usize {
-        let pid = if let Role::Reaper { command, .. } = seen.role { command } else { seen.pid };
+        let pid = if let Role::Reaper(Reaper { command, .. }) = seen.role { command } else { seen.pid };
         // Those that a user names together are judged together, and numbered in turn.
         let (launch, number) = match (seen.role, first.setup.position) {
             (Role::Attached, _) => (0, self.list.iter().filter(|rank| rank.evidence.is_root).count()),

@@ -6,8 +6,6 @@ use cpu_config::host::Host;
 use cpu_config::host::stat::ProcessStat;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
-use cpu_config::watched::Ending;
-use serde::{Deserialize, Serialize};
 
 use super::family::Family;
 use super::gpus::{GpuReader, has_drivers_pids};
@@ -15,19 +13,8 @@ use super::nvml::Nvidia;
 use super::process::observe_whole;
 use super::resources::ResourceReader;
 use super::{pages, threads};
-use crate::sample::{GpuSample, Pages, ProcessSample, Resources, Role, Sample, ThreadSample};
+use crate::sample::{GpuSample, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample};
 use crate::slurm;
-
-/// What the watcher of one command says. It is the command's parent and reaps all its orphans, or else stands beside it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Reaper {
-    pub command: u32,
-    /// The CPU time of children that it had reaped before it started the command.
-    pub earlier_ms: u64,
-    /// Whether the command is a batch script, whose job's steps are to be followed too.
-    pub is_script: bool,
-    pub ending: Option<Ending>,
-}
 
 /// What is kept of a process so that less has to be read the next time.
 #[derive(Default)]
@@ -145,9 +132,9 @@ impl Sampler {
         let pages = known.pages.filter(|_| known.counts == counts);
         (known.pages, known.counts) = (pages.or_else(|| pages::resident(host, pid, stat.faults)), counts);
         let (role, reaped_ms) = match self.reapers.get(&pid) {
-            Some(&Reaper { command, earlier_ms, is_script, ending }) => {
-                let reaped_ms = ending.map_or(stat.reaped_ms.saturating_sub(earlier_ms), |ending| ending.reaped_ms);
-                (Role::Reaper { command, is_script, ending }, reaped_ms)
+            Some(&reaper) => {
+                let so_far_ms = stat.reaped_ms.saturating_sub(reaper.earlier_ms);
+                (Role::Reaper(reaper), reaper.ending.map_or(so_far_ms, |ending| ending.reaped_ms))
             }
             None => (if self.is_attaching { Role::Attached } else { Role::Member }, stat.reaped_ms),
         };
@@ -176,7 +163,7 @@ impl Sampler {
         let Self { host, node, has_adapters, .. } = self;
         let mut reader = ResourceReader { host, node, has_adapters: *has_adapters, quotas: BTreeMap::new() };
         let mut at_work: Vec<&mut ProcessSample> =
-            sample.processes.iter_mut().filter(|process| !matches!(process.role, Role::Reaper { .. })).collect();
+            sample.processes.iter_mut().filter(|process| !matches!(process.role, Role::Reaper(_))).collect();
         let shares = proportional_shares(host, &at_work);
         for (index, process) in at_work.iter_mut().enumerate() {
             let proportional_kib = shares.as_ref().map(|shares| shares[index]);

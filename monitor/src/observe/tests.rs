@@ -8,9 +8,9 @@ use cpu_config::node::GpuIndex;
 use cpu_config::testing::{Machine, environ, tree};
 use cpu_config::watched::WITNESS_NAME;
 
-use super::sampler::{Reaper, Sampler};
+use super::sampler::Sampler;
 use super::{family, gpus};
-use crate::sample::{GpuReading, GpuSample, Role, Sample};
+use crate::sample::{GpuReading, GpuSample, Reaper, Role, Sample};
 
 /// A process of one thread that has run for a second on CPU 1.
 fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
@@ -51,7 +51,7 @@ fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat(
     let found: Vec<_> = sample.processes.iter().map(|process| (process.pid, process.role)).collect();
     assert_eq!(
         found,
-        [(50, Role::Reaper { command: 60, is_script: false, ending: None }), (60, Role::Member), (7, Role::Member)]
+        [(50, Role::Reaper(Reaper { command: 60, ..Reaper::default() })), (60, Role::Member), (7, Role::Member)]
     );
     assert!(sample.lacks_waiting && sample.processes[2].observation.is_some());
     assert_eq!([sample.processes[2].running_ms, sample.processes[2].threads[0].running_ms], [1000, 1000]);

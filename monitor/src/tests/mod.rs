@@ -20,7 +20,9 @@ use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::{LauncherTraits, Observation, Position, Recorded, Setup};
 use crate::report::{Change, Doubt, Finding, JobName, NodeAllocation, NodeReport, RankReport, Used, has_fault};
-use crate::sample::{GpuReading, GpuSample, Pages, ProcessSample, Quota, Resources, Role, Sample, ThreadSample};
+use crate::sample::{
+    GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, ThreadSample,
+};
 use crate::slurm::Booked;
 use crate::verdict::JobVerdict;
 use crate::verdict::next::NextRequest;
@@ -78,7 +80,7 @@ impl Run {
             paces: Vec::new(),
         };
         run.start(WATCHER, 0, "launch", &start, 1).process(WATCHER).role =
-            Role::Reaper { command: COMMAND, is_script: false, ending: None };
+            Role::Reaper(Reaper { command: COMMAND, ..Reaper::default() });
         run.start(COMMAND, WATCHER, "script", &start, 1).pass(0);
         run
     }
@@ -158,7 +160,7 @@ impl Run {
         let watcher = self.end(COMMAND, 0).process(WATCHER);
         let ending =
             Ending { status, reaped_ms: watcher.reaped_ms, largest_kib: largest_mib << 10, ..Ending::default() };
-        if let Role::Reaper { ending: none, .. } = &mut watcher.role {
+        if let Role::Reaper(Reaper { ending: none, .. }) = &mut watcher.role {
             *none = Some(ending);
         }
         self.pass(1).report()

@@ -6,7 +6,7 @@ use super::*;
 fn job() -> Run {
     let mut run = Run::of(given("0-15"));
     (run.history, run.now.processes[0].role) =
-        (History::default(), Role::Reaper { command: COMMAND, is_script: true, ending: None });
+        (History::default(), Role::Reaper(Reaper { command: COMMAND, is_script: true, ..Reaper::default() }));
     run.now.processes.iter_mut().for_each(|process| process.observation = Some(given("0-15")));
     let job = JobName { id: 7, node: Some("n1".into()), is_batch: true, ..JobName::default() };
     let asked = NodeAllocation { cpus: Some(16), mem_mib: Some(8192), minutes: Some(60), ..NodeAllocation::default() };

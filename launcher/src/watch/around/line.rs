@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use cpu_config::launchers::{Identity, Nesting};
 use cpu_config::sys::socket;
 use cpu_config::watched::Ending;
-use cpu_config_monitor::observe::sampler::Reaper;
+use cpu_config_monitor::sample::Reaper;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::this_host;
 use nix::sys::resource::{UsageWho, getrusage};
@@ -20,7 +20,6 @@ use nix::sys::signal::{self, Signal};
 use nix::sys::time::TimeValLike;
 use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::{Pid, getppid};
-use serde::{Deserialize, Serialize};
 
 use super::sampler::{self, Duty};
 use crate::Result;
@@ -44,16 +43,9 @@ pub enum Occasion {
     Script,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Message {
-    pub reaper: Reaper,
-    /// Whether the scheduler has told the command to end.
-    pub is_terminated: bool,
-}
-
 pub struct Line {
     stream: UnixStream,
-    message: Message,
+    reaper: Reaper,
     patience: Duration,
     /// The sampler, if it ends when we do.
     own: Option<Pid>,
@@ -120,8 +112,8 @@ impl Line {
         let earlier = getrusage(UsageWho::RUSAGE_CHILDREN)
             .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds());
         let (command, is_script) = (command.as_raw() as u32, occasion == Occasion::Script);
-        let reaper = Reaper { command, earlier_ms: earlier as u64, is_script, ending: None };
-        let open = || -> Result<Option<Self>> {
+        let reaper = Reaper { command, earlier_ms: earlier as u64, is_script, ..Reaper::default() };
+        let mut open = || -> Result<Option<Self>> {
             let (stream, own) = match arrange(occasion, settings) {
                 Arrangement::Unwatched => return Ok(None),
                 Arrangement::Join(stream) => (stream, None),
@@ -141,7 +133,7 @@ impl Line {
                 }
             };
             let patience = if occasion == Occasion::Command { PATIENCE } else { OPTIONS_PATIENCE };
-            let mut line = Self { stream, message: Message { reaper, is_terminated: false }, patience, own };
+            let mut line = Self { stream, reaper, patience, own };
             line.tell();
             Ok(Some(line))
         };
@@ -150,20 +142,20 @@ impl Line {
 
     /// A sampler that has gone has said why, if it could.
     fn tell(&mut self) {
-        let _ = socket::send(&self.stream, &self.message);
+        let _ = socket::send(&self.stream, &self.reaper);
     }
 
     /// slurmstepd ends a task with SIGTERM.
     pub fn note(&mut self, signal: Received) {
         if (signal.number, signal.sender) == (libc::SIGTERM, getppid().as_raw())
-            && !std::mem::replace(&mut self.message.is_terminated, true)
+            && !std::mem::replace(&mut self.reaper.is_terminated, true)
         {
             self.tell();
         }
     }
 
     pub fn finish(mut self, ending: Ending) {
-        self.message.reaper.ending = Some(Ending { was_terminated: self.message.is_terminated, ..ending });
+        self.reaper.ending = Some(ending);
         self.tell();
         let _ = self.stream.set_read_timeout(Some(self.patience)).and_then(|()| self.stream.read(&mut [0]));
         // It has hung up and is about to end, or else it is stuck. If it has been reaped, its id is no longer ours.

@@ -60,7 +60,7 @@ fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, set
         let (reaped, largest_kib) = supervisor.reaped;
         let own_kib = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64);
         let (status, reaped_ms) = (end.status(), reaped.as_millis() as u64);
-        line.finish(Ending { status, was_terminated: false, reaped_ms, largest_kib, own_kib });
+        line.finish(Ending { status, reaped_ms, largest_kib, own_kib });
     }
     end.imitate()
 }

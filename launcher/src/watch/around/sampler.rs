@@ -7,12 +7,12 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use cpu_config::sys::socket;
+use cpu_config_monitor::sample::Reaper;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::{Watcher, this_host};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
-use super::line::Message;
 use crate::Result;
 use crate::process::rendezvous::guests;
 use crate::watch::destination::Destination;
@@ -111,15 +111,15 @@ impl Parent {
     }
 
     /// What it has said since it was last heard. One that hangs up has been killed.
-    fn hear(&mut self) -> Vec<Message> {
-        let mut messages: Vec<Message> = Vec::new();
+    fn hear(&mut self) -> Vec<Reaper> {
+        let mut messages: Vec<Reaper> = Vec::new();
         while !self.has_ended {
             match self.line.read_line(&mut self.said) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Ok(0) | Err(_) => self.has_ended = true,
                 Ok(_) => {
-                    messages.extend(serde_json::from_str::<Message>(&std::mem::take(&mut self.said)));
-                    self.has_ended = messages.last().is_some_and(|message| message.reaper.ending.is_some());
+                    messages.extend(serde_json::from_str::<Reaper>(&std::mem::take(&mut self.said)));
+                    self.has_ended = messages.last().is_some_and(|message| message.ending.is_some());
                 }
             }
         }
@@ -185,10 +185,10 @@ impl Service {
         }
         let mut has_news = false;
         for parent in self.parents.iter_mut().filter(|parent| !parent.has_ended) {
-            for Message { reaper, is_terminated } in parent.hear() {
+            for reaper in parent.hear() {
                 self.command.get_or_insert(reaper.command);
                 self.is_script |= reaper.is_script;
-                if reaper.is_script && is_terminated {
+                if reaper.is_script && reaper.is_terminated {
                     self.terminated.get_or_insert_with(Instant::now);
                 }
                 self.watcher.follow(parent.pid, reaper);
