@@ -42,7 +42,7 @@ impl<'a> Assignment<'a> {
             task.launch = find_launch(environ).ok();
         }
         let options = decision.options();
-        let watched = Watched::new(&options.watch, environ, false).filter(|_| options.is_new("watch"));
+        let watched = Watched::new(&options.watch, environ, None).filter(|_| options.is_new("watch"));
         Ok(Self { decision, identity, task, watched })
     }
 

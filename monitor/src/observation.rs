@@ -40,6 +40,12 @@ pub struct Setup {
     pub pins_threads: bool,
     /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
     pub lists_gpus: bool,
+    /// Whether it sees only its own CPUs.
+    pub has_view: bool,
+    /// Set for a JVM: the `-Xmx` that it was given, if any.
+    pub heap_kib: Option<Option<u64>>,
+    /// For an srun: what it asks of its job.
+    pub step_flags: Vec<String>,
 }
 
 /// A local rank, and the count of those.

@@ -19,8 +19,8 @@ pub struct Sample {
     pub lacks_waiting: bool,
     /// The time for which each CPU has had nothing to run.
     pub idle_ms: BTreeMap<Cpu, u64>,
-    /// The anonymous and shared pages of the job's cgroup, where a whole job is watched and has one.
-    pub cgroup_kib: Option<u64>,
+    /// Set where a whole job or step is watched, and has a memory cgroup.
+    pub cgroup: Option<CgroupMemory>,
     /// The count of processes that each memory cgroup has killed, by its folder.
     pub oom_kills: BTreeMap<String, u64>,
     /// Set in those samples for which there was time.
@@ -97,10 +97,28 @@ pub struct Pages {
     /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
     pub resident_kib: u64,
     pub file_kib: u64,
-    /// The most that those two have been together since its last exec.
+    /// The part of the first that is in swap or in huge pages, which a cgroup counts apart.
+    pub apart_kib: u64,
+    /// Its page tables, stacks and other structures in the kernel.
+    pub kernel_kib: u64,
+    /// The most that the first two have been together since its last exec.
     pub high_water_kib: u64,
     /// A page for each of its page faults so far.
     pub faulted_kib: u64,
+}
+
+/// What a memory cgroup and those below it hold.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CgroupMemory {
+    /// Anonymous and shared pages.
+    pub resident_kib: u64,
+    /// All that counts against its limit, the page cache too: now, and at the most.
+    pub usage_kib: u64,
+    pub peak_kib: u64,
+    pub limit_kib: Option<u64>,
+    /// The pages that its faults so far can have made, and those for which a fault had to wait for a file.
+    pub faulted_kib: u64,
+    pub reread_kib: u64,
 }
 
 /// What the GPUs' drivers say.
@@ -123,8 +141,9 @@ pub struct GpuReading {
 /// What costs too much to read in every sample.
 #[derive(Clone, Debug, Default)]
 pub struct Resources {
-    /// Its share of its resident pages, where those are shared.
+    /// Its share of its resident pages, where those are shared, and of the files that it has mapped.
     pub proportional_kib: Option<u64>,
+    pub file_share_kib: u64,
     /// Anonymous memory on each NUMA node.
     pub kibibytes: BTreeMap<u32, u64>,
     /// `None` where its open files cannot be read.

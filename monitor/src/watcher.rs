@@ -1,12 +1,17 @@
 //! Looking at running processes, for `launch check` and `launch watch`.
 
+use std::fs::File;
+use std::path::Path;
+use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use cpu_config::discover::Topology;
 use cpu_config::error::Result;
 use cpu_config::host::Host;
-use cpu_config::launchers::slurm::surely_held;
+use cpu_config::host::files::read_limited;
+use cpu_config::launchers::slurm::{SlurmConf, surely_held};
 use cpu_config::node::{Inventory, Nic};
+use cpu_config::programs::answer_of;
 
 use crate::cadence::{Cadence, timed};
 use crate::evidence::AuditedRank;
@@ -14,9 +19,9 @@ use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::Observation;
 use crate::observe::sampler::Sampler;
-use crate::report::{Check, NodeReport, RankReport};
+use crate::report::{Check, NodeReport, RankReport, SHORTEST_MS};
 use crate::sample::Reaper;
-use crate::slurm::Booked;
+use crate::slurm::{Booked, Script};
 use crate::{conclusion, slurm};
 
 /// Samples a job, and keeps its history.
@@ -26,11 +31,12 @@ pub struct Watcher {
     cadence: Cadence,
     start: Instant,
     nics: Vec<Nic>,
-    pub booked: Booked,
+    booked: Booked,
 }
 
 pub fn this_host() -> Host {
-    Host::live(std::env::vars_os().collect())
+    let host = Host::live(std::env::vars_os().collect());
+    Host { environ: slurm::forget_inherited_step(&host, host.environ.clone()), ..host }
 }
 
 impl Watcher {
@@ -75,6 +81,35 @@ impl Watcher {
             job.is_batch |= reaper.is_script;
         }
         self.sampler.follow(pid, reaper);
+    }
+
+    /// Says that the command is the batch script at `path`.
+    pub fn read_script(&mut self, path: &Path) {
+        let bytes = File::open(path).ok().and_then(|file| read_limited(file, path, 4).ok()).unwrap_or_default();
+        self.booked.script = Script::read(&String::from_utf8_lossy(&bytes));
+    }
+
+    /// Asks for Slurm's record of the job, and returns whether that says that the job is still running.
+    ///
+    /// The controller serves the whole cluster. So only the watcher of a job's first rank asks, and only about a run that
+    /// has failed or is long enough for advice.
+    pub fn ask_slurm(&mut self, patience: Duration) -> bool {
+        let (environ, endings) = (&self.sampler.host.environ, &self.history.endings);
+        let is_telling = endings.script.is_some() || self.history.at_ms >= SHORTEST_MS || endings.status() != Some(0);
+        let Some(query) = slurm::query(environ).filter(|_| is_telling) else { return false };
+        let conf = SlurmConf::read().ok();
+        let gathering =
+            conf.as_ref().and_then(|conf| conf.get("JobAcctGatherParams")).unwrap_or_default().to_lowercase();
+        self.booked.adds_sizes = gathering.contains("overmemorykill") && !gathering.contains("usepss");
+        let is_first = |rank: &AuditedRank| rank.setup().position.is_none_or(|position| position.rank == 0);
+        self.booked.record = None;
+        if slurm::is_first_node(environ)
+            && self.history.ranks(&self.sampler.node).iter().any(is_first)
+            && let Some(answer) = answer_of(Command::new("scontrol").args(query), patience)
+        {
+            self.booked.learn(&answer, environ);
+        }
+        self.booked.record.as_ref().is_some_and(|record| record.is_running)
     }
 
     /// The time until the next sample is due.

@@ -17,8 +17,7 @@ pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
     ARGUMENTS.get_or_init(|| arguments);
     spank.register_option(check);
     let (environ, words): (Environ, Vec<OsString>) = (std::env::vars_os().collect(), std::env::args_os().collect());
-    let mark = is_srun.then(|| Step::mark_in_srun(&environ, &words));
-    for variable in Step::leftovers(&environ).into_iter().chain(mark) {
+    for variable in Step::for_client(&environ, &words, is_srun) {
         // SAFETY: setenv is the way that spank(8) prescribes here. In 26.05 srun already has other threads, which must
         // bear with it, as they do with Slurm's own calls while it parses its options.
         unsafe {

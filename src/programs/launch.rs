@@ -2,13 +2,11 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
-use super::{linked, on_path, open};
+use super::{answer_of, linked, on_path, open};
 use crate::environ::Environ;
 
 /// `launch` prints this when it is its one argument. The number changes with all that the plugin and `launch`, or two
@@ -32,21 +30,12 @@ pub fn find_launch(environ: &Environ) -> Result<PathBuf, String> {
         on_path("launch".as_ref(), environ).chain(["/usr/bin/launch".into()]).filter(is_compiled).collect();
     let first = named.first().ok_or("launch is not on the job's PATH; add its folder to PATH")?;
     let problem = || format!("{} does not run on this node, or is not of the plugin's release", first.display());
-    named.iter().find(|path| answers(path, environ).is_some()).cloned().ok_or_else(problem)
+    named.iter().find(|path| answers(path, environ)).cloned().ok_or_else(problem)
 }
 
-fn answers(path: &Path, environ: &Environ) -> Option<()> {
-    let ((mut ours, theirs), mut answer) = (UnixStream::pair().ok()?, [0; HANDSHAKE.len()]);
-    ours.set_read_timeout(Some(PATIENCE)).ok()?;
-    let mut child = (Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()))
-        .stdin(Stdio::null())
-        .stdout(OwnedFd::from(theirs))
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()?;
-    let heard = ours.read_exact(&mut answer);
-    let _ = child.kill().and_then(|()| child.wait());
-    heard.ok().filter(|()| answer == HANDSHAKE.as_bytes())
+fn answers(path: &Path, environ: &Environ) -> bool {
+    let answer = answer_of(Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()), PATIENCE);
+    answer.is_some_and(|answer| answer == HANDSHAKE)
 }
 
 /// A slurmstepd that was built for SELinux gives a task its context only after the plugin's last hook.

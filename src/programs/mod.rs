@@ -10,9 +10,14 @@ mod table;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
+use std::time::Duration;
 
 use itertools::Itertools;
 pub use table::{Kind, Known, Patterns};
@@ -25,6 +30,7 @@ use table::{kind_of, stem};
 /// A script is among the first files that its interpreter's arguments name.
 const MOST_SCRIPTS: usize = 2;
 const MOST_ARGUMENTS: usize = 32;
+const LONGEST_ANSWER: u64 = 1 << 20;
 
 /// The program and its arguments; empty when a plan is shown without one.
 #[derive(Clone, Debug, Default)]
@@ -160,6 +166,18 @@ pub fn on_path(name: &OsStr, environ: &Environ) -> impl Iterator<Item = PathBuf>
     let is_program = |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0);
     let folders = if name.as_bytes().contains(&b'/') { None } else { environ.raw("PATH") };
     std::env::split_paths(folders.unwrap_or_default()).map(move |folder| folder.join(name)).filter(is_program)
+}
+
+/// What a program prints, unless it is silent for longer than `patience`. It is killed afterwards.
+pub fn answer_of(program: &mut process::Command, patience: Duration) -> Option<String> {
+    let ((ours, theirs), mut answer) = (UnixStream::pair().ok()?, Vec::new());
+    ours.set_read_timeout(Some(patience)).ok()?;
+    let mut child = program.stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(Stdio::null()).spawn().ok()?;
+    // Our own copy of its end would keep the answer from ending.
+    program.stdout(Stdio::null());
+    let heard = ours.take(LONGEST_ANSWER).read_to_end(&mut answer);
+    let _ = child.kill().and_then(|()| child.wait());
+    heard.ok().map(|_| String::from_utf8_lossy(&answer).into_owned())
 }
 
 /// Only a regular file: reading a pipe or a device would take the program's input away.

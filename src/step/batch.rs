@@ -94,7 +94,8 @@ impl BatchInputs {
         let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
-        let watched = Watched::new(&self.options.watch, &host.environ, true).map(|watched| watched.beside(socket));
+        let watched = Watched::new(&self.options.watch, &host.environ, self.script.0.first())
+            .map(|watched| watched.beside(socket));
         bind_script(counts.as_ref(), &self.options, &task, watched.as_ref())
     }
 }

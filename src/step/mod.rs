@@ -63,15 +63,14 @@ pub struct Step {
 }
 
 impl Step {
-    /// The change that srun should make to its own environment, to pass on flags that no variable of the step shows.
-    pub fn mark_in_srun(environ: &Environ, arguments: &[OsString]) -> Variable {
-        Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), "")
-    }
-
-    /// The changes that srun, sbatch and salloc should make to their own environment, so that a placement that they
-    /// run in does not reach the job or step that they start.
-    pub fn leftovers(environ: &Environ) -> Vec<Variable> {
-        launchers::widened(environ).chain(launchers::leftovers(environ)).collect()
+    /// The changes that srun, sbatch and salloc should make to their own environment. They keep a placement that these
+    /// run in from the job or step that they start, and pass on flags that no variable of Slurm's shows.
+    pub fn for_client(environ: &Environ, arguments: &[OsString], is_srun: bool) -> Vec<Variable> {
+        let record =
+            is_srun.then(|| Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), ""));
+        let signal = flags::signal(arguments.iter().filter_map(|word| word.to_str()));
+        let signal = Variable::new(flags::SIGNAL, signal.map(AsRef::as_ref), "");
+        launchers::widened(environ).chain(launchers::leftovers(environ)).chain(record).chain([signal]).collect()
     }
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would

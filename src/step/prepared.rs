@@ -111,7 +111,9 @@ impl PreparedStep {
         let placed = inputs.as_ref().ok().and_then(Option::as_ref);
         let root_view = placed.filter(|_| may_mount).and_then(|inputs| RootView::new(inputs, tasks));
         let is_watched = placed.is_some_and(|inputs| inputs.options().watch != Watch::Off);
-        let watchers = user.filter(|_| is_watched).map(|user| Watchers::new(user, tasks));
+        let watchers = user
+            .filter(|_| is_watched)
+            .map(|user| Watchers::new(user, tasks, matches!(placed, Some(Inputs::Batch(_)))));
         Self { inputs, progress, line, flags, root_view, watchers }
     }
 
@@ -180,7 +182,8 @@ impl PreparedStep {
             if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { progress.policy };
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(mut variables) => {
-                variables.extend(environ.raw(flags::RECORD).map(|_| Variable::new(flags::RECORD, None, "")));
+                let records = [flags::RECORD, flags::SIGNAL].into_iter().filter(|name| environ.has(name));
+                variables.extend(records.map(|name| Variable::new(name, None, "")));
                 Some(variables)
             }
             Err(error) => {

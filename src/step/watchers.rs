@@ -10,16 +10,14 @@ use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
 use crate::sys::{page_kib, socket};
-use crate::watched::Ending;
-
-/// How long the step's end waits for the report. After that Slurm kills whatever is left of the step.
-const PATIENCE: Duration = Duration::from_secs(2);
+use crate::watched::{Ending, patience};
 
 pub(super) struct Watchers {
     /// No other user can tell one task's socket from another's, and take its name first.
     names: RandomState,
     user: u32,
     tasks: usize,
+    patience: Duration,
     ended: usize,
     /// What slurmstepd's children had used when the last task ended.
     earlier: [u64; 3],
@@ -35,8 +33,15 @@ fn usage(whose: UsageWho) -> [u64; 3] {
 }
 
 impl Watchers {
-    pub(super) fn new(user: u32, tasks: usize) -> Self {
-        Self { names: RandomState::new(), user, tasks, ended: 0, earlier: usage(UsageWho::RUSAGE_CHILDREN) }
+    pub(super) fn new(user: u32, tasks: usize, is_script: bool) -> Self {
+        Self {
+            names: RandomState::new(),
+            user,
+            tasks,
+            patience: patience(is_script),
+            ended: 0,
+            earlier: usage(UsageWho::RUSAGE_CHILDREN),
+        }
     }
 
     pub(super) fn socket(&self, rank: usize) -> String {
@@ -65,7 +70,7 @@ impl Watchers {
 
     /// A watcher takes no second call, so that one lasts until it has ended.
     fn wait(&self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + self.patience;
         for mut call in (0..self.tasks).filter_map(|rank| socket::connect(&self.socket(rank), self.user)) {
             let left = deadline.saturating_duration_since(Instant::now());
             let _ = call.set_read_timeout(Some(left)).and_then(|()| call.read(&mut [0]));

@@ -114,7 +114,7 @@ fn watch(command: Command) -> Command {
         .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
         // The option `watch` starts us with these.
         .arg(flag("task", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
-        .arg(Arg::new("script").long("script").action(ArgAction::SetTrue).requires("task").hide(true))
+        .arg(flag("script", "PATH", "").value_parser(value_parser!(PathBuf)).requires("task").hide(true))
         .arg(program())
         .group(ArgGroup::new("target").args(["command", "pid", "job", "task"]).required(true))
 }
@@ -122,13 +122,21 @@ fn watch(command: Command) -> Command {
 fn run_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Result<i32> {
     let target = match (value(matches, "job"), value(matches, "task")) {
         (Some(job), _) => Target::Job(job),
-        (_, Some(pid)) => Target::Task { pid, is_script: matches.get_flag("script") },
+        (_, Some(pid)) => Target::Task(pid),
         _ if command.is_empty() => Target::Pids(pids(matches)),
         _ => Target::Command(command),
     };
     let output: Option<PathBuf> = value(matches, "output");
     let json = format == "json" || format.is_empty() && output.is_some();
-    watch::run(target, Settings { interval: value(matches, "interval").unwrap_or_default(), output, json })
+    watch::run(
+        target,
+        Settings {
+            interval: value(matches, "interval").unwrap_or_default(),
+            output,
+            json,
+            script: value(matches, "script"),
+        },
+    )
 }
 
 /// What running, `plan` and `batch-size` all take.
@@ -206,7 +214,7 @@ pub fn command() -> Command {
                 let paths = Arg::new("path").value_name("PATH").help("Reports, logs, or folders of them").num_args(1..);
                 summary.args([
                     paths.required(true).value_parser(value_parser!(PathBuf)),
-                    format(&["table", "json", "svg"]),
+                    format(&["table", "json", "svg", "slurm"]),
                 ])
             },
         ),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cpu_config_monitor::report::{Doubt, JobName, NodeReport, Timeline, Used};
-use cpu_config_monitor::verdict::next::{NextRequest, sbatch_lines};
+use cpu_config_monitor::verdict::next::NextRequest;
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 use serde::Serialize;
@@ -78,7 +78,8 @@ pub fn arrays(jobs: &[Job]) -> Vec<Array<'_>> {
     let alike = jobs.chunk_by(|a, b| (a.name.array_id, &a.name.user) == (b.name.array_id, &b.name.user));
     let array = |tasks| {
         let rows: Vec<&Job> = <[Job]>::iter(tasks).collect();
-        let (request, doubt) = NextRequest::for_all(&rows.iter().map(|task| &task.used).collect_vec());
+        let occasion = rows.iter().map(|task| task.verdict.occasion()).max_by_key(|occasion| occasion.had.is_some())?;
+        let (request, doubt) = NextRequest::for_all(&rows.iter().map(|task| &task.used).collect_vec(), occasion);
         Some(Array {
             array_id: rows[0].name.array_id?,
             tasks: rows.len(),
@@ -150,7 +151,8 @@ impl Array<'_> {
             text +=
                 &wrapped("", &format!("These runs do not show all that every task needs, because {}.", doubt.reason()));
         }
-        match sbatch_lines(&self.request, &self.rows[0].asked) {
+        self.request.edits.iter().for_each(|edit| text += &wrapped("", edit));
+        match self.request.sbatch_lines() {
             lines if lines.is_empty() => text,
             lines => format!("{text}To fit every task that ran to its end, ask for:\n{lines}"),
         }
@@ -166,4 +168,28 @@ pub fn text(jobs: &[Job], arrays: &[Array<'_>]) -> String {
     let more = [the_rest(arrays.len(), MOST_ARRAYS, "arrays")];
     let parts = [rows(&others)].into_iter().chain(arrays.iter().take(MOST_ARRAYS).map(Array::text)).chain(more);
     parts.filter(|part| !part.is_empty()).join("\n")
+}
+
+/// The flags that fit some jobs of one name, for `sbatch $(...)`. Those that asked for something else than the latest
+/// did are of an earlier version of the script, and have no say.
+pub fn flags(jobs: &[Job]) -> Result<String, String> {
+    let latest = jobs.iter().max_by_key(|job| job.used.started_ms).ok_or("these reports are of no Slurm job")?;
+    if let Some(other) =
+        jobs.iter().find(|job| (&job.name.name, &job.name.user) != (&latest.name.name, &latest.name.user))
+    {
+        let ids = [other, latest].map(|job| job_id(&job.name)).join(" and ");
+        return Err(format!(
+            "jobs {ids} have different names or users, and so no single request; choose with --job or --name"
+        ));
+    }
+    let is_alike = |job: &&Job| {
+        job.name.array_id.is_some() && job.name.array_id == latest.name.array_id
+            || job.verdict.requested == latest.verdict.requested
+    };
+    let alike = jobs.iter().filter(is_alike).map(|job| &job.used).collect_vec();
+    match NextRequest::for_all(&alike, latest.verdict.occasion()) {
+        (request, _) if !request.flags.is_empty() => Ok(request.flags.join(" ") + "\n"),
+        (_, Some(doubt)) => Err(format!("there is no request, because {}", doubt.reason())),
+        (_, None) => Err("there is no request, because Slurm's record of the job's own flags is missing".into()),
+    }
 }

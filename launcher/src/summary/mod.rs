@@ -68,6 +68,9 @@ pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
         return output::print(panels.draw()?);
     }
     let jobs = jobs.combined();
+    if format == "slurm" {
+        return output::print(jobs::flags(&jobs)?);
+    }
     let (arrays, idle) = (jobs::arrays(&jobs), Idle::of(&jobs));
     if format == "json" {
         let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));

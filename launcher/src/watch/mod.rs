@@ -19,11 +19,8 @@ use crate::Result;
 
 pub enum Target {
     Command(Vec<OsString>),
-    /// What the option `watch` has started us for, which may be a batch script.
-    Task {
-        pid: u32,
-        is_script: bool,
-    },
+    /// What the option `watch` has started us for.
+    Task(u32),
     Pids(Vec<u32>),
     Job(u32),
 }
@@ -34,6 +31,8 @@ pub struct Settings {
     pub interval: Duration,
     pub output: Option<PathBuf>,
     pub json: bool,
+    /// Set where the task is this batch script.
+    pub script: Option<PathBuf>,
 }
 
 pub fn run(target: Target, settings: Settings) -> Result<i32> {
@@ -41,9 +40,9 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
         #[cfg(target_os = "linux")]
         Target::Command(command) => around::run(&command, &settings),
         #[cfg(target_os = "linux")]
-        Target::Task { pid, is_script } => around::take_over(pid, is_script, &settings),
+        Target::Task(pid) => around::take_over(pid, &settings),
         #[cfg(not(target_os = "linux"))]
-        Target::Task { pid, is_script } => Err(format!("cannot watch {pid} ({is_script}): {ONLY_LINUX}").into()),
+        Target::Task(pid) => Err(format!("cannot watch {pid}: {ONLY_LINUX}").into()),
         #[cfg(not(target_os = "linux"))]
         Target::Command(command) => {
             log::warn!("running unwatched: {ONLY_LINUX}");

@@ -1,7 +1,6 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
 use cpu_config_monitor::report::{Doubt, JobName, ProgramUsage, Used};
-use cpu_config_monitor::verdict::next::sbatch_lines;
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
 use itertools::Itertools;
 
@@ -10,6 +9,8 @@ use crate::show::table::table;
 
 const MOST_PROGRAMS: usize = 4;
 const MOST_NODES: usize = 6;
+/// Any program has about this much of its libraries mapped.
+const LEAST_SHOWN_KIB: u64 = 32 << 10;
 
 /// "4.2 s", "12 min", "3.5 h".
 pub fn duration(milliseconds: u64) -> String {
@@ -59,11 +60,13 @@ pub fn usage(verdict: &JobVerdict) -> String {
     if !used.doubts.contains(&Doubt::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
-    let memory = format!(
-        "{} at the peak{}",
-        size(used.peak_kibibytes),
-        if used.is_peak_estimated { " (estimated upward)" } else { "" }
-    );
+    let about = if used.is_peak_estimated { "about " } else { "" };
+    let mut memory = format!("{about}{} at the peak", size(used.peak_kibibytes));
+    for (kibibytes, what) in [(used.mapped_kibibytes, "of mapped files"), (used.kernel_kibibytes, "in the kernel")] {
+        if kibibytes >= LEAST_SHOWN_KIB {
+            memory += &format!(", and {} {what}", size(kibibytes));
+        }
+    }
     let or_blank = |text: Option<String>| text.unwrap_or_default();
     let rows = [
         ["CPUs".into(), or_blank(all_cpus.map(|cpus| cpus.to_string())), cpus],
@@ -101,8 +104,8 @@ fn programs(programs: &[ProgramUsage]) -> String {
 }
 
 /// What to ask for next time, or why that cannot be said.
-pub fn next_time(JobVerdict { job, asked, used, request, .. }: &JobVerdict) -> String {
-    let lines = sbatch_lines(request, asked);
+pub fn next_time(JobVerdict { job, used, request, .. }: &JobVerdict) -> String {
+    let lines = request.sbatch_lines();
     let unseen = job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
     let mut text = String::new();
     if !unseen.is_empty() {
@@ -113,10 +116,18 @@ pub fn next_time(JobVerdict { job, asked, used, request, .. }: &JobVerdict) -> S
         text += &wrapped("", &format!("Not seen: {names}{more}. {advice}"));
     }
     if let Some(doubt) = used.doubts.first() {
-        let what =
-            if lines.is_empty() { "what to ask for next time" } else { "how many CPUs or how much time to ask for" };
+        let what = if request.mem_mib.is_none() {
+            "what to ask for next time"
+        } else {
+            "how many CPUs or how much time to ask for"
+        };
         text += &wrapped("", &format!("This run does not show {what}, because {}.", doubt.reason()));
     }
+    if lines.is_empty() && request.mem_mib.is_some() {
+        text +=
+            &wrapped("", "There are no lines for next time, because Slurm's record of the job's own flags is missing.");
+    }
+    request.edits.iter().for_each(|edit| text += &wrapped("", edit));
     if !lines.is_empty() {
         let is_job = job.as_ref().is_some_and(|job| job.is_batch);
         text += if is_job { "Next time, ask for:\n" } else { "For a job that does only this, ask for:\n" };

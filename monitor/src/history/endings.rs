@@ -7,6 +7,8 @@ use cpu_config::watched::Ending;
 use super::process::Process;
 use crate::evidence::Gap;
 
+const MOST_STEP_FLAGS: usize = 32;
+
 #[derive(Default)]
 pub struct Endings {
     /// The reaper of the batch script, where that is what is watched.
@@ -22,6 +24,7 @@ pub struct Endings {
     handed_off: Option<(String, usize)>,
     /// The parents of the tasks that were found outside the script, one for each step.
     steps: BTreeSet<u32>,
+    pub step_flags: BTreeSet<String>,
     /// Each memory cgroup's count of processes killed for want of memory, at first and now.
     oom_kills: BTreeMap<String, [u64; 2]>,
 }
@@ -38,6 +41,18 @@ impl Endings {
 
     pub fn hand_off(&mut self, program: &str) {
         self.handed_off.get_or_insert_with(|| (program.to_owned(), 0)).1 += 1;
+    }
+
+    pub fn has_steps(&self) -> bool {
+        self.handed_off.is_some() || !self.steps.is_empty()
+    }
+
+    /// Beyond a limit, only a flag of a new name is kept.
+    pub fn add_step_flags(&mut self, flags: &[String]) {
+        for flag in flags {
+            let is_known = self.step_flags.iter().any(|known| known.split('=').next() == flag.split('=').next());
+            self.step_flags.extend((self.step_flags.len() < MOST_STEP_FLAGS || !is_known).then(|| flag.clone()));
+        }
     }
 
     /// Returns whether this is news.
@@ -64,8 +79,9 @@ impl Endings {
         self.script.is_some() && (is_unfinished || self.worst_status.is_some_and(|status| status != 0))
     }
 
-    pub fn oom_kills(&self) -> u64 {
-        self.oom_kills.values().map(|[first, now]| now.saturating_sub(*first)).sum()
+    /// Whether a cgroup whose folder is `wanted` has killed a process.
+    pub fn has_oom_kill(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        self.oom_kills.iter().any(|(folder, [first, now])| now > first && wanted(folder))
     }
 
     pub fn gap(&self) -> Option<Gap> {

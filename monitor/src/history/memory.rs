@@ -12,6 +12,7 @@ use itertools::Itertools;
 use super::peak::{Need, Peak};
 use super::process::Process;
 use super::ranks::Ranks;
+use crate::sample::CgroupMemory;
 
 /// The highest mark that samples have seen of any process of one step, and whose that was.
 #[derive(Clone)]
@@ -23,10 +24,24 @@ struct Largest {
 #[derive(Default)]
 pub struct Memory {
     pub peak: Peak,
+    /// As of the last sample.
+    cgroup: CgroupMemory,
     /// By step.
     largest: BTreeMap<u32, Largest>,
     /// By step, since its tasks may all have grown at once.
     unseen_kib: BTreeMap<u32, u64>,
+}
+
+/// By how much a cgroup's processes were larger, between two samples, than they are now. A burst leaves its mark in the
+/// cgroup's peak, or in a page cache that has had to make room. Writing a file and removing it does so too, but makes
+/// no page faults.
+fn burst_kib(before: &CgroupMemory, now: &CgroupMemory) -> u64 {
+    let cache_kib = |cgroup: &CgroupMemory| cgroup.usage_kib.saturating_sub(cgroup.resident_kib);
+    let was_full = now.limit_kib.is_some_and(|limit_kib| now.peak_kib >= limit_kib / 10 * 9);
+    let has_mark = now.peak_kib > before.peak_kib || was_full && cache_kib(now) < cache_kib(before);
+    let most_kib =
+        (before.resident_kib + now.faulted_kib.saturating_sub(before.faulted_kib)).saturating_sub(now.resident_kib);
+    if has_mark { now.peak_kib.saturating_sub(now.usage_kib).min(most_kib) } else { 0 }
 }
 
 impl Memory {
@@ -35,7 +50,7 @@ impl Memory {
     pub fn account(
         &mut self,
         processes: &mut BTreeMap<u32, Process>,
-        cgroup_kib: Option<u64>,
+        cgroup: Option<CgroupMemory>,
         ranks: &mut Ranks,
     ) -> u64 {
         let mut needs = Vec::new();
@@ -62,7 +77,11 @@ impl Memory {
             ranks.programs.get_mut(name).peak.add(need);
         }
         let all = needs.iter().map(|(.., need)| *need).reduce(Need::and).unwrap_or_default();
-        self.peak.add(cgroup_kib.map_or(all, |kib| Need { estimated_kib: kib, measured_kib: Some(kib), ..all }))
+        let Some(cgroup) = cgroup else { return self.peak.add(all) };
+        let kib =
+            cgroup.resident_kib + processes.values().map(|process| process.footprint.pages.apart_kib).sum::<u64>();
+        let spikes_kib = all.spikes_kib.max(burst_kib(&std::mem::replace(&mut self.cgroup, cgroup), &cgroup));
+        self.peak.add(Need { estimated_kib: kib, measured_kib: Some(kib), spikes_kib, ..all })
     }
 
     /// The kernel keeps the size of the largest process that a reaper has reaped. Where that is more than any sample

@@ -7,6 +7,7 @@ mod footprint;
 mod gpus;
 mod masks;
 mod memory;
+mod overheads;
 mod peak;
 mod process;
 mod programs;
@@ -24,6 +25,7 @@ use cpu_time::Ledger;
 use endings::Endings;
 use itertools::Itertools;
 use memory::Memory;
+use overheads::Overheads;
 use process::{Ended, Process};
 use ranks::Ranks;
 
@@ -42,6 +44,7 @@ pub struct History {
     ranks: Ranks,
     ledger: Ledger,
     memory: Memory,
+    pub overheads: Overheads,
     /// What the job needed at the last sample, and so at the start of the next interval.
     need_kib: u64,
     pub endings: Endings,
@@ -92,7 +95,8 @@ impl History {
         crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
 
-        let need_kib = self.memory.account(&mut self.processes, sample.cgroup_kib, &mut self.ranks);
+        self.overheads.add(&self.processes, sample.cgroup.as_ref());
+        let need_kib = self.memory.account(&mut self.processes, sample.cgroup, &mut self.ranks);
         self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
         resources::account(&mut self.processes, &mut self.ranks);
         if let Some(gpus) = &sample.gpus {
@@ -162,11 +166,13 @@ impl History {
             self.endings.hand_off(&seen.name);
         }
         (process.parent, process.ignores_sigchld) = (seen.parent, seen.ignores_sigchld);
+        process.hands_off_tasks = seen.hands_off_tasks;
         process.count_pages(seen);
         if *process.name != seen.name {
             process.name = seen.name.as_str().into();
         }
         if let Some(observation) = seen.observation.take() {
+            self.endings.add_step_flags(&observation.setup.step_flags);
             process.start_program(observation);
             process.rank = self.ranks.rank_after_exec(&process, self.processes.get(&seen.parent));
         }

@@ -20,6 +20,7 @@ pub struct Process {
     pub started_ms: i64,
     pub is_reaper: bool,
     pub ignores_sigchld: bool,
+    pub hands_off_tasks: bool,
     /// The parent of its furthest ancestor that is watched, such as a slurmstepd.
     pub step: u32,
     pub is_root: bool,
@@ -93,6 +94,7 @@ impl Process {
             started_ms: seen.started_ms,
             is_reaper: false,
             ignores_sigchld: false,
+            hands_off_tasks: false,
             step: parent.map_or(seen.parent, |parent| parent.step),
             is_root: parent.is_none(),
             footprint: forked

@@ -5,10 +5,15 @@ use cpu_config::host::cgroup::Cgroup;
 use cpu_config::host::files::field;
 use cpu_config::sys::page_kib;
 
-use crate::sample::Pages;
+use crate::sample::{CgroupMemory, Pages};
 
 /// Whatever a smaller process shares makes no difference, so all its pages count.
 pub const LEAST_SHARING_KIB: u64 = 4 << 10;
+
+/// What the kernel holds for a process besides its page tables, and for each thread: measured, and rounded up.
+const PROCESS_KIB: u64 = 48;
+const THREAD_KIB: u64 = 32;
+const HUGE_PAGE_KIB: u64 = 2 << 10;
 
 /// The value of a line such as `RssAnon: 12 kB`.
 fn kibibytes(text: &str, name: &str) -> Option<u64> {
@@ -24,20 +29,24 @@ pub fn resident(host: &Host, pid: u32, faults: u64) -> Option<Pages> {
     let status = host.files.text(&format!("proc/{pid}/status"))?;
     // Before Linux 4.5 the kinds of page are not told apart.
     let anonymous = kibibytes(&status, "RssAnon").or_else(|| kibibytes(&status, "VmRSS"))?;
+    let apart_kib = sum(&status, &["VmSwap", "HugetlbPages"]);
+    let threads = field(&status, "Threads").and_then(|count| count.parse().ok()).unwrap_or(1);
     Some(Pages {
-        resident_kib: anonymous + sum(&status, &["RssShmem", "VmSwap", "HugetlbPages"]),
+        resident_kib: anonymous + sum(&status, &["RssShmem"]) + apart_kib,
+        apart_kib,
+        kernel_kib: sum(&status, &["VmPTE"]) + PROCESS_KIB + THREAD_KIB * threads,
         file_kib: sum(&status, &["RssFile"]),
         high_water_kib: sum(&status, &["VmHWM"]),
         faulted_kib: faults * page_kib(),
     })
 }
 
-/// Its share of the pages that it has, for which the kernel walks them all.
-pub fn proportional(host: &Host, pid: u32) -> Option<u64> {
+/// Its share of the pages that it has and of its mapped files, for which the kernel walks them all.
+pub fn proportional(host: &Host, pid: u32) -> Option<[u64; 2]> {
     let text = host.files.text(&format!("proc/{pid}/smaps_rollup"))?;
     // Before Linux 5.3 mapped files are in it too.
     let own = kibibytes(&text, "Pss_Anon").or_else(|| kibibytes(&text, "Pss"))?;
-    Some(own + sum(&text, &["Pss_Shmem", "SwapPss", "Private_Hugetlb", "Shared_Hugetlb"]))
+    Some([own + sum(&text, &["Pss_Shmem", "SwapPss", "Private_Hugetlb", "Shared_Hugetlb"]), sum(&text, &["Pss_File"])])
 }
 
 /// The value of a line such as `anon 4096`.
@@ -53,9 +62,22 @@ pub fn oom_kills(host: &Host, pid: u32) -> Option<(String, u64)> {
     cgroup.folders().find_map(|folder| Some((folder.to_owned(), count(folder)?)))
 }
 
-/// The anonymous and shared pages of a cgroup and of those below it.
-pub fn of_cgroup(host: &Host, cgroup: &Cgroup) -> Option<u64> {
-    let text = host.files.text(&format!("{}/memory.stat", cgroup.folder))?;
-    let names = if cgroup.is_v2 { ["anon", "shmem"] } else { ["total_rss", "total_shmem"] };
-    Some((counter(&text, names[0])? + counter(&text, names[1])?) >> 10)
+pub fn of_cgroup(host: &Host, Cgroup { folder, is_v2 }: &Cgroup) -> Option<CgroupMemory> {
+    let text = host.files.text(&format!("{folder}/memory.stat"))?;
+    // Each has a name in version 1, and one in version 2.
+    let count = |names: [&str; 2]| counter(&text, names[usize::from(*is_v2)]);
+    let size = |names: [&str; 2]| {
+        Some(host.files.number::<u64>(&format!("{folder}/memory.{}", names[usize::from(*is_v2)]))? >> 10)
+    };
+    let usage_kib = size(["usage_in_bytes", "current"]).unwrap_or(0);
+    // Version 1 does not say which faults made a huge page, so any may have.
+    let huge_kib = count(["total_pgfault", "thp_fault_alloc"]).unwrap_or(0) * HUGE_PAGE_KIB;
+    Some(CgroupMemory {
+        resident_kib: (count(["total_rss", "anon"])? + count(["total_shmem", "shmem"])?) >> 10,
+        usage_kib,
+        peak_kib: size(["max_usage_in_bytes", "peak"]).unwrap_or(usage_kib),
+        limit_kib: size(["limit_in_bytes", "max"]),
+        faulted_kib: count(["total_pgfault", "pgfault"]).unwrap_or(0) * page_kib() + huge_kib,
+        reread_kib: count(["total_pgmajfault", "pgmajfault"]).unwrap_or(0) * page_kib(),
+    })
 }

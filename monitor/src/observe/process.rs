@@ -1,31 +1,35 @@
 //! What a running process has really been given, by us or by anybody else.
 
+use std::ffi::OsString;
 use std::sync::LazyLock;
 
 use cpu_config::environ::Environ;
 use cpu_config::error::{Error, Result};
 use cpu_config::host::Host;
+use cpu_config::host::files::{CPUS, UNCOVERED_FOLDER};
 use cpu_config::host::stat::ProcessStat;
 use cpu_config::ids::CpuSet;
 use cpu_config::job::Kokkos;
 use cpu_config::launchers::{self, Identity, Nesting};
 use cpu_config::node::{Gpu, GpuIndex, Node};
 use cpu_config::site::Site;
+use itertools::Itertools;
 
 use super::resources::opened_gpus;
 use crate::observation::{Observation, Setup, TELLING_VARIABLES};
+use crate::slurm;
 
 static SITE: LazyLock<Site> = LazyLock::new(|| Site::for_wrapper(&std::env::vars_os().collect()));
 
 pub fn observe(host: &Host, node: &Node, pid: u32) -> Result<Observation> {
-    with_variables(host, node, pid, &variables_of(host, pid)?)
+    with_variables(host, node, pid, "", &variables_of(host, pid)?)
 }
 
 /// Like [`observe`], but nothing of a process that is in an exec or ending, whose variables the kernel cuts short.
 pub fn observe_whole(host: &Host, node: &Node, pid: u32, before: &ProcessStat) -> Option<Observation> {
     let length = before.environ_length()?;
     let variables = variables_of(host, pid).ok().filter(|variables| variables.len() as u64 == length)?;
-    let observation = with_variables(host, node, pid, &variables).ok()?;
+    let observation = with_variables(host, node, pid, &before.name, &variables).ok()?;
     (ProcessStat::read(&host.files, &format!("proc/{pid}"))?.addresses == before.addresses).then_some(observation)
 }
 
@@ -34,8 +38,10 @@ fn variables_of(host: &Host, pid: u32) -> Result<Vec<u8>> {
     host.files.bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))
 }
 
-fn with_variables(host: &Host, node: &Node, pid: u32, variables: &[u8]) -> Result<Observation> {
-    let environ = Environ::from_entries(variables.split(|&byte| byte == 0));
+fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u8]) -> Result<Observation> {
+    let environ = slurm::forget_inherited_step(host, Environ::from_entries(variables.split(|&byte| byte == 0)));
+    let words =
+        || host.command_line_of(pid as i32).unwrap_or_default().split('\0').skip(1).map(Into::into).collect_vec();
     let nesting = Nesting::read(&environ);
     let threads = host.files.entries(&format!("proc/{pid}/task"), |name| name.parse::<u32>().ok());
     let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| host.mask_of_thread(thread)).collect();
@@ -51,6 +57,13 @@ fn with_variables(host: &Host, node: &Node, pid: u32, variables: &[u8]) -> Resul
         variables: TELLING_VARIABLES.into_iter().flatten().filter_map(users).collect(),
         pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),
         lists_gpus: !node.gpus.is_empty() && launchers::gpus(node, &nesting, |_| true).is_listed,
+        has_view: host.files.exists(&format!("proc/{pid}/root/{CPUS}/{UNCOVERED_FOLDER}")),
+        heap_kib: (name == "java").then(|| heap_limit_kib(&words(), &environ)),
+        step_flags: if slurm::hands_off_tasks(name) {
+            slurm::step_flags(&words(), environ.get("SRUN_CPUS_PER_TASK").as_deref())
+        } else {
+            Vec::new()
+        },
         ..super::setup::setup(identity.as_ref(), &nesting, &SITE)
     };
     // Until it starts its threads, libgomp holds a program to the first of its places.
@@ -66,6 +79,15 @@ fn with_variables(host: &Host, node: &Node, pid: u32, variables: &[u8]) -> Resul
         cpus,
         setup,
     })
+}
+
+/// The last `-Xmx` among a JVM's variables and arguments.
+fn heap_limit_kib(words: &[OsString], environ: &Environ) -> Option<u64> {
+    let [before, after] = ["JAVA_TOOL_OPTIONS", "_JAVA_OPTIONS"].map(|name| environ.get(name).unwrap_or_default());
+    let mut all = before.split(' ').chain(words.iter().filter_map(|word| word.to_str())).chain(after.split(' '));
+    let size = all.rfind(|word| word.starts_with("-Xmx"))?["-Xmx".len()..].to_lowercase();
+    let unit = "kmgt".find(size.chars().last()?).map_or(0, |place| place + 1);
+    Some(size.trim_end_matches(char::is_alphabetic).parse::<u64>().ok()?.checked_mul(1 << (10 * unit))? >> 10)
 }
 
 /// The policy of a process's first mapping, as one word.

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cpu_config::host::Host;
 use cpu_config::launchers::Nesting;
 use cpu_config::node::{GpuIndex, Node};
+use cpu_config::sys::page_kib;
 
 use super::process;
 use crate::sample::{Quota, Resources};
@@ -31,6 +32,7 @@ impl ResourceReader<'_> {
         let cgroups = host.files.text(&format!("proc/{pid}/cgroup")).unwrap_or_default();
         Resources {
             proportional_kib: None,
+            file_share_kib: 0,
             kibibytes: if node.numa_nodes.len() > 1 { pages(host, pid) } else { BTreeMap::new() },
             opened_gpus,
             visible_gpus: environ
@@ -53,7 +55,7 @@ fn pages(host: &Host, pid: u32) -> BTreeMap<u32, u64> {
                 .filter_map(|word| word.split_once('='))
                 .filter_map(|(key, value)| Some((key, value.parse::<u64>().ok()?)))
         };
-        let page = pairs().find(|(key, _)| *key == "kernelpagesize_kB").map_or(4, |(_, size)| size);
+        let page = pairs().find(|(key, _)| *key == "kernelpagesize_kB").map_or_else(page_kib, |(_, size)| size);
         for (node, pages) in pairs().filter_map(|(key, pages)| Some((key.strip_prefix('N')?.parse().ok()?, pages))) {
             *kibibytes.entry(node).or_default() += pages * page;
         }

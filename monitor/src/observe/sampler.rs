@@ -6,6 +6,7 @@ use cpu_config::host::Host;
 use cpu_config::host::stat::ProcessStat;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
+use cpu_config::watched::BESIDE;
 
 use super::family::Family;
 use super::gpus::{GpuReader, has_drivers_pids};
@@ -106,13 +107,14 @@ impl Sampler {
         self.is_attaching = false;
         // Kills are counted from a reaper's start to its end.
         let counted = std::mem::take(&mut self.heard_from).into_iter();
-        let job = self.family.has_steps.then(|| slurm::memory_cgroup(&self.host)).flatten();
+        // Only the plugin starts a watcher for every task of a step.
+        let job = self.host.environ.has(BESIDE).then(|| slurm::memory_cgroup(&self.host)).flatten();
         let sample = Sample {
             at_ms,
             processes,
             lacks_waiting: !self.has_schedstat,
             idle_ms: threads::idle_ms(&self.host),
-            cgroup_kib: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
+            cgroup: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
             oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
             gpus: None,
         };
@@ -166,8 +168,9 @@ impl Sampler {
             sample.processes.iter_mut().filter(|process| !matches!(process.role, Role::Reaper(_))).collect();
         let shares = proportional_shares(host, &at_work);
         for (index, process) in at_work.iter_mut().enumerate() {
-            let proportional_kib = shares.as_ref().map(|shares| shares[index]);
-            process.resources = Some(Resources { proportional_kib, ..reader.read(process.pid) });
+            let own = shares.as_ref().map(|shares| shares[index]);
+            let (proportional_kib, file_share_kib) = (own.map(|[pages, _]| pages), own.map_or(0, |[_, files]| files));
+            process.resources = Some(Resources { proportional_kib, file_share_kib, ..reader.read(process.pid) });
         }
     }
 
@@ -190,17 +193,19 @@ impl Sampler {
 }
 
 /// Each process's share of its pages. There are none if one has ended meanwhile, since that has changed the others'.
-fn proportional_shares(host: &Host, processes: &[&mut ProcessSample]) -> Option<Vec<u64>> {
+fn proportional_shares(host: &Host, processes: &[&mut ProcessSample]) -> Option<Vec<[u64; 2]>> {
     let resident = |process: &ProcessSample| process.pages.map_or(0, |pages| pages.resident_kib);
     let large: BTreeSet<u32> = processes
         .iter()
-        .filter(|process| resident(process) >= pages::LEAST_SHARING_KIB)
+        .filter(|process| {
+            process.pages.is_some_and(|pages| pages.resident_kib.max(pages.file_kib / 4) >= pages::LEAST_SHARING_KIB)
+        })
         .map(|process| process.pid)
         .collect();
     let may_share = |pid: u32| large.len() > 1 && large.contains(&pid);
     let share = |process: &&mut ProcessSample| {
         let measured = may_share(process.pid).then(|| pages::proportional(host, process.pid));
-        measured.flatten().unwrap_or(resident(process))
+        measured.flatten().unwrap_or([resident(process), 0])
     };
     let shares = processes.iter().map(share).collect();
     large.iter().all(|&pid| !may_share(pid) || pages::resident(host, pid, 0).is_some()).then_some(shares)

@@ -1,5 +1,6 @@
 //! What `check` and `watch` write for a node, and what `summary` reads. docs/watch.md lists the fields.
 
+mod request;
 mod timeline;
 mod usage;
 mod used;
@@ -7,6 +8,7 @@ mod used;
 use std::collections::BTreeMap;
 
 use cpu_config::faults::Fault;
+pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use timeline::*;
 pub use usage::*;
@@ -40,6 +42,9 @@ pub struct NodeReport {
     pub status: Option<i32>,
     pub job: Option<JobName>,
     pub asked: Option<NodeAllocation>,
+    /// Only the job's first node asks Slurm for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub requested: Option<JobRequest>,
     #[serde(default)]
     pub used: Used,
     /// The busiest first.
@@ -107,7 +112,7 @@ impl RankReport {
 }
 
 impl NodeReport {
-    /// Completes a stored report of the first release that watched, which kept no totals.
+    /// Completes a stored report of an earlier release. The first kept no totals, and the second no needs and no request.
     pub fn migrated(mut self) -> Self {
         if self.used == Used::default() {
             self.used.elapsed_ms = (self.seconds * 1e3) as u64;
@@ -119,7 +124,31 @@ impl NodeReport {
                 .fold(0, u64::saturating_add);
             self.used.doubts.push(Doubt::Unmeasured);
         }
+        if self.used.needs == Needs::default() {
+            let Used { tasks, cpus_per_task, peak_kibibytes, .. } = self.used;
+            let ranks = if tasks > 1 || self.job.as_ref().is_some_and(|job| job.step.is_some()) { tasks } else { 0 };
+            let node_cpus = tasks.saturating_mul(cpus_per_task);
+            let needs = Needs { nodes: 1, job_ranks: ranks, node_ranks: ranks, node_cpus, ..Needs::default() };
+            self.used.needs = Needs { node_kibibytes: peak_kibibytes, rank_kibibytes: peak_kibibytes, ..needs };
+            self.requested = self.plain_request();
+        }
         self
+    }
+
+    /// The variables of a job show its flags only if it has one task, gave `--cpus-per-task`, and has no GPU.
+    fn plain_request(&self) -> Option<JobRequest> {
+        let (job, asked) = (self.job.as_ref()?, self.asked.as_ref()?);
+        let (cpus, job_cpus) = (asked.cpus_per_task?, asked.cpus?);
+        let (per, parts) = if asked.is_mem_per_cpu { (Per::Cpu, job_cpus.max(1) as u64) } else { (Per::Node, 1) };
+        (job.unseen_nodes.is_empty() && asked.gpus.is_none() && job_cpus / 2 < cpus).then(|| JobRequest {
+            nodes: 1,
+            tasks: 1,
+            job_cpus,
+            cpus: Amount { count: cpus as u64, per: Per::Task },
+            memory: asked.mem_mib.map(|size| Amount { count: size / parts, per }),
+            minutes: asked.minutes,
+            ..JobRequest::default()
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! A report's job, what that has on the node, and what it used.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 /// A shorter run is mostly its start-up.
@@ -50,7 +52,7 @@ pub struct Used {
     pub running_ms: u64,
     /// The cores that they held, times the time.
     pub core_ms: u64,
-    /// The CPUs that their busy phases need: all together, and for one task as the scheduler counts CPUs.
+    /// The CPUs that their busy phases need: all together, and for the busiest rank as the scheduler counts CPUs.
     pub busy_cpus: usize,
     pub cpus_per_task: usize,
     /// How many of the job's tasks they were.
@@ -58,8 +60,11 @@ pub struct Used {
     /// Whether ranks may have spun while they waited for each other, which counts as running.
     pub may_spin: bool,
     pub peak_kibibytes: u64,
-    /// Whether part of that was not measured, and errs upward.
+    /// Whether part of that was not measured.
     pub is_peak_estimated: bool,
+    /// The most that they had resident of the files that they mapped, and the most that the kernel held for them.
+    pub mapped_kibibytes: u64,
+    pub kernel_kibibytes: u64,
     /// The GPUs that they held, times the time, and the part of that in which those were busy.
     pub gpu_ms: u64,
     pub gpu_busy_ms: Option<u64>,
@@ -70,6 +75,53 @@ pub struct Used {
     pub unseen_steps: usize,
     /// Why the run does not show what to ask for.
     pub doubts: Vec<Doubt>,
+    pub needs: Needs,
+}
+
+/// What the next job must have room for. A figure of a node or a rank is that of the one with the most.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Needs {
+    /// The nodes that were not idle.
+    pub nodes: usize,
+    /// The ranks of the largest launch, or 0 if no launcher ran.
+    pub job_ranks: usize,
+    pub node_ranks: usize,
+    /// As the scheduler counts CPUs.
+    pub node_cpus: usize,
+    pub rank_gpus: usize,
+    /// With mapped files and the kernel's memory.
+    pub node_kibibytes: u64,
+    pub rank_kibibytes: u64,
+    /// The memory with which a node's JVMs keep the heaps that they had.
+    pub java_kibibytes: u64,
+    /// For a job that was pressed against its limit of memory: the percentage of that limit which it must get.
+    pub pressed_percent: u64,
+    /// What the script's own srun lines asked for, such as `--cpus-per-task=2`.
+    pub step_flags: BTreeSet<String>,
+    /// Whether the script names a launcher, and whether it reads the job's count of tasks.
+    pub names_launcher: bool,
+    pub counts_tasks: bool,
+}
+
+impl Needs {
+    /// Room for either.
+    pub fn or(self, other: &Self) -> Self {
+        Self {
+            nodes: self.nodes.max(other.nodes),
+            job_ranks: self.job_ranks.max(other.job_ranks),
+            node_ranks: self.node_ranks.max(other.node_ranks),
+            node_cpus: self.node_cpus.max(other.node_cpus),
+            rank_gpus: self.rank_gpus.max(other.rank_gpus),
+            node_kibibytes: self.node_kibibytes.max(other.node_kibibytes),
+            rank_kibibytes: self.rank_kibibytes.max(other.rank_kibibytes),
+            java_kibibytes: self.java_kibibytes.max(other.java_kibibytes),
+            pressed_percent: self.pressed_percent.max(other.pressed_percent),
+            step_flags: &self.step_flags | &other.step_flags,
+            names_launcher: self.names_launcher || other.names_launcher,
+            counts_tasks: self.counts_tasks || other.counts_tasks,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -98,6 +150,7 @@ pub enum Doubt {
     /// The report is from before memory was measured.
     Unmeasured,
     /// These leave the memory and the GPUs beyond doubt.
+    Thrashed,
     Starved,
     Misplaced,
     UnseenTime,
@@ -121,6 +174,7 @@ impl Doubt {
             Self::UnseenTasks => "other tasks were not seen",
             Self::TooShort => "the run was too short",
             Self::Unmeasured => "the release that watched it did not measure memory",
+            Self::Thrashed => "the job had to read its mapped files again and again",
             Self::Starved => "other processes held the job's CPUs",
             Self::Misplaced => "a fault kept the job from using its CPUs",
             Self::UnseenTime => "some of the job's CPU time was not seen",
@@ -130,6 +184,6 @@ impl Doubt {
     }
 
     pub fn is_about_speed(self) -> bool {
-        matches!(self, Self::Starved | Self::Misplaced | Self::UnseenTime | Self::UnseenWaiting)
+        matches!(self, Self::Thrashed | Self::Starved | Self::Misplaced | Self::UnseenTime | Self::UnseenWaiting)
     }
 }

@@ -1,22 +1,32 @@
 //! Which Slurm job a watched process is part of, and what that asked for.
 
+mod record;
+mod script;
+
 use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
-use cpu_config::launchers::slurm::hosts_of;
-use cpu_config::launchers::slurm::variables::{count, in_step, local_tasks, step_id};
+use cpu_config::launchers::slurm::variables::{STEP_IDS, count, in_step, local_tasks, step_id};
+use cpu_config::launchers::slurm::{flags, hosts_of};
 use cpu_config::watched::BESIDE;
 
-use crate::report::{JobName, NodeAllocation};
+pub use record::{Record, query};
+pub use script::{Script, step_flags};
+
+use crate::report::{JobName, NodeAllocation, Per};
 
 /// What the scheduler says of the watched command.
 #[derive(Clone, Debug, Default)]
 pub struct Booked {
     pub job: Option<JobName>,
     pub asked: NodeAllocation,
-    /// When the watching began and when the job's time is up, in milliseconds since 1970.
+    /// When the watching began, in milliseconds since 1970.
     pub started_ms: u64,
-    pub deadline_ms: Option<u64>,
+    pub script: Script,
+    /// Set once Slurm has been asked, and has answered.
+    pub record: Option<Record>,
+    /// Whether Slurm holds the sum of the processes' resident sizes to the limit of memory, under `OverMemoryKill`.
+    pub adds_sizes: bool,
 }
 
 fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
@@ -43,14 +53,7 @@ pub fn booked(environ: &Environ, started_ms: u64) -> Booked {
         node,
         is_batch: false,
     };
-    let mut booked = Booked { job: Some(job), asked: allocation(environ), started_ms, deadline_ms: None };
-    // Slurm 23.02 and later say when the job's time is up.
-    if let [Some(start), Some(end)] =
-        ["SLURM_JOB_START_TIME", "SLURM_JOB_END_TIME"].map(|name| number::<u32>(environ, name))
-    {
-        booked.limit_time(end.saturating_sub(start).into(), u64::from(end) * 1000);
-    }
-    booked
+    Booked { job: Some(job), asked: allocation(environ), started_ms, ..Booked::default() }
 }
 
 fn allocation(environ: &Environ) -> NodeAllocation {
@@ -71,34 +74,29 @@ fn allocation(environ: &Environ) -> NodeAllocation {
     }
 }
 
-/// The command that prints a job's time limit, where no variable gives it and this node is the one to ask.
-pub fn time_limit_query(environ: &Environ) -> Option<Vec<String>> {
-    let id = environ.get("SLURM_JOB_ID").filter(|_| !environ.has("SLURM_JOB_END_TIME") && is_first_node(environ))?;
-    Some(["squeue", "--noheader", "--format=%A %l %L", &format!("--jobs={id}")].map(String::from).into())
-}
-
 impl Booked {
-    /// Takes the answer to [`time_limit_query`], which was asked when the watching began.
-    pub fn learn_time_limit(&mut self, answer: &str) {
-        let own = self.job.as_ref().map(|job| format!("{} ", job.id)).unwrap_or_default();
-        let times = answer.lines().find_map(|line| line.strip_prefix(&own)?.split_once(' '));
-        if let Some((limit, left)) = times.and_then(|(limit, left)| seconds(limit).zip(seconds(left))) {
-            self.limit_time(limit, self.started_ms + left * 1000);
-        }
-    }
-
-    /// Slurm gives a job without a limit a year.
-    fn limit_time(&mut self, seconds: u64, deadline_ms: u64) {
-        if seconds < 365 * 86_400 {
-            (self.asked.minutes, self.deadline_ms) = (Some(seconds / 60), Some(deadline_ms));
-        }
+    /// Takes the answer to [`query`]. The record beats variables, which may be those of the job that submitted this one.
+    pub fn learn(&mut self, answer: &str, environ: &Environ) {
+        let Some(mut record) = Record::read(answer, environ) else { return };
+        let (asked, request) = (&mut self.asked, &mut record.request);
+        let signal = environ.get(flags::SIGNAL).or(environ.get("SBATCH_SIGNAL"));
+        request.warning_seconds = signal.as_deref().or(self.script.signal.as_deref()).map(script::warning_seconds);
+        let [cpus, gpus] = [asked.cpus, asked.gpus].map(|count| count.unwrap_or(1) as u64);
+        asked.mem_mib = request.memory.map(|memory| memory.memory_on(cpus, gpus));
+        asked.is_mem_per_cpu = request.memory.is_some_and(|memory| memory.per == Per::Cpu);
+        asked.minutes = request.minutes;
+        self.record = Some(record);
     }
 }
 
-/// A time as squeue prints it: `[[DAYS-]HOURS:]MINUTES:SECONDS`.
-fn seconds(text: &str) -> Option<u64> {
-    let parts = text.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
-    parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
+/// Takes out what a batch script has inherited from the step that submitted its job. The title of its slurmstepd tells
+/// a script's process from a step's.
+pub fn forget_inherited_step(host: &Host, mut environ: Environ) -> Environ {
+    let title = || host.command_line_of(host.parent_of(task_of(&environ)? as i32)?);
+    if in_step(&environ) && title().is_some_and(|title| title.contains(".batch]")) {
+        STEP_IDS.iter().for_each(|name| environ.set(name, None));
+    }
+    environ
 }
 
 /// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
@@ -140,13 +138,20 @@ pub fn job_on_node(environ: &Environ) -> Option<String> {
     environ.has(names[0]).then(|| names.map(|name| environ.get(name).unwrap_or_default()).join(" "))
 }
 
-/// The memory cgroup of the whole job whose batch step `host` is in. From Slurm 26.05 on, its name need not hold the
-/// job's id.
+/// Whether only one job is in the cgroup with this folder.
+pub fn is_jobs_cgroup(folder: &str) -> bool {
+    folder.split('/').any(|name| name.starts_with("step_") || name.starts_with("job_"))
+}
+
+/// The memory cgroup of the step that `host` is in, or for a batch step that of the whole job. From Slurm 26.05 on, its
+/// name need not hold the job's id.
 pub fn memory_cgroup(host: &Host) -> Option<Cgroup> {
     let (own, id) = (host.cgroup("memory")?, host.environ.get("SLURM_JOB_ID")?);
-    let job = own.up_to(|name| name == "step_batch")?.rsplit_once('/')?.0;
+    let step = own.up_to(|name| name.starts_with("step_"))?;
+    let (job, name) = step.rsplit_once('/')?;
     let is_anothers = job.rsplit_once("/job_").is_some_and(|(_, other)| other != id);
-    (!is_anothers).then(|| Cgroup { folder: job.to_owned(), is_v2: own.is_v2 })
+    (!is_anothers)
+        .then(|| Cgroup { folder: if name == "step_batch" { job } else { step }.to_owned(), is_v2: own.is_v2 })
 }
 
 #[cfg(test)]
@@ -167,7 +172,7 @@ mod tests {
     }
 
     #[test]
-    fn a_batch_job_is_read_from_its_variables_and_squeues_answer() {
+    fn a_batch_job_is_read_from_its_variables() {
         let variables = [
             ("SLURM_JOB_ID", "12"),
             ("SLURM_JOB_NODELIST", "n[08-10],gpu1"),
@@ -176,12 +181,9 @@ mod tests {
             ("SLURM_TASKS_PER_NODE", "8(x4)"),
             ("SLURM_MEM_PER_CPU", "500"),
         ];
-        let mut booked = booked(&environ(&variables), 5000);
-        booked.learn_time_limit("11 5:00 5:00\n12 1-02:00:00 1:30\n");
+        let booked = booked(&environ(&variables), 5000);
         assert_eq!(booked.job.unwrap().unseen_nodes, ["n08", "n10", "gpu1"]);
-        let NodeAllocation { tasks, mem_mib, is_mem_per_cpu, minutes, .. } = booked.asked;
-        assert_eq!((tasks, mem_mib, is_mem_per_cpu, minutes), (None, Some(4000), true, Some(1560)));
-        assert_eq!(booked.deadline_ms, Some(95_000));
-        assert_eq!(seconds("UNLIMITED"), None);
+        let NodeAllocation { tasks, mem_mib, is_mem_per_cpu, .. } = booked.asked;
+        assert_eq!((tasks, mem_mib, is_mem_per_cpu), (None, Some(4000), true));
     }
 }

@@ -1,4 +1,4 @@
-//! The peak of a job's memory: shared pages count once, files do not, and spikes do.
+//! The peak of a job's memory: shared pages count once, files count apart, and spikes count.
 
 use super::*;
 
@@ -7,7 +7,8 @@ impl Run {
     pub fn holds(&mut self, pid: u32, resident: u64, files: u64, high_water: u64) -> &mut Self {
         let faulted_kib = self.process(pid).pages.map_or(0, |pages| pages.faulted_kib);
         let [resident_kib, file_kib, high_water_kib] = [resident, files, high_water].map(|size| size << 10);
-        self.process(pid).pages = Some(Pages { resident_kib, file_kib, high_water_kib, faulted_kib });
+        self.process(pid).pages =
+            Some(Pages { resident_kib, file_kib, high_water_kib, faulted_kib, ..Pages::default() });
         self
     }
 
@@ -53,10 +54,10 @@ fn memory_that_ranks_share_is_corrected_once_it_is_measured() {
 }
 
 #[test]
-fn a_spike_between_samples_counts_and_a_mapped_file_does_not() {
+fn a_spike_between_samples_counts_and_a_mapped_file_counts_apart() {
     let mut run = Run::of(given("0-1"));
     run.holds(COMMAND, 50, 900, 950).measure(&[(COMMAND, 50)]).holds(COMMAND, 50, 0, 950).seconds(1);
-    assert_eq!(run.peak(), (50, false));
+    assert_eq!((run.peak(), run.report().used.mapped_kibibytes >> 10), ((50, false), 900));
     assert_eq!(run.holds(COMMAND, 60, 10, 2010).seconds(1).peak(), (2000, true));
 }
 
@@ -79,6 +80,34 @@ fn programs_in_turn_do_not_add_up_and_the_cgroup_knows_of_unmapped_files() {
         [("align".into(), 2000, Some(700 << 10)), ("sort".into(), 1000, Some(500 << 10))]
     );
     assert_eq!(run.peak().0, 700);
-    run.now.cgroup_kib = Some(900 << 10);
+    run.now.cgroup = Some(CgroupMemory { resident_kib: 900 << 10, ..CgroupMemory::default() });
     assert_eq!(run.seconds(1).peak(), (900, false));
+}
+
+/// Sizes are in MiB.
+fn cgroup(resident: u64, usage: u64, peak: u64, faulted: u64) -> Option<CgroupMemory> {
+    let [resident_kib, usage_kib, peak_kib, faulted_kib] = [resident, usage, peak, faulted].map(|size| size << 10);
+    Some(CgroupMemory { resident_kib, usage_kib, peak_kib, faulted_kib, limit_kib: Some(4 << 20), reread_kib: 0 })
+}
+
+#[test]
+fn the_cgroup_shows_a_burst_between_samples_and_a_removed_file_is_none() {
+    let peak = |after: Option<CgroupMemory>| {
+        let mut run = Run::of(given("0-1"));
+        run.now.cgroup = cgroup(10, 110, 110, 20);
+        run.seconds(1).now.cgroup = after;
+        run.seconds(1).peak().0
+    };
+    assert_eq!([peak(cgroup(10, 110, 910, 850)), peak(cgroup(10, 110, 910, 21))], [810, 11]);
+}
+
+#[test]
+fn a_job_that_reads_its_mapped_file_again_and_again_is_pressed() {
+    let doubts = |reread_mib: u64| {
+        let mut run = Run::of(given("0-1"));
+        run.now.cgroup = cgroup(10, 4090, 4096, 0).map(|own| CgroupMemory { reread_kib: reread_mib << 10, ..own });
+        let used = run.holds(COMMAND, 10, 2000, 2010).seconds(4).finish(0, 0).used;
+        (used.doubts, used.needs.pressed_percent)
+    };
+    assert_eq!([doubts(60), doubts(900)], [(vec![], 0), (vec![Doubt::Thrashed], 200)]);
 }

@@ -3,6 +3,7 @@
 mod advice;
 mod allowed;
 mod memory;
+mod request;
 mod times;
 mod verdict;
 mod waiting;
@@ -19,13 +20,13 @@ use crate::evidence::AuditedRank;
 use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::{LauncherTraits, Observation, Position, Recorded, Setup};
-use crate::report::{Change, Doubt, Finding, JobName, NodeAllocation, NodeReport, RankReport, Used, has_fault};
+use crate::report::{Change, Doubt, Finding, JobName, Needs, NodeAllocation, NodeReport, RankReport, Used, has_fault};
 use crate::sample::{
-    GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, ThreadSample,
+    CgroupMemory, GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, ThreadSample,
 };
-use crate::slurm::Booked;
+use crate::slurm::{Booked, Script};
 use crate::verdict::JobVerdict;
-use crate::verdict::next::NextRequest;
+use crate::verdict::next::{NextRequest, Occasion};
 
 /// The watcher is process 1, and its command process 2.
 const WATCHER: u32 = 1;

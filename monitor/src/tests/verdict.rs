@@ -10,12 +10,24 @@ fn job() -> Run {
     run.now.processes.iter_mut().for_each(|process| process.observation = Some(given("0-15")));
     let job = JobName { id: 7, node: Some("n1".into()), is_batch: true, ..JobName::default() };
     let asked = NodeAllocation { cpus: Some(16), mem_mib: Some(8192), minutes: Some(60), ..NodeAllocation::default() };
-    run.booked = Booked { job: Some(job), asked, started_ms: 0, deadline_ms: Some(3_600_000) };
-    run.pass(0);
+    run.booked = Booked { job: Some(job), asked, ..Booked::default() };
+    run.pass(0).answer("RUNNING", 3000);
     run
 }
 
+fn figures(request: NextRequest) -> (Option<usize>, Option<u64>, Option<u64>) {
+    (request.cpus_per_task, request.mem_mib, request.minutes)
+}
+
 impl Run {
+    /// What Slurm says of the job, which has run for so many seconds.
+    fn answer(&mut self, state: &str, seconds: u64) -> &mut Self {
+        let request = "TimeLimit=01:00:00 NumNodes=1 NumCPUs=16 NumTasks=1 CPUs/Task=16 MinMemoryNode=8G";
+        let answer = format!("JobId=7 JobState={state} RunTime={}:{} {request}", seconds / 60, seconds % 60);
+        self.booked.learn(&answer, &testing::environ(&[("SLURM_JOB_ID", "7")]));
+        self
+    }
+
     /// A program that keeps so many threads busy for so long.
     fn phase(&mut self, threads: u32, seconds: u64) -> &mut Self {
         self.start(3, COMMAND, "app", &given("0-15"), threads)
@@ -33,9 +45,10 @@ fn doubts(report: &NodeReport) -> &[Doubt] {
 #[test]
 fn a_request_has_headroom_and_goes_by_the_busy_phases() {
     let request = job().seconds(500).phase(6, 100).finish(0, 1000).request();
-    assert_eq!(request, NextRequest { cpus_per_task: Some(6), mem_mib: Some(1300), minutes: Some(16), gpus: None });
+    assert_eq!(request.flags.join(" "), "--nodes=1 --ntasks=1 --cpus-per-task=6 --mem=1300M --time=0:16:00");
+    assert_eq!(figures(request), (Some(6), Some(1300), Some(16)));
     assert_eq!(job().phase(1, 600).phase(16, 1).finish(0, 1000).request().cpus_per_task, Some(1));
-    assert_eq!(job().phase(1, 100).phase(16, 100).finish(0, 1000).request().cpus_per_task, Some(15));
+    assert_eq!(job().phase(1, 100).phase(16, 100).finish(0, 1000).request().cpus_per_task, Some(16));
 }
 
 #[test]
@@ -58,21 +71,68 @@ fn it_is_withheld_where_the_run_cannot_show_it() {
 
     let mut starved = job();
     starved.start(3, COMMAND, "app", &given("0-15"), 16).holds(3, 1000, 0, 1000).pace(3, 25, 75).seconds(9).end(3, 0);
-    assert_eq!(starved.finish(0, 1000).request(), NextRequest { mem_mib: Some(1300), ..NextRequest::default() });
+    assert_eq!(figures(starved.finish(0, 1000).request()), (None, Some(1300), None));
 }
 
 #[test]
 fn a_job_that_ran_out_of_memory_or_time_is_told_to_ask_for_more() {
     let mut run = job();
-    run.now.oom_kills = [("job".into(), 3)].into();
-    run.phase(1, 9).now.oom_kills = [("job".into(), 4)].into();
+    run.now.oom_kills = [("slurm/job_7".into(), 3)].into();
+    run.phase(1, 9).now.oom_kills = [("slurm/job_7".into(), 4)].into();
     assert_eq!(run.finish(0, 1000).request(), NextRequest::default());
     assert_eq!(run.finding(Fault::OutOfMemory).fix, "ask for more, such as --mem=16384M");
 
     let mut run = job();
-    assert_eq!(doubts(&run.phase(1, 3610).finish(143, 1000)), [Doubt::OutOfTime, Doubt::Killed]);
+    assert_eq!(
+        doubts(&run.phase(1, 9).answer("COMPLETING", 3610).finish(143, 1000)),
+        [Doubt::OutOfTime, Doubt::Killed]
+    );
     assert_eq!(run.finding(Fault::OutOfTime).fix, "ask for more, such as --time=120");
-    assert_eq!(doubts(&job().phase(1, 3610).finish(0, 1000)), []);
+    assert_eq!(doubts(&job().phase(1, 9).answer("RUNNING", 3610).finish(0, 1000)), []);
+}
+
+#[test]
+fn a_neighbours_kill_for_memory_is_not_the_jobs() {
+    let mut run = job();
+    run.now.oom_kills = [("system.slice/slurmd.service".into(), 3)].into();
+    run.phase(1, 9).now.oom_kills = [("system.slice/slurmd.service".into(), 4)].into();
+    assert_eq!(doubts(&run.finish(0, 1000)), []);
+}
+
+#[test]
+fn suspended_time_is_no_run_time_and_a_warning_is_the_end_of_the_time() {
+    let suspended = job().phase(1, 3610).answer("RUNNING", 600).finish(0, 1000);
+    assert_eq!((suspended.used.elapsed_ms, suspended.request().minutes), (600_000, Some(16)));
+
+    let warned = |script: &str, seconds: u64, status: i32| {
+        let mut run = job();
+        run.booked.script = Script::read(&format!("#SBATCH --signal=B:USR2@600\n{script}"));
+        run.phase(1, 9).answer("RUNNING", seconds).finish(status, 1000)
+    };
+    assert_eq!(doubts(&warned("", 2990, 140))[0], Doubt::OutOfTime);
+    assert_eq!(doubts(&warned("trap save USR2", 3010, 0)), [Doubt::OutOfTime]);
+    assert_eq!(doubts(&warned("", 100, 1)), [Doubt::Failed]);
+    assert_eq!(warned("", 100, 0).request().minutes, Some(13));
+}
+
+#[test]
+fn without_slurms_record_there_are_figures_and_no_flags() {
+    let mut run = job();
+    run.booked.record = None;
+    let request = run.phase(2, 9).finish(0, 1000).request();
+    assert!(request.flags.is_empty() && request.cpus_per_task == Some(2), "{request:?}");
+}
+
+#[test]
+fn a_program_that_leaves_one_of_its_cpus_free_in_a_view_keeps_them() {
+    let cpus = |has_view: bool, workers: u32| {
+        let mut start = given("0-3");
+        start.setup.has_view = has_view;
+        let mut run = Run::of(start.clone());
+        run.start(3, COMMAND, "R", &start, workers).pace(3, 100, 0).seconds(9).end(3, 0);
+        run.finish(0, 0).request().cpus_per_task.unwrap()
+    };
+    assert_eq!([cpus(true, 3), cpus(false, 3), cpus(true, 1)], [4, 3, 1]);
 }
 
 #[test]
@@ -148,25 +208,23 @@ fn the_reports_of_other_nodes_complete_a_job() {
         run.phase(4, 5).finish(0, 1000)
     };
     let request = |second_ms: u64| JobVerdict::of(&step(0, 1000), &[script.clone(), step(1, second_ms)]).request;
-    assert_eq!(
-        request(9000),
-        NextRequest { cpus_per_task: Some(4), mem_mib: Some(1300), minutes: Some(2), gpus: None }
-    );
+    assert_eq!(figures(request(9000)), (Some(4), Some(1300), Some(10)));
     assert_eq!(request(2000).mem_mib, Some(2500));
 }
 
 #[test]
 fn an_arrays_request_fits_its_largest_task_unless_one_ran_out() {
     let task = |peak_mib: u64, doubts: &[Doubt]| Used {
-        peak_kibibytes: peak_mib << 10,
+        needs: Needs { node_kibibytes: peak_mib << 10, ..Needs::default() },
         cpus_per_task: 1,
         doubts: doubts.into(),
         ..Used::default()
     };
-    let memory = |other: &[Doubt]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)]).0.mem_mib;
+    let occasion = Occasion { had: None, is_in_job: false, is_script: true };
+    let memory = |other: &[Doubt]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)], occasion).0.mem_mib;
     assert_eq!([memory(&[Doubt::TooShort]), memory(&[Doubt::OutOfMemory, Doubt::Killed])], [Some(1300), None]);
     assert_eq!(
-        NextRequest::for_all(&[&task(100, &[Doubt::TooShort])]),
+        NextRequest::for_all(&[&task(100, &[Doubt::TooShort])], occasion),
         (NextRequest::default(), Some(Doubt::TooShort))
     );
 }

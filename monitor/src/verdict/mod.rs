@@ -1,16 +1,20 @@
 //! One verdict from all the reports of a job: those of its nodes, its steps and its tasks. Pure.
 
+mod layout;
 pub mod next;
+mod sizing;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use cpu_config::faults::Fault;
 use itertools::Itertools;
-use next::NextRequest;
+use next::{NextRequest, Occasion};
 use serde::Serialize;
 
-use crate::report::{Doubt, Finding, JobName, NodeAllocation, NodeReport, ProgramUsage, SHORTEST_MS, Used};
+use crate::report::{
+    Doubt, Finding, JobName, JobRequest, Needs, NodeAllocation, NodeReport, ProgramUsage, SHORTEST_MS, Used,
+};
 
 /// What a job used, and what it should ask for next time. A command outside any job has one too.
 #[derive(Clone, Debug)]
@@ -21,6 +25,7 @@ pub struct JobVerdict {
     /// That of the batch script, or else the worst of the commands'.
     pub status: Option<i32>,
     pub asked: JobAllocation,
+    pub requested: Option<JobRequest>,
     pub used: Used,
     pub findings: Vec<Finding>,
     /// The busiest first.
@@ -99,23 +104,35 @@ impl JobVerdict {
             unseen_nodes: listed.filter(|node| !seen.contains(node.as_str())).cloned().collect(),
             ..job
         });
-        let used = used(&parts, job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty()));
+        let requested = parts.iter().find_map(|part| part.requested.clone());
+        let mut used = used(&parts, job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty()));
+        used.needs = needs(&parts, requested.as_ref());
+        // Only the script's node knows for how long the job was suspended.
+        used.elapsed_ms = script.map_or(used.elapsed_ms, |script| script.used.elapsed_ms);
         let is_filled = |kind: Fault| kind == Fault::Unseen && !used.doubts.iter().any(|doubt| GAPS.contains(doubt));
         let findings = parts.iter().flat_map(|part| &part.findings).filter(|found| !is_filled(found.kind));
         let findings =
             findings.sorted_by_key(|found| (found.kind, !found.fault)).unique_by(|found| (found.kind, &found.fix));
         let deciding = if script.is_some() { &parts[..1] } else { &parts };
         let statuses: Option<Vec<i32>> = deciding.iter().map(|part| part.status).collect();
-        Self {
+        let mut verdict = Self {
             job,
             nodes: seen.into_iter().map(str::to_owned).collect(),
             status: statuses.and_then(|statuses| statuses.into_iter().max()),
             asked: allocation(&parts),
             findings: findings.cloned().collect(),
             programs: programs(&parts),
-            request: NextRequest::after(&used),
+            request: NextRequest::default(),
+            requested,
             used,
-        }
+        };
+        verdict.request = NextRequest::after(&verdict.used, verdict.occasion());
+        verdict
+    }
+
+    pub fn occasion(&self) -> Occasion<'_> {
+        let is_script = self.job.as_ref().is_some_and(|job| job.is_batch);
+        Occasion { had: self.requested.as_ref(), is_in_job: self.job.is_some(), is_script }
     }
 }
 
@@ -168,6 +185,9 @@ fn used(parts: &[&NodeReport], lacks_nodes: bool) -> Used {
         may_spin: all().any(|used| used.may_spin),
         peak_kibibytes: most_at_once(parts, |used| used.peak_kibibytes),
         is_peak_estimated: all().any(|used| used.is_peak_estimated) || by_step.values().any(|parts| parts.len() > 1),
+        mapped_kibibytes: all().map(|used| used.mapped_kibibytes).max().unwrap_or(0),
+        kernel_kibibytes: all().map(|used| used.kernel_kibibytes).max().unwrap_or(0),
+        needs: Needs::default(),
         gpu_ms: sum(all().map(|used| used.gpu_ms)),
         gpu_busy_ms: with_gpus()
             .map(|used| used.gpu_busy_ms)
@@ -180,6 +200,27 @@ fn used(parts: &[&NodeReport], lacks_nodes: bool) -> Used {
         gpu_peak_kibibytes: all().filter_map(|used| used.gpu_peak_kibibytes).max(),
         unseen_steps,
         doubts: all().flat_map(|used| used.doubts.iter().copied()).sorted().dedup().filter(holds).collect(),
+    }
+}
+
+fn needs(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Needs {
+    let all = parts.iter().fold(Needs::default(), |all, part| all.or(&part.used.needs));
+    let ranks = parts.iter().map(|part| (part.node(), part.used.needs.node_ranks)).into_grouping_map().max();
+    // Within a tenth of its limit, a node was pressed against it.
+    let pressed_percent = |part: &&NodeReport| {
+        let [cpus, gpus] =
+            [part.asked.as_ref()?.cpus, part.asked.as_ref()?.gpus].map(|count| count.unwrap_or(1) as u64);
+        let (limit_mib, kibibytes) = (requested?.memory?.memory_on(cpus, gpus), part.used.needs.node_kibibytes);
+        (sizing::roomy_mib(kibibytes).saturating_mul(100).checked_div(limit_mib))
+            .filter(|_| kibibytes / 1024 / 9 * 10 >= limit_mib)
+    };
+    Needs {
+        nodes: ranks.len(),
+        job_ranks: ranks.values().copied().fold(0, usize::saturating_add),
+        node_cpus: most_at_once(parts, |used| used.needs.node_cpus as u64) as usize,
+        node_kibibytes: most_at_once(parts, |used| used.needs.node_kibibytes),
+        pressed_percent: parts.iter().filter_map(pressed_percent).fold(all.pressed_percent, u64::max),
+        ..all
     }
 }
 

@@ -1,84 +1,88 @@
 //! What to ask for next time. Too little kills or slows the next job and too much only makes it wait, so every figure
 //! is rounded up.
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::JobAllocation;
-use crate::report::{Doubt, Used};
+use super::sizing::Sizing;
+use crate::report::{Amount, Doubt, GpuRequest, JobRequest, Needs, Per, Used};
 
-/// Beside its processes, a job's memory holds Slurm's own and the files that are being read.
-const OVERHEAD_MIB: u64 = 64;
-
-/// Each is `None` where the run does not show it. The memory and the GPUs are those of one node.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+/// Each figure is `None` where the run does not show it. The memory and the GPUs are those of one node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct NextRequest {
     pub cpus_per_task: Option<usize>,
     pub mem_mib: Option<u64>,
     pub minutes: Option<u64>,
     pub gpus: Option<usize>,
+    /// They can follow the job's own flags. There are none if those are not known.
+    pub flags: Vec<String>,
+    /// What to change in the script itself, a sentence each.
+    pub edits: Vec<String>,
 }
 
-/// Up to two leading digits and then zeros, as a person would write it.
-fn rounded_up(number: u64) -> u64 {
-    let unit = 10_u64.pow(number.max(1).ilog10().saturating_sub(1));
-    number.div_ceil(unit).saturating_mul(unit)
+/// What a request is made for.
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    /// What the job asked for, if Slurm has said.
+    pub had: Option<&'a JobRequest>,
+    pub is_in_job: bool,
+    /// Whether the whole batch script was watched, and not only a step or a command.
+    pub is_script: bool,
 }
 
 impl NextRequest {
-    /// A fifth more memory and half as much time again as were used.
-    pub fn after(used: &Used) -> Self {
-        let is_sound = used.doubts.iter().all(|doubt| doubt.is_about_speed());
-        let is_timed = used.doubts.is_empty();
-        let peak_mib = used.peak_kibibytes.div_ceil(1024);
+    pub fn after(used: &Used, occasion: Occasion<'_>) -> Self {
+        if !used.doubts.iter().all(|doubt| doubt.is_about_speed()) {
+            return Self::default();
+        }
+        let unlimited = unlimited(used);
+        let sizing = Sizing::new(used, occasion.had.unwrap_or(&unlimited), occasion.is_script);
+        let (flags, edits) = sizing.advice();
+        let (has_flags, is_timed) = (occasion.had.is_some() || !occasion.is_in_job, used.doubts.is_empty());
         Self {
-            cpus_per_task: is_timed.then_some(used.cpus_per_task),
-            mem_mib: is_sound.then(|| rounded_up(peak_mib + peak_mib / 5 + OVERHEAD_MIB)),
-            minutes: is_timed.then(|| rounded_up((used.elapsed_ms / 2).saturating_mul(3).div_ceil(60_000) + 1)),
-            gpus: used.gpus.filter(|_| is_sound),
+            cpus_per_task: is_timed.then(|| sizing.cpus_per_task()),
+            mem_mib: Some(sizing.node_mib()),
+            minutes: is_timed.then(|| sizing.minutes()),
+            gpus: used.gpus,
+            flags: if has_flags { flags } else { Vec::new() },
+            edits: if has_flags { edits } else { Vec::new() },
         }
     }
 
-    /// One that fits all the tasks of an array, and why it is withheld, wholly or in part. Tasks that were short, that
-    /// failed or that were starved count with what they did use, as long as another task shows the rest.
-    pub fn for_all(tasks: &[&Used]) -> (Self, Option<Doubt>) {
-        let doubts = || tasks.iter().flat_map(|task| &task.doubts).copied();
+    /// One that fits all of some jobs that asked alike, and why it is withheld, wholly or in part. Jobs that were short,
+    /// that failed or that were starved count with what they did use, as long as another shows the rest.
+    pub fn for_all(jobs: &[&Used], occasion: Occasion<'_>) -> (Self, Option<Doubt>) {
+        let doubts = || jobs.iter().flat_map(|job| &job.doubts).copied();
         let is_lasting = |doubt: &Doubt| {
             matches!(
                 doubt,
                 Doubt::OutOfMemory | Doubt::OutOfTime | Doubt::UnseenNodes | Doubt::UnseenSteps | Doubt::UnseenTasks
             )
         };
-        let best = tasks.iter().map(|task| &task.doubts).max_by_key(|doubts| (doubts.is_empty(), doubts.first()));
-        let most = |figure: fn(&Used) -> u64| tasks.iter().map(|task| figure(task)).max().unwrap_or(0);
+        let best = jobs.iter().map(|job| &job.doubts).max_by_key(|doubts| (doubts.is_empty(), doubts.first()));
         let all = Used {
-            elapsed_ms: most(|task| task.elapsed_ms),
-            peak_kibibytes: most(|task| task.peak_kibibytes),
-            cpus_per_task: most(|task| task.cpus_per_task as u64) as usize,
-            gpus: tasks
-                .iter()
-                .map(|task| task.gpus)
-                .collect::<Option<Vec<_>>>()
-                .and_then(|gpus| gpus.into_iter().max()),
+            elapsed_ms: jobs.iter().map(|job| job.elapsed_ms).max().unwrap_or(0),
+            cpus_per_task: jobs.iter().map(|job| job.cpus_per_task).max().unwrap_or(0),
+            gpus: jobs.iter().map(|job| job.gpus).reduce(|a, b| Some(a?.max(b?))).flatten(),
             doubts: doubts().filter(is_lasting).min().into_iter().chain(best.into_iter().flatten().copied()).collect(),
+            needs: jobs.iter().fold(Needs::default(), |all, job| all.or(&job.needs)),
             ..Used::default()
         };
-        (Self::after(&all), all.doubts.first().copied())
+        (Self::after(&all, occasion), all.doubts.first().copied())
+    }
+
+    /// The lines of a job script.
+    pub fn sbatch_lines(&self) -> String {
+        self.flags.iter().map(|flag| format!("#SBATCH {flag}\n")).collect()
     }
 }
 
-/// The lines of a job script that ask for `request`.
-pub fn sbatch_lines(request: &NextRequest, JobAllocation { all_cpus, first_node: asked }: &JobAllocation) -> String {
-    let cpus = request.cpus_per_task.map(|cpus| cpus.saturating_mul(asked.tasks.unwrap_or(1))).or(*all_cpus);
-    let memory = request.mem_mib.map(|size| match cpus.filter(|_| asked.is_mem_per_cpu) {
-        Some(cpus) => format!("--mem-per-cpu={}M", size.div_ceil(cpus.max(1) as u64)),
-        None => format!("--mem={size}M"),
+/// Stands for the request of a command that ran in no job: a task for each rank, and no limit.
+fn unlimited(used: &Used) -> JobRequest {
+    let (nodes, plenty) = (used.needs.nodes.max(1), u32::MAX);
+    let gpus = used.gpus.filter(|&gpus| gpus > 0).map(|gpus| GpuRequest {
+        amount: Amount { count: gpus as u64, per: Per::Node },
+        flag: "--gpus-per-node=".into(),
     });
-    let time = request.minutes.map(|minutes| format!("--time={}:{:02}:00", minutes / 60, minutes % 60));
-    // A job's own line for its GPUs may name their type, so it stays unless the count changes.
-    let gpus =
-        request.gpus.filter(|&gpus| gpus > 0 && asked.gpus != Some(gpus)).map(|gpus| format!("--gpus-per-node={gpus}"));
-    let flags = [request.cpus_per_task.map(|cpus| format!("--cpus-per-task={cpus}")), memory, time, gpus];
-    let lines: String = flags.into_iter().flatten().map(|flag| format!("#SBATCH {flag}\n")).collect();
-    lines + if request.gpus == Some(0) { "Leave out the line that asks for GPUs.\n" } else { "" }
+    let (tasks, cpus) = (used.needs.job_ranks.max(nodes), Amount { count: plenty.into(), per: Per::Task });
+    JobRequest { nodes, tasks, job_cpus: plenty as usize, cpus, gpus, ..JobRequest::default() }
 }

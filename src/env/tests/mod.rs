@@ -243,7 +243,7 @@ fn a_new_job_starts_with_the_variables_from_before_any_placement() {
         apply(&mut environ, placed(&request).unwrap().variables(1));
     }
     assert_eq!(environ.get("CUDA_VISIBLE_DEVICES").unwrap(), "3");
-    let leftovers = crate::step::Step::leftovers(&environ);
+    let leftovers = crate::step::Step::for_client(&environ, &[], false);
     apply(&mut environ, leftovers);
     assert_eq!(environ, crate::testing::environ(&[users[0], users[2], users[1]]));
 }

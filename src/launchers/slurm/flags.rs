@@ -14,6 +14,8 @@ use crate::environ::Environ;
 /// name, and new words do not.
 pub const RECORD: &str = "SLURM_CPU_CONFIG_SRUN";
 const FORMAT: &str = "1";
+/// Holds the value of `--signal` on the command line of sbatch or srun, which Slurm's record of the job leaves out.
+pub const SIGNAL: &str = "SLURM_CPU_CONFIG_SIGNAL";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Flag {
@@ -79,6 +81,12 @@ pub fn record(environ: &Environ, arguments: &[OsString]) -> String {
     let inside = environ.has("SLURM_JOB_ID").then_some(Flag::Exact);
     let flags = among(arguments).into_iter().chain(exported).chain(inside).map(Flag::word);
     [FORMAT].into_iter().chain(flags).join(",")
+}
+
+/// The value of the last `--signal` among some words.
+pub fn signal<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let pairs = words.into_iter().flat_map(|word| word.splitn(2, '=')).tuple_windows();
+    pairs.filter(|(flag, _)| *flag == "--signal").last().map(|(_, value)| value)
 }
 
 /// srun's own flags. Where it has not loaded the plugin, any binding may be the user's.

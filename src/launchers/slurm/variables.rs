@@ -12,8 +12,10 @@ pub(super) const BATCH_STEP: u32 = 0xffff_fffb;
 /// Slurm's limit for a heterogeneous job.
 const MOST_COMPONENTS: usize = 128;
 
+pub const STEP_IDS: [&str; 2] = ["SLURM_STEP_ID", "SLURM_STEPID"];
+
 pub fn step_id(environ: &Environ) -> Option<u32> {
-    environ.get("SLURM_STEP_ID").or(environ.get("SLURM_STEPID"))?.parse().ok()
+    STEP_IDS.iter().find_map(|name| environ.get(name))?.parse().ok()
 }
 
 /// A batch script has `SLURM_LOCALID` too, but is one process however many tasks the job has.

@@ -143,7 +143,7 @@ impl Canvas {
     }
 
     fn text<'a>(&mut self, style: &str, lines: impl Iterator<Item = &'a str>) {
-        for line in lines.take(12) {
+        for line in lines.take(24) {
             self.y += LINE;
             self.body += &label(LEFT, self.y - 4, style, line);
         }

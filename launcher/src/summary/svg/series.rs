@@ -50,8 +50,9 @@ impl Span {
 impl Series {
     pub fn of<'a>(reports: &'a [NodeReport]) -> Self {
         let first_ms = reports.iter().map(|report| report.used.started_ms).min().unwrap_or(0);
-        let place = |NodeReport { timeline, used, .. }: &'a NodeReport| {
-            let (start_ms, length_ms) = ((used.started_ms - first_ms) as f64, used.elapsed_ms as f64);
+        let place = |NodeReport { timeline, used, seconds, .. }: &'a NodeReport| {
+            let (start_ms, length_ms) =
+                ((used.started_ms - first_ms) as f64, (used.elapsed_ms as f64).max(seconds * 1e3 - 50.0));
             (timeline, Span { start_ms, length_ms, column_ms: timeline.column_ms.max(1) as f64 })
         };
         let timelines = reports.iter().map(place).collect_vec();

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use cpu_config::launchers::{Identity, Nesting};
 use cpu_config::sys::socket;
-use cpu_config::watched::Ending;
+use cpu_config::watched::{Ending, patience};
 use cpu_config_monitor::sample::Reaper;
 use cpu_config_monitor::slurm;
 use cpu_config_monitor::watcher::this_host;
@@ -28,11 +28,6 @@ use crate::process::rendezvous::Rendezvous;
 use crate::process::signals::Received;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
-
-/// How long the parent waits for the report once the command has ended: for `launch watch`, and for the option, which
-/// may delay a step's end by two seconds at most.
-const PATIENCE: Duration = Duration::from_secs(5);
-const OPTIONS_PATIENCE: Duration = Duration::from_millis(1900);
 
 /// Who has asked for the watching.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -113,26 +108,20 @@ impl Line {
             .map_or(0, |usage| (usage.user_time() + usage.system_time()).num_milliseconds());
         let (command, is_script) = (command.as_raw() as u32, occasion == Occasion::Script);
         let reaper = Reaper { command, earlier_ms: earlier as u64, is_script, ..Reaper::default() };
+        // We give up on the report just before slurmstepd gives up on us.
+        let patience = patience(occasion != Occasion::Task) - Duration::from_millis(100);
         let mut open = || -> Result<Option<Self>> {
             let (stream, own) = match arrange(occasion, settings) {
                 Arrangement::Unwatched => return Ok(None),
                 Arrangement::Join(stream) => (stream, None),
                 Arrangement::Host(listener, parents) => {
                     let (stream, far_end) = UnixStream::pair()?;
-                    let duty = Duty {
-                        first: far_end,
-                        listener,
-                        parents,
-                        asks_time_limit: occasion != Occasion::Command,
-                        start,
-                        settings,
-                    };
+                    let duty = Duty { first: far_end, listener, parents, patience, start, settings };
                     let unwanted = [inherited, &[stream.as_raw_fd()]].concat();
                     let pid = helper::start(&unwanted, || sampler::serve(duty, &mut destination))?;
                     (stream, (parents == 1).then_some(pid))
                 }
             };
-            let patience = if occasion == Occasion::Command { PATIENCE } else { OPTIONS_PATIENCE };
             let mut line = Self { stream, reaper, patience, own };
             line.tell();
             Ok(Some(line))
@@ -147,9 +136,8 @@ impl Line {
 
     /// slurmstepd ends a task with SIGTERM.
     pub fn note(&mut self, signal: Received) {
-        if (signal.number, signal.sender) == (libc::SIGTERM, getppid().as_raw())
-            && !std::mem::replace(&mut self.reaper.is_terminated, true)
-        {
+        if (signal.number, signal.sender) == (libc::SIGTERM, getppid().as_raw()) {
+            self.reaper.is_terminated = true;
             self.tell();
         }
     }

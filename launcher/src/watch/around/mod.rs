@@ -38,8 +38,9 @@ pub fn run(command: &[OsString], settings: &Settings) -> Result<i32> {
 }
 
 /// For the option `watch`, whose task is running already.
-pub fn take_over(task: u32, is_script: bool, settings: &Settings) -> Result<i32> {
-    let (task, occasion) = (Pid::from_raw(task as i32), if is_script { Occasion::Script } else { Occasion::Task });
+pub fn take_over(task: u32, settings: &Settings) -> Result<i32> {
+    let (task, occasion) =
+        (Pid::from_raw(task as i32), if settings.script.is_some() { Occasion::Script } else { Occasion::Task });
     if std::env::var_os(BESIDE).is_some() {
         return beside::run(task, occasion, settings);
     }

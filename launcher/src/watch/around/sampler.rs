@@ -1,15 +1,13 @@
 //! The process that takes the samples and writes the report.
 
-use std::io::{BufRead, BufReader, ErrorKind, Read};
+use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use cpu_config::sys::socket;
 use cpu_config_monitor::sample::Reaper;
-use cpu_config_monitor::slurm;
-use cpu_config_monitor::watcher::{Watcher, this_host};
+use cpu_config_monitor::watcher::Watcher;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
@@ -21,7 +19,7 @@ use crate::watch::{Settings, text};
 /// How long the last parent is kept waiting, for ranks that have not started or for a cancelled script's last words.
 const LINGER: Duration = Duration::from_secs(1);
 /// By default Slurm follows SIGTERM with SIGKILL after 30 s. A script that is still there by then gets its verdict first.
-const BEFORE_THE_KILL: Duration = Duration::from_secs(25);
+const BEFORE_THE_KILL: Duration = Duration::from_secs(22);
 
 pub struct Duty<'a> {
     /// The line to the parent that has started this process.
@@ -29,8 +27,8 @@ pub struct Duty<'a> {
     pub listener: Option<UnixListener>,
     /// How many parents are expected, that one included.
     pub parents: usize,
-    /// A job asks Slurm at most once for each step, and not for each task that `launch watch` starts.
-    pub asks_time_limit: bool,
+    /// How long the last of them waits for the report.
+    pub patience: Duration,
     pub start: Instant,
     pub settings: &'a Settings,
 }
@@ -65,7 +63,7 @@ pub fn serve(duty: Duty<'_>, destination: &mut Destination) {
 }
 
 fn report(
-    Duty { first, listener, parents, asks_time_limit, start, settings }: Duty<'_>,
+    Duty { first, listener, parents, patience, start, settings }: Duty<'_>,
     destination: &mut Destination,
 ) -> Result<()> {
     // Each rank takes a descriptor.
@@ -79,29 +77,14 @@ fn report(
         is_script: false,
         terminated: None,
     };
-    let query = asks_time_limit.then(ask_time_limit).flatten();
-    service.run(destination);
-
-    let watcher = &mut service.watcher;
-    if let Some(answer) = query.and_then(answer) {
-        watcher.booked.learn_time_limit(&answer);
+    settings.script.iter().for_each(|path| service.watcher.read_script(path));
+    // A job that runs on after SIGTERM has only been warned.
+    while let (false, true) = (service.run(destination), service.watcher.ask_slurm(patience / 2)) {
+        service.terminated = None;
     }
-    let report = watcher.report();
+    let report = service.watcher.report();
     destination.deliver(&report, &text::of(&report, settings.json)?);
     Ok(())
-}
-
-/// The answer is read at the end, so that a slow controller delays nothing.
-fn ask_time_limit() -> Option<Child> {
-    let words = slurm::time_limit_query(&this_host().environ)?;
-    Command::new(&words[0]).args(&words[1..]).stdout(Stdio::piped()).spawn().ok()
-}
-
-fn answer(mut query: Child) -> Option<String> {
-    let has_answered = query.try_wait().is_ok_and(|status| status.is_some());
-    let _ = query.kill().and_then(|()| query.wait());
-    let mut text = String::new();
-    query.stdout.filter(|_| has_answered)?.read_to_string(&mut text).ok().map(|_| text)
 }
 
 impl Parent {
@@ -128,8 +111,9 @@ impl Parent {
 }
 
 impl Service {
-    /// Samples until there is no more to wait for. The parents that are left wait for the report.
-    fn run(&mut self, destination: &mut Destination) {
+    /// Samples until there is no more to wait for. The parents that are left wait for the report. Returns false if the
+    /// script has not ended, but SIGKILL may be near.
+    fn run(&mut self, destination: &mut Destination) -> bool {
         let mut lingering: Option<Instant> = None;
         loop {
             self.wait(self.watcher.pause().min(if lingering.is_some() { LINGER / 10 } else { Duration::MAX }));
@@ -158,11 +142,12 @@ impl Service {
             );
             lingering = is_over.then(|| lingering.unwrap_or_else(Instant::now));
             let is_more_to_come = self.awaited > 0 || self.terminated.is_some() && is_running;
-            if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER)
-                || self.terminated.is_some_and(|since| since.elapsed() >= BEFORE_THE_KILL)
-            {
+            if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER) {
                 self.listener = None;
-                return;
+                return true;
+            }
+            if self.terminated.is_some_and(|since| since.elapsed() >= BEFORE_THE_KILL) {
+                return false;
             }
         }
     }
@@ -188,7 +173,7 @@ impl Service {
             for reaper in parent.hear() {
                 self.command.get_or_insert(reaper.command);
                 self.is_script |= reaper.is_script;
-                if reaper.is_script && reaper.is_terminated {
+                if reaper.is_script && reaper.is_terminated && reaper.ending.is_none() {
                     self.terminated.get_or_insert_with(Instant::now);
                 }
                 self.watcher.follow(parent.pid, reaper);

@@ -1,22 +1,19 @@
 //! From a node's history to its report. Pure.
 
+mod endings;
+mod needs;
+
 use cpu_config::faults::Fault;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{GpuIndex, Node};
 use itertools::Itertools;
 
 use crate::evidence::{AuditedRank, Gap};
-use crate::findings::advice::Advice;
 use crate::findings::happened::TOLERATED;
 use crate::findings::{Machine, Standard, findings};
 use crate::history::History;
 use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Used};
 use crate::slurm::Booked;
-
-/// The status that a shell gives for SIGKILL, with which the kernel ends a process for want of memory.
-const KILLED: i32 = 128 + 9;
-/// Our clock and the scheduler's count in whole seconds.
-const SLACK_MS: u64 = 2000;
 
 pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Check {
     let findings = findings(machine, ranks, gaps, Standard::Allowed);
@@ -30,10 +27,11 @@ pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Chec
 
 pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> NodeReport {
     let (node, ranks) = (machine.node, &history.ranks(machine.node)[..]);
-    let ends = [out_of_memory(history, booked), out_of_time(history, booked)].into_iter().flatten();
+    let ends = [endings::out_of_memory(history, booked), endings::out_of_time(history, booked)].into_iter().flatten();
     let findings = ends.chain(findings(machine, ranks, &history.gaps(), Standard::Happened)).collect_vec();
 
-    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (history.at_ms, history.peak());
+    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (endings::run_ms(history, booked), history.peak());
+    let (needs, cpus_per_task) = needs::of(history, ranks, node, booked, &allocation(ranks));
     let tasks = tasks(ranks, booked);
     let unseen_steps = |gap: Gap| if let Gap::Tasks { steps, .. } = gap { steps } else { 0 };
     let mut used = Used {
@@ -42,11 +40,14 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         running_ms: ranks.iter().filter_map(|rank| rank.usage.as_ref()).map(|usage| usage.running_ms).sum(),
         core_ms: (held_cores(ranks, node, booked, tasks) * elapsed_ms as f64) as u64,
         busy_cpus: history.cpus_needed(),
-        cpus_per_task: cpus_per_task(history, ranks, node, booked, tasks),
+        cpus_per_task,
         tasks,
         may_spin: ranks.iter().any(|rank| rank.setup().launcher.may_spin),
         peak_kibibytes,
         is_peak_estimated,
+        mapped_kibibytes: history.overheads.mapped_kib,
+        kernel_kibibytes: history.overheads.kernel_kib,
+        needs,
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, booked, elapsed_ms)
     };
@@ -54,40 +55,17 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
     NodeReport {
         schema: SCHEMA,
         host: machine.host.into(),
-        seconds: ((elapsed_ms + 50) / 100) as f64 / 10.0,
+        seconds: ((history.at_ms + 50) / 100) as f64 / 10.0,
         ranks: ranks.iter().map(AuditedRank::report).collect(),
         findings,
         timeline: history.timeline(),
         status: history.endings.status(),
         job: booked.job.clone(),
         asked: booked.job.as_ref().map(|_| booked.asked.clone()),
+        requested: booked.record.as_ref().map(|record| record.request.clone()),
         used,
         programs: history.programs(),
     }
-}
-
-/// Outside a job, the cgroup may be that of a whole login session, so the command itself must have been killed.
-fn out_of_memory(history: &History, booked: &Booked) -> Option<Finding> {
-    (history.endings.oom_kills() > 0 && (booked.job.is_some() || history.endings.status() == Some(KILLED))).then(|| {
-        let fix = match (booked.asked.mem_mib, booked.asked.cpus.filter(|_| booked.asked.is_mem_per_cpu)) {
-            (Some(limit), Some(cpus)) => {
-                format!("ask for more, such as --mem-per-cpu={}M", limit * 2 / cpus as u64)
-            }
-            (Some(limit), None) => format!("ask for more, such as --mem={}M", limit * 2),
-            (None, _) => "ask for more memory".into(),
-        };
-        let problem = "the job ran out of memory, and the kernel killed a process of it".into();
-        Advice::plain(fix).finding(Fault::OutOfMemory, true, problem)
-    })
-}
-
-fn out_of_time(history: &History, booked: &Booked) -> Option<Finding> {
-    let is_late = booked.started_ms + history.at_ms + SLACK_MS >= booked.deadline_ms?;
-    let was_cut_short = history.endings.was_terminated || history.endings.status() != Some(0);
-    (is_late && was_cut_short).then(|| {
-        let more = booked.asked.minutes.map(|minutes| format!(", such as --time={}", minutes * 2)).unwrap_or_default();
-        Advice::plain(format!("ask for more{more}")).finding(Fault::OutOfTime, true, "the job ran out of time".into())
-    })
 }
 
 /// The tasks that were watched: all of a batch job's, and otherwise those that a launcher outside had started.
@@ -107,18 +85,6 @@ fn allocation(ranks: &[AuditedRank]) -> CpuSet {
 fn held_cores(ranks: &[AuditedRank], node: &Node, booked: &Booked, tasks: usize) -> f64 {
     let cores = node.cores_of(&allocation(ranks)).count().min(booked.asked.cpus.unwrap_or(usize::MAX));
     cores as f64 * tasks as f64 / booked.asked.tasks.unwrap_or(tasks).max(tasks) as f64
-}
-
-fn cpus_per_task(history: &History, ranks: &[AuditedRank], node: &Node, booked: &Booked, tasks: usize) -> usize {
-    // All tasks get the same count, so it must do for the busiest. What a script runs beside them is in the total.
-    let is_task = |rank: &&AuditedRank| tasks > 1 && rank.setup().position.is_some_and(|position| position.size > 1);
-    let busiest = ranks.iter().filter(is_task).map(|rank| rank.evidence.load.cpus_needed()).max();
-    let threads = history.cpus_needed().div_ceil(tasks).max(busiest.unwrap_or(1));
-    // A thread should have a core, and the scheduler may count each hardware thread as a CPU.
-    let (cores, asked) = (node.cores_of(&allocation(ranks)).count().max(1), &booked.asked);
-    let per_core = asked.cpus.map_or(1, |cpus| (cpus / cores).max(1));
-    let had = asked.cpus_per_task.or(asked.cpus.map(|cpus| cpus / asked.tasks.unwrap_or(1).max(1)));
-    if threads == 1 { 1 } else { (threads * per_core).min(had.unwrap_or(usize::MAX)).max(threads) }
 }
 
 /// The fields on GPUs. A figure is known only if it is known for each GPU.
@@ -164,7 +130,7 @@ fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[Audited
     let all = [
         (Doubt::OutOfMemory, has(&[Fault::OutOfMemory])),
         (Doubt::OutOfTime, has(&[Fault::OutOfTime])),
-        (Doubt::Killed, status.is_some_and(is_signal) || history.endings.was_terminated),
+        (Doubt::Killed, status.is_some_and(is_signal) || endings::was_ended(history, booked)),
         (
             Doubt::Failed,
             status.is_some_and(|status| status != 0 && !is_signal(status)) || history.endings.has_failed_step(),
@@ -174,6 +140,7 @@ fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[Audited
         (Doubt::UnseenSteps, used.unseen_steps > 0),
         (Doubt::UnseenTasks, ranks.iter().any(|rank| is_partial(rank) && !rank.setup().is_slot())),
         (Doubt::TooShort, used.elapsed_ms < SHORTEST_MS),
+        (Doubt::Thrashed, history.overheads.has_thrashed),
         (Doubt::Starved, starved_ms * 100 >= (used.running_ms + starved_ms).max(SHORTEST_MS) * TOLERATED * 2),
         (Doubt::Misplaced, has(&[Fault::PiledThreads, Fault::EscapedThreads, Fault::Throttled]) || is_cramped(ranks)),
         (Doubt::UnseenTime, history.gaps().iter().any(|gap| matches!(gap, Gap::Children { .. }))),

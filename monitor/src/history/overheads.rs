@@ -1,0 +1,50 @@
+//! What a job needs besides its processes' own pages, and whether it was pressed against its limit.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::process::Process;
+use crate::sample::CgroupMemory;
+
+/// Without `-Xmx`, a JVM's heap may grow to one part in this many of the memory that it sees.
+const HEAP_PART: u64 = 4;
+/// The kernel reads at least so many pages around each fault, so a file that is read once makes fewer faults than this.
+const READ_AROUND: u64 = 8;
+
+/// Each is the most at any sample.
+#[derive(Default)]
+pub struct Overheads {
+    pub mapped_kib: u64,
+    pub kernel_kib: u64,
+    /// The sum of the processes' resident sizes, in which a shared page counts again and again.
+    pub sizes_kib: u64,
+    /// The memory with which the JVMs keep their heaps.
+    pub java_kib: u64,
+    /// Whether mapped files were read again and again, because the cgroup's limit left no room for them.
+    pub has_thrashed: bool,
+}
+
+impl Overheads {
+    pub fn add(&mut self, processes: &BTreeMap<u32, Process>, cgroup: Option<&CgroupMemory>) {
+        let all = || processes.values().filter(|process| !process.is_reaper);
+        let sum = |size: fn(&Process) -> u64| all().map(size).sum::<u64>();
+        // The processes of one program mostly map the same files. Where they do not, their shares show it.
+        let by_program =
+            all().map(|process| (&process.name, process.footprint.pages.file_kib)).into_grouping_map().max();
+        let shares_kib = sum(|process| process.resources.as_ref().map_or(0, |resources| resources.file_share_kib));
+        self.mapped_kib = self.mapped_kib.max(by_program.values().sum()).max(shares_kib);
+        self.kernel_kib = self.kernel_kib.max(sum(|process| process.footprint.pages.kernel_kib));
+        let size = |process: &Process| process.footprint.pages.resident_kib + process.footprint.pages.file_kib;
+        self.sizes_kib = self.sizes_kib.max(sum(size));
+        let heap = |process: &Process| {
+            let limit_kib = process.observation.setup.heap_kib;
+            limit_kib.map_or(0, |limit_kib| limit_kib.unwrap_or(process.footprint.pages.resident_kib * HEAP_PART))
+        };
+        self.java_kib = self.java_kib.max(sum(heap));
+        if let Some(&CgroupMemory { peak_kib, limit_kib: Some(limit_kib), reread_kib, .. }) = cgroup {
+            let is_full = peak_kib >= limit_kib / 10 * 9 && self.mapped_kib >= limit_kib / 10;
+            self.has_thrashed = is_full && reread_kib * READ_AROUND >= self.mapped_kib.max(limit_kib / 2);
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! Slurm's own record of a job, as `scontrol show job -o` prints it.
+
+use cpu_config::environ::Environ;
+use cpu_config::launchers::slurm::variables::count;
+
+use crate::report::{Amount, GpuRequest, JobRequest, Per};
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub request: JobRequest,
+    /// False once it has been cancelled, preempted or timed out.
+    pub is_running: bool,
+    /// Without the time for which it was suspended.
+    pub run_seconds: u64,
+}
+
+/// The arguments of scontrol. For an array's own id it would print every task.
+pub fn query(environ: &Environ) -> Option<[String; 4]> {
+    let of_array = environ.get("SLURM_ARRAY_JOB_ID").filter(|id| Some(id) == environ.get("SLURM_JOB_ID").as_ref());
+    let task = of_array.and(environ.get("SLURM_ARRAY_TASK_ID")).map(|task| format!("_{task}")).unwrap_or_default();
+    Some(["-o".into(), "show".into(), "job".into(), format!("{}{task}", count_of(&environ.get("SLURM_JOB_ID")?)?)])
+}
+
+fn count_of(text: &str) -> Option<u64> {
+    text.split(['-', ':']).next()?.parse().ok().filter(|&count| count > 0)
+}
+
+/// `[[DAYS-]HOURS:]MINUTES:SECONDS`
+fn seconds(text: &str) -> Option<u64> {
+    let parts = text.rsplit([':', '-']).zip([1, 60, 3600, 86_400]);
+    parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
+}
+
+/// `500M`, `2G` or `1.50T`.
+fn mebibytes(text: &str) -> Option<u64> {
+    let unit = "MGTP".find(text.chars().last()?).unwrap_or(0);
+    let number: f64 = text.trim_end_matches(char::is_alphabetic).parse().ok()?;
+    Some((number * (1_u64 << (10 * unit)) as f64).ceil() as u64).filter(|&size| size > 0)
+}
+
+/// The entries of a list such as `gres:gpu:a100:2,gres/nic=1`, as `--gres` writes them.
+fn resources(list: &str) -> Vec<String> {
+    list.split(',').filter_map(|entry| Some(entry.strip_prefix("gres")?.get(1..)?.replace('=', ":"))).collect()
+}
+
+/// The type with its colon, and the count, of the one entry for GPUs.
+fn gpus_in(list: &str) -> Option<(String, u64)> {
+    let entries = resources(list);
+    let [entry] = Vec::from_iter(entries.iter().filter(|entry| is_gpu(entry)))[..] else { return None };
+    let (kind, count) = match entry.rsplit_once(':').map(|(kind, count)| (kind, count.parse())) {
+        Some((kind, Ok(count))) => (kind, count),
+        _ => (entry.as_str(), 1),
+    };
+    Some((format!("{kind}:")["gpu:".len()..].to_owned(), count)).filter(|_| count > 0)
+}
+
+fn is_gpu(entry: &str) -> bool {
+    entry.split(':').next() == Some("gpu")
+}
+
+/// A line of `Name=value` words. The job's name and comment may hold anything.
+struct Fields<'a>(&'a str);
+
+impl<'a> Fields<'a> {
+    fn get(&self, name: &str) -> Option<&'a str> {
+        let after_name = self.0.split_once(" UserId=").map_or(self.0, |(_, rest)| rest);
+        let mut values = after_name.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        // These follow the comment, and all others come before it.
+        if name.contains("Tres") { values.next_back() } else { values.next() }
+    }
+
+    fn count(&self, name: &str) -> Option<usize> {
+        count_of(self.get(name)?).map(|count| count as usize)
+    }
+
+    fn per_gpu(&self, name: &str) -> Option<Amount> {
+        gpus_in(self.get(name)?).map(|(_, count)| Amount { count, per: Per::Gpu })
+    }
+
+    fn memory(&self) -> Option<Amount> {
+        let sized = |name: &str, per: Per| Some(Amount { count: mebibytes(self.get(name)?)?, per });
+        self.per_gpu("MemPerTres").or(sized("MinMemoryCPU", Per::Cpu)).or(sized("MinMemoryNode", Per::Node))
+    }
+
+    /// `--gres` and `--gpus-per-node` look the same here, and only the second leaves a variable.
+    fn gpus(&self, environ: &Environ) -> Option<GpuRequest> {
+        let units = [("TresPerTask", Per::Task), ("TresPerJob", Per::Job), ("TresPerNode", Per::Node)];
+        let asked = units.into_iter().filter_map(|(name, per)| Some((self.get(name)?, gpus_in(self.get(name)?)?, per)));
+        let [(list, (kind, count), per)] = &Vec::from_iter(asked)[..] else { return None };
+        let flag = match per {
+            Per::Task => "--gpus-per-task=".into(),
+            Per::Job => "--gpus=".into(),
+            _ if environ.get("SLURM_GPUS_PER_NODE").is_some_and(|own| own == format!("{kind}{count}")) => {
+                "--gpus-per-node=".into()
+            }
+            _ => {
+                let others = resources(list).into_iter().filter(|entry| !is_gpu(entry)).map(|entry| entry + ",");
+                format!("--gres={}gpu:", others.collect::<String>())
+            }
+        };
+        Some(GpuRequest { amount: Amount { count: *count, per: *per }, flag: flag + kind })
+    }
+}
+
+impl Record {
+    /// From the answer to [`query`].
+    pub fn read(answer: &str, environ: &Environ) -> Option<Self> {
+        let fields = Fields(answer.strip_prefix(&format!("JobId={} ", environ.get("SLURM_JOB_ID")?))?);
+        let minutes = |name: &str| seconds(fields.get(name)?).map(|seconds| seconds.div_ceil(60));
+        let (nodes, per_task) = (fields.count("NumNodes")?, fields.count("CPUs/Task").unwrap_or(1));
+        let request = JobRequest {
+            nodes,
+            names_nodes: fields.get("ReqNodeList").is_some_and(|list| list != "(null)"),
+            // From 26.05 on it has a field of its own.
+            is_exclusive: match fields.get("Exclusive") {
+                Some(kind) => ["NODE", "TOPO"].contains(&kind),
+                None => fields.get("OverSubscribe") == Some("NO"),
+            },
+            tasks: fields.count("NumTasks").unwrap_or(nodes).max(nodes),
+            tasks_per_node: fields.count("NtasksPerN:B:S:C"),
+            tasks_per_gpu: fields.count("NtasksPerTRES"),
+            job_cpus: fields.count("NumCPUs")?,
+            // A partition's DefCpuPerGPU gives way to `--cpus-per-task`.
+            cpus: (fields.per_gpu("CpusPerTres").filter(|_| per_task == 1))
+                .unwrap_or(Amount { count: per_task as u64, per: Per::Task }),
+            memory: fields.memory(),
+            gpus: fields.gpus(environ),
+            node_cpus: count(environ, "SLURM_CPUS_ON_NODE").unwrap_or(0),
+            node_gpus: count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(0),
+            // Slurm gives a job without a limit a year.
+            minutes: minutes("TimeLimit").filter(|&minutes| minutes < 365 * 24 * 60),
+            least_minutes: minutes("TimeMin").unwrap_or(0),
+            warning_seconds: None,
+        };
+        Some(Self {
+            request,
+            is_running: fields.get("JobState")? == "RUNNING",
+            run_seconds: seconds(fields.get("RunTime")?)?,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use cpu_config::testing::environ;
+
+    fn request(fields: &str, per_node: &str) -> JobRequest {
+        let answer = format!("JobId=7 JobName=a NumNodes=9 UserId=u(1) JobState=RUNNING RunTime=00:01:00 {fields}\n");
+        let answer = answer + " NumNodes=2 NumCPUs=8";
+        Record::read(&answer, &environ(&[("SLURM_JOB_ID", "7"), ("SLURM_GPUS_PER_NODE", per_node)])).unwrap().request
+    }
+
+    #[test]
+    fn gpus_are_read_in_each_releases_spelling() {
+        for (fields, per_node, expected) in [
+            ("TresPerNode=gres:gpu:2", "", "--gres=gpu:2"),
+            ("TresPerNode=gres:gpu", "4", "--gres=gpu:1"),
+            ("TresPerNode=gres/gpu:a100:2", "a100:2", "--gpus-per-node=a100:2"),
+            ("TresPerNode=gres/gpu:1g.5gb,gres/nic:1", "", "--gres=nic:1,gpu:1g.5gb:1"),
+            ("TresPerTask=cpu=4,gres/gpu=2", "", "--gpus-per-task=2"),
+            ("TresPerJob=gres/gpu:3", "", "--gpus=3"),
+            ("TresPerNode=gres/gpu:a:1,gres/gpu:b:1", "", ""),
+        ] {
+            let flag = request(fields, per_node).gpus.map(|gpus| format!("{}{}", gpus.flag, gpus.amount.count));
+            assert_eq!(flag.unwrap_or_default(), expected);
+        }
+    }
+
+    #[test]
+    fn sizes_and_times_have_their_units_and_a_name_is_only_text() {
+        let read = request("TimeLimit=1-02:00:00 MinMemoryCPU=1.50G NtasksPerN:B:S:C=2:0:*:*", "");
+        assert_eq!((read.nodes, read.minutes, read.tasks_per_node), (2, Some(1560), Some(2)));
+        assert_eq!(read.memory, Some(Amount { count: 1536, per: Per::Cpu }));
+        let read = request("TimeLimit=UNLIMITED MinMemoryNode=0", "");
+        assert_eq!((read.minutes, read.memory), (None, None));
+    }
+}
