@@ -18,7 +18,7 @@ type Counters = [u64; 2];
 #[derive(Default)]
 pub struct GpuReader {
     /// By process and GPU, from the last reading.
-    counters: BTreeMap<(u32, GpuIndex), Counters>,
+    counters: BTreeMap<(u32, GpuIndex), BTreeMap<String, Counters>>,
 }
 
 /// Drivers know a process by its number in the first PID namespace, to which the kernel gives this name.
@@ -32,36 +32,46 @@ impl GpuReader {
         if node.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd) && has_drivers_pids(host) {
             read_amd(host, node, pids, &mut sample);
         }
+        let queues = sample.readings.iter().map(|reading| (reading.pid, reading.gpu)).collect_vec();
         let earlier = std::mem::take(&mut self.counters);
         // The tiles of a card have one device file between them, so its figures stand for each.
-        let intel: Vec<&Gpu> = node.gpus.iter().filter(|gpu| gpu.vendor == Vendor::Intel).collect();
-        for &pid in pids.iter().filter(|_| !intel.is_empty()) {
+        let gpus: Vec<&Gpu> =
+            node.gpus.iter().filter(|gpu| [Vendor::Intel, Vendor::Amd].contains(&gpu.vendor)).collect();
+        for &pid in pids.iter().filter(|_| !gpus.is_empty()) {
             let files = open_files(host, pid).unwrap_or_default();
-            for gpu in &intel {
+            for gpu in &gpus {
                 let own = files.iter().filter(|(_, path)| gpu.device_file.as_ref() == Some(path));
                 let texts =
                     own.filter_map(|(descriptor, _)| host.files.text(&format!("proc/{pid}/fdinfo/{descriptor}")));
                 let clients = texts.unique_by(|text| field(text, "drm-client-id").map(str::to_owned)).collect_vec();
-                let Some([work, clock]) = counters(&clients, at_ms) else { continue };
-                sample.readable.insert(gpu.index);
-                self.counters.insert((pid, gpu.index), [work, clock]);
+                let engines = engines(&clients, at_ms);
+                sample.readable.extend((gpu.vendor == Vendor::Intel && !engines.is_empty()).then_some(gpu.index));
                 // The first reading only starts the count.
-                let [work_then, clock_then] = earlier.get(&(pid, gpu.index)).copied().unwrap_or([work, clock]);
-                let busy = (work.saturating_sub(work_then) * 100).checked_div(clock.saturating_sub(clock_then));
-                let (busy_percent, kibibytes) = (Some(busy.unwrap_or(0)), device_memory(&clients));
-                sample.readings.extend((work > 0).then_some(GpuReading {
-                    pid,
-                    gpu: gpu.index,
-                    busy_percent,
-                    kibibytes,
-                }));
+                let before = earlier.get(&(pid, gpu.index)).unwrap_or(&engines);
+                let percent = |(engine, [work, clock]): (&String, &Counters)| {
+                    let [work_then, clock_then] = before.get(engine)?;
+                    work.saturating_sub(*work_then).saturating_mul(100).checked_div(clock.saturating_sub(*clock_then))
+                };
+                let busy_percent = engines.iter().map(|engine| percent(engine).unwrap_or(0)).max();
+                // Before Linux 5.19 nothing says whether a client has drawn. ROCm is a client of every GPU.
+                let is_mute = clients.iter().any(|text| field(text, "drm-client-id").is_none());
+                let may_draw = gpu.vendor == Vendor::Amd && is_mute && !queues.iter().any(|(owner, _)| *owner == pid);
+                if may_draw || !queues.contains(&(pid, gpu.index)) && engines.values().any(|[work, _]| *work > 0) {
+                    sample.readings.push(GpuReading {
+                        pid,
+                        gpu: gpu.index,
+                        busy_percent,
+                        kibibytes: device_memory(&clients),
+                    });
+                }
+                self.counters.insert((pid, gpu.index), engines);
             }
         }
         sample
     }
 }
 
-/// A process uses a GPU once it has a queue there. The driver says only whether it has work there at this moment.
+/// A process computes on a GPU once it has a queue there. The driver says only whether it has work there at this moment.
 fn read_amd(host: &Host, node: &Node, pids: &[u32], sample: &mut GpuSample) {
     let id = |gpu: &Gpu| host.files.number::<u32>(&format!("{KFD}/topology/nodes/{}/gpu_id", gpu.kfd_node?));
     let gpus: BTreeMap<u32, GpuIndex> = node.gpus.iter().filter_map(|gpu| Some((id(gpu)?, gpu.index))).collect();
@@ -88,19 +98,20 @@ fn number(text: &str, name: &str) -> Option<u64> {
     field(text, name)?.split(' ').next()?.parse().ok()
 }
 
-/// Those of a process's clients of one GPU, on the engines that compute. xe counts cycles, and i915 nanoseconds.
-fn counters(clients: &[String], at_ms: u64) -> Option<Counters> {
-    let of_client = |text: &String| {
-        let busiest = |names: [&str; 2]| names.iter().filter_map(|name| number(text, name)).max();
-        let xe = || {
-            Some([
-                busiest(["drm-cycles-ccs", "drm-cycles-rcs"])?,
-                busiest(["drm-total-cycles-ccs", "drm-total-cycles-rcs"])?,
-            ])
+/// Those of a process's clients of one GPU, for each kind of engine. xe counts cycles, and the others nanoseconds. The
+/// clock runs once for each engine of the kind.
+fn engines(clients: &[String], at_ms: u64) -> BTreeMap<String, Counters> {
+    let of_line = |text: &str, line: &str| {
+        let name = line.split(':').next()?;
+        let (engine, clock) = match (name.strip_prefix("drm-cycles-"), name.strip_prefix("drm-engine-")) {
+            (Some(engine), _) => (engine, number(text, &format!("drm-total-cycles-{engine}"))?),
+            (_, engine) => (engine.filter(|engine| !engine.starts_with("capacity-"))?, at_ms * 1_000_000),
         };
-        xe().or_else(|| Some([busiest(["drm-engine-compute", "drm-engine-render"])?, at_ms * 1_000_000]))
+        let capacity = number(text, &format!("drm-engine-capacity-{engine}")).unwrap_or(1);
+        Some((engine.to_owned(), [number(text, name)?, clock.saturating_mul(capacity)]))
     };
-    clients.iter().filter_map(of_client).reduce(|[work, clock], [more, _]| [work + more, clock])
+    let all = clients.iter().flat_map(|text| text.lines().filter_map(move |line| of_line(text, line)));
+    all.into_grouping_map().reduce(|[work, clock], _, [more, _]| [work + more, clock]).into_iter().collect()
 }
 
 fn device_memory(clients: &[String]) -> Option<u64> {

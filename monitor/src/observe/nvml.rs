@@ -70,7 +70,10 @@ fn by_process(device: &Device<'_>, processes: &[ProcessInfo], last_seen: &mut u6
     };
     *last_seen = samples.iter().map(|sample| sample.timestamp).max().unwrap_or(*last_seen);
     let mean = |process: &ProcessInfo| {
-        let own = samples.iter().filter(|sample| sample.pid == process.pid).map(|sample| u64::from(sample.sm_util));
+        let own = samples
+            .iter()
+            .filter(|sample| sample.pid == process.pid)
+            .map(|sample| u64::from(sample.sm_util.max(sample.enc_util).max(sample.dec_util)));
         Some(own.clone().sum::<u64>().checked_div(own.count() as u64).unwrap_or(0))
     };
     processes.iter().map(mean).collect()

@@ -173,4 +173,20 @@ fn intels_drivers_count_cycles_or_nanoseconds_for_each_client() {
         Some((Some(60), None))
     );
     assert_eq!(reading("i915", ["drm-engine-compute:\t0 ns"; 2]), None);
+    let video = ["0", "600000000"].map(|time| format!("drm-engine-video: {time} ns\ndrm-engine-capacity-video: 2"));
+    assert_eq!(reading("i915", [&video[0], &video[1]]), Some((Some(30), None)));
+}
+
+#[test]
+fn an_amd_gpu_without_a_queue_may_have_drawn() {
+    let busy = |[before, after]: [&str; 2]| {
+        let machine = Machine::new(1, 1, 1, 2).amd(0, 0x740c, &[0]).with("dev/dri/renderD128", "");
+        let readings = gpu_readings(machine, &[("proc/60/fdinfo/5", before)], &[("proc/60/fdinfo/5", after)]).readings;
+        readings.first().map(|own| own.busy_percent)
+    };
+    assert_eq!(
+        busy(["drm-client-id: 3\ndrm-engine-gfx: 0 ns", "drm-client-id: 3\ndrm-engine-gfx: 500000000 ns"]),
+        Some(Some(50))
+    );
+    assert_eq!([busy(["drm-client-id: 3"; 2]), busy(["pos: 0"; 2])], [None, Some(None)]);
 }
