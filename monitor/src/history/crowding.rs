@@ -93,7 +93,8 @@ pub fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ranks: &mu
 
         // The stages of a pipeline are as many as they must be. Only a program's own count can be too high.
         let mut programs = own.into_iter().into_group_map_by(|thread| processes[&thread.pid].name.clone());
-        programs.retain(|_, threads| threads.len() > 1);
+        // Nor is a crowd of srun the cause of anything: each starts a step, and then waits.
+        programs.retain(|_, threads| threads.len() > 1 && !processes[&threads[0].pid].hands_off_tasks);
         let Some(largest) = programs.iter().max_by_key(|(name, threads)| (threads.len(), *name)) else { continue };
         let crowd = crowd(largest.1, processes);
         let pooled: Vec<&Active> = programs.values().flatten().copied().collect();

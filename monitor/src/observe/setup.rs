@@ -2,7 +2,7 @@
 
 use cpu_config::job::record;
 use cpu_config::launchers::{Identity, LAUNCHERS, Launcher, Nesting, slurm};
-use cpu_config::options::{Head, OptionString};
+use cpu_config::options::OptionString;
 use cpu_config::site::Site;
 
 use crate::observation::{LauncherTraits, Position, Recorded, Setup};
@@ -42,7 +42,7 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
     Setup {
         position: position.filter(|_| is_placed || launcher.is_some()),
         launcher: launcher.map_or(without, traits),
-        options: text.and_then(known).filter(|options| options.head != Head::Off),
+        options: text.and_then(known),
         placement,
         ..Setup::default()
     }

@@ -75,3 +75,60 @@ fn whoever_pinned_the_threads_is_named() {
     assert_eq!(piled(ours), "openmp,pin=off");
     assert_eq!(piled(given("0-1").with("OMP_PROC_BIND", "false")), "none");
 }
+
+#[test]
+fn a_cause_needs_evidence() {
+    let mut viewed = given("0-3").placed("fit");
+    viewed.setup.has_view = true;
+    assert_eq!([crowded(viewed, 1, 64).1, crowded(given("0-3").placed("pool"), 64, 1).1], ["none"; 2]);
+
+    let fix = |program: &str, processes: u32, threads: u32, is_srun: bool| {
+        let mut run = Run::of(given("0-3"));
+        for pid in 3..3 + processes {
+            run.start(pid, COMMAND, program, &given("0-3"), threads).pace(pid, 6, 94).process(pid).hands_off_tasks =
+                is_srun;
+        }
+        let findings = run.seconds(3).report().findings;
+        findings.into_iter().find(|finding| finding.fault).map(|finding| finding.fix).unwrap_or_default()
+    };
+    assert!(fix("java", 1, 64, false).ends_with("lower java's own count of threads to 4"));
+    assert!(
+        fix("pt_data_worker", 48, 1, false)
+            .contains("48 processes at a time; lower that to 4, which is the DataLoader's")
+    );
+    assert_eq!(fix("srun", 48, 1, true), "");
+}
+
+/// Every finding of a run that has all the faults at once, under each option string.
+#[test]
+fn no_fix_names_what_is_in_force_or_was_refused() {
+    let strings =
+        ["auto", "fit", "pool", "openmp", "auto,pin=off", "auto,mem=bind", "auto,gpus=none", "jax,threads=auto"];
+    let shapes = [(1, 64), (64, 1), (64, 4), (4, 4), (2, 4), (1, 9), (1, 2)];
+    let mut changes = 0;
+    for (text, (processes, threads), has_view, pins, mask) in
+        itertools::iproduct!(strings, shapes, [false, true], [false, true], ["0-3", "0", "8"])
+    {
+        let mut start = Observation { gpus: vec![GpuIndex(1)], threads: Some(9), ..given("0-3").placed(text) };
+        (start.setup.has_view, start.setup.pins_threads, start.setup.lists_gpus) = (has_view, pins, true);
+        let mut run = Run::of(start.clone());
+        let far = Resources { kibibytes: [(1, 1 << 20)].into(), opened_gpus: Some(Vec::new()), ..Resources::default() };
+        for pid in 3..3 + processes {
+            run.start(pid, COMMAND, "app", &start, threads).bind(pid, 0, mask).pace(pid, 30, 70);
+            run.process(pid).resources = Some(far.clone());
+        }
+        let in_force = start.setup.options.as_ref().unwrap();
+        for Finding { fix, change, .. } in run.seconds(3).report().findings {
+            let Some(Change { options, env }) = change else { continue };
+            let advised = Site::default().option_string(&options.unwrap()).unwrap();
+            let is_new = |name: &str| advised.value(name) != in_force.value(name);
+            let differs = cpu_config::options::OPTIONS.iter().any(|option| is_new(option.name));
+            assert!(differs || !fix.contains("--cpu-config") && !env.is_empty(), "{text}: {fix}");
+            let is_refused = in_force.value("view") == Some("share") && !has_view;
+            assert!(!(is_refused && (fix.contains("one worker") || fix.contains("only its own"))), "{text}: {fix}");
+            assert!(!(has_view && fix.contains("only its own")), "{text}: {fix}");
+            changes += 1;
+        }
+    }
+    assert!(changes > 500, "{changes}");
+}

@@ -5,7 +5,7 @@ mod placing;
 mod threads;
 
 use cpu_config::faults::Fault;
-use cpu_config::options::OptionString;
+use cpu_config::options::{Head, OptionString};
 use cpu_config::site::Site;
 use itertools::Itertools;
 
@@ -30,6 +30,17 @@ impl Advice {
     fn by_options(fix: &str, options: OptionString) -> Self {
         let options = options.to_string();
         Self { fix: format!("{fix} --cpu-config={options}"), change: Some(Change::with_options(options)) }
+    }
+
+    /// The same with one more setting, or with the settings of one of our presets. `None` if that is in force already,
+    /// or was asked for and refused.
+    fn by_adding(fix: &str, rank: &AuditedRank, addition: &str) -> Option<Self> {
+        let site = Site::default();
+        let added = site.option_string(addition).or_else(|_| site.option_string(&format!("auto,{addition}"))).ok()?;
+        let sites = rank.setup().placement.as_ref().map(|placement| &placement.site_options);
+        let value = |name: &str| users_options(rank).into_iter().chain(sites).find_map(|options| options.value(name));
+        let is_new = added.spelt_out().any(|setting| value(setting.info.name) != Some(&setting.value));
+        is_new.then(|| Self::by_options(fix, options_of(rank).joined_by(&added)))
     }
 
     /// The rank's options stay as they are.
@@ -61,16 +72,15 @@ impl Change {
     }
 }
 
-/// The rank's option string, to be changed.
-fn options_of(rank: &AuditedRank) -> OptionString {
-    rank.setup().options.clone().unwrap_or_default()
+/// The user's option string, unless that places nothing.
+fn users_options(rank: &AuditedRank) -> Option<&OptionString> {
+    rank.setup().options.as_ref().filter(|options| options.head != Head::Off)
 }
 
-/// The same with one more setting, or with the settings of one of our presets.
-fn options_with(rank: &AuditedRank, addition: &str) -> OptionString {
-    let site = Site::default();
-    let other = site.option_string(addition).or_else(|_| site.option_string(&format!("auto,{addition}")));
-    options_of(rank).joined_by(&other.unwrap_or_default())
+/// The rank's option string, to be changed.
+fn options_of(rank: &AuditedRank) -> OptionString {
+    let own = rank.setup().options.clone().unwrap_or_default();
+    if own.head == Head::Off { own.behind(&OptionString::default()) } else { own }
 }
 
 /// "A=1", "A=1 and B=2".

@@ -4,7 +4,7 @@ use cpu_config::node::Nic;
 use cpu_config::wording::count;
 use itertools::Itertools;
 
-use super::{Advice, listed, options_of, options_with};
+use super::{Advice, listed, options_of, users_options};
 use crate::evidence::AuditedRank;
 use crate::observation::ADAPTER_VARIABLES;
 use crate::report::Change;
@@ -18,6 +18,11 @@ const SIZING: [&str; 2] = ["cores", "roles"];
 pub fn for_placing(rank: &AuditedRank) -> Advice {
     let (launcher, options) = (rank.setup().launcher, options_of(rank));
     let Some(placement) = &rank.setup().placement else {
+        if launcher.advice.contains("--cpu-config") && users_options(rank).is_some() {
+            return Advice::plain(
+                "cpu-config was asked and left it unplaced; its note at the start of the step says why",
+            );
+        }
         let change = launcher.takes_options.then(|| Change::with_options(options.to_string()));
         return Advice { fix: launcher.advice.into(), change };
     };
@@ -66,19 +71,26 @@ pub fn for_memory(rank: &AuditedRank) -> Advice {
     } else {
         format!("it runs under the memory policy {policy}; drop the numactl or --mem-bind that sets it, and use")
     };
-    Advice::by_options(&fix, options_with(rank, "mem=bind"))
+    Advice::by_adding(&fix, rank, "mem=bind").unwrap_or_else(|| {
+        Advice::plain("something overrides its memory policy, such as a numactl or the program itself")
+    })
 }
 
 pub fn for_unused_gpu(rank: &AuditedRank) -> Advice {
-    let fix = "check that it is built for that GPU; if it needs none, ask for none and use";
-    Advice::by_options(fix, options_with(rank, "gpus=none"))
+    let fix = "check that it is built for that GPU; if it needs none, ask for none";
+    Advice::by_adding(&format!("{fix} and use"), rank, "gpus=none").unwrap_or_else(|| Advice::plain(fix))
 }
 
 pub fn for_adapter(rank: &AuditedRank, opened: &Nic) -> Advice {
-    let options = options_with(rank, if opened.class == "slingshot" { "nic=libfabric" } else { "nic=ucx" });
+    let setting = if opened.class == "slingshot" { "nic=libfabric" } else { "nic=ucx" };
     let users = rank.setup().among(&ADAPTER_VARIABLES);
     let lead = if users.is_empty() { String::new() } else { format!("unset {}, and ", listed(&users)) };
-    let mut advice = Advice::by_options(&format!("{lead}name the nearest adapter to the MPI library with"), options);
+    let in_force = || match users[..] {
+        [] => Advice::plain("the program chooses its adapter itself; have it use the one in CPU_CONFIG_NICS"),
+        _ => Advice::by_variables(format!("unset {}", listed(&users)), rank, []),
+    };
+    let fix = format!("{lead}name the nearest adapter to the MPI library with");
+    let mut advice = Advice::by_adding(&fix, rank, setting).unwrap_or_else(in_force);
     if let Some(change) = &mut advice.change {
         change.env = users.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
     }

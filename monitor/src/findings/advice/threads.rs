@@ -5,9 +5,19 @@ use cpu_config::node::Node;
 use cpu_config::wording::count;
 use itertools::Itertools;
 
-use super::{Advice, listed, options_of, options_with};
+use super::{Advice, listed, options_of};
 use crate::evidence::{AuditedRank, Crowd};
 use crate::observation::{BINDING_VARIABLES, COUNT_VARIABLES};
+
+/// Programs that are known to count their mask.
+const FOLLOW_THEIR_MASK: [&str; 1] = ["java"];
+
+/// Advice that shows the program only its own CPUs, unless it sees only those already or a view was refused.
+fn by_view(fix: &str, rank: &AuditedRank, crowd: &Crowd, preset: &str) -> Option<Advice> {
+    let is_refused = Advice::by_adding("", rank, "view=share").is_none() && !crowd.observation.setup.has_view;
+    Advice::by_adding(fix, rank, preset)
+        .filter(|_| !is_refused && (preset != "fit" || !crowd.observation.setup.has_view))
+}
 
 /// The count in the value of a variable such as `OMP_NUM_THREADS`.
 fn count_in(value: &str) -> Option<usize> {
@@ -24,9 +34,12 @@ fn lowering(rank: &AuditedRank, lead: String, variables: &[(&'static str, &str)]
 fn without_threads_option(rank: &AuditedRank, most: usize) -> Option<Advice> {
     let options = options_of(rank);
     let threads = count_in(options.value("threads")?).filter(|&threads| threads > most)?;
-    let lowered = options.without(&["threads"]);
-    let lowered = if lowered.value("threads").is_some() { options_with(rank, "threads=auto") } else { lowered };
-    Some(Advice::by_options(&format!("the option threads={threads} asks for too many, so use"), lowered))
+    let (lowered, fix) =
+        (options.without(&["threads"]), format!("the option threads={threads} asks for too many, so use"));
+    match lowered.value("threads") {
+        Some(_) => Advice::by_adding(&fix, rank, "threads=auto"),
+        None => Some(Advice::by_options(&fix, lowered)),
+    }
 }
 
 /// For an `OMP_NUM_THREADS` that is more than the rank's CPUs.
@@ -34,7 +47,8 @@ pub fn for_thread_count(rank: &AuditedRank) -> Advice {
     let (cpus, users) = (rank.observation.cpus.len(), rank.setup().among(&["OMP_NUM_THREADS"]));
     match without_threads_option(rank, cpus) {
         Some(advice) => advice,
-        None if users.is_empty() => Advice::by_options("use", options_with(rank, "threads=auto")),
+        None if users.is_empty() => Advice::by_adding("use", rank, "threads=auto")
+            .unwrap_or_else(|| lowering(rank, String::new(), &[("OMP_NUM_THREADS", "")], cpus)),
         None => lowering(rank, format!("{} is set; ", listed(&users)), &users, cpus),
     }
 }
@@ -51,6 +65,8 @@ pub fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpus: usize, node: &
         (all - all / 8..=all + all / 8 + 1).any(|near| [crowd.workers, *processes, *threads].contains(&near))
     };
     let counts_node = node.cpus.len() > cpus
+        && !crowd.observation.setup.has_view
+        && !FOLLOW_THEIR_MASK.contains(&&**program)
         && processes.max(threads) > &cpus
         && (is_near(node.cores.len()) || is_near(node.cpus.len()));
 
@@ -64,38 +80,48 @@ pub fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpus: usize, node: &
     }
     // Libraries that count the mask start a thread for each of its cores or CPUs.
     let follows_mask = *threads > 1 && *threads <= cpus + 1;
-    match (*processes, counts_node) {
-        (1, true) => {
-            let fix = format!("{program} counts the node's CPUs and not its own; show it only those with");
-            Advice::by_options(&fix, options_with(rank, "fit"))
-        }
-        (1, _) => {
-            Advice::plain(format!("no variable asks for so many; lower {program}'s own count of threads to {cpus}"))
-        }
-        (_, true) if *threads == 1 => {
-            let fix = format!("{program} starts a worker for each of the node's CPUs; show it only its own with");
-            Advice::by_options(&fix, options_with(rank, "fit"))
-        }
-        _ if counts_node || *processes == cpus && follows_mask => {
-            let fix = format!(
-                "{program} starts workers that each start threads; give each core one worker of one thread with"
-            );
-            let mut advice = Advice::by_options(&fix, options_with(rank, "pool"));
-            if let Some(change) = advice.change.as_mut().filter(|_| !causes.is_empty()) {
-                change.env = causes.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
-                advice.fix += &format!(", and unset {}", causes.iter().map(|(name, _)| name).join(" and "));
-            }
-            advice
-        }
-        _ if *processes < cpus && follows_mask => {
+    let own = if *processes == 1 { "threads" } else { "workers" };
+    let by_preset = if counts_node && (*processes == 1 || *threads == 1) {
+        let size = crowd.workers.max(crowd.size());
+        let fix = format!(
+            "{program} has {size} {own}, about one for each of the node's CPUs; if it counts those, show it only its own with"
+        );
+        by_view(&fix, rank, crowd, "fit")
+    } else if *processes > 1 && (counts_node || *processes == cpus && follows_mask) {
+        let fix =
+            format!("{program} starts workers that each start threads; give each core one worker of one thread with");
+        by_view(&fix, rank, crowd, "pool").map(|advice| unsetting(advice, &causes))
+    } else {
+        None
+    };
+    by_preset.unwrap_or_else(|| match *processes {
+        1 => Advice::plain(format!("no variable asks for so many; lower {program}'s own count of threads to {cpus}")),
+        _ if *processes <= cpus && follows_mask && crowd.observation.threads != Some(each) => {
             lowering(rank, format!("each {program} starts a thread on every core; "), &[("OMP_NUM_THREADS", "")], each)
         }
-        _ if *threads == 1 => Advice::plain(format!("run at most {cpus} of {program} at a time")),
-        _ if causes.is_empty() => Advice::plain(format!("run {program} with at most {} in all", count(cpus, "thread"))),
-        _ => Advice::plain(format!(
-            "run at most {cpus} of {program} at a time, with 1 thread in place of {}",
-            listed(&causes)
-        )),
+        _ => Advice::plain(for_fewer_workers(crowd, cpus, &causes)),
+    })
+}
+
+fn unsetting(mut advice: Advice, variables: &[(&str, &str)]) -> Advice {
+    if let Some(change) = advice.change.as_mut().filter(|_| !variables.is_empty()) {
+        change.env = variables.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
+        advice.fix += &format!(", and unset {}", variables.iter().map(|(name, _)| name).join(" and "));
+    }
+    advice
+}
+
+/// `causes` are the variables that give each of the crowd's processes its threads.
+fn for_fewer_workers(Crowd { program, workers, threads, .. }: &Crowd, cpus: usize, causes: &[(&str, &str)]) -> String {
+    let how = match &**program {
+        "pt_data_worker" => ", which is the DataLoader's num_workers",
+        name if name.starts_with("python") => ", such as the size of its pool or a DataLoader's num_workers",
+        _ => "",
+    };
+    match causes {
+        _ if *threads == 1 => format!("{program} runs {workers} processes at a time; lower that to {cpus}{how}"),
+        [] => format!("run the {workers} processes of {program} with at most {} in all", count(cpus, "thread")),
+        _ => format!("run at most {cpus} of {program} at a time{how}, with 1 thread in place of {}", listed(causes)),
     }
 }
 
@@ -140,7 +166,7 @@ fn without_pinning(rank: &AuditedRank, crowd: &Crowd) -> Option<Advice> {
     let users = setup.among(&BINDING_VARIABLES);
     if users.is_empty() {
         let fix = format!("cpu-config had OpenMP pin {}'s threads; switch that off with", crowd.program);
-        return Some(Advice::by_options(&fix, options_with(rank, "pin=off")));
+        return Advice::by_adding(&fix, rank, "pin=off");
     }
     let fix = format!("unset {}, which bind{} them", listed(&users), if users.len() == 1 { "s" } else { "" });
     Some(Advice::by_variables(fix, rank, users.iter().map(|(name, _)| (*name, None))))
@@ -149,7 +175,8 @@ fn without_pinning(rank: &AuditedRank, crowd: &Crowd) -> Option<Advice> {
 pub fn for_pile(rank: &AuditedRank, crowd: &Crowd, isolated: &CpuSet) -> Advice {
     if crowd.cpus.intersects(isolated) && !crowd.observation.setup.pins_threads {
         let fix = "the kernel does not spread threads over isolated CPUs; keep off those, or pin each thread with";
-        return Advice::by_options(fix, options_with(rank, "pin=on"));
+        let otherwise = || Advice::plain("the kernel does not spread threads over isolated CPUs; keep off those");
+        return Advice::by_adding(fix, rank, "pin=on").unwrap_or_else(otherwise);
     }
     without_pinning(rank, crowd).unwrap_or_else(|| {
         let program = &crowd.program;
@@ -161,15 +188,12 @@ pub fn for_pile(rank: &AuditedRank, crowd: &Crowd, isolated: &CpuSet) -> Advice 
 
 pub fn for_escape(rank: &AuditedRank, crowd: &Crowd) -> Advice {
     let program = &crowd.program;
-    match without_pinning(rank, crowd).filter(|_| !crowd.observation.setup.among(&BINDING_VARIABLES).is_empty()) {
-        Some(advice) => advice,
-        // A pool that pins its workers, as ONNX Runtime's does, takes their CPUs from the node's list.
-        None if crowd.threads > 1 => {
-            let fix = format!(
-                "{program} picks CPUs from the whole node; switch off its own binding, or show it only its own with"
-            );
-            Advice::by_options(&fix, options_with(rank, "fit"))
-        }
-        None => Advice::plain(format!("switch off {program}'s own binding, or that of a taskset before it")),
-    }
+    let by_variables =
+        without_pinning(rank, crowd).filter(|_| !crowd.observation.setup.among(&BINDING_VARIABLES).is_empty());
+    // A pool that pins its workers, as ONNX Runtime's does, takes their CPUs from the node's list.
+    let fix =
+        format!("{program} picks CPUs from the whole node; switch off its own binding, or show it only its own with");
+    by_variables
+        .or_else(|| by_view(&fix, rank, crowd, "fit").filter(|_| crowd.threads > 1))
+        .unwrap_or_else(|| Advice::plain(format!("switch off {program}'s own binding, or that of a taskset before it")))
 }
