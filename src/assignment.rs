@@ -39,10 +39,10 @@ impl<'a> Assignment<'a> {
             None => for_node,
         };
         if decision.options().places_workers(decision.job().asked, &task.program) {
-            task.launch = find_launch(environ).ok();
+            task.launch = find_launch(environ, None).ok();
         }
         let options = decision.options();
-        let watched = Watched::new(&options.watch, environ, None).filter(|_| options.is_new("watch"));
+        let watched = Watched::new(&options.watch, environ).filter(|_| options.is_new("watch"));
         Ok(Self { decision, identity, task, watched })
     }
 

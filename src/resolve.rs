@@ -8,7 +8,7 @@ use crate::job::Kokkos;
 use crate::launchers::Nesting;
 use crate::node::Node;
 use crate::options::{
-    Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, View, Visible,
+    Count, Head, Layer, NicVariable, OptionString, Options, Origin, Pin, Reach, Setting, Smt, View, Visible, Watch,
 };
 use crate::programs::{Command, kokkos};
 use crate::site::{Site, Stage, Submission};
@@ -21,6 +21,8 @@ pub struct UserOptions {
     /// Lowest first.
     layers: Vec<UserLayer>,
     is_for_script: bool,
+    /// The one option that holds with `off`.
+    pub unplaced_watch: Watch,
 }
 
 struct UserLayer {
@@ -49,10 +51,16 @@ pub struct Resolved {
 
 impl UserOptions {
     /// `string` is the value of `--cpu-config`. In a task that is already `placed`, the options that placed it go on.
-    pub fn read(nesting: &Nesting, placed: bool, string: Option<&str>, flags: &[(String, String)]) -> Result<Self> {
+    pub fn read(
+        site: &Site,
+        nesting: &Nesting,
+        placed: bool,
+        string: Option<&str>,
+        flags: &[(String, String)],
+    ) -> Result<Self> {
         let mut user = Self::default();
         if let Some(text) = string {
-            user.add_string(text, "--cpu-config", Reach::Node)?;
+            user.add_string(site, text, "--cpu-config", Reach::Node)?;
         }
         // Switching off must work whatever else is wrong.
         if user.is_off() {
@@ -60,12 +68,12 @@ impl UserOptions {
         }
         let parent = nesting.parent.as_ref();
         match (nesting.inherited.users.get("CPU_CONFIG"), parent.is_some_and(|parent| parent.applied_variable)) {
-            (Some(text), false) => user.add_string(&text, "CPU_CONFIG", Reach::Node)?,
-            (Some(text), true) if !placed => user.add_string(&text, "CPU_CONFIG", Reach::Rank)?,
+            (Some(text), false) => user.add_string(site, &text, "CPU_CONFIG", Reach::Node)?,
+            (Some(text), true) if !placed => user.add_string(site, &text, "CPU_CONFIG", Reach::Rank)?,
             _ => {}
         }
         if let Some(lasting) = parent.and_then(|parent| parent.options.as_ref()).filter(|_| placed) {
-            user.add_string(lasting, "the outer placement", Reach::Rank)?;
+            user.add_string(site, lasting, "the outer placement", Reach::Rank)?;
         }
         for (name, value) in flags {
             let setting = Setting::parse(name, Some(value), &[]).map_err(Error::usage)?;
@@ -76,13 +84,16 @@ impl UserOptions {
     }
 
     /// Adds a string that those before it beat.
-    fn add_string(&mut self, text: &str, source: &str, reach: Reach) -> Result<()> {
+    fn add_string(&mut self, site: &Site, text: &str, source: &str, reach: Reach) -> Result<()> {
         let OptionString { head, settings, .. } =
-            OptionString::parse(text).map_err(|problem| Error::usage(format!("{source}: {problem}")))?;
+            site.parse(text).map_err(|problem| Error::usage(format!("{source}: {problem}")))?;
         let preset = if let Head::Preset(name) = &head { Some(name.clone()) } else { None };
         if head != Head::Off {
             self.layers
                 .insert(0, UserLayer { preset, layer: Layer::new(Origin::User(source.into()), settings), reach });
+        } else if let Some(watch) = settings.iter().rfind(|setting| setting.info.name == "watch" && self.head.is_none())
+        {
+            self.unplaced_watch = Watch::parse(&watch.value).map_err(Error::usage)?;
         }
         self.head.get_or_insert(head);
         Ok(())

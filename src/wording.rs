@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 const LONGEST_QUOTE: usize = 60;
 const MOST_RUNS: usize = 12;
+const MOST_NAMES: usize = 6;
 
 /// A user's text in quotes, with control characters escaped and a long tail cut off.
 pub fn quoted(text: &str) -> String {
@@ -31,6 +32,12 @@ pub fn ranks(numbers: &[usize]) -> String {
     });
     let more = if runs.clone().count() > MOST_RUNS { ",..." } else { "" };
     format!("rank{} {}{more}", if numbers.len() == 1 { "" } else { "s" }, runs.take(MOST_RUNS).join(","))
+}
+
+/// "n1, n2", or the first few of a longer list and the count of the rest.
+pub fn listed(names: &[String]) -> String {
+    let more = if names.len() > MOST_NAMES { format!(" and {} more", names.len() - MOST_NAMES) } else { String::new() };
+    names.iter().take(MOST_NAMES).join(", ") + &more
 }
 
 pub fn joined(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {

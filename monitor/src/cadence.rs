@@ -13,6 +13,12 @@ const GPU_PAUSE_PER_COST: u32 = 500;
 /// Until then the pauses are shorter than that, so that a short run has samples too.
 const SETTLING: Duration = Duration::from_secs(4);
 
+/// A running job's report is stored after this, then after half the job's age, and in the end this often.
+pub const FIRST_REPORT: Duration = Duration::from_secs(5);
+const RAREST_REPORTS: Duration = Duration::from_secs(300);
+/// A watcher that is later than this with its report has fallen silent.
+pub const GRACE: Duration = Duration::from_secs(20);
+
 /// Each `next` is a time since the watching began.
 #[derive(Default)]
 pub struct Cadence {
@@ -21,6 +27,7 @@ pub struct Cadence {
     pub next_sample: Duration,
     pub next_resources: Duration,
     pub next_gpus: Duration,
+    pub next_report: Duration,
 }
 
 /// The CPU time that `work` takes. Its wall time says more about the machine's load.
@@ -48,7 +55,26 @@ impl Cadence {
         self.next_resources = age + pause(age, cost, RESOURCE_PAUSE_PER_COST).min(longest);
     }
 
+    pub fn after_report(&mut self, age: Duration) {
+        self.next_report = age + (age / 2).clamp(FIRST_REPORT, RAREST_REPORTS);
+    }
+
     pub fn after_gpus(&mut self, age: Duration, cost: Duration) {
         self.next_gpus = age + pause(age, cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_writes_22_reports_in_its_first_hour_and_12_in_each_later_one() {
+        let mut cadence = Cadence { next_report: FIRST_REPORT, ..Cadence::default() };
+        let mut writes_until = |hours: u64| {
+            let due = |cadence: &Cadence| Some(cadence.next_report).filter(|age| age.as_secs() < hours * 3600);
+            std::iter::from_fn(|| due(&cadence).map(|age| cadence.after_report(age))).count()
+        };
+        assert_eq!([writes_until(1), writes_until(2)], [22, 12]);
     }
 }

@@ -14,6 +14,7 @@ pub mod observe;
 pub mod report;
 pub mod sample;
 pub mod slurm;
+pub mod store;
 #[cfg(test)]
 mod tests;
 pub mod verdict;

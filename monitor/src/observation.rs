@@ -44,6 +44,8 @@ pub struct Setup {
     pub has_view: bool,
     /// Set for a JVM: the `-Xmx` that it was given, if any.
     pub heap_kib: Option<Option<u64>>,
+    /// The id of the step that it is in, and how many tasks that has.
+    pub step: Option<(u32, usize)>,
     /// For an srun: what it asks of its job.
     pub step_flags: Vec<String>,
 }

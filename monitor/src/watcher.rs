@@ -12,14 +12,15 @@ use cpu_config::host::files::read_limited;
 use cpu_config::launchers::slurm::{SlurmConf, surely_held};
 use cpu_config::node::{Inventory, Nic};
 use cpu_config::programs::answer_of;
+use itertools::Itertools;
 
-use crate::cadence::{Cadence, timed};
+use crate::cadence::{Cadence, FIRST_REPORT, GRACE, timed};
 use crate::evidence::AuditedRank;
 use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::Observation;
 use crate::observe::sampler::Sampler;
-use crate::report::{Check, NodeReport, RankReport, SHORTEST_MS};
+use crate::report::{Check, Doubt, NodeReport, RankReport, SHORTEST_MS};
 use crate::sample::Reaper;
 use crate::slurm::{Booked, Script};
 use crate::{conclusion, slurm};
@@ -34,6 +35,11 @@ pub struct Watcher {
     booked: Booked,
 }
 
+/// Since 1970.
+pub fn now_ms() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
 pub fn this_host() -> Host {
     let host = Host::live(std::env::vars_os().collect());
     Host { environ: slurm::forget_inherited_step(&host, host.environ.clone()), ..host }
@@ -45,9 +51,15 @@ impl Watcher {
         let Inventory { node, nics, .. } = Topology::live().read()?;
         let (history, age) = (History::new(node.isolated.clone()), start.elapsed());
         let sampler = Sampler::new(this_host(), node, !nics.is_empty(), age.as_millis() as u64);
-        let started = (SystemTime::now() - age).duration_since(UNIX_EPOCH).unwrap_or_default();
-        let booked = slurm::booked(&sampler.host.environ, started.as_millis() as u64);
-        Ok(Self { sampler, history, cadence: Cadence { interval, ..Cadence::default() }, start, nics, booked })
+        let booked = slurm::booked(&sampler.host.environ, now_ms().saturating_sub(age.as_millis() as u64));
+        Ok(Self {
+            sampler,
+            history,
+            cadence: Cadence { interval, next_report: FIRST_REPORT, ..Cadence::default() },
+            start,
+            nics,
+            booked,
+        })
     }
 
     /// Watches processes that are running already. Only what they do from now on counts.
@@ -150,6 +162,21 @@ impl Watcher {
     /// What the processes have done so far.
     pub fn report(&self) -> NodeReport {
         self.judged(|machine| conclusion::report(machine, &self.history, &self.booked))
+    }
+
+    /// The same for a job that is still running, if it is time for that or it is wanted `at_once`.
+    pub fn interim_report(&mut self, at_once: bool) -> Option<NodeReport> {
+        let age = Some(self.start.elapsed()).filter(|&age| at_once || age >= self.cadence.next_report)?;
+        self.cadence.after_report(age);
+        let due = self.cadence.next_report + self.cadence.interval + GRACE;
+        let mut report =
+            NodeReport { due_ms: Some(self.booked.started_ms + due.as_millis() as u64), status: None, ..self.report() };
+        report.used.doubts = report.used.doubts.into_iter().chain([Doubt::Unfinished]).sorted().dedup().collect();
+        Some(report)
+    }
+
+    pub fn seat(&self) -> slurm::Seat {
+        slurm::seat(&self.sampler.host.environ)
     }
 
     /// The same processes, judged by what their masks and variables allow.

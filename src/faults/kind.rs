@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Fault {
     OutOfMemory,
     OutOfTime,
+    IdleNode,
     SharedCores,
     TooManyThreads,
     EscapedThreads,

@@ -35,6 +35,7 @@ impl OptionString {
         let head = match first.to_ascii_lowercase().as_str() {
             "auto" => Head::Auto,
             "off" => Head::Off,
+            word if word.starts_with("watch=") => return Self::parse(&format!("off,{text}")),
             word if word.contains('=')
                 || OPTIONS.iter().any(|info| info.name == word) && !LATER_OPTIONS.contains(&word) =>
             {

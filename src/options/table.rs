@@ -120,7 +120,8 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Whether the task sees all of the node's CPUs, or sees those outside its mask as offline"),
     option!(watch, Script, Other, &["off", "on"], Some("PATH"), Watch::parse,
         "Watch the job, and end with a verdict on what it used and what to ask for next time. The verdict goes to \
-        standard error, or as JSON into the file or folder PATH. The word alone means on"),
+        standard error and to your store, or as JSON into the file or folder PATH. The word alone means on. It is the one \
+        option that also holds with off"),
     option!(strict, Script, Other, &[], None, switch,
         "Fail if a rank cannot be placed, rather than run it as it is"),
     option!(verbose, Rank, Other, &[], None, switch,

@@ -15,8 +15,8 @@ pub const HANDSHAKE: &str = "--cpu-config-handshake=1";
 /// A parallel file system may be slow to hand one program to thousands of tasks.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// This very program, or else the first on the task's `PATH` that answers the handshake.
-pub fn find_launch(environ: &Environ) -> Result<PathBuf, String> {
+/// This very program, or else the first that answers the handshake: one that is `known`, the package's, or one on the task's `PATH`.
+pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf, String> {
     if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
         return Ok(own);
     }
@@ -26,8 +26,12 @@ pub fn find_launch(environ: &Environ) -> Result<PathBuf, String> {
     // A script of this name is somebody else's, and must not be run.
     let is_elf = |file: File| io::read_to_string(file.take(4)).is_ok_and(|magic| magic == "\x7fELF");
     let is_compiled = |path: &PathBuf| path.is_absolute() && open(path).is_some_and(is_elf);
-    let named: Vec<PathBuf> =
-        on_path("launch".as_ref(), environ).chain(["/usr/bin/launch".into()]).filter(is_compiled).collect();
+    let named: Vec<PathBuf> = known
+        .into_iter()
+        .chain(["/usr/bin/launch".into()])
+        .chain(on_path("launch".as_ref(), environ))
+        .filter(is_compiled)
+        .collect();
     let first = named.first().ok_or("launch is not on the job's PATH; add its folder to PATH")?;
     let problem = || format!("{} does not run on this node, or is not of the plugin's release", first.display());
     named.iter().find(|path| answers(path, environ)).cloned().ok_or_else(problem)

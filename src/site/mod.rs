@@ -11,13 +11,13 @@ mod trust;
 use std::fs::File;
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use rules::{Enable, Rule};
 pub use stage::Stage;
 pub use submission::Submission;
 
-use crate::discover::Hardware;
+use crate::discover::{Hardware, Topology};
 use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
@@ -116,9 +116,17 @@ impl Site {
         self.problem.take().map_or(Ok(()), Err)
     }
 
+    /// `watch` alone is short for `off,watch`, unless the site has a preset of that name.
+    pub fn parse(&self, text: &str) -> Result<OptionString, String> {
+        let string = OptionString::parse(text)?;
+        let is_short = string.head == Head::Preset("watch".into())
+            && self.contents.presets.iter().all(|(name, _)| name != "watch");
+        if is_short { OptionString::parse(&format!("off,{text}")) } else { Ok(string) }
+    }
+
     /// Fails if `text` is no good as an option string here. A site whose file is broken may have any preset.
     pub fn option_string(&self, text: &str) -> Result<OptionString> {
-        let string = OptionString::parse(text).map_err(Error::usage)?;
+        let string = self.parse(text).map_err(Error::usage)?;
         let Head::Preset(name) = &string.head else { return Ok(string) };
         match self.preset(name) {
             Ok(preset) => Ok(string.knowing(preset)),
@@ -173,6 +181,18 @@ impl Site {
     /// The rules that may match, as far as can be told before the node is read.
     pub fn candidates(&self, submission: &Submission) -> Vec<&Rule> {
         self.contents.rules.iter().filter(|rule| rule.is_for(submission)).collect()
+    }
+
+    /// The folder that collects the reports of such a job. The node is read only if a rule may name one.
+    pub fn collects(&self, topology: &Topology, submission: &Submission) -> Option<PathBuf> {
+        self.contents.rules.iter().find(|rule| rule.collect.is_some() && rule.is_for(submission))?;
+        let rules = self.matching(&Hardware::read(topology).ok()?, submission).ok()?;
+        rules.iter().rev().find_map(|rule| rule.collect.clone())?
+    }
+
+    /// Every folder that `collect` names.
+    pub fn collecting_folders(&self) -> impl Iterator<Item = &PathBuf> {
+        self.contents.rules.iter().filter_map(|rule| rule.collect.as_ref()?.as_ref())
     }
 
     /// Whether the plugin may make a view as root, for at least some jobs.

@@ -121,6 +121,8 @@ pub struct Rule {
     pub log: Option<bool>,
     /// Whether the plugin may make a view as root.
     pub mounts: Option<bool>,
+    /// The folder that gets the reports of the jobs that it matches, or none.
+    pub collect: Option<Option<std::path::PathBuf>>,
     pub layer: Layer,
 }
 

@@ -1,5 +1,7 @@
 //! The format of the site file and of the built-in presets and programs. Every complaint names its line.
 
+use std::path::{Path, PathBuf};
+
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -102,12 +104,13 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
             }
             "log" => defaults.log = Some(read_switch("log", value)?),
             "mounts" => defaults.mounts = Some(read_switch("mounts", value)?),
+            "collect" => defaults.collect = Some(read_folder(value)?),
             "enable" => defaults.enable = Some(read_enable(value)?),
             _ => read_entry(
                 &mut defaults.layer,
                 key,
                 value,
-                &["version", "enable", "log", "mounts", "rule", "preset", "program"],
+                &["version", "enable", "log", "mounts", "collect", "rule", "preset", "program"],
             )?,
         }
     }
@@ -116,11 +119,27 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
 }
 
 pub(super) fn new_rule(name: Option<String>, origin: Origin) -> Rule {
-    Rule { name, conditions: Vec::new(), enable: None, log: None, mounts: None, layer: Layer::new(origin, Vec::new()) }
+    Rule {
+        name,
+        conditions: Vec::new(),
+        enable: None,
+        log: None,
+        mounts: None,
+        collect: None,
+        layer: Layer::new(origin, Vec::new()),
+    }
 }
 
 fn read_enable(value: &Value<'_>) -> Result<Enable, Problem> {
     Enable::parse(text_of("enable", value)?.trim()).map_err(|problem| at(value)(format!("enable: {problem}")))
+}
+
+fn read_folder(value: &Value<'_>) -> Result<Option<PathBuf>, Problem> {
+    match text_of("collect", value)?.trim() {
+        path if path.starts_with('/') => Ok(Some(Path::new(path).join(""))),
+        word if switch(word) == Ok(false) => Ok(None),
+        word => Err(at(value)(format!("collect: {} is no absolute path; write one, or off", quoted(word)))),
+    }
 }
 
 fn read_switch(key: &str, value: &Value<'_>) -> Result<bool, Problem> {
@@ -137,6 +156,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
             "name" => {}
             "log" => rule.log = Some(read_switch("log", value)?),
             "mounts" => rule.mounts = Some(read_switch("mounts", value)?),
+            "collect" => rule.collect = Some(read_folder(value)?),
             "enable" => rule.enable = Some(read_enable(value)?),
             "match" => {
                 for (key, value) in entries(table(value, "match = { partition = \"gpu\" }")?) {
@@ -146,7 +166,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
             word if word != "cores" && Condition::KEYS.contains(&word) => {
                 return Err(at(value)(format!("a condition goes under match; write match.{word} = ...")));
             }
-            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable", "log", "mounts"])?,
+            _ => read_entry(&mut rule.layer, key, value, &["name", "match", "enable", "log", "mounts", "collect"])?,
         }
     }
     Ok(rule)

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::launchers::Nesting;
-use crate::launchers::slurm::{batch, submitted_options};
+use crate::launchers::slurm::batch;
 use crate::node::Node;
 use crate::options::{Options, View, Watch};
 use crate::programs::{Command, Known};
@@ -40,14 +40,13 @@ impl Step {
         let submission = &self.submission(host);
         progress.stage = Stage::of(&site.candidates(submission));
         let nesting = &Nesting::afresh(&host.environ);
-        // Unless sbatch exports all its variables, Slurm hands the option to the job's steps but not to this one.
-        let option_string = self.option_string.clone().or_else(|| submitted_options(&host.environ));
         // A mistake in the options is for the job's steps to report.
-        let Ok(user) = UserOptions::read(nesting, false, option_string.as_deref(), &[]) else {
+        let Ok(user) = UserOptions::read(&site, nesting, false, self.option_string().as_deref(), &[]) else {
             return progress.skip(LEFT_TO_STEPS);
         };
         let asked = user.has_asked();
         if user.is_off() {
+            progress.watch = user.unplaced_watch;
             return progress.skip("the user said off");
         }
         if !asked && !site.may_reach_scripts(submission) {
@@ -70,6 +69,7 @@ impl Step {
         if let Some(why) = stage.skips_batch(asked, || items.holds_whole(&node, host)) {
             return progress.skip(why);
         }
+        progress.watch = options.watch.clone();
         if !gets_counts && options.view == View::Node && options.watch == Watch::Off {
             return progress.skip(LEFT_TO_STEPS);
         }
@@ -89,13 +89,11 @@ impl BatchInputs {
         }
     }
 
-    /// Returns the variables to change in the script's process, which `host` is. `socket` is for its watcher.
-    pub(super) fn enter(&self, host: &Host, socket: String) -> Result<Vec<Variable>> {
+    /// Returns the variables to change in the script's process, which `host` is.
+    pub(super) fn enter(&self, host: &Host, watched: Option<Watched>) -> Result<Vec<Variable>> {
         let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
-        let watched = Watched::new(&self.options.watch, &host.environ, self.script.0.first())
-            .map(|watched| watched.beside(socket));
         bind_script(counts.as_ref(), &self.options, &task, watched.as_ref())
     }
 }

@@ -16,6 +16,7 @@ pub use log_line::LogLine;
 pub use prepared::PreparedStep;
 pub use prepared::Progress;
 use prepared::{Inputs, StepInputs};
+use watchers::Watchers;
 
 use crate::decide::decide;
 use crate::discover::Topology;
@@ -24,12 +25,13 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::launchers::slurm::{Items, PluginStep, flags};
+use crate::launchers::slurm::{Items, PluginStep, flags, submitted_options};
 use crate::launchers::{self, Nesting};
-use crate::options::{Head, OptionString};
+use crate::options::{Head, Watch};
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage, Submission};
+use crate::watched::Watched;
 
 /// What Slurm says about a step on this node.
 #[derive(Debug, Default)]
@@ -76,10 +78,11 @@ impl Step {
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
     pub fn prepare(mut self, site: Site) -> PreparedStep {
-        let mut progress = Progress::default();
+        let (mut progress, mut watching) = (Progress::default(), None);
         let inputs = Error::catch(|| {
             progress.note = self.ignore_foreign_variable(&site);
             let (host, topology) = (&Host::live(self.environ.clone()), &Topology::live());
+            watching = self.watching(host, topology, &site);
             Ok(if self.items().is_batch() {
                 self.read_batch(host, topology, site, &mut progress)?.map(|batch| Inputs::Batch(Box::new(batch)))
             } else {
@@ -87,7 +90,34 @@ impl Step {
             })
         });
         let line = progress.stage.logs.then(|| LogLine::of(&self));
-        PreparedStep::new(inputs, progress, line, self.tasks as usize, self.user_id)
+        let watch = std::mem::take(&mut progress.watch);
+        let is_wanted = |watched: &Watched| {
+            watched.watch != Watch::Off
+                || watched.collect.is_some()
+                || watched.script.is_none() && Watched::is_in_script(&self.environ)
+        };
+        let watched = watching.map(|watched| Watched { watch, ..watched }).filter(is_wanted);
+        let watchers =
+            watched.zip(self.user_id).map(|(watched, user)| Watchers::new(watched, user, self.tasks as usize));
+        PreparedStep::new(inputs, progress, line, self.tasks as usize, watchers)
+    }
+
+    /// How the step is watched apart from its option `watch`, unless it must not be.
+    fn watching(&self, host: &Host, topology: &Topology, site: &Site) -> Option<Watched> {
+        let (items, string) = (self.items(), self.option_string().and_then(|text| site.parse(&text).ok()));
+        let opts_out = string.is_some_and(|string| string.head == Head::Off && string.value("watch").is_none());
+        (!opts_out && (items.is_batch() || !items.is_special())).then(|| Watched {
+            watch: Watch::Off,
+            environ: Environ::default(),
+            script: self.command.first().cloned().filter(|_| items.is_batch()),
+            collect: site.collects(topology, &self.submission(host)),
+            socket: None,
+        })
+    }
+
+    /// Unless sbatch exports all its variables, Slurm hands the option to the job's steps but not to its script.
+    fn option_string(&self) -> Option<String> {
+        self.option_string.clone().or_else(|| submitted_options(&self.environ).filter(|_| self.items().is_batch()))
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.
@@ -97,7 +127,7 @@ impl Step {
         let is_off = self
             .option_string
             .as_deref()
-            .is_some_and(|text| OptionString::parse(text).is_ok_and(|string| string.head == Head::Off));
+            .is_some_and(|text| site.parse(text).is_ok_and(|string| string.head == Head::Off));
         let note = format!("CPU_CONFIG is ignored, since it seems meant for another program: {problem}");
         (!is_off && !self.items().is_special()).then_some(note)
     }
@@ -136,10 +166,11 @@ impl Step {
         let nesting = &Nesting::afresh(&host.environ);
         // Only a user who asked can have written a bad option string.
         progress.policy.asked = true;
-        let user = UserOptions::read(nesting, false, self.option_string.as_deref(), &[])?;
+        let user = UserOptions::read(&site, nesting, false, self.option_string.as_deref(), &[])?;
         let asked = user.has_asked();
         progress.policy.asked = asked;
         if user.is_off() {
+            progress.watch = user.unplaced_watch;
             return progress.skip("the user said off");
         }
         if !asked && !site.may_enable(submission) {
@@ -155,6 +186,9 @@ impl Step {
         progress.stage = stage;
         if let Some(why) = stage.skips(asked, || items.holds_whole(&node, host)) {
             return progress.skip(why);
+        }
+        if !stage.only_audits(asked) {
+            progress.watch = options.watch.clone();
         }
 
         #[cfg(feature = "test-panics")]

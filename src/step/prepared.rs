@@ -56,6 +56,7 @@ pub struct Progress {
     pub(super) stage: Stage,
     /// On a `CPU_CONFIG` that is not ours.
     pub(super) note: Option<String>,
+    pub(super) watch: Watch,
     /// Why the step is left alone.
     skipped: &'static str,
 }
@@ -103,17 +104,13 @@ impl PreparedStep {
         progress: Progress,
         line: Option<LogLine>,
         tasks: usize,
-        user: Option<u32>,
+        watchers: Option<Watchers>,
     ) -> Self {
-        let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none();
+        let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none() && watchers.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + tasks).ok() };
         let may_mount = progress.stage.mounts && !progress.stage.only_audits(progress.policy.asked);
         let placed = inputs.as_ref().ok().and_then(Option::as_ref);
         let root_view = placed.filter(|_| may_mount).and_then(|inputs| RootView::new(inputs, tasks));
-        let is_watched = placed.is_some_and(|inputs| inputs.options().watch != Watch::Off);
-        let watchers = user
-            .filter(|_| is_watched)
-            .map(|user| Watchers::new(user, tasks, matches!(placed, Some(Inputs::Batch(_)))));
         Self { inputs, progress, line, flags, root_view, watchers }
     }
 
@@ -142,7 +139,7 @@ impl PreparedStep {
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
         let Self { inputs, progress, line, flags: shared, watchers, .. } = self;
-        let socket = watchers.map(|watchers| watchers.socket(rank)).unwrap_or_default();
+        let mut watched = watchers.map(|watchers| watchers.for_task(rank, environ));
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
         let (is_audit, mut line) = (progress.stage.only_audits(progress.policy.asked), line.filter(|_| rank == 0));
@@ -158,7 +155,7 @@ impl PreparedStep {
                 Inputs::Tasks(tasks) => tasks,
                 Inputs::Batch(batch) => {
                     line = line.take().map(|line| line.with("placed", batch.summary()));
-                    return batch.enter(&host, socket);
+                    return batch.enter(&host, watched.take());
                 }
             };
             if let Some(line) = &mut line {
@@ -169,9 +166,8 @@ impl PreparedStep {
                 return Ok(Vec::new());
             }
             let claim_share = |share: usize| claim(Topic::COUNT + share, share == rank);
-            let mut assignment = inputs.for_task(&host, rank, claim_share)?;
-            assignment.watched = assignment.watched.map(|watched| watched.beside(socket));
-            assignment.enter(rank, speaks)
+            let assignment = inputs.for_task(&host, rank, claim_share)?;
+            Assignment { watched: watched.take(), ..assignment }.enter(rank, speaks)
         });
         match (line, &placed) {
             (Some(line), Err(error)) => line.failed(error).write(),
@@ -182,6 +178,12 @@ impl PreparedStep {
             if is_audit { FailurePolicy { silent: true, ..FailurePolicy::default() } } else { progress.policy };
         match placed.or_else(|error| policy.run_unplaced(error, || speaks(Topic::Failure)).map(|()| Vec::new())) {
             Ok(mut variables) => {
+                // A task that was placed has started its watcher already.
+                if let Some(note) =
+                    watched.and_then(|watched| watched.start(&mut variables)).filter(|_| speaks(Topic::Watch))
+                {
+                    log::warn!("{note}");
+                }
                 let records = [flags::RECORD, flags::SIGNAL].into_iter().filter(|name| environ.has(name));
                 variables.extend(records.map(|name| Variable::new(name, None, "")));
                 Some(variables)

@@ -4,20 +4,22 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::io::Read;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
+use crate::environ::Environ;
 use crate::sys::{page_kib, socket};
-use crate::watched::{Ending, patience};
+use crate::watched::{Ending, Watched, patience};
 
 pub(super) struct Watchers {
+    /// What all tasks have in common.
+    watched: Watched,
     /// No other user can tell one task's socket from another's, and take its name first.
     names: RandomState,
     user: u32,
     tasks: usize,
-    patience: Duration,
     ended: usize,
     /// What slurmstepd's children had used when the last task ended.
     earlier: [u64; 3],
@@ -33,18 +35,16 @@ fn usage(whose: UsageWho) -> [u64; 3] {
 }
 
 impl Watchers {
-    pub(super) fn new(user: u32, tasks: usize, is_script: bool) -> Self {
-        Self {
-            names: RandomState::new(),
-            user,
-            tasks,
-            patience: patience(is_script),
-            ended: 0,
-            earlier: usage(UsageWho::RUSAGE_CHILDREN),
-        }
+    pub(super) fn new(watched: Watched, user: u32, tasks: usize) -> Self {
+        Self { watched, names: RandomState::new(), user, tasks, ended: 0, earlier: usage(UsageWho::RUSAGE_CHILDREN) }
     }
 
-    pub(super) fn socket(&self, rank: usize) -> String {
+    /// For local task `rank`, which has these variables.
+    pub(super) fn for_task(self, rank: usize, environ: &Environ) -> Watched {
+        Watched { socket: Some(self.socket(rank)), environ: environ.clone(), ..self.watched }
+    }
+
+    fn socket(&self, rank: usize) -> String {
         format!("cpu-config-task/{:x}", self.names.hash_one(rank))
     }
 
@@ -70,7 +70,7 @@ impl Watchers {
 
     /// A watcher takes no second call, so that one lasts until it has ended.
     fn wait(&self) {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + patience(self.watched.script.is_some());
         for mut call in (0..self.tasks).filter_map(|rank| socket::connect(&self.socket(rank), self.user)) {
             let left = deadline.saturating_duration_since(Instant::now());
             let _ = call.set_read_timeout(Some(left)).and_then(|()| call.read(&mut [0]));

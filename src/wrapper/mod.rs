@@ -23,6 +23,7 @@ use crate::node::Node;
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
+use crate::watched::Watched;
 
 /// What the wrapper was asked to do.
 #[derive(Default)]
@@ -87,10 +88,16 @@ impl Request {
         true
     }
 
-    /// The changes for a command that is not placed, where its variables come from the placement of another step.
-    pub fn leftovers(&self) -> Vec<Variable> {
+    /// For a command that is not placed: starts the watcher of `off,watch`, and returns the changes that undo the
+    /// placement of another step.
+    pub fn enter_unplaced(&self) -> Vec<Variable> {
         let is_inside = Nesting::read(&self.environ).parent.is_some();
-        if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) }
+        let mut variables = if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) };
+        let watched = self.user_options().ok().and_then(|user| Watched::new(&user.unplaced_watch, &self.environ));
+        if let Some(note) = watched.filter(|_| self.may_fork).and_then(|watched| watched.start(&mut variables)) {
+            log::warn!("{note}");
+        }
+        variables
     }
 
     /// The place of the word that makes the command a launcher's line: the first, or one behind such as `env`.
@@ -108,8 +115,12 @@ impl Request {
 
     /// Whether the user has switched placement off. An error is a mistake in the options.
     pub fn is_off(&self) -> Result<bool> {
-        let nesting = self.surroundings().1;
-        Ok(UserOptions::read(&nesting, false, self.option_string.as_deref(), &self.flags)?.is_off())
+        Ok(self.user_options()?.is_off())
+    }
+
+    fn user_options(&self) -> Result<UserOptions> {
+        let (site, nesting) = (Site::for_wrapper(&self.environ), self.surroundings().1);
+        UserOptions::read(&site, &nesting, false, self.option_string.as_deref(), &self.flags)
     }
 
     /// The CPUs that this process may use, without a look at the hardware. A system without masks only counts them.
@@ -161,7 +172,8 @@ impl Request {
     ) -> Result<Option<Assignment<'static>>> {
         let identity = self.identity_on(host, nesting);
         let placed = identity.as_ref().is_ok_and(|identity| identity.placed);
-        let user = UserOptions::read(nesting, placed, self.option_string.as_deref(), &self.flags)?;
+        let site = Site::for_wrapper(&self.environ);
+        let user = UserOptions::read(&site, nesting, placed, self.option_string.as_deref(), &self.flags)?;
         if user.is_off() {
             return Ok(None);
         }
@@ -169,7 +181,6 @@ impl Request {
         let topology = self.topology.as_ref().unwrap_or(&live);
         let submission = &Submission::of_this_process(&self.environ);
         let context = Context { topology, nesting, command, submission, show_adapters: self.show_adapters };
-        let site = Site::for_wrapper(&self.environ);
         let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
         let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
         let process = Process { host, node: &node, identity: &identity, nesting };

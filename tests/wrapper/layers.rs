@@ -6,7 +6,7 @@ use super::*;
 const PLACEMENT: &str = "wording ids error failure environ node faults job options plan env decide sys host discover \
     programs launchers site resolve view watched bind assignment step wrapper";
 const MONITOR: &str =
-    "observation sample report evidence history findings slurm conclusion verdict observe cadence watcher";
+    "observation sample report evidence history findings slurm conclusion verdict store observe cadence watcher";
 const HISTORY: &str = "footprint peak stay gpus process masks programs rank ranks cpu_time crowding overheads memory resources endings mod";
 
 /// The module and the code of each file below a folder, without comments or tests.
@@ -64,7 +64,7 @@ fn only_a_launchers_own_module_names_its_variables() {
 
 #[test]
 fn deciding_and_judging_do_no_io() {
-    for (folder, layers, first_with_io) in [("src", PLACEMENT, "sys"), ("monitor/src", MONITOR, "observe")] {
+    for (folder, layers, first_with_io) in [("src", PLACEMENT, "sys"), ("monitor/src", MONITOR, "store")] {
         for (module, code) in sources(folder) {
             let has_io = ["std::fs", "std::env", " nix::", "(nix::", "libc::"].iter().any(|part| code.contains(part));
             assert!(!has_io || layer(layers, &module) >= layer(layers, first_with_io), "{folder}/{module}");

@@ -79,3 +79,43 @@ fn a_file_counts_once_and_a_host_keeps_all_its_faults() {
     assert!(page.contains("rank 0: up to 2") && page.contains("rank 1: up to 9"), "{page}");
     assert!(page.ends_with("oversubscribed  1\n"), "{page}");
 }
+
+#[test]
+fn without_a_path_it_reads_the_users_store_and_selects() {
+    let scratch = Scratch::new();
+    assert!(scratch.run("launch summary").stderr.contains("there is no job in"));
+    scratch.run("stored-jobs .local/state/cpu-config/jobs 1:me:align:30 2:me:count:3 3:me:align:0").ok();
+    let ids = |flags: &str| {
+        let rows = scratch.run(&format!("launch summary {flags}")).ok().stdout;
+        rows.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect::<Vec<u32>>()
+    };
+    assert_eq!([ids(""), ids("--name align"), ids("--since 7d")], [vec![1, 2, 3], vec![1, 3], vec![2, 3]]);
+    assert_eq!(ids("--since $(date -d yesterday +%F)"), [3]);
+    scratch.run("launch summary | grep \"^3 .* $(date +%F) \"; launch summary --job 2 | grep 'job 2 (count)'").ok();
+    let flags = scratch.run("launch summary --format slurm --name align").ok().stdout;
+    assert_eq!(flags, "--nodes=1 --ntasks=1 --cpus-per-task=1 --mem=910M --time=0:10:00\n");
+    for (flags, why) in
+        [("--format slurm", "different names"), ("--job 9", "no such job"), ("--since soon", "such as 7d")]
+    {
+        let outcome = scratch.run(&format!("launch summary {flags}"));
+        assert!(outcome.status == 125 && outcome.stdout.is_empty() && outcome.stderr.contains(why), "{outcome:?}");
+    }
+}
+
+#[test]
+fn a_shared_folder_leads_with_its_users_and_nothing_planted_in_it_counts() {
+    let scratch = Scratch::new();
+    scratch
+        .run("stored-jobs site 1:root:a:0 2:daemon:b:0 3:root:forged:0; stored-jobs . 4:root:linked:0; chmod 1777 site")
+        .ok();
+    scratch.run("cd site; mkfifo pipe; ln -s /dev/zero zeros; ln -s ../4.private.json link; truncate -s 1T holes").ok();
+    // Only root can give a file away, and a reader believes its own files.
+    let is_root = scratch.run("chown daemon site/[23].*").status == 0;
+    let outcome = scratch.run("launch summary site").ok();
+    assert!(
+        outcome.stdout.starts_with("The hours that were left idle") && !outcome.stdout.contains("linked"),
+        "{outcome:?}"
+    );
+    assert_eq!((outcome.stdout.contains("forged"), outcome.stderr.contains("another user")), (!is_root, is_root));
+    assert!(scratch.run("launch summary --format svg site").ok().stdout.contains("Idle core-hours of each user"));
+}

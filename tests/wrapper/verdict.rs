@@ -24,7 +24,7 @@ fn peak_mib(report: &Value) -> u64 {
 fn a_spike_is_not_missed_and_the_page_cache_is_not_need() {
     let report = watched(&format!("head -c 200M /dev/zero >big; cat big; sleep 3; {}", holder(120)));
     assert!((115..150).contains(&peak_mib(&report)), "{report}");
-    assert!((200..260).contains(&report["request"]["mem_mib"].as_u64().unwrap()), "{report}");
+    assert!(report["request"]["mem_mib"] == 512, "{report}");
 }
 
 #[test]
@@ -40,7 +40,10 @@ fn processes_at_one_time_add_up_and_shared_pages_count_once() {
 fn a_run_that_fails_or_is_short_gives_no_request() {
     for (script, status) in [("true", 0), ("exit 3", 3), ("kill -9 $$", 137)] {
         let report = watched(script);
-        assert!(report["request"].as_object().unwrap().values().all(Value::is_null), "{report}");
+        assert!(
+            report["request"]["mem_mib"].is_null() && report["request"]["flags"] == serde_json::json!([]),
+            "{report}"
+        );
         assert!(report["status"] == status && report["job"].is_null(), "{report}");
     }
 }
@@ -59,9 +62,24 @@ fn the_option_gives_one_report_for_a_launch_and_its_roles() {
 }
 
 #[test]
-fn the_option_alone_is_told_what_must_come_before_it() {
-    let outcome = run("launch --cpu-config watch -- true");
-    assert!(outcome.status == 125 && outcome.stderr.ends_with("write \"auto,watch\"\n"), "{outcome:?}");
+fn the_option_alone_places_nothing_unless_the_site_has_such_a_preset() {
+    let show = "sh -c 'echo ${OMP_NUM_THREADS-unset}'";
+    for options in ["watch", "off,watch", "watch=/dev/stderr"] {
+        let outcome = run(&format!("launch --cpu-config {options} -- {show}")).ok();
+        assert!(outcome.stdout == "unset\n" && outcome.stderr.contains("status"), "{outcome:?}");
+    }
+    let outcome = run(&format!(
+        "printf '[preset.watch]\\nthreads = 7' >site; CPU_CONFIG_FILE=site launch --quiet --cpu-config watch -- {show}"
+    ));
+    assert_eq!((&*outcome.stdout, &*outcome.stderr), ("7\n", ""));
+}
+
+#[test]
+fn a_mapped_file_that_is_resident_is_needed() {
+    let map = "perl -e 'open F, \"table\"; $n = `uname -m` =~ /x86/ ? 9 : 222; $at = syscall($n, 0, 600 << 20, 1, 0x8001, fileno F, 0); sleep 4'";
+    let report = watched(&format!("truncate -s 600M table; {map}"));
+    assert!(peak_mib(&report) < 20 && report["used"]["mapped_kibibytes"].as_u64().unwrap() >> 10 >= 600, "{report}");
+    assert!((720..900).contains(&report["request"]["mem_mib"].as_u64().unwrap()), "{report}");
 }
 
 #[test]
@@ -83,7 +101,7 @@ fn a_folder_of_jobs_gives_the_idle_hours_by_user_and_program() {
     };
     assert!(near(&summary["idle"]["by_user"]["other"], 1.0), "{summary}");
     assert!(near(&summary["idle"]["by_program"][stored["programs"][0]["name"].as_str().unwrap()], 2.0), "{summary}");
-    assert_eq!(summary["jobs"][0]["request"], stored["request"]);
+    assert_eq!(summary["jobs"][0]["request"]["mem_mib"], stored["request"]["mem_mib"]);
 }
 
 #[test]

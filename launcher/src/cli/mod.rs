@@ -18,6 +18,7 @@ use cpu_config::programs::launch::HANDSHAKE;
 use itertools::Itertools;
 
 use crate::run::{exec, ranks, role, slots};
+use crate::summary::selection::{self, Selection};
 use crate::tune::arguments as tune;
 use crate::watch::{self, Settings, Target};
 use crate::{Result, doctor, output, show, summary};
@@ -114,7 +115,13 @@ fn watch(command: Command) -> Command {
         .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
         // The option `watch` starts us with these.
         .arg(flag("task", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
-        .arg(flag("script", "PATH", "").value_parser(value_parser!(PathBuf)).requires("task").hide(true))
+        .args(["script", "store", "copy"].map(|name| {
+            flag(name, "PATH", "")
+                .value_parser(value_parser!(PathBuf))
+                .action(ArgAction::Append)
+                .requires("task")
+                .hide(true)
+        }))
         .arg(program())
         .group(ArgGroup::new("target").args(["command", "pid", "job", "task"]).required(true))
 }
@@ -128,15 +135,13 @@ fn run_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Resu
     };
     let output: Option<PathBuf> = value(matches, "output");
     let json = format == "json" || format.is_empty() && output.is_some();
-    watch::run(
-        target,
-        Settings {
-            interval: value(matches, "interval").unwrap_or_default(),
-            output,
-            json,
-            script: value(matches, "script"),
-        },
-    )
+    let (script, store, copies) =
+        (value(matches, "script"), value::<PathBuf>(matches, "store"), values(matches, "copy"));
+    let (interval, is_silent) = (
+        value(matches, "interval").unwrap_or_default(),
+        matches.contains_id("task") && output.is_none() && store.is_none(),
+    );
+    watch::run(target, Settings { interval, output, json, script, store, copies, is_silent })
 }
 
 /// What running, `plan` and `batch-size` all take.
@@ -209,15 +214,15 @@ pub fn command() -> Command {
                 check.args(identity()).args([pid("Judge these running processes instead"), format(&["table", "json"])])
             }),
         Command::new("watch").about("Follow a program's threads, and report what they really did").defer(watch),
-        Command::new("summary").about("Sum up many reports of watch and check, or slurmd's logs, on one page").defer(
-            |summary| {
-                let paths = Arg::new("path").value_name("PATH").help("Reports, logs, or folders of them").num_args(1..);
-                summary.args([
-                    paths.required(true).value_parser(value_parser!(PathBuf)),
-                    format(&["table", "json", "svg", "slurm"]),
-                ])
-            },
-        ),
+        Command::new("summary")
+            .about("Show your recent jobs, or sum up many reports or slurmd's logs on one page")
+            .defer(|summary| {
+                let paths = Arg::new("path")
+                    .value_name("PATH")
+                    .help("Reports, logs, or folders of them, in place of your own store");
+                let paths = paths.num_args(1..).value_parser(value_parser!(PathBuf));
+                summary.arg(paths).args(selection::flags()).arg(format(&["table", "json", "svg", "slurm"]))
+            }),
         Command::new("tune").about("Time a command under several placements, and name the best").defer(tune::define),
         Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(
             |batch| {
@@ -347,7 +352,7 @@ pub fn run(mut words: Vec<OsString>) -> Result<i32> {
         "info" => show::info(request, &format),
         "check" => watch::check::run(&request, &pids(matches), format == "json"),
         "watch" => run_watch(matches, request.command, &format),
-        "summary" => summary::run(&values(matches, "path"), &format),
+        "summary" => summary::run(&values(matches, "path"), &Selection::read(matches)?, &format),
         "batch-size" => show::batch_size::print(request, size("elements") * size("element-bytes")),
         "capture" => {
             let archive = request.topology.unwrap_or_else(Topology::live).capture()?;

@@ -3,9 +3,13 @@
 mod hardware;
 mod plugstack;
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
 use cpu_config::discover::Topology;
 use cpu_config::launchers::slurm::SlurmConf;
 use cpu_config::site::Site;
+use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::Serialize;
 
 use crate::Result;
@@ -48,12 +52,38 @@ impl Findings {
             return self.problem(problem, "correct it; until then tasks run unplaced");
         }
         self.fine(format!("{whose} configuration can be used"));
+        site.collecting_folders().for_each(|folder| self.collecting(folder));
         // A node that cannot be read has a finding of its own.
         for (problem, fix) in site.mistakes(&Topology::live(), conf).unwrap_or_default() {
             if self.0.iter().all(|earlier| earlier.what != problem) {
                 self.problem(problem, fix);
             }
         }
+    }
+
+    /// Every user must be able to add a file, and none to remove another's.
+    fn collecting(&mut self, folder: &Path) {
+        let named = format!("`collect` names {}, which", folder.display());
+        let is_closed = |above: &Path| above.metadata().is_ok_and(|found| found.mode() & 0o001 == 0);
+        let problem = match folder.metadata() {
+            _ if self.0.iter().any(|earlier| earlier.what.starts_with(&named)) => return,
+            Err(error) => format!("cannot be used: {error}"),
+            Ok(found) if !found.is_dir() => "is no folder".into(),
+            Ok(found) if found.mode() & 0o003 != 0o003 || folder.ancestors().any(is_closed) => {
+                "not every user can write to".into()
+            }
+            Ok(found) if found.mode() & 0o1000 == 0 => "lets users remove each other's reports".into(),
+            Ok(_)
+                if statvfs(folder).is_ok_and(|disk| {
+                    disk.flags().contains(FsFlags::ST_RDONLY) || disk.blocks_available() == 0 && disk.blocks() > 0
+                }) =>
+            {
+                return self.problem(format!("{named} is read-only or full"), "mount it for writing, or make room");
+            }
+            Ok(_) => return self.fine(format!("{named} every user can write to")),
+        };
+        let fix = "make it with install -d -m 3777 -g GROUP, for the group that may read the reports, where every user can reach it";
+        self.problem(format!("{named} {problem}"), fix);
     }
 
     fn text(&self) -> String {

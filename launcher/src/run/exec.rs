@@ -25,7 +25,7 @@ pub fn as_local_rank(request: &Request) -> Result<i32> {
 
 #[allow(unsafe_code)]
 pub fn become_command(request: &Request, placed: Option<(&Placement, usize)>) -> Result<i32> {
-    for variable in placed.map_or_else(|| Ok(request.leftovers()), |(placement, rank)| placement.enter(rank))? {
+    for variable in placed.map_or_else(|| Ok(request.enter_unplaced()), |(placement, rank)| placement.enter(rank))? {
         // SAFETY: this process has one thread.
         unsafe {
             match variable.value {

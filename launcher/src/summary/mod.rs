@@ -1,97 +1,41 @@
-//! `launch summary`: many reports and slurmd's logs, folded into one page.
+//! `launch summary`: the user's recent jobs, or many reports and slurmd's logs, on one page.
 
+mod arrays;
 mod idle;
 mod jobs;
 mod nodes;
 mod scan;
+pub mod selection;
+mod sources;
 mod steps;
 mod svg;
 
-use std::collections::{BTreeMap, HashSet};
-use std::fs::{self, File};
-use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 
+use cpu_config::watched;
 use cpu_config_monitor::report::SCHEMA;
+use cpu_config_monitor::store::Store;
 use idle::Idle;
 use itertools::Itertools;
-use jobs::Jobs;
+use jobs::{Job, Jobs};
 use nodes::Nodes;
 use scan::Found;
+use selection::Selection;
 use serde::Serialize;
+use sources::Sources;
 use steps::Steps;
-use svg::Panels;
 
 use crate::{Result, output};
-
-const DEEPEST_FOLDER: usize = 8;
 
 #[derive(Default)]
 struct Summary {
     nodes: Nodes,
     jobs: Jobs,
     reports: usize,
-    /// Set if a picture is wanted.
-    panels: Option<Panels>,
     steps: Steps,
     /// Lines that start like ours, but are cut short or of a later schema.
     unreadable: usize,
-    /// Why files that were found in a folder could not be read.
-    skipped: Vec<String>,
-    /// By device and inode.
-    visited: HashSet<(u64, u64)>,
-}
-
-pub fn run(paths: &[PathBuf], format: &str) -> Result<i32> {
-    let mut summary = Summary { panels: (format == "svg").then(Panels::default), ..Summary::default() };
-    for path in paths {
-        summary.add_path(path, 0)?;
-    }
-    let Summary { nodes, jobs, reports, panels, steps, unreadable, skipped, .. } = summary;
-    match &skipped[..] {
-        [] => {}
-        [only] => log::warn!("{only}; it is left out"),
-        [first, others @ ..] => log::warn!("{first}; it is left out, and so are {} more", others.len()),
-    }
-    let groups = nodes.groups();
-    let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
-    if groups.is_empty() && steps.is_empty() {
-        let nothing =
-            "no report or log line was found; name the JSON of launch watch or launch check, or a plain slurmd log";
-        return Err(if unreadable > 0 { &left_out } else { nothing }.into());
-    }
-    if unreadable > 0 {
-        log::warn!("{left_out}");
-    }
-    if let Some(panels) = panels {
-        return output::print(panels.draw()?);
-    }
-    let jobs = jobs.combined();
-    if format == "slurm" {
-        return output::print(jobs::flags(&jobs)?);
-    }
-    let (arrays, idle) = (jobs::arrays(&jobs), Idle::of(&jobs));
-    if format == "json" {
-        let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));
-        return output::print_json(&Json {
-            schema: SCHEMA,
-            nodes,
-            findings,
-            groups,
-            jobs: &jobs,
-            arrays,
-            idle,
-            steps,
-            unreadable,
-        });
-    }
-    let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
-    // The verdict of a job's only report says all that there is to say.
-    let groups = if jobs.len() == 1 && reports == 1 { &[][..] } else { &groups };
-    // A job's verdict comes last, where its reader is.
-    let parts = [nodes::text(groups), steps.text(), idle, jobs::text(&jobs, &arrays)];
-    output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")
 }
 
 #[derive(Serialize)]
@@ -100,50 +44,104 @@ struct Json<'a> {
     nodes: usize,
     findings: BTreeMap<String, usize>,
     groups: Vec<nodes::Group<'a>>,
-    jobs: &'a [jobs::Job],
-    arrays: Vec<jobs::Array<'a>>,
+    jobs: &'a [Job],
+    arrays: Vec<arrays::Array<'a>>,
     idle: Idle,
     steps: Steps,
     unreadable: usize,
 }
 
+pub fn run(paths: &[PathBuf], selection: &Selection, format: &str) -> Result<i32> {
+    let store = Store(watched::store(&std::env::vars_os().collect()));
+    let Summary { nodes, jobs, reports, steps, unreadable } = Summary::read(paths, &store, selection, format == "svg")?;
+    let (groups, (jobs, outside)) = (nodes.groups(), jobs.combined(selection));
+    let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
+    if groups.is_empty() && steps.is_empty() && jobs.is_empty() {
+        return Err(if unreadable > 0 { left_out } else { nothing_in(paths, &store, selection) }.into());
+    }
+    if unreadable > 0 {
+        log::warn!("{left_out}");
+    }
+    let (arrays, idle) = (arrays::of(&jobs, selection), Idle::of(&jobs));
+    let parts = match format {
+        "svg" => return output::print(svg::draw(&jobs, &outside, &idle)?),
+        "slurm" => return output::print(arrays::flags(&jobs)?),
+        "json" => {
+            let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));
+            let all = Json { schema: SCHEMA, nodes, findings, groups, jobs: &jobs, arrays, idle, steps, unreadable };
+            return output::print_json(&all);
+        }
+        _ if paths.is_empty() && selection.job.is_none() => {
+            vec![jobs::recent(&jobs), arrays::for_name(&jobs, selection)]
+        }
+        _ if selection.job.is_some() => vec![jobs::text(&jobs, &arrays)],
+        _ if !jobs.iter().map(|job| &job.name.user).all_equal() => {
+            vec![idle.text(), jobs::worst(&jobs), steps.text(), nodes::faults(&groups)]
+        }
+        _ => {
+            // The verdict of a job's only report says all that there is to say.
+            let groups = if jobs.len() == 1 && reports == 1 { &[][..] } else { &groups };
+            let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
+            // A job's verdict comes last, where its reader is.
+            vec![
+                nodes::text(groups),
+                steps.text(),
+                idle,
+                jobs::text(&jobs, &arrays),
+                arrays::for_name(&jobs, selection),
+            ]
+        }
+    };
+    output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")
+}
+
+fn nothing_in(paths: &[PathBuf], store: &Store, selection: &Selection) -> String {
+    let how = "a job is kept there if it says --cpu-config=watch, from five seconds after its start for 90 days";
+    match (paths.is_empty(), selection.is_all()) {
+        (true, true) => format!("there is no job in {}; {how}", store.0.display()),
+        (true, false) => format!("there is no such job in {}; {how}", store.0.display()),
+        (false, false) => {
+            "there is no such job among these reports; leave out --job, --name and --since to see them all".into()
+        }
+        _ => "no report or log line was found; name the JSON of launch watch or launch check, or a plain slurmd log"
+            .into(),
+    }
+}
+
 impl Summary {
-    /// A file or a folder counts once, however many links lead to it.
-    fn add_path(&mut self, path: &Path, depth: usize) -> Result<()> {
-        let failed = |error: io::Error| format!("cannot read {}: {error}", path.display());
-        let found = fs::metadata(path).map_err(failed)?;
-        if !self.visited.insert((found.dev(), found.ino())) {
-            return Ok(());
+    fn read(paths: &[PathBuf], store: &Store, selection: &Selection, keeps_times: bool) -> Result<Self> {
+        let mut summary = Self { jobs: Jobs::new(keeps_times), ..Self::default() };
+        let mut take = |found: Found| summary.add(found, selection);
+        let mut sources = Sources::new(selection, &mut take);
+        paths.iter().try_for_each(|path| sources.read(path))?;
+        if paths.is_empty() {
+            sources.read_listed(store.files(selection.job.as_deref()), 0, 0);
         }
-        if !found.is_dir() {
-            return Ok(File::open(path).and_then(|file| scan::scan(file, |found| self.add(found))).map_err(failed)?);
+        match &sources.skipped[..] {
+            [] => {}
+            [only] => log::warn!("{only}; it is left out"),
+            [first, others @ ..] => log::warn!("{first}; it is left out, and so are {} more", others.len()),
         }
-        let mut paths: Vec<PathBuf> = fs::read_dir(path).map_err(failed)?.flatten().map(|entry| entry.path()).collect();
-        paths.sort();
-        paths.retain(|path| path.is_file() || path.is_dir() && depth < DEEPEST_FOLDER);
-        // In a folder that many users write to, one's private file must not cost the others' reports.
-        for path in paths {
-            let added = self.add_path(&path, depth + 1);
-            self.skipped.extend(added.err().map(|error| error.to_string()));
-        }
-        Ok(())
+        Ok(summary)
     }
 
-    fn add(&mut self, found: Found) {
+    fn add(&mut self, found: Found, selection: &Selection) {
         match found {
-            Found::Report(mut report) => {
-                self.reports += 1;
-                if let Some(panels) = &mut self.panels {
-                    panels.add(&report);
+            Found::Report(report) => {
+                if selection.admits(report.job.as_ref(), report.end_ms()) {
+                    self.reports += 1;
+                    self.nodes.add(&report.host, &report.ranks, &report.findings);
                 }
-                self.nodes.add(&report.host, std::mem::take(&mut report.ranks), report.findings.clone());
-                self.jobs.add(*report);
+                if selection.has_id(report.job.as_ref()) {
+                    self.jobs.add(*report);
+                }
             }
-            Found::Check(check) => {
+            Found::Check(check) if selection.is_all() => {
                 self.reports += 1;
-                self.nodes.add(&check.host, check.ranks, check.findings);
+                self.nodes.add(&check.host, &check.ranks, &check.findings);
             }
-            Found::Step(step) => self.steps.add(&step),
+            Found::Step(step) if selection.is_all() => self.steps.add(&step),
+            Found::Check(_) | Found::Step(_) => {}
             Found::Unreadable => self.unreadable += 1,
         }
     }

@@ -47,15 +47,15 @@ pub struct Group<'a> {
 }
 
 impl Nodes {
-    pub fn add(&mut self, host: &str, ranks: Vec<RankReport>, findings: Vec<Finding>) {
+    pub fn add(&mut self, host: &str, ranks: &[RankReport], findings: &[Finding]) {
         let node = self.0.entry(host.into()).or_default();
-        node.ranks.extend(ranks.into_iter().map(|rank| Layout {
+        node.ranks.extend(ranks.iter().map(|rank| Layout {
             local_rank: rank.local_rank,
-            cpus: rank.cpus,
+            cpus: rank.cpus.clone(),
             threads: rank.threads,
-            gpus: rank.gpus,
+            gpus: rank.gpus.clone(),
         }));
-        for finding in findings {
+        for finding in findings.iter().cloned() {
             if finding.fault {
                 node.faults.entry((finding.kind, finding.problem.clone(), finding.fix.clone())).or_insert(finding);
             } else {
@@ -122,6 +122,9 @@ pub fn text(groups: &[Group<'_>]) -> String {
     let odd = groups.iter().skip(1).sorted_by_key(|group| !has_fault(group));
     let shown: String = groups.first().into_iter().chain(odd).take(MOST_GROUPS).map(Group::text).collect();
     let more = the_rest(groups.len(), MOST_GROUPS, "layouts");
-    let totals = nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind, nodes.to_string()]);
-    format!("{shown}{more}{}", table(["FAULT", "NODES"], totals))
+    shown + &more + &faults(groups)
+}
+
+pub fn faults(groups: &[Group<'_>]) -> String {
+    table(["FAULT", "NODES"], nodes_by_kind(groups).into_iter().map(|(kind, nodes)| [kind, nodes.to_string()]))
 }

@@ -13,6 +13,9 @@ use crate::process::signals::{ENDING, Signals};
 /// The live view is redrawn at most this often.
 const REDRAW: Duration = Duration::from_millis(400);
 
+/// Nothing waits for us, so a slow file system may take long.
+const PATIENCE: Duration = Duration::from_secs(600);
+
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
 pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
     let signals = Signals::block(ENDING.into_iter().collect())?;
@@ -29,6 +32,6 @@ pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
         }
     }
     let report = watcher.report();
-    Destination::new(settings).deliver(&report, &text::of(&report, settings.json)?);
+    Destination::new(settings).deliver(&report, watcher.seat(), Instant::now() + PATIENCE)?;
     Ok(i32::from(has_fault(&report.findings)))
 }

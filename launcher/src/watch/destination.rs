@@ -1,108 +1,195 @@
 //! Where a report goes. No failure here reaches the job, and nothing but the report's own descriptor is held open.
+//!
+//! A file system may hang, so each is written to by a thread of its own, which nobody waits for beyond a deadline.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, TryRecvError};
+use std::time::{Duration, Instant};
 
 use cpu_config_monitor::report::NodeReport;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use cpu_config_monitor::slurm::Seat;
+use cpu_config_monitor::store::{Store, file, names};
+use cpu_config_monitor::verdict::JobVerdict;
+use nix::fcntl::{FcntlArg, fcntl};
 
-use super::Settings;
+use super::{Settings, text};
+use crate::Result;
 use crate::output::plain;
 use crate::process::helper::{descriptors, path_of};
 
 pub struct Destination {
-    output: Output,
-    suffix: &'static str,
+    /// Where the report is shown: a copy of a descriptor that we were started with.
+    stream: Option<File>,
     /// Where a failure is told.
-    errors: Output,
+    errors: Option<File>,
+    /// The place of `--output` or the user's store, and those that get copies.
+    own: Option<Place>,
+    copies: Vec<Place>,
+    store: Option<Store>,
+    json: bool,
 }
 
-enum Output {
-    /// A copy of a descriptor that we were started with.
-    Inherited(File),
-    /// This is opened only at the end, since the job may remove or replace it.
-    Path(PathBuf),
-    Nowhere,
+/// A folder that gets a file of this watcher's, or a file that gets a line.
+struct Place {
+    path: PathBuf,
+    random: String,
+    json: bool,
+    /// The end of the last write.
+    writing: Option<Receiver<io::Result<()>>>,
 }
 
 fn identity(found: Metadata) -> (u64, u64) {
     (found.dev(), found.ino())
 }
 
-impl Output {
-    fn inherited(descriptor: BorrowedFd<'_>) -> Self {
-        descriptor.try_clone_to_owned().map_or(Self::Nowhere, |copy| Self::Inherited(copy.into()))
+fn copy_of(descriptor: BorrowedFd<'_>) -> Option<File> {
+    descriptor.try_clone_to_owned().ok().map(File::from)
+}
+
+/// A path such as /dev/stdout means something else once our own descriptors are closed.
+#[allow(unsafe_code)]
+fn inherited(path: &Path) -> Option<File> {
+    let wanted = Some(path)
+        .filter(|path| !path.as_os_str().as_encoded_bytes().ends_with(b"/"))?
+        .metadata()
+        .map(identity)
+        .ok()?;
+    let is_it = |descriptor: &RawFd| fs::metadata(path_of(*descriptor)).map(identity).ok() == Some(wanted);
+    // SAFETY: it has just been listed, and this process has closed nothing since.
+    let borrowed = descriptors().into_iter().filter(is_it).map(|open| unsafe { BorrowedFd::borrow_raw(open) });
+    let can_write = |descriptor: &BorrowedFd<'_>| {
+        fcntl(descriptor, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
+    };
+    borrowed.into_iter().find(can_write).and_then(copy_of)
+}
+
+fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Receiver<T> {
+    let (sender, receiver) = mpsc::channel();
+    let _ = std::thread::Builder::new().spawn(move || sender.send(work()));
+    receiver
+}
+
+fn by<T>(deadline: Instant, result: &Receiver<T>) -> Option<T> {
+    result.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+}
+
+impl Place {
+    fn new(path: &Path, json: bool) -> Self {
+        Self { path: path.to_owned(), random: file::random_word(), json, writing: None }
     }
 
-    /// A path such as /dev/stdout means something else once our own descriptors are closed.
-    #[allow(unsafe_code)]
-    fn at(path: &Path) -> Self {
-        let wanted = fs::metadata(path).map(identity).ok();
-        let is_it =
-            |descriptor: &RawFd| wanted.is_some() && fs::metadata(path_of(*descriptor)).map(identity).ok() == wanted;
-        // SAFETY: it has just been listed, and this process has closed nothing since.
-        let borrowed = descriptors().into_iter().filter(is_it).map(|open| unsafe { BorrowedFd::borrow_raw(open) });
-        let can_write = |descriptor: &BorrowedFd<'_>| {
-            fcntl(descriptor, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)
-        };
-        borrowed.into_iter().find(can_write).map_or_else(|| Self::Path(path.to_owned()), Self::inherited)
-    }
-
-    /// A file is added to, since other ranks may write to it too. `name` is that of a new file in a folder.
-    fn write(&self, text: &str, name: &str) -> io::Result<()> {
-        let append = |path: &Path| {
-            // A FIFO without a reader would block the opening for ever.
-            let mut file = File::options().create(true).append(true).custom_flags(libc::O_NONBLOCK).open(path)?;
-            fcntl(&file, FcntlArg::F_SETFL(OFlag::O_APPEND))?;
-            file.write_all(text.as_bytes())
-        };
-        match self {
-            Self::Inherited(file) => (&*file).write_all(text.as_bytes()),
-            Self::Path(path) if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
-                fs::create_dir_all(path).and_then(|()| append(&path.join(name)))
-            }
-            Self::Path(path) => append(path),
-            Self::Nowhere => Ok(()),
+    /// A file that others add to gets only the last report. That waits for the write before it, and no other does.
+    fn start_writing(&mut self, report: &NodeReport) -> Result<()> {
+        let is_last = report.due_ms.is_none();
+        let is_busy = || self.writing.as_ref().is_some_and(|end| matches!(end.try_recv(), Err(TryRecvError::Empty)));
+        if is_last || self.json && !is_busy() {
+            let name = format!("{}.{}", names::of_report(report, &self.random), if self.json { "json" } else { "txt" });
+            let (path, text, earlier) = (self.path.clone(), text::of(report, self.json)?, self.writing.take());
+            self.writing = Some(in_background(move || {
+                let _ = earlier.map(|end| end.recv());
+                match file::is_folder(&path) {
+                    true => file::replace(&path, &name, &text),
+                    false if is_last => file::append(&path, &text),
+                    false => Ok(()),
+                }
+            }));
         }
+        Ok(())
+    }
+
+    fn finish(&self, deadline: Instant) -> std::result::Result<(), String> {
+        let result = self.writing.as_ref().and_then(|end| by(deadline, end)).unwrap_or(Err(ErrorKind::TimedOut.into()));
+        result.map_err(|error| format!("cannot write {}: {error}", self.path.display()))
     }
 }
 
 impl Destination {
     pub fn new(settings: &Settings) -> Self {
-        let output = settings.output.as_deref().map_or_else(|| Output::inherited(io::stderr().as_fd()), Output::at);
+        let errors = || copy_of(io::stderr().as_fd()).filter(|_| !settings.is_silent);
+        let (stream, path) = match settings.output.as_deref().map(|path| (inherited(path), path)) {
+            Some((None, path)) => (None, Some(path)),
+            Some((stream, _)) => (stream, None),
+            None => (errors(), settings.store.as_deref()),
+        };
         Self {
-            output,
-            suffix: if settings.json { "json" } else { "txt" },
-            errors: Output::inherited(io::stderr().as_fd()),
+            stream,
+            errors: errors(),
+            own: path.map(|path| Place::new(path, settings.json || settings.store.is_some())),
+            copies: settings.copies.iter().map(|path| Place::new(path, true)).collect(),
+            store: settings.store.clone().map(Store),
+            json: settings.json,
         }
     }
 
     /// Lets go of standard error once `command` has, unless that is a file, for whose end nobody waits.
     #[cfg(target_os = "linux")]
     pub fn follow_standard_error(&mut self, command: u32) {
-        let Output::Inherited(errors) = &self.errors else { return };
-        let Some(ours) = errors.metadata().ok().filter(|found| !found.is_file()).map(identity) else { return };
+        let found = self.errors.as_ref().and_then(|errors| errors.metadata().ok());
+        let Some(ours) = found.filter(|found| !found.is_file()).map(identity) else { return };
         let is_closed = fs::metadata(format!("/proc/{command}/fd/2")).map(identity).ok() != Some(ours);
         // A process that is ending loses its program before its descriptors.
         if is_closed && fs::read_link(format!("/proc/{command}/exe")).is_ok() {
-            self.errors = Output::Nowhere;
+            self.errors = None;
         }
     }
 
-    /// A report that cannot be saved goes to standard error.
-    pub fn deliver(&self, report: &NodeReport, text: &str) {
-        let rank = report.ranks.first().map_or(0, |rank| rank.local_rank);
-        let name = format!("{}.{rank}.{}.{}", report.host.replace('/', "_"), std::process::id(), self.suffix);
-        if let Err(error) = self.output.write(text, &name) {
-            let place = if let Output::Path(path) = &self.output { path.display().to_string() } else { "it".into() };
-            self.warn(&format!("cannot write {place}: {error}; here is the report"), text);
+    /// Starts to write a report into every place. The user's store is only for jobs.
+    pub fn save(&mut self, report: &NodeReport) -> Result<()> {
+        self.own.take_if(|_| self.store.is_some() && report.job.is_none());
+        self.own.iter_mut().chain(&mut self.copies).try_for_each(|place| place.start_writing(report))
+    }
+
+    /// Saves and shows the last report, by the `deadline`. One that cannot be saved goes to standard error.
+    pub fn deliver(&mut self, report: &NodeReport, seat: Seat, deadline: Instant) -> Result<()> {
+        self.save(report)?;
+        let after =
+            |parts: u32, of: u32| Instant::now() + deadline.saturating_duration_since(Instant::now()) * parts / of;
+        let for_saving = if self.store.is_some() || self.own.is_none() { after(1, 2) } else { deadline };
+        let saved = self.own.as_ref().map_or(Ok(()), |place| place.finish(for_saving));
+        match (self.store.clone().filter(|_| self.own.is_some()), saved) {
+            (None, Ok(())) => self.show(&text::of(report, self.json)?),
+            (None, Err(problem)) => self.warn(&format!("{problem}; here is the report"), &text::of(report, self.json)?),
+            (Some(store), Ok(())) => self.conclude(store, report, seat, [after(3, 4), deadline]),
+            (Some(_), Err(problem)) if seat.node == 0 => {
+                self.warn(&format!("{problem}; this verdict is not kept, and covers only this node"), "");
+                self.show(&text::of(report, false)?);
+            }
+            (Some(_), Err(_)) => {}
+        }
+        self.copies.iter().for_each(|place| _ = place.finish(for_saving));
+        Ok(())
+    }
+
+    /// Shows the whole job's verdict, if that falls to this node. The other nodes have until the first deadline.
+    fn conclude(&self, store: Store, report: &NodeReport, seat: Seat, [for_others, deadline]: [Instant; 2]) {
+        let (own, (sender, verdict)) = (report.clone(), mpsc::channel());
+        let tidied = in_background(move || {
+            let verdict = store.conclude(&own, seat, for_others);
+            let is_last = verdict.is_some();
+            let _ = sender.send(verdict);
+            is_last.then(|| store.tidy(&own))
+        });
+        let alone = || (seat.node == 0).then(|| JobVerdict::of(report, &[]));
+        if let Some(verdict) = by(deadline - Duration::from_millis(50), &verdict).unwrap_or_else(alone) {
+            self.show(&text::page(&verdict, if verdict.nodes.len() > 1 { &[] } else { &report.ranks }));
+        }
+        by(deadline, &tidied);
+    }
+
+    fn show(&self, text: &str) {
+        if let Some(Err(error)) = self.stream.as_ref().map(|mut stream| stream.write_all(text.as_bytes())) {
+            self.warn(&format!("cannot write it: {error}; here is the report"), text);
         }
     }
 
     pub fn warn(&self, problem: &str, more: &str) {
-        let _ = self.errors.write(&format!("cpu-config: {}\n{more}", plain(problem)), "");
+        let _ = self
+            .errors
+            .as_ref()
+            .map(|mut errors| errors.write_all(format!("cpu-config: {}\n{more}", plain(problem)).as_bytes()));
     }
 }

@@ -33,6 +33,12 @@ pub struct Settings {
     pub json: bool,
     /// Set where the task is this batch script.
     pub script: Option<PathBuf>,
+    /// Set where the verdict is to be printed, and kept in this store.
+    pub store: Option<PathBuf>,
+    /// Further places for the report: those of the batch script around a step, and the site's.
+    pub copies: Vec<PathBuf>,
+    /// Whether the report is only a part of the script's, or only for the site.
+    pub is_silent: bool,
 }
 
 pub fn run(target: Target, settings: Settings) -> Result<i32> {

@@ -1,14 +1,14 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
+use cpu_config::wording::listed;
 use cpu_config_monitor::report::{Doubt, JobName, ProgramUsage, Used};
-use cpu_config_monitor::verdict::{JobAllocation, JobVerdict};
-use itertools::Itertools;
+use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
+use cpu_config_monitor::watcher::now_ms;
 
 use crate::output::wrapped;
 use crate::show::table::table;
 
 const MOST_PROGRAMS: usize = 4;
-const MOST_NODES: usize = 6;
 /// Any program has about this much of its libraries mapped.
 const LEAST_SHOWN_KIB: u64 = 32 << 10;
 
@@ -36,7 +36,7 @@ pub fn job_id(job: &JobName) -> String {
 }
 
 /// What ran, for how long, and how it ended.
-pub fn title(JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String {
+pub fn title(whole @ JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String {
     let subject = match job {
         Some(job) if job.is_batch || job.step.is_some() => {
             let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
@@ -45,11 +45,13 @@ pub fn title(JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String
         _ => "the command".into(),
     };
     let time = duration(used.elapsed_ms);
-    let course = match status {
-        Some(status) => format!("ran for {time} and ended with status {status}"),
-        None => format!("was watched for {time}"),
+    let course = match (whole.state(now_ms()), status) {
+        (State::Running, _) => format!("is running, and this covers its first {time}"),
+        (State::Lost, _) => format!("fell silent after {time}, so it has been killed or suspended"),
+        (State::Ended, Some(status)) => format!("ran for {time} and ended with status {status}"),
+        (State::Ended, None) => format!("was watched for {time}"),
     };
-    format!("On {}, {subject} {course}.", nodes.join(", "))
+    format!("On {}, {subject} {course}.", listed(nodes))
 }
 
 /// The table of what was asked and used, and the busiest programs.
@@ -62,6 +64,9 @@ pub fn usage(verdict: &JobVerdict) -> String {
     }
     let about = if used.is_peak_estimated { "about " } else { "" };
     let mut memory = format!("{about}{} at the peak", size(used.peak_kibibytes));
+    if verdict.nodes.len() > 1 {
+        memory += " of the fullest node";
+    }
     for (kibibytes, what) in [(used.mapped_kibibytes, "of mapped files"), (used.kernel_kibibytes, "in the kernel")] {
         if kibibytes >= LEAST_SHOWN_KIB {
             memory += &format!(", and {} {what}", size(kibibytes));
@@ -104,18 +109,27 @@ fn programs(programs: &[ProgramUsage]) -> String {
 }
 
 /// What to ask for next time, or why that cannot be said.
-pub fn next_time(JobVerdict { job, used, request, .. }: &JobVerdict) -> String {
+pub fn next_time(whole @ JobVerdict { job, due_ms, used, request, .. }: &JobVerdict) -> String {
     let lines = request.sbatch_lines();
     let unseen = job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
     let mut text = String::new();
     if !unseen.is_empty() {
-        let more =
-            if unseen.len() > MOST_NODES { format!(" and {} more", unseen.len() - MOST_NODES) } else { String::new() };
-        let names = unseen.iter().take(MOST_NODES).join(", ");
-        let advice = "With watch=FOLDER, every node reports, and launch summary FOLDER gives the whole job's verdict.";
-        text += &wrapped("", &format!("Not seen: {names}{more}. {advice}"));
+        let why = match () {
+            () if due_ms.is_some() => "No step has reported from there so far.",
+            () if !job.as_ref().is_some_and(|job| job.is_batch) => {
+                "Give sbatch or srun the option watch, and a home folder or watch=FOLDER that all nodes share."
+            }
+            () if !whole.is_whole() => "A step that has not reported may have run there.",
+            () if used.steps.has_remote_shell => {
+                "The script may have gone there with ssh or the like, which is not watched."
+            }
+            () => "No step ran there, but without Slurm's record the job's nodes are not certain.",
+        };
+        text += &wrapped("", &format!("Not seen: {}. {why}", listed(unseen)));
     }
-    if let Some(doubt) = used.doubts.first() {
+    if whole.state(now_ms()) == State::Running {
+        text += "What to ask for next time follows when it has ended.\n";
+    } else if let Some(doubt) = used.doubts.first() {
         let what = if request.mem_mib.is_none() {
             "what to ask for next time"
         } else {

@@ -12,8 +12,8 @@ use crate::evidence::{AuditedRank, Gap};
 use crate::findings::happened::TOLERATED;
 use crate::findings::{Machine, Standard, findings};
 use crate::history::History;
-use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Used};
-use crate::slurm::Booked;
+use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Steps, Used};
+use crate::slurm::{Booked, REMOTE_SHELLS};
 
 pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Check {
     let findings = findings(machine, ranks, gaps, Standard::Allowed);
@@ -34,6 +34,7 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
     let (needs, cpus_per_task) = needs::of(history, ranks, node, booked, &allocation(ranks));
     let tasks = tasks(ranks, booked);
     let unseen_steps = |gap: Gap| if let Gap::Tasks { steps, .. } = gap { steps } else { 0 };
+    let has_remote_shell = booked.script.has_remote_shell || history.has_program(|name| REMOTE_SHELLS.contains(&name));
     let mut used = Used {
         started_ms: booked.started_ms,
         elapsed_ms,
@@ -48,6 +49,8 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         mapped_kibibytes: history.overheads.mapped_kib,
         kernel_kibibytes: history.overheads.kernel_kib,
         needs,
+        starved_ms: ranks.iter().filter_map(|rank| rank.usage.as_ref()).map(|usage| usage.others_ms).sum(),
+        steps: Steps { has_remote_shell, ..history.endings.steps },
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, booked, elapsed_ms)
     };
@@ -60,6 +63,7 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         findings,
         timeline: history.timeline(),
         status: history.endings.status(),
+        due_ms: None,
         job: booked.job.clone(),
         asked: booked.job.as_ref().map(|_| booked.asked.clone()),
         requested: booked.record.as_ref().map(|record| record.request.clone()),
@@ -120,8 +124,6 @@ fn gpus(ranks: &[AuditedRank], booked: &Booked, elapsed_ms: u64) -> Used {
 
 fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[AuditedRank], booked: &Booked) -> Vec<Doubt> {
     let has = |kinds: &[Fault]| findings.iter().any(|found| found.fault && kinds.contains(&found.kind));
-    let usages = || ranks.iter().filter_map(|rank| rank.usage.as_ref());
-    let starved_ms: u64 = usages().map(|usage| usage.others_ms).sum();
     let is_partial = |rank: &AuditedRank| {
         let launched = || ranks.iter().filter(|other| other.launch == rank.launch).count();
         rank.evidence.is_root && rank.setup().position.is_some_and(|position| position.size > launched())
@@ -139,9 +141,10 @@ fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[Audited
         (Doubt::UnseenNodes, booked.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty())),
         (Doubt::UnseenSteps, used.unseen_steps > 0),
         (Doubt::UnseenTasks, ranks.iter().any(|rank| is_partial(rank) && !rank.setup().is_slot())),
+        (Doubt::Heterogeneous, booked.is_heterogeneous),
         (Doubt::TooShort, used.elapsed_ms < SHORTEST_MS),
         (Doubt::Thrashed, history.overheads.has_thrashed),
-        (Doubt::Starved, starved_ms * 100 >= (used.running_ms + starved_ms).max(SHORTEST_MS) * TOLERATED * 2),
+        (Doubt::Starved, used.starved_ms * 100 >= (used.running_ms + used.starved_ms).max(SHORTEST_MS) * TOLERATED * 2),
         (Doubt::Misplaced, has(&[Fault::PiledThreads, Fault::EscapedThreads, Fault::Throttled]) || is_cramped(ranks)),
         (Doubt::UnseenTime, history.gaps().iter().any(|gap| matches!(gap, Gap::Children { .. }))),
         (Doubt::UnseenWaiting, history.gaps().contains(&Gap::Waiting)),

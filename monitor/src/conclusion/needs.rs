@@ -2,6 +2,8 @@
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
+use cpu_config::programs::{Command, Kind};
+use cpu_config::site::Site;
 
 use crate::evidence::AuditedRank;
 use crate::history::History;
@@ -19,7 +21,13 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
         (position.size > 1 || rank.setup().launcher.name.is_some()).then_some(position.size)
     };
     let is_step = history.endings.has_steps() || booked.job.as_ref().is_some_and(|job| job.step.is_some());
-    let node_ranks = all.iter().filter_map(size).max().unwrap_or(usize::from(is_step));
+    // An MPI launcher starts its daemon on every node, also where it has no ranks.
+    let table = Site::default().programs().unwrap_or_default();
+    let is_daemon = |rank: &&AuditedRank| {
+        Command(rank.program.iter().map(|name| (**name).into()).collect()).kind(&table) == Some(Kind::Daemon)
+    };
+    let least = usize::from(is_step && !all.iter().all(|rank| is_daemon(&rank)));
+    let node_ranks = all.iter().filter(|rank| !is_daemon(rank)).filter_map(size).max().unwrap_or(least);
     let ranks = || all.iter().filter(|rank| node_ranks > 0 && rank.setup().position.is_some());
 
     // A thread should have a core, and the scheduler may count each hardware thread as a CPU.

@@ -63,16 +63,14 @@ pub fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], stan
         found.extend(run.gather(Fault::FarNic, true, Run::far_nic));
         found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu).into_iter().filter(|_| gaps.is_empty()));
     }
-    found.extend(gaps.iter().map(unseen));
+    found.extend(gaps.iter().filter_map(unseen));
     found
 }
 
-fn unseen(gap: &Gap) -> Finding {
+fn unseen(gap: &Gap) -> Option<Finding> {
     let (problem, fix) = match gap {
-        Gap::Tasks { steps, is_in_script: true, .. } => (
-            format!("{} ran on other nodes or went unseen, so the figures leave that out", count(*steps, "step")),
-            "with watch=FOLDER, launch summary FOLDER gives the whole job's verdict".into(),
-        ),
+        // They may have run on other nodes, so only the job's verdict can tell.
+        Gap::Tasks { is_in_script: true, .. } => return None,
         Gap::Tasks { program, .. } => (
             format!("the tasks that {program} started were not seen, so the figures leave them out"),
             format!("put launch watch after {program}'s flags"),
@@ -86,7 +84,7 @@ fn unseen(gap: &Gap) -> Finding {
             "launch check judges the masks instead".into(),
         ),
     };
-    Advice::plain(fix).finding(Fault::Unseen, false, problem)
+    Some(Advice::plain(fix).finding(Fault::Unseen, false, problem))
 }
 
 /// The percentage of a rank's time that `lost_ms` is, if it is too much.

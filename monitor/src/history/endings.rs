@@ -6,6 +6,7 @@ use cpu_config::watched::Ending;
 
 use super::process::Process;
 use crate::evidence::Gap;
+use crate::report::Steps;
 
 const MOST_STEP_FLAGS: usize = 32;
 
@@ -20,10 +21,11 @@ pub struct Endings {
     pub was_terminated: bool,
     /// The reapers whose commands have not ended, as far as they have said.
     open: BTreeSet<u32>,
-    /// The name of a program that had a daemon start its tasks, and how many of those were seen.
-    handed_off: Option<(String, usize)>,
-    /// The parents of the tasks that were found outside the script, one for each step.
-    steps: BTreeSet<u32>,
+    /// The name of a program that had a daemon start its tasks.
+    launcher: Option<String>,
+    pub steps: Steps,
+    /// The ids of those that had a task on this node.
+    local_steps: BTreeSet<u32>,
     pub step_flags: BTreeSet<String>,
     /// Each memory cgroup's count of processes killed for want of memory, at first and now.
     oom_kills: BTreeMap<String, [u64; 2]>,
@@ -34,17 +36,21 @@ impl Endings {
         self.open.extend(root.is_reaper.then_some(root.pid));
         if is_script {
             self.script = Some(root.pid);
-        } else if self.script.is_some() {
-            self.steps.insert(root.parent);
         }
     }
 
     pub fn hand_off(&mut self, program: &str) {
-        self.handed_off.get_or_insert_with(|| (program.to_owned(), 0)).1 += 1;
+        self.launcher.get_or_insert_with(|| program.to_owned());
+        self.steps.launched += 1;
+    }
+
+    pub fn count_task(&mut self, (step, tasks): (u32, usize)) {
+        self.local_steps.insert(step);
+        self.steps = self.steps.and(Steps { seen: 1.0 / tasks as f64, ids: Some([step; 2]), ..Steps::default() });
     }
 
     pub fn has_steps(&self) -> bool {
-        self.handed_off.is_some() || !self.steps.is_empty()
+        self.steps.launched > 0 || self.steps.ids.is_some()
     }
 
     /// Beyond a limit, only a flag of a new name is kept.
@@ -85,8 +91,8 @@ impl Endings {
     }
 
     pub fn gap(&self) -> Option<Gap> {
-        let (program, launches) = self.handed_off.clone()?;
-        let steps = Some(launches.saturating_sub(self.steps.len())).filter(|&steps| steps > 0)?;
-        Some(Gap::Tasks { program, steps, is_in_script: self.script.is_some() })
+        let (program, is_in_script) = (self.launcher.clone()?, self.script.is_some());
+        let steps = self.steps.launched.saturating_sub(if is_in_script { self.local_steps.len() } else { 0 });
+        (steps > 0).then_some(Gap::Tasks { program, steps, is_in_script })
     }
 }

@@ -152,6 +152,9 @@ impl History {
                 } else {
                     None
                 };
+                if let Some(step) = observation.setup.step.filter(|_| task.is_none()) {
+                    self.endings.count_task(step);
+                }
                 let start = || self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
                 let rank = task.map(|task| task.rank).unwrap_or_else(start);
                 Process::new(seen, None, rank, observation)
@@ -203,6 +206,10 @@ impl History {
 
     pub fn cpus_needed(&self) -> usize {
         self.ranks.load.cpus_needed()
+    }
+
+    pub fn has_program(&self, wanted: impl Fn(&str) -> bool) -> bool {
+        self.ranks.programs.names().any(wanted)
     }
 
     pub fn programs(&self) -> Vec<ProgramUsage> {

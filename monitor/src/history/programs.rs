@@ -29,6 +29,10 @@ impl Programs {
         self.0.entry(if has_room { name.clone() } else { UNSEEN.into() }).or_default()
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(AsRef::as_ref)
+    }
+
     /// The busiest first.
     pub fn usages(&self) -> Vec<ProgramUsage> {
         let usage = |(name, program): (&Rc<str>, &Program)| ProgramUsage {

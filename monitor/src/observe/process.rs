@@ -57,6 +57,7 @@ fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u
         variables: TELLING_VARIABLES.into_iter().flatten().filter_map(users).collect(),
         pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),
         lists_gpus: !node.gpus.is_empty() && launchers::gpus(node, &nesting, |_| true).is_listed,
+        step: slurm::step_of(&environ),
         has_view: host.files.exists(&format!("proc/{pid}/root/{CPUS}/{UNCOVERED_FOLDER}")),
         heap_kib: (name == "java").then(|| heap_limit_kib(&words(), &environ)),
         step_flags: if slurm::hands_off_tasks(name) {

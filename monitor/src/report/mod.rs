@@ -40,6 +40,9 @@ pub struct NodeReport {
     pub timeline: Timeline,
     /// The command's, as a shell gives it.
     pub status: Option<i32>,
+    /// Set while it is still being watched: the time, since 1970, by which a later report will have replaced this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_ms: Option<u64>,
     pub job: Option<JobName>,
     pub asked: Option<NodeAllocation>,
     /// Only the job's first node asks Slurm for it.
@@ -131,6 +134,10 @@ impl NodeReport {
             let needs = Needs { nodes: 1, job_ranks: ranks, node_ranks: ranks, node_cpus, ..Needs::default() };
             self.used.needs = Needs { node_kibibytes: peak_kibibytes, rank_kibibytes: peak_kibibytes, ..needs };
             self.requested = self.plain_request();
+            let nodes = self.job.as_ref().filter(|job| job.step.is_some()).map(|job| job.unseen_nodes.len() + 1);
+            let part = tasks as f64 / self.asked.as_ref().and_then(|asked| asked.tasks).unwrap_or(tasks).max(1) as f64;
+            let seen = nodes.map_or(0.0, |nodes| part / nodes as f64);
+            self.used.steps = Steps { launched: self.used.unseen_steps, seen, ..Steps::default() };
         }
         self
     }
@@ -149,6 +156,35 @@ impl NodeReport {
             minutes: asked.minutes,
             ..JobRequest::default()
         })
+    }
+}
+
+impl NodeReport {
+    pub fn node(&self) -> &str {
+        self.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(&self.host)
+    }
+
+    pub fn step(&self) -> Option<u32> {
+        self.job.as_ref()?.step
+    }
+
+    pub fn is_script(&self) -> bool {
+        self.job.as_ref().is_some_and(|job| job.is_batch)
+    }
+
+    /// The time for which it was watched, suspensions too.
+    pub fn length_ms(&self) -> u64 {
+        self.used.elapsed_ms.max((self.seconds * 1e3 - 50.0) as u64)
+    }
+
+    /// Without what it has for each rank and each CPU.
+    pub fn without_details(mut self) -> Self {
+        (self.ranks, self.timeline.cpus) = Default::default();
+        self
+    }
+
+    pub fn end_ms(&self) -> u64 {
+        self.used.started_ms.saturating_add(self.length_ms())
     }
 }
 

@@ -65,6 +65,21 @@ impl Timeline {
         }
     }
 
+    /// Adds another timeline, which began so much later and went on for so long.
+    pub fn include(&mut self, other: &Self, later_ms: u64, length_ms: u64) {
+        let span = |column: usize| {
+            [0, 1].map(|edge| {
+                later_ms.saturating_add(other.column_ms.saturating_mul(column as u64 + edge).min(length_ms))
+            })
+        };
+        let cpus = other.cpus.iter().map(|(&cpu, row)| (Row::Cpu(Cpu(cpu)), row));
+        let gpus = other.gpus.iter().map(|(&gpu, row)| (Row::Gpu(GpuIndex(gpu)), row));
+        for (kind, row) in cpus.chain(gpus).chain([(Row::Total, &other.running_ms)]) {
+            row.iter().enumerate().for_each(|(column, &busy_ms)| self.add(kind, span(column), busy_ms));
+        }
+        other.kibibytes.iter().enumerate().for_each(|(column, &size)| self.add_memory(span(column), size));
+    }
+
     pub fn add_memory(&mut self, [start, end]: [u64; 2], kibibytes: u64) {
         self.reach(end);
         self.kibibytes.resize(self.kibibytes.len().max(end.div_ceil(self.column_ms) as usize), 0);

@@ -17,13 +17,18 @@ pub struct JobName {
     pub name: Option<String>,
     pub array_id: Option<u32>,
     pub array_task: Option<u32>,
+    /// How many tasks its array has.
+    pub array_tasks: Option<usize>,
     pub user: Option<String>,
+    pub cluster: Option<String>,
     /// The scheduler's name for the node of this report.
     pub node: Option<String>,
-    /// The nodes of the job or step that it did not see.
+    /// The nodes of the job or step that it did not see. Only the report of the first node lists them.
     pub unseen_nodes: Vec<String>,
     /// Whether the report is on the whole batch script, with the job's steps on this node.
     pub is_batch: bool,
+    /// Whether it stands for all the steps that ran on its node in its time.
+    pub is_folded: bool,
 }
 
 /// What the job has on this node. `None` is no limit, or one that is not known.
@@ -43,13 +48,15 @@ pub struct NodeAllocation {
 
 /// What some watched processes used together. Times are in milliseconds, and are sums over all their nodes. Memory, tasks
 /// and GPUs are those of the node that had the most.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Used {
     /// Since 1970.
     pub started_ms: u64,
     pub elapsed_ms: u64,
     pub running_ms: u64,
+    /// The time for which other processes kept their threads waiting.
+    pub starved_ms: u64,
     /// The cores that they held, times the time.
     pub core_ms: u64,
     /// The CPUs that their busy phases need: all together, and for the busiest rank as the scheduler counts CPUs.
@@ -73,9 +80,45 @@ pub struct Used {
     pub gpu_peak_kibibytes: Option<u64>,
     /// How many steps were started and not seen.
     pub unseen_steps: usize,
+    pub steps: Steps,
     /// Why the run does not show what to ask for.
     pub doubts: Vec<Doubt>,
     pub needs: Needs,
+}
+
+/// What tells whether all of a job's steps have reported, from all their nodes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Steps {
+    /// How many sruns were seen.
+    pub launched: usize,
+    /// How many steps were seen. Each task counts as its part of its step.
+    pub seen: f64,
+    /// The lowest and the highest of their ids, which Slurm hands out in turn.
+    pub ids: Option<[u32; 2]>,
+    /// Whether the script may have reached other nodes without a step, as with ssh.
+    pub has_remote_shell: bool,
+}
+
+impl Steps {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            launched: self.launched.saturating_add(other.launched),
+            seen: self.seen + other.seen,
+            ids: self.ids.into_iter().chain(other.ids).reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]),
+            has_remote_shell: self.has_remote_shell || other.has_remote_shell,
+        }
+    }
+
+    /// The steps of which some task or all are missing. Only a script's steps are all meant to report.
+    pub fn unseen(self, is_script: bool) -> usize {
+        // Less than the part of any one task.
+        const ROUNDING: f64 = 1e-8;
+        let numbered =
+            self.ids.filter(|_| is_script).map_or(0, |[first, last]| last.saturating_sub(first) as usize + 1);
+        let all = (self.launched.max(numbered) as f64).max((self.seen - ROUNDING).ceil());
+        (all - self.seen - ROUNDING).ceil() as usize
+    }
 }
 
 /// What the next job must have room for. A figure of a node or a rank is that of the one with the most.
@@ -146,6 +189,7 @@ pub enum Doubt {
     UnseenNodes,
     UnseenSteps,
     UnseenTasks,
+    Heterogeneous,
     TooShort,
     /// The report is from before memory was measured.
     Unmeasured,
@@ -172,6 +216,7 @@ impl Doubt {
             Self::UnseenNodes => "other nodes were not seen",
             Self::UnseenSteps => "some steps were not seen",
             Self::UnseenTasks => "other tasks were not seen",
+            Self::Heterogeneous => "each component of a heterogeneous job has lines of its own",
             Self::TooShort => "the run was too short",
             Self::Unmeasured => "the release that watched it did not measure memory",
             Self::Thrashed => "the job had to read its mapped files again and again",

@@ -6,12 +6,13 @@ mod script;
 use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
-use cpu_config::launchers::slurm::variables::{STEP_IDS, count, in_step, local_tasks, step_id};
+use cpu_config::launchers::slurm::variables::{STEP_IDS, count, in_step, job_id, local_tasks, of_components, step_id};
 use cpu_config::launchers::slurm::{flags, hosts_of};
 use cpu_config::watched::BESIDE;
 
+use itertools::Itertools;
 pub use record::{Record, query};
-pub use script::{Script, step_flags};
+pub use script::{REMOTE_SHELLS, Script, step_flags};
 
 use crate::report::{JobName, NodeAllocation, Per};
 
@@ -22,6 +23,7 @@ pub struct Booked {
     pub asked: NodeAllocation,
     /// When the watching began, in milliseconds since 1970.
     pub started_ms: u64,
+    pub is_heterogeneous: bool,
     pub script: Script,
     /// Set once Slurm has been asked, and has answered.
     pub record: Option<Record>,
@@ -29,31 +31,43 @@ pub struct Booked {
     pub adds_sizes: bool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Seat {
+    pub node: usize,
+    pub nodes: usize,
+    /// How often the job has been requeued.
+    pub restarts: usize,
+}
+
 fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
     environ.get(name)?.parse().ok()
 }
 
 pub fn booked(environ: &Environ, started_ms: u64) -> Booked {
-    let Some(id) = number(environ, "SLURM_JOB_ID") else { return Booked { started_ms, ..Booked::default() } };
+    let Some(id) = job_id(environ) else { return Booked { started_ms, ..Booked::default() } };
     let text = |name: &str| environ.get(name).map(String::from);
     let step = step_id(environ).filter(|_| in_step(environ));
     let node = text("SLURMD_NODENAME");
     // A script's other commands stay on its node, unless they are launchers.
+    let lists =
+        if step.is_some() { Vec::from_iter(text("SLURM_STEP_NODELIST")) } else { of_components(environ, "NODELIST") };
     let nodes =
-        text(if step.is_some() { "SLURM_STEP_NODELIST" } else { "SLURM_JOB_NODELIST" }).filter(|_| node.is_some());
-    let nodes = hosts_of(&nodes.unwrap_or_default());
+        lists.iter().filter(|_| node.is_some() && is_first_node(environ)).flat_map(|list| hosts_of(list)).unique();
     let job = JobName {
         id,
         step,
         name: text("SLURM_JOB_NAME"),
         array_id: number(environ, "SLURM_ARRAY_JOB_ID"),
         array_task: number(environ, "SLURM_ARRAY_TASK_ID"),
+        array_tasks: count(environ, "SLURM_ARRAY_TASK_COUNT"),
+        cluster: text("SLURM_CLUSTER_NAME"),
         user: text("SLURM_JOB_USER").or_else(|| text("USER")),
-        unseen_nodes: nodes.into_iter().filter(|other| Some(other) != node.as_ref()).collect(),
+        unseen_nodes: nodes.filter(|other| Some(other) != node.as_ref()).collect(),
         node,
-        is_batch: false,
+        ..JobName::default()
     };
-    Booked { job: Some(job), asked: allocation(environ), started_ms, ..Booked::default() }
+    let is_heterogeneous = of_components(environ, "ID").len() > 1;
+    Booked { job: Some(job), asked: allocation(environ), started_ms, is_heterogeneous, ..Booked::default() }
 }
 
 fn allocation(environ: &Environ) -> NodeAllocation {
@@ -124,6 +138,21 @@ pub fn task_of(environ: &Environ) -> Option<u32> {
     number(environ, "SLURM_TASK_PID")
 }
 
+/// The id of the step that a process is in, and how many tasks that has.
+pub fn step_of(environ: &Environ) -> Option<(u32, usize)> {
+    step_id(environ).filter(|_| in_step(environ)).zip(count(environ, "SLURM_STEP_NUM_TASKS"))
+}
+
+/// This node's place among those of its step. A script or a command outside a step is alone.
+pub fn seat(environ: &Environ) -> Seat {
+    let of_step = |name: &str| number(environ, name).filter(|_| in_step(environ));
+    Seat {
+        node: of_step("SLURM_NODEID").unwrap_or(0),
+        nodes: of_step("SLURM_STEP_NUM_NODES").unwrap_or(1),
+        restarts: number(environ, "SLURM_RESTART_COUNT").unwrap_or(0),
+    }
+}
+
 pub fn has_other_nodes(environ: &Environ) -> bool {
     count(environ, "SLURM_STEP_NUM_NODES").is_some_and(|nodes| nodes > 1)
 }
@@ -134,8 +163,9 @@ pub fn is_first_node(environ: &Environ) -> bool {
 
 /// The same for all processes of one job on one node, and different for any other.
 pub fn job_on_node(environ: &Environ) -> Option<String> {
-    let names = ["SLURM_JOB_ID", "SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF"];
-    environ.has(names[0]).then(|| names.map(|name| environ.get(name).unwrap_or_default()).join(" "))
+    let place =
+        ["SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF"].map(|name| environ.get(name).unwrap_or_default());
+    Some(format!("{} {}", job_id(environ)?, place.join(" ")))
 }
 
 /// Whether only one job is in the cgroup with this folder.

@@ -8,6 +8,9 @@ use cpu_config::launchers::slurm::{SrunLine, flags};
 const STEP_FLAGS: &str = "cpus-per-task cpus-per-gpu tres-per-task mem mem-per-cpu mem-per-gpu gpus gpus-per-node \
     gpus-per-socket gpus-per-task gres relative r";
 const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "ibrun"];
+/// Programs and flags with which a script reaches other nodes without a step.
+pub const REMOTE_SHELLS: [&str; 9] =
+    ["ssh", "rsh", "mrsh", "pdsh", "clush", "sshlogin", "sshloginfile", "slf", "hostnames"];
 const TASK_COUNTS: [&str; 4] = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"];
 
 #[derive(Clone, Debug, Default)]
@@ -15,6 +18,7 @@ pub struct Script {
     pub names_launcher: bool,
     pub counts_tasks: bool,
     pub has_trap: bool,
+    pub has_remote_shell: bool,
     /// The value of its `#SBATCH --signal`.
     pub signal: Option<String>,
     /// Whether it gives its steps the job's own count of CPUs for each task, whatever that is.
@@ -31,6 +35,7 @@ impl Script {
         Self {
             names_launcher: names(&LAUNCHERS),
             counts_tasks: names(&TASK_COUNTS),
+            has_remote_shell: names(&REMOTE_SHELLS),
             has_trap: names(&["trap"]),
             signal: flags::signal(directives).map(|value| value.trim_matches(['"', '\'']).to_owned()),
             passes_cpus_on: ["-c", "task"].iter().any(|flag| packed.contains(&format!("{flag}$slurm_cpus_per_task"))),

@@ -62,7 +62,7 @@ fn memory_fits_however_the_tasks_are_packed() {
     assert_advised(
         &format!("{uneven} MinMemoryNode=8G"),
         &ranks(&[3, 2, 2]),
-        "nodes=3 ntasks=7 cpus-per-task=2 mem=3064M",
+        "nodes=3 ntasks=7 cpus-per-task=2 mem=3100M",
     );
     assert_advised(
         &format!("{uneven} MinMemoryNode=2G"),
@@ -72,7 +72,7 @@ fn memory_fits_however_the_tasks_are_packed() {
     assert_advised(
         &format!("{uneven} MinMemoryCPU=2G"),
         &ranks(&[3, 2, 2]),
-        "nodes=3 ntasks=7 cpus-per-task=1 mem-per-cpu=664M",
+        "nodes=3 ntasks=7 cpus-per-task=1 mem-per-cpu=670M",
     );
 }
 
@@ -111,7 +111,7 @@ fn a_job_that_was_pressed_gets_more_and_a_jvm_keeps_its_heap() {
     let with = |needs: Needs| after("MinMemoryNode=8G", &Used { needs, ..plain() });
     assert_eq!(with(Needs { pressed_percent: 200, ..plain().needs }).mem_mib, Some(17_000));
     let java = with(Needs { java_kibibytes: 4000 << 10, ..plain().needs });
-    assert!(java.mem_mib == Some(4864) && java.edits[0].contains("-Xmx"), "{java:?}");
+    assert!(java.mem_mib == Some(4900) && java.edits[0].contains("-Xmx"), "{java:?}");
 }
 
 #[test]

@@ -140,7 +140,11 @@ fn a_scripts_steps_are_its_ranks_and_one_that_was_not_seen_is_a_gap() {
     let mut run = job();
     run.booked.asked.tasks = Some(2);
     run.start(3, COMMAND, "srun", &given("0-15"), 1).process(3).hands_off_tasks = true;
-    run.start(11, 10, "solver", &given("0-7").rank(0, 2), 2).start(12, 10, "solver", &given("8-15").rank(1, 2), 5);
+    let task = |mask: &str, rank: usize| Observation {
+        setup: Setup { step: Some((0, 2)), ..given(mask).rank(rank, 2).setup },
+        ..given(mask)
+    };
+    run.start(11, 10, "solver", &task("0-7", 0), 2).start(12, 10, "solver", &task("8-15", 1), 5);
     run.pace(11, 100, 0).pace(12, 100, 0).seconds(9).end(3, 0);
     run.now.processes.retain(|process| process.parent != 10);
     run.paces.clear();
@@ -198,14 +202,18 @@ fn an_idle_gpu_beside_full_cpus_is_to_be_fed() {
 fn the_reports_of_other_nodes_complete_a_job() {
     let mut script = job();
     script.booked.job.as_mut().unwrap().unseen_nodes = vec!["n2".into()];
-    let script = script.phase(2, 20).finish(0, 1000);
+    let mut script = script.phase(2, 20).finish(0, 1000);
+    assert_eq!(kinds(&JobVerdict::of(&script, &[]).findings)[0], "idle_node!");
+    script.used.steps.launched = 2;
     assert_eq!(JobVerdict::of(&script, &[]).request, NextRequest::default());
 
     let step = |step: u32, started_ms: u64| {
         let mut run = job();
         let job = JobName { id: 7, step: Some(step), node: Some("n2".into()), ..JobName::default() };
         run.booked = Booked { job: Some(job), started_ms, ..run.booked.clone() };
-        run.phase(4, 5).finish(0, 1000)
+        let mut report = run.phase(4, 5).finish(0, 1000);
+        report.used.steps.seen = 1.0;
+        report
     };
     let request = |second_ms: u64| JobVerdict::of(&step(0, 1000), &[script.clone(), step(1, second_ms)]).request;
     assert_eq!(figures(request(9000)), (Some(4), Some(1300), Some(10)));

@@ -137,7 +137,9 @@ impl<'a> Sizing<'a> {
             _ => 0,
         };
         let java = if needs.java_kibibytes > 0 { roomy_mib(needs.java_kibibytes) } else { 0 };
-        let wanted = LEAST_MIB.max(repacked).max(java).max(before.filter(|_| keeps).unwrap_or(0));
+        let wanted = LEAST_MIB
+            .max(rounded_up(repacked.max(java).div_ceil(units)).saturating_mul(units))
+            .max(before.filter(|_| keeps).unwrap_or(0));
         let floor = wanted.min(before.unwrap_or(u64::MAX));
         let pressed = before.unwrap_or(0).saturating_mul(needs.pressed_percent) / 100;
 

@@ -12,6 +12,9 @@ use crate::node::Node;
 /// they get only names that begin like this one.
 pub const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
 
+/// One that is watched sets this, to tell its steps where its reports go.
+pub const WATCHED: &str = "SLURM_CPU_CONFIG_WATCHED";
+
 /// Whether the job has one task on one node. A job that gave no count of tasks has one, however many CPUs it holds.
 pub fn is_only_task(environ: &Environ) -> bool {
     let is_several = |name: &str| count(environ, name).is_some_and(|count| count > 1);

@@ -67,18 +67,33 @@ pub fn threads_per_core(environ: &Environ) -> Option<usize> {
 /// The partitions that a job may be running in. After `-p a,b` Slurm lists them all, and in a heterogeneous job the
 /// plain variable is the last component's. Only the plugin knows `job_id`, that of its own component.
 pub fn partitions(environ: &Environ, job_id: Option<u32>) -> Vec<String> {
-    let of_component = |name: &str, component: usize| {
-        ["HET", "PACK"].iter().find_map(|word| environ.get(&format!("SLURM_JOB_{name}_{word}_GROUP_{component}")))
-    };
-    let ids: Vec<_> = (0..MOST_COMPONENTS).map_while(|component| of_component("ID", component)).collect();
-    let is_heterogeneous = environ.get("SLURM_JOB_ID").is_some_and(|id| ids.contains(&id));
-    let own = (0..ids.len()).filter(|&component| job_id.is_none_or(|id| ids[component] == id.to_string()));
-    let lists: Vec<_> = if is_heterogeneous {
-        own.filter_map(|component| of_component("PARTITION", component)).collect()
-    } else {
-        environ.get("SLURM_JOB_PARTITION").into_iter().collect()
-    };
+    let (ids, mut lists) = (of_components(environ, "ID"), of_components(environ, "PARTITION"));
+    if let Some(own) = job_id.and_then(|id| ids.iter().position(|own| *own == id.to_string())) {
+        lists = Vec::from_iter(lists.get(own).cloned());
+    }
     lists.iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+}
+
+/// A variable such as `SLURM_JOB_PARTITION`, by its last word, of each component of a heterogeneous job, or else of the one job.
+pub fn of_components(environ: &Environ, name: &str) -> Vec<String> {
+    let all = |name: &str| -> Vec<String> {
+        let of = |part: usize| {
+            ["HET", "PACK"].iter().find_map(|word| environ.get(&format!("SLURM_JOB_{name}_{word}_GROUP_{part}")))
+        };
+        (0..MOST_COMPONENTS).map_while(of).map(String::from).collect()
+    };
+    // A job inherits those of a heterogeneous job that submits it.
+    let is_heterogeneous = environ.get("SLURM_JOB_ID").is_some_and(|id| all("ID").contains(&id.into()));
+    if is_heterogeneous {
+        all(name)
+    } else {
+        Vec::from_iter(environ.get(&format!("SLURM_JOB_{name}")).map(String::from))
+    }
+}
+
+/// For a heterogeneous job, that of its first component.
+pub fn job_id(environ: &Environ) -> Option<u32> {
+    of_components(environ, "ID").first()?.parse().ok()
 }
 
 /// Whether `--distribution` deals tasks round the sockets. Slurm itself fills in only the part for nodes.

@@ -1,80 +1,86 @@
 //! A picture for a ticket: what a job used over time against what it asked for, its programs and its findings.
+//! Several jobs get an overview of what they left idle.
 
 mod canvas;
 mod series;
 
-use std::collections::BTreeMap;
-
 use canvas::Canvas;
 use cpu_config_monitor::report::{Finding, NodeReport, ProgramUsage, has_fault};
-use cpu_config_monitor::verdict::JobVerdict;
+use cpu_config_monitor::verdict::{JobVerdict, current};
 use itertools::Itertools;
 use series::Series;
 
+use super::idle::{Hours, Idle};
+use super::jobs::Job;
 use crate::Result;
-use crate::watch::verdict::{self, duration, size};
+use crate::watch::verdict::{self, duration, job_id, size};
 
 const MOST_PANELS: usize = 6;
-/// The reports that are kept for one panel, and the panels that are kept to choose from.
-const MOST_REPORTS: usize = 1024;
-const MOST_KEPT: usize = 256;
+const MOST_BARS: usize = 10;
 const MOST_PROGRAMS: usize = 6;
 const MOST_FINDINGS: usize = 8;
 
-/// A panel shows one job on one host.
-#[derive(Default)]
-pub struct Panels(BTreeMap<(Option<u32>, String), Vec<NodeReport>>);
-
-impl Panels {
-    pub fn add(&mut self, report: &NodeReport) {
-        let key = (report.job.as_ref().map(|job| job.id), report.host.clone());
-        let has_room = self.0.len() < MOST_KEPT
-            || self.0.contains_key(&key)
-            || has_fault(&report.findings) && self.0.len() < MOST_KEPT * 2;
-        if has_room {
-            let reports = self.0.entry(key).or_default();
-            reports.extend((reports.len() < MOST_REPORTS).then(|| report.clone()));
-        }
-    }
-
-    /// The first panel, and then those with other faults than any before them.
-    pub fn draw(&self) -> Result<String> {
-        let faults = |reports: &&Vec<NodeReport>| {
-            let findings = reports.iter().flat_map(|report| &report.findings);
-            findings.filter(|found| found.fault).map(|found| found.kind).sorted().dedup().collect_vec()
-        };
-        let distinct = self.0.values().unique_by(faults);
-        let chosen =
-            distinct.chain(self.0.values()).unique_by(|reports| reports.as_ptr()).take(MOST_PANELS).collect_vec();
-        if chosen.is_empty() {
+/// `outside` are the reports of commands that ran in no job. Each host of those gets a panel.
+pub fn draw(jobs: &[Job], outside: &[NodeReport], idle: &Idle) -> Result<String> {
+    let mut canvas = Canvas::default();
+    match jobs {
+        [] if outside.is_empty() => {
             return Err("only the reports of launch watch hold the times that a picture needs".into());
         }
-        let mut canvas = Canvas::default();
-        chosen.iter().for_each(|reports| panel(&mut canvas, reports));
-        if self.0.len() > chosen.len() {
-            canvas.paragraph("", "There are more jobs or nodes. Name one report to draw it.");
-        }
-        Ok(canvas.finish())
+        [] => {}
+        [job] => panel(&mut canvas, &job.verdict, &current(&job.reports)),
+        _ => overview(&mut canvas, jobs, idle),
     }
+    let hosts = outside.iter().cloned().into_group_map_by(|report| report.host.clone());
+    let faults = |(_, reports): &(&String, &Vec<NodeReport>)| {
+        let findings = reports.iter().flat_map(|report| &report.findings);
+        findings.filter(|found| found.fault).map(|found| found.kind).sorted().dedup().collect_vec()
+    };
+    // The first host, and then those with other faults than any before them.
+    let all = hosts.iter().sorted_by_key(|(host, _)| *host);
+    for (_, reports) in all.clone().unique_by(faults).chain(all).unique_by(|(host, _)| *host).take(MOST_PANELS) {
+        panel(&mut canvas, &JobVerdict::of(&reports[0], &reports[1..]), &reports.iter().collect_vec());
+    }
+    if hosts.len() > MOST_PANELS {
+        canvas.paragraph("", "There are more nodes. Name one report to draw it.");
+    }
+    Ok(canvas.finish())
 }
 
-fn panel(canvas: &mut Canvas, reports: &[NodeReport]) {
-    // A script's report covers its steps.
-    let script = reports.iter().rfind(|report| report.job.as_ref().is_some_and(|job| job.is_batch));
-    let reports = script.map_or(reports, std::slice::from_ref);
-    let whole = &JobVerdict::of(&reports[0], &reports[1..]);
-    let (series, asked) = (Series::of(reports), reports[0].asked.clone().unwrap_or_default());
+fn overview(canvas: &mut Canvas, jobs: &[Job], idle: &Idle) {
+    canvas.heading(&format!("What {} jobs held and left idle", jobs.len()));
+    let of_jobs = jobs.iter().map(|job| (job_id(&job.name), Hours::of(job))).collect();
+    for (what, all) in [("user", &idle.by_user), ("finding", &idle.by_finding), ("job", &of_jobs)] {
+        for (kind, unit) in ["core-hours", "GiB-hours", "GPU-hours"].into_iter().enumerate() {
+            let bar = |(name, hours): (&String, &Hours)| {
+                let finding =
+                    hours.finding().filter(|_| what != "finding").map(|kind| format!(", {kind}")).unwrap_or_default();
+                (name.clone(), hours.idle()[kind], format!("{:.2}{finding}", hours.idle()[kind]))
+            };
+            let bars =
+                all.iter().map(bar).filter(|bar| bar.1 > 0.0).k_largest_by(MOST_BARS, |a, b| a.1.total_cmp(&b.1));
+            canvas.bars(&format!("Idle {unit} of each {what}"), &bars.collect_vec());
+        }
+    }
+    canvas.paragraph("", "With --job, the picture shows one job over time.");
+}
+
+fn panel(canvas: &mut Canvas, whole: &JobVerdict, reports: &[&NodeReport]) {
+    let nodes = whole.nodes.iter().chain(&whole.idle_nodes).unique().collect_vec();
+    let (series, asked) = (Series::of(reports, &nodes), &whole.asked);
     canvas.heading(&verdict::title(whole));
 
-    let had = asked.cpus.map_or(("had", series.cpu_count as f64), |cpus| ("asked for", cpus as f64));
+    let had = asked.all_cpus.map_or(("had", series.cpu_count as f64), |cpus| ("asked for", cpus as f64));
     canvas.chart("Busy CPUs", &series.busy_cpus, Some(had), &|cpus| format!("{}", (cpus * 10.0) as u64 as f64 / 10.0));
     if series.kibibytes.iter().any(|&size| size > 0.0) {
-        let limit = asked.mem_mib.map(|limit| ("asked for", limit as f64 * 1024.0));
+        let limit = asked.first_node.mem_mib.map(|limit| ("asked for", limit as f64 * 1024.0 * nodes.len() as f64));
         canvas.chart("Memory", &series.kibibytes, limit, &|kibibytes| size(kibibytes as u64));
     }
-    canvas.strips("Each CPU (the darker, the busier)", &series.cpus);
+    let each =
+        if nodes.len() > 1 { ["The CPUs of each node", "The GPUs of each node"] } else { ["Each CPU", "Each GPU"] };
+    canvas.strips(&format!("{} (the darker, the busier)", each[0]), &series.cpus);
     if !series.gpus.is_empty() {
-        canvas.strips("Each GPU", &series.gpus);
+        canvas.strips(each[1], &series.gpus);
     } else if whole.used.gpu_ms > 0 && whole.used.gpu_busy_ms.is_none() {
         canvas.paragraph("", "How busy the GPUs were is unknown.");
     }

@@ -1,6 +1,6 @@
 //! The timelines of some reports on one clock, in equal columns.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use cpu_config::ids::CpuSet;
 use cpu_config_monitor::report::NodeReport;
@@ -48,44 +48,52 @@ impl Span {
 }
 
 impl Series {
-    pub fn of<'a>(reports: &'a [NodeReport]) -> Self {
+    /// With several `nodes`, each of those has a strip in place of each CPU.
+    pub fn of(reports: &[&NodeReport], nodes: &[&String]) -> Self {
         let first_ms = reports.iter().map(|report| report.used.started_ms).min().unwrap_or(0);
-        let place = |NodeReport { timeline, used, seconds, .. }: &'a NodeReport| {
-            let (start_ms, length_ms) =
-                ((used.started_ms - first_ms) as f64, (used.elapsed_ms as f64).max(seconds * 1e3 - 50.0));
-            (timeline, Span { start_ms, length_ms, column_ms: timeline.column_ms.max(1) as f64 })
-        };
-        let timelines = reports.iter().map(place).collect_vec();
-        let length_ms = timelines.iter().map(|(_, span)| span.start_ms + span.length_ms).fold(1.0, f64::max);
+        let length_ms = reports.iter().map(|report| (report.end_ms() - first_ms) as f64).fold(1.0, f64::max);
+        let places: HashMap<&str, usize> =
+            nodes.iter().map(|node| node.as_str()).zip(0..).filter(|_| nodes.len() > 1).collect();
 
         let held: Vec<CpuSet> =
             reports.iter().flat_map(|report| &report.ranks).filter_map(|rank| rank.cpus.parse().ok()).collect();
         let held: CpuSet = held.iter().collect();
-        let seen = timelines.iter().flat_map(|(timeline, _)| timeline.cpus.keys().map(|&cpu| cpu as usize));
-        let mut cpus = Strips::new(held.iter().map(|cpu| cpu.0 as usize).chain(seen));
-        let mut gpus = Strips::new(timelines.iter().flat_map(|(timeline, _)| timeline.gpus.keys().copied()));
+        let seen = reports.iter().flat_map(|report| report.timeline.cpus.keys().map(|&cpu| cpu as usize));
+        let gpus = reports.iter().flat_map(|report| report.timeline.gpus.keys().copied()).collect_vec();
+        let (mut cpus, mut gpus) = match nodes.len() {
+            ..=1 => (Strips::new(held.iter().map(|cpu| cpu.0 as usize).chain(seen)), Strips::new(gpus.into_iter())),
+            count => (Strips::new(0..count), Strips::new(0..if gpus.is_empty() { 0 } else { count })),
+        };
         let (mut busy_cpus, mut kibibytes) = (vec![0.0; COLUMNS], vec![0.0; COLUMNS]);
-        let share = |time: f64, length: f64| time / length;
-        for (timeline, span) in &timelines {
+        for report @ NodeReport { timeline, asked, .. } in reports.iter().copied() {
+            let (start_ms, column_ms) = ((report.used.started_ms - first_ms) as f64, timeline.column_ms.max(1) as f64);
+            let (span, node) =
+                (Span { start_ms, length_ms: report.length_ms() as f64, column_ms }, places.get(report.node()));
+            let add = |row: &[u64], sums: &mut [f64], parts: usize| {
+                span.add(row, length_ms, sums, |time, length| time / length / parts as f64)
+            };
             // The first release kept no total.
             let totals = if timeline.running_ms.is_empty() {
                 timeline.cpus.values().collect()
             } else {
                 vec![&timeline.running_ms]
             };
-            totals.into_iter().for_each(|row| span.add(row, length_ms, &mut busy_cpus, share));
+            totals.iter().for_each(|row| add(row, &mut busy_cpus, 1));
             span.add(&timeline.kibibytes, length_ms, &mut kibibytes, |size, _| size);
-            timeline.cpus.iter().for_each(|(&cpu, row)| span.add(row, length_ms, cpus.row(cpu as usize), share));
-            timeline.gpus.iter().for_each(|(&gpu, row)| span.add(row, length_ms, gpus.row(gpu), share));
+            if let Some(&node) = node {
+                let count = asked.as_ref().and_then(|asked| asked.cpus).unwrap_or(held.len()).max(1);
+                totals.iter().for_each(|row| add(row, cpus.row(node), count));
+                timeline.gpus.values().for_each(|row| add(row, gpus.row(node), timeline.gpus.len()));
+            } else {
+                timeline.cpus.iter().for_each(|(&cpu, row)| add(row, cpus.row(cpu as usize), 1));
+                timeline.gpus.iter().for_each(|(&gpu, row)| add(row, gpus.row(gpu), 1));
+            }
         }
-        Self {
-            length_ms,
-            busy_cpus,
-            kibibytes,
-            cpu_count: held.len(),
-            cpus: cpus.named("CPU"),
-            gpus: gpus.named("GPU"),
-        }
+        let name = |noun: &str, number: usize| {
+            if nodes.len() > 1 { nodes[number].clone() } else { format!("{noun} {number}") }
+        };
+        let (cpus, gpus) = (cpus.named(|number| name("CPU", number)), gpus.named(|number| name("GPU", number)));
+        Self { length_ms, busy_cpus, kibibytes, cpu_count: held.len(), cpus, gpus }
     }
 }
 
@@ -107,10 +115,10 @@ impl Strips {
         self.rows.entry(strip).or_insert_with(|| vec![0.0; COLUMNS])
     }
 
-    fn named(mut self, noun: &str) -> Vec<Strip> {
+    fn named(mut self, name: impl Fn(usize) -> String) -> Vec<Strip> {
         let strip = |(strip, numbers): (usize, &[usize])| {
             let sums = self.rows.remove(&strip).unwrap_or_default();
-            (format!("{noun} {}", numbers[0]), sums.iter().map(|sum| sum / numbers.len() as f64).collect())
+            (name(numbers[0]), sums.iter().map(|sum| sum / numbers.len() as f64).collect())
         };
         self.numbers.chunks(self.each).enumerate().map(strip).collect()
     }

@@ -46,18 +46,10 @@ pub struct Line {
     own: Option<Pid>,
 }
 
-/// Only those whose reports would go to the same place share a sampler.
-fn rendezvous(company: &str, settings: &Settings) -> Rendezvous {
-    let output = settings.output.as_ref().and_then(|path| std::path::absolute(path).ok());
-    Rendezvous::new("watch", &format!("{company} {}", output.unwrap_or_default().display()))
-}
-
 enum Arrangement {
     Join(UnixStream),
     /// Start a sampler, which so many parents are expected to join.
     Host(Option<UnixListener>, usize),
-    /// Only a launch's first node writes to standard error.
-    Unwatched,
 }
 
 fn arrange(occasion: Occasion, settings: &Settings) -> Arrangement {
@@ -65,21 +57,19 @@ fn arrange(occasion: Occasion, settings: &Settings) -> Arrangement {
         return Arrangement::Host(None, 1);
     }
     let host = this_host();
-    let (job, is_first_node) = (slurm::job_on_node(&host.environ), slurm::is_first_node(&host.environ));
+    let job = slurm::job_on_node(&host.environ);
     let identity = Identity::find(&host, &Nesting::read(&host.environ), None, None).ok();
     let launch = identity.filter(|identity| identity.size > 1).map(|identity| (identity.group, identity.size));
-    let of_job = job.as_ref().map(|job| rendezvous(job, settings));
+    let of_job = job.as_ref().map(|job| Rendezvous::new("watch", job));
     if occasion == Occasion::Script {
         return Arrangement::Host(of_job.and_then(|of_job| of_job.host().ok()), 1);
     }
-    if let Some(stream) = of_job.and_then(|of_job| of_job.hosts().next()) {
+    if let Some(stream) = of_job.filter(|_| settings.is_silent).and_then(|of_job| of_job.hosts().next()) {
         return Arrangement::Join(stream);
     }
-    if !is_first_node && settings.output.is_none() {
-        return Arrangement::Unwatched;
-    }
     let Some((launch, ranks)) = launch else { return Arrangement::Host(None, 1) };
-    let of_launch = rendezvous(&format!("{} {launch}", job.unwrap_or_default()), settings);
+    // Only those whose reports would go to the same place share a sampler.
+    let of_launch = Rendezvous::new("watch", &format!("{job:?} {launch} {:?} {}", settings.output, settings.is_silent));
     // A socket has its name a moment before it listens.
     for pause_ms in [1, 4, 15, 30, 0] {
         if let Some(stream) = of_launch.hosts().next() {
@@ -110,9 +100,8 @@ impl Line {
         let reaper = Reaper { command, earlier_ms: earlier as u64, is_script, ..Reaper::default() };
         // We give up on the report just before slurmstepd gives up on us.
         let patience = patience(occasion != Occasion::Task) - Duration::from_millis(100);
-        let mut open = || -> Result<Option<Self>> {
+        let mut open = || -> Result<Self> {
             let (stream, own) = match arrange(occasion, settings) {
-                Arrangement::Unwatched => return Ok(None),
                 Arrangement::Join(stream) => (stream, None),
                 Arrangement::Host(listener, parents) => {
                     let (stream, far_end) = UnixStream::pair()?;
@@ -124,9 +113,9 @@ impl Line {
             };
             let mut line = Self { stream, reaper, patience, own };
             line.tell();
-            Ok(Some(line))
+            Ok(line)
         };
-        open().inspect_err(|error| destination.warn(&format!("running unwatched: {error}"), "")).ok()?
+        open().inspect_err(|error| destination.warn(&format!("running unwatched: {error}"), "")).ok()
     }
 
     /// A sampler that has gone has said why, if it could.

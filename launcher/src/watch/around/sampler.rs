@@ -13,11 +13,11 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::Result;
 use crate::process::rendezvous::guests;
+use crate::watch::Settings;
 use crate::watch::destination::Destination;
-use crate::watch::{Settings, text};
 
-/// How long the last parent is kept waiting, for ranks that have not started or for a cancelled script's last words.
-const LINGER: Duration = Duration::from_secs(1);
+/// How long the last parent is kept waiting, for ranks that have not started. A script waits twice as long, for its steps.
+const LINGER: Duration = Duration::from_millis(800);
 /// By default Slurm follows SIGTERM with SIGKILL after 30 s. A script that is still there by then gets its verdict first.
 const BEFORE_THE_KILL: Duration = Duration::from_secs(22);
 
@@ -52,6 +52,10 @@ struct Service {
     is_script: bool,
     /// When the scheduler told the script to end.
     terminated: Option<Instant>,
+    /// When the last command ended.
+    ended: Option<Instant>,
+    /// Whether the nodes of a step must learn at once that this one can reach the store.
+    must_announce: bool,
 }
 
 /// Tells of its own failure, and otherwise returns once the report is written.
@@ -76,15 +80,17 @@ fn report(
         command: None,
         is_script: false,
         terminated: None,
+        ended: None,
+        must_announce: settings.store.is_some(),
     };
     settings.script.iter().for_each(|path| service.watcher.read_script(path));
     // A job that runs on after SIGTERM has only been warned.
-    while let (false, true) = (service.run(destination), service.watcher.ask_slurm(patience / 2)) {
+    while let (false, true) = (service.run(destination), service.watcher.ask_slurm(patience * 2 / 5)) {
         service.terminated = None;
     }
-    let report = service.watcher.report();
-    destination.deliver(&report, &text::of(&report, settings.json)?);
-    Ok(())
+    // The parents give up a little later.
+    let deadline = service.ended.unwrap_or_else(Instant::now) + patience - Duration::from_millis(200);
+    destination.deliver(&service.watcher.report(), service.watcher.seat(), deadline)
 }
 
 impl Parent {
@@ -114,14 +120,13 @@ impl Service {
     /// Samples until there is no more to wait for. The parents that are left wait for the report. Returns false if the
     /// script has not ended, but SIGKILL may be near.
     fn run(&mut self, destination: &mut Destination) -> bool {
-        let mut lingering: Option<Instant> = None;
         loop {
-            self.wait(self.watcher.pause().min(if lingering.is_some() { LINGER / 10 } else { Duration::MAX }));
+            self.wait(self.watcher.pause().min(if self.ended.is_some() { LINGER / 10 } else { Duration::MAX }));
             let has_news = self.listen();
             if self.command.is_none() && !self.parents.iter().all(|parent| parent.has_ended) {
                 continue;
             }
-            if !has_news && lingering.is_none() && !self.watcher.pause().is_zero() {
+            if !has_news && self.ended.is_none() && !self.watcher.pause().is_zero() {
                 continue;
             }
             let is_running = self.watcher.sample();
@@ -140,9 +145,16 @@ impl Service {
             self.parents.extend(
                 parents.filter(|(place, parent)| !parent.has_ended || must_wait(*place)).map(|(_, parent)| parent),
             );
-            lingering = is_over.then(|| lingering.unwrap_or_else(Instant::now));
-            let is_more_to_come = self.awaited > 0 || self.terminated.is_some() && is_running;
-            if lingering.is_some_and(|since| !is_more_to_come || since.elapsed() >= LINGER) {
+            self.ended = is_over.then(|| self.ended.unwrap_or_else(Instant::now));
+            let at_once = std::mem::take(&mut self.must_announce) && self.watcher.seat().nodes > 1;
+            if let Some(report) = (!is_over).then(|| self.watcher.interim_report(at_once)).flatten() {
+                let _ = destination.save(&report);
+            }
+            // mpirun does not wait for the step of its daemons.
+            let has_steps = self.is_script && self.parents.len() > 1;
+            let linger = if self.is_script { LINGER * 2 } else { LINGER };
+            let is_more_to_come = self.awaited > 0 || has_steps || self.terminated.is_some() && is_running;
+            if self.ended.is_some_and(|since| !is_more_to_come || since.elapsed() >= linger) {
                 self.listener = None;
                 return true;
             }
