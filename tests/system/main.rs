@@ -1,5 +1,6 @@
 //! Optimised builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
 
+mod advice;
 mod agreement;
 mod batch;
 mod cluster;

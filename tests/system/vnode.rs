@@ -288,10 +288,13 @@ fn jobs_finish_with_the_lines_that_their_verdicts_advise() {
     let rows: Vec<Vec<&str>> = output.lines().map(|line| line.split(' ').collect()).collect();
     assert_eq!(
         rows.iter().map(|row| row[0]).collect::<Vec<_>>(),
-        ["forks", "pipeline", "shm", "spike", "step"],
+        ["burst", "many", "mapped", "shm", "spike"],
         "{output}"
     );
-    assert!(rows.iter().all(|row| row[1].parse().is_ok_and(|advised: u32| advised < 400) && row[2] == "0"), "{output}");
+    for row in rows {
+        let [advised, status, first, again] = [1, 2, 3, 4].map(|column| row[column].parse::<f64>().expect(&output));
+        assert!((550.0..1200.0).contains(&advised) && status == 0.0 && again <= first * 2.0, "{output}");
+    }
 }
 
 #[test]
