@@ -8,12 +8,12 @@ const WATCH: &str = "--cpu-config=auto,watch";
 /// It needs 100 MiB for a moment.
 const SPIKE: &str = "dd if=/dev/zero of=/dev/null bs=100M count=1 status=none";
 
-fn reports(cluster: &Cluster, files: &str) -> Vec<Value> {
+pub fn reports(cluster: &Cluster, files: &str) -> Vec<Value> {
     cluster.run(&format!("cat {files}")).ok().stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// The whole output of a batch job, once it has left the queue.
-fn output(cluster: &Cluster, flags: &str, script: &str, meanwhile: &str) -> String {
+pub fn output(cluster: &Cluster, flags: &str, script: &str, meanwhile: &str) -> String {
     std::fs::write(cluster.scratch.path().join("job"), format!("#!/bin/bash\n{script}\n")).unwrap();
     let submit = format!("job=$(sbatch --parsable -o out {flags} job)");
     cluster.run(&format!("set -e; {submit}; {meanwhile}; drained; cat out")).ok().stdout
@@ -31,8 +31,12 @@ fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
     assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
     assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");
+    let peak: u64 = text.split(" MiB at the peak").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
     let memory: u64 = text.split("#SBATCH --mem=").nth(1).expect(&text).split('M').next().unwrap().parse().unwrap();
-    assert!((300..500).contains(&memory) && text.lines().last().unwrap().starts_with("#SBATCH"), "{text}");
+    assert!(
+        memory == 512 && (200..260).contains(&peak) && text.lines().last().unwrap().starts_with("#SBATCH"),
+        "{text}"
+    );
 }
 
 #[test]
@@ -57,15 +61,6 @@ fn a_watched_task_has_the_same_variables_descriptors_and_signals() {
 }
 
 #[test]
-fn a_step_of_many_ranks_prints_one_verdict_and_names_the_nodes_that_it_did_not_see() {
-    let text = Cluster::new().run(&format!("srun -N2 -n4 $CORE {WATCH} sleep 1")).ok().stderr;
-    assert!(
-        text.matches("ASKED").count() == 1 && text.contains("Not seen: n2.") && !text.contains("#SBATCH"),
-        "{text}"
-    );
-}
-
-#[test]
 fn a_folder_gives_the_whole_jobs_verdict() {
     let cluster = Cluster::new();
     let script = format!("srun sh -c '[ $SLURMD_NODENAME = n1 ] || {SPIKE}'; sleep 3");
@@ -74,7 +69,7 @@ fn a_folder_gives_the_whole_jobs_verdict() {
     let script = all.iter().find(|report| report["job"]["is_batch"] == true).unwrap();
     assert!(all.len() == 2 && script["request"]["mem_mib"].is_null() && peak_mib(script) < 90, "{all:?}");
     let job = &cluster.run("launch summary --format json reports").json()["jobs"][0];
-    assert!(job["status"] == 0 && job["request"]["mem_mib"].as_u64().unwrap() > 120, "{job}");
+    assert!(job["status"] == 0 && peak_mib(job) >= 100 && job["request"]["mem_mib"] == 512, "{job}");
 }
 
 #[test]
@@ -87,7 +82,7 @@ fn an_array_has_a_row_for_each_task_and_one_request() {
     assert_eq!(tasks, [1, 2, 3]);
     let array = &summary["arrays"][0];
     let is_named = array["outliers"].as_array().unwrap().iter().any(|outlier| outlier["array_task"] == 2);
-    assert!(is_named && array["request"]["mem_mib"] == summary["jobs"][1]["request"]["mem_mib"], "{array}");
+    assert!(is_named && array["request"]["mem_mib"] == 512, "{array}");
 }
 
 #[test]
@@ -102,6 +97,55 @@ fn a_cancelled_job_gets_its_verdict() {
 fn a_job_that_ran_out_of_time_is_told_so_even_if_it_ignores_that() {
     let text = output(&Cluster::new(), &format!("--time=1 {WATCH}"), "trap '' TERM; sleep 600", ":");
     assert!(text.contains("fault: the job ran out of time; ask for more, such as --time=2"), "{text}");
+}
+
+#[test]
+fn a_job_that_exits_on_its_warning_ran_out_of_time() {
+    let script = "trap 'exit 140' USR2; sleep 600 & wait";
+    let text = output(&Cluster::new(), &format!("--time=1 --signal B:USR2@50 {WATCH}"), script, ":");
+    assert!(text.contains("ran out of time, and ended on the warning"), "{text}");
+}
+
+#[test]
+fn a_job_that_was_suspended_and_extended_has_its_own_times() {
+    let pause = "soon test -e started; scontrol update job $job timelimit=9; scontrol suspend $job; sleep 20; scontrol resume $job; touch resumed";
+    let cluster = Cluster::new();
+    output(&cluster, &format!("--time=5 {WATCH}=report"), "touch started; soon test -e resumed; sleep 3", pause);
+    let report = &reports(&cluster, "report")[0];
+    let suspended = report["seconds"].as_f64().unwrap() - report["used"]["elapsed_ms"].as_f64().unwrap() / 1e3;
+    assert!(report["asked"]["minutes"] == 9 && suspended > 15.0, "{report}");
+}
+
+#[test]
+fn a_script_that_survives_sigterm_is_watched_to_its_end() {
+    let warn = "soon test -e started; scancel --full -s TERM $job";
+    let text = output(&Cluster::new(), WATCH, "trap '' TERM; touch started; sleep 30", warn);
+    assert!(
+        text.contains("ended with status 0") && text.matches("ASKED").count() == 1 && text.contains("#SBATCH"),
+        "{text}"
+    );
+}
+
+#[test]
+fn a_job_that_a_step_has_submitted_is_a_job() {
+    let submit = format!(
+        "srun --cpu-bind=none -n2 -w n1 sh -c '[ $SLURM_PROCID = 0 ] || sbatch -Q -n1 -w n2 -o out {WATCH} --wrap \"sleep 4\"'"
+    );
+    let text = Cluster::new().run(&format!("{submit} && drained && cat out")).ok().stdout;
+    assert!(text.starts_with("On n2, job ") && text.contains("#SBATCH --ntasks=1\n"), "{text}");
+}
+
+#[test]
+fn under_over_memory_kill_a_shared_page_counts_in_each_process() {
+    let settings = "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill";
+    let forks = "perl -e 'vec($table, 200 << 20, 8) = 1; $table =~ tr/\\0/x/; fork; fork; sleep 4; wait; wait'";
+    let cluster = Cluster::with(&[("SETTINGS", settings), ("RESOURCES", "CR_Core_Memory")]);
+    output(&cluster, &format!("--mem=4G {WATCH}=report"), forks, ":");
+    let report = &reports(&cluster, "report")[0];
+    assert!(
+        peak_mib(report) < 300 && (900..1200).contains(&report["request"]["mem_mib"].as_u64().unwrap()),
+        "{report}"
+    );
 }
 
 #[test]

@@ -1,0 +1,170 @@
+//! One verdict for all of a job's nodes and steps, and the store in which their reports meet.
+
+use serde_json::Value;
+
+use crate::cluster::{Cluster, programs};
+use crate::verdict::{output, reports};
+
+const WATCH: &str = "--cpu-config=watch";
+const STORE: &str = ".local/state/cpu-config/jobs";
+
+fn words(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[track_caller]
+fn assert_whole(text: &str) {
+    assert!(
+        text.matches(" ran for ").count() == 1 && text.contains("On n1, n2, ") && !text.contains("Not seen"),
+        "{text}"
+    );
+}
+
+fn latest(cluster: &Cluster) -> Value {
+    cluster.run("launch summary --format json").json()["jobs"].as_array().unwrap().last().unwrap().clone()
+}
+
+#[test]
+fn a_script_covers_its_steps_on_all_nodes_and_leaves_one_file() {
+    let cluster = Cluster::new();
+    let script = "mkdir sub; cd sub; srun sleep 2; srun --export=NONE --cpu-config=auto -N1 -n1 -w n2 /bin/sleep 2";
+    let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), script, ":");
+    assert_whole(&text);
+    assert!(text.contains("#SBATCH --nodes=2\n"), "{text}");
+    assert_eq!(cluster.run(&format!("ls -A {STORE}; stat -c %a {STORE}")).stdout, "1.private.json\n700\n");
+    assert_eq!(words(&cluster.run("launch summary --job 1").ok().stdout), words(&text));
+
+    output(&cluster, &format!("-N2 -n2 {WATCH}=reports/"), "cd sub; srun true", ":");
+    assert_eq!(cluster.run("ls -A sub reports | cut -d. -f1,3,4").stdout, "reports:\n2.n1.batch\n2.n2.0\n\nsub:\n");
+}
+
+#[test]
+fn the_daemons_of_mpi_launchers_are_watched() {
+    for mpirun in ["mpirun.openmpi", "mpirun.mpich"] {
+        let cluster = Cluster::new();
+        assert_whole(&output(&cluster, &format!("-N2 -n2 {WATCH}"), &format!("{mpirun} sleep 4"), ":"));
+        assert_eq!(latest(&cluster)["used"]["needs"]["job_ranks"], 2);
+        let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), &format!("{mpirun} -n 1 sleep 4"), ":");
+        assert!(text.contains("ran nothing: n2") && text.contains("#SBATCH --nodes=1\n"), "{text}");
+    }
+}
+
+#[test]
+fn the_components_of_a_heterogeneous_job_are_one_job() {
+    let script = "#SBATCH -w n1 --cpu-config=watch\n#SBATCH hetjob\n#SBATCH -w n2 --cpu-config=watch\nsrun sleep 2 : sleep 2; srun --het-group=1 sleep 2";
+    let text = output(&Cluster::new(), "", script, ":");
+    assert_whole(&text);
+    assert!(words(&text).contains("because each component") && !text.contains("#SBATCH"), "{text}");
+}
+
+#[test]
+fn of_a_bare_step_the_node_that_ends_last_speaks() {
+    let cluster = Cluster::new();
+    for times in ["4 * SLURM_NODEID", "4 - 4 * SLURM_NODEID", "0"] {
+        assert_whole(&cluster.run(&format!("srun -N2 {WATCH} bash -c 'sleep $((1 + {times}))'")).ok().stderr);
+    }
+    assert_eq!(cluster.run(&format!("ls -A {STORE}")).stdout, "1.private.json\n2.private.json\n3.private.json\n");
+}
+
+#[test]
+fn a_node_is_idle_only_if_nothing_can_have_reached_it() {
+    let cluster = Cluster::new();
+    let verdict = |script: &str| words(&output(&cluster, &format!("-N2 {WATCH}"), &format!("{script}; sleep 3"), ":"));
+    assert!(verdict("true").contains("1 node of the job ran nothing: n2"));
+    let job = latest(&cluster);
+    assert!(job["used"]["core_ms"].as_u64() >= job["used"]["elapsed_ms"].as_u64().map(|time| time * 2), "{job}");
+    for (script, why) in
+        [("false && ssh n2 true", "with ssh"), ("srun --cpu-config=off -N1 -n1 -w n2 sleep 2", "has not reported")]
+    {
+        let text = verdict(script);
+        assert!(text.contains("Not seen: n2.") && text.contains(why) && !text.contains("#SBATCH"), "{text}");
+    }
+}
+
+#[test]
+fn a_running_job_can_be_read_and_is_lost_after_sigkill() {
+    let cluster = Cluster::new();
+    let is =
+        |state: &str| format!("soon \"launch summary --job $job --format json 2>&1 | grep -q 'state.: .{state}'\"");
+    // As OOMKillStep does.
+    let script = "srun sleep 6; soon test -e kill; pkill -KILL -s $(pgrep -P $PPID launch); kill -KILL $$";
+    let meanwhile = format!("{}; touch kill; {}", is("running"), is("lost"));
+    output(&cluster, &format!("-N2 {WATCH}"), script, &meanwhile);
+    assert!(cluster.run("launch summary --job 1").ok().stdout.contains("fell silent"));
+}
+
+#[test]
+fn a_requeued_job_starts_afresh() {
+    let cluster = Cluster::new();
+    let script =
+        "[ \"$SLURM_RESTART_COUNT\" ] || { srun sh -c 'touch started; exec sleep 600'; exit 1; }; srun sleep 3";
+    let requeue =
+        "soon test -e started; scontrol requeue $job; soon \"scontrol update job $job starttime=now; test -e again\"";
+    assert_whole(&output(
+        &cluster,
+        &format!("-N2 {WATCH}"),
+        &format!("{script}; touch again"),
+        &format!("{{ {requeue}; }} 2>/dev/null"),
+    ));
+    let job = latest(&cluster);
+    assert!(job["status"] == 0 && job["request"]["mem_mib"] == 512, "{job}");
+}
+
+#[test]
+fn a_store_that_fails_costs_one_note_and_one_that_caches_nothing() {
+    let cluster = Cluster::new();
+    let run = |fault: &str, script: &str| {
+        let variables = format!("LD_PRELOAD={}/faulty_store.so,STORE_FAULT={fault}", programs().display());
+        output(&cluster, &format!("-N2 --export=ALL,{variables} {WATCH}"), script, ":")
+    };
+    for fault in
+        [libc::EROFS, libc::ENOSPC, libc::EDQUOT].map(|error| error.to_string()).iter().chain([&"hang".to_owned()])
+    {
+        let text = run(fault, "srun true; echo $?");
+        assert!(text.starts_with("0\ncpu-config: cannot write") && text.matches("cpu-config: ").count() == 1, "{text}");
+        assert!(text.contains("On n1, job") && text.contains("ended with status 0"), "{text}");
+    }
+    assert_whole(&run("cached", "srun true"));
+    cluster.assert_idle();
+}
+
+#[test]
+fn three_hundred_steps_of_a_script_fold_into_one_small_file() {
+    let cluster = Cluster::new();
+    let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), "ending-steps -N2 -n2 2>errors", ":");
+    assert!(
+        text.contains("On n1, n2, ") && text.contains("ended with status 0") && !text.contains("#SBATCH"),
+        "{text}"
+    );
+    let sizes = cluster.run(&format!("stat -c %s {STORE}/*.private.json")).ok().stdout;
+    assert!(sizes.trim().parse::<u64>().is_ok_and(|size| size < 50_000), "{sizes}");
+    assert!(latest(&cluster)["used"]["steps"]["seen"].as_f64().unwrap() > 200.0);
+    cluster.assert_idle();
+}
+
+#[test]
+fn watching_alone_changes_nothing() {
+    let cluster = Cluster::new();
+    let show = "sh -c 'grep Cpus_allowed_list /proc/self/status; env | grep -viE \"^_?(SLURM|SRUN|SCRIPT)\" | sort'";
+    let [plain, watched] = ["", WATCH].map(|flag| cluster.run(&format!("srun -n1 {flag} {show}")).ok());
+    assert!(plain.stdout == watched.stdout && watched.stderr.contains(" ran for "), "{plain:?} {watched:?}");
+}
+
+#[test]
+fn a_site_collects_every_job_but_one_that_says_off() {
+    let cluster = Cluster::new();
+    let folder = cluster.scratch.path().join("site");
+    cluster.site(&format!("enable = \"audit\"\ncollect = \"{}\"", folder.display()));
+    assert!(cluster.run("launch doctor --node n1").stdout.contains("install -d"));
+    cluster.run("chmod 755 .; install -d -m 3777 site").ok();
+    assert!(words(&cluster.run("launch doctor --node n1").stdout).contains("which every user can write to"));
+
+    assert_eq!(output(&cluster, "-N2", "srun true", ":") + &cluster.run("srun -N2 true").ok().stderr, "");
+    assert_whole(&output(&cluster, "-N2 --cpu-config=auto,watch", "srun true", ":"));
+    output(&cluster, "--cpu-config=off", "srun true", ":");
+    let seen = reports(&cluster, "site/*")
+        .into_iter()
+        .map(|report| format!("{}{}", report["job"]["id"], report["job"]["node"].as_str().unwrap()));
+    assert_eq!(seen.collect::<Vec<_>>(), ["1n1", "1n2", "2n1", "2n2", "3n1", "3n2"]);
+    assert_eq!(cluster.run("stat -c %a site/* | sort -u").stdout, "640\n");
+}
