@@ -1,5 +1,6 @@
 """What launch watch and launch summary cost."""
 
+import json
 import os
 import subprocess
 import time
@@ -54,3 +55,34 @@ def summary(scratch: Path) -> None:
             (scratch / str(part)).write_text(text(part))
         small, large = medians(5, *([["launch", "summary", str(scratch / str(part))]] for part in (1, 10)))
         compare(f"summary of {what}", large, "a tenth of that", small)
+    whole_job(scratch, verdict)
+    full_store(scratch, verdict)
+
+
+def whole_job(scratch: Path, verdict: str) -> None:
+    """One job's reports, a file for each node, of which only the first lists the others."""
+    script = json.loads(verdict)
+    script["ranks"] *= 128
+    script["ranks"] = [rank | {"local_rank": place, "cpus": str(place)} for place, rank in enumerate(script["ranks"])]
+    script["timeline"]["cpus"] = {str(cpu): [125] * 64 for cpu in range(128)}
+    for nodes in (1000, 10_000):
+        (scratch / f"job{nodes}").mkdir()
+        for node in range(nodes):
+            others = {"unseen_nodes": [f"n{other}" for other in range(1, nodes)]} if node == 0 else {}
+            job = script["job"] | {"node": f"n{node}", "is_batch": node == 0, "step": 0 if node else None} | others
+            (scratch / f"job{nodes}/{node}").write_text(json.dumps(script | {"host": f"n{node}", "job": job}))
+    small, large = medians(3, *([["launch", "summary", str(scratch / f"job{nodes}")]] for nodes in (1000, 10_000)))
+    compare("summary of one job of 10,000 nodes with 128 ranks each", large, "a tenth of that", small)
+    output("time", "--format=%M", f"--output={scratch}/peak", "launch", "summary", scratch / "job10000")
+    print(f"its memory: {int((scratch / 'peak').read_text()) // 1024} MiB")
+
+
+def full_store(scratch: Path, verdict: str) -> None:
+    for jobs in (1, 10_000):
+        store = scratch / f"state{jobs}/cpu-config/jobs"
+        store.mkdir(parents=True)
+        for job in range(1, jobs + 1):
+            (store / f"{job}.slurm.json").write_text(verdict.replace(":4711", f":{job}"))
+    ask = ["launch", "summary", "--job", "1"]
+    one, full = medians(9, *([["env", f"XDG_STATE_HOME={scratch}/state{jobs}", *ask]] for jobs in (1, 10_000)))
+    compare("summary --job in a store of 10,000 jobs", full, "a store of one", one)
