@@ -48,7 +48,11 @@ fn draw(random: &mut Rng) -> Draw {
     Draw {
         flags: [layout, cpus, memory, gpus, pick(&["", "--time=5", "--time=1-0"])].join(" "),
         command: format!("{launcher} {unbound} workload {}", pick(&["5 5", "60 60", "5 500"])),
-        settings: pick(&["DefMemPerCPU=800", "DefMemPerNode=4000"]),
+        settings: pick(&[
+            "DefMemPerCPU=800",
+            "DefMemPerNode=4000",
+            "DefMemPerCPU=800\nDefMemPerGPU=2000\nDefCpuPerGPU=2",
+        ]),
         threads_per_core: random.usize(1..=2),
         uses_one_gpu: !gpus.is_empty() && random.bool(),
     }
@@ -124,10 +128,10 @@ fn holds(draw: &Draw) -> bool {
     assert!(next.ranks == first.ranks && next.cpus <= first.cpus && next.gpus <= first.gpus, "{told}");
     assert!(next.memory.values().all(|[had, held]| had >= held), "{told}");
     // On a busy machine a job is starved, and then gets no lines for its CPUs and its time.
-    let is_starved = told.contains("other processes held");
+    let is_starved = told.contains("does not show how many CPUs");
     assert!(is_starved || next.advice == first.advice, "{told}");
     println!(
-        "{} | {} | {} => {}",
+        "{:?} | {} | {} => {}",
         draw.settings,
         draw.flags,
         draw.command,

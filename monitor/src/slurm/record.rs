@@ -77,9 +77,20 @@ impl<'a> Fields<'a> {
         gpus_in(self.get(name)?).map(|(_, count)| Amount { count, per: Per::Gpu })
     }
 
-    fn memory(&self) -> Option<Amount> {
+    /// The record also has a partition's `DefCpuPerGPU`, and a count for each task that Slurm has worked out from that for
+    /// each GPU. Only the variables tell which of the two the job gave.
+    fn cpus(&self, environ: &Environ) -> Amount {
+        let per_task = Amount { count: self.count("CPUs/Task").unwrap_or(1) as u64, per: Per::Task };
+        let is_own = environ.has("SLURM_CPUS_PER_GPU") || !environ.has("SLURM_CPUS_PER_TASK");
+        self.per_gpu("CpusPerTres").filter(|_| is_own).unwrap_or(per_task)
+    }
+
+    /// The same goes for `DefMemPerGPU`.
+    fn memory(&self, environ: &Environ) -> Option<Amount> {
         let sized = |name: &str, per: Per| Some(Amount { count: mebibytes(self.get(name)?)?, per });
-        self.per_gpu("MemPerTres").or(sized("MinMemoryCPU", Per::Cpu)).or(sized("MinMemoryNode", Per::Node))
+        let (per_gpu, other) =
+            (self.per_gpu("MemPerTres"), sized("MinMemoryCPU", Per::Cpu).or(sized("MinMemoryNode", Per::Node)));
+        if environ.has("SLURM_MEM_PER_GPU") { per_gpu.or(other) } else { other.or(per_gpu) }
     }
 
     /// `--gres` and `--gpus-per-node` look the same here, and only the second leaves a variable.
@@ -107,7 +118,7 @@ impl Record {
     pub fn read(answer: &str, environ: &Environ) -> Option<Self> {
         let fields = Fields(answer.strip_prefix(&format!("JobId={} ", environ.get("SLURM_JOB_ID")?))?);
         let minutes = |name: &str| seconds(fields.get(name)?).map(|seconds| seconds.div_ceil(60));
-        let (nodes, per_task) = (fields.count("NumNodes")?, fields.count("CPUs/Task").unwrap_or(1));
+        let nodes = fields.count("NumNodes")?;
         let request = JobRequest {
             nodes,
             names_nodes: fields.get("ReqNodeList").is_some_and(|list| list != "(null)"),
@@ -120,10 +131,8 @@ impl Record {
             tasks_per_node: fields.count("NtasksPerN:B:S:C"),
             tasks_per_gpu: fields.count("NtasksPerTRES"),
             job_cpus: fields.count("NumCPUs")?,
-            // A partition's DefCpuPerGPU gives way to `--cpus-per-task`.
-            cpus: (fields.per_gpu("CpusPerTres").filter(|_| per_task == 1))
-                .unwrap_or(Amount { count: per_task as u64, per: Per::Task }),
-            memory: fields.memory(),
+            cpus: fields.cpus(environ),
+            memory: fields.memory(environ),
             gpus: fields.gpus(environ),
             node_cpus: count(environ, "SLURM_CPUS_ON_NODE").unwrap_or(0),
             node_gpus: count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(0),
