@@ -63,6 +63,9 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
 fn threads_of(rank: &AuditedRank, node: &Node) -> usize {
     let (needed, cpus) = (rank.evidence.load.cpus_needed(), &rank.observation.cpus);
     let workers = rank.usage.as_ref().map_or(0, |usage| usage.busy_threads);
-    let counts = [cpus.len(), node.cores_of(cpus).count()].into_iter().filter(|_| rank.setup().has_view);
+    // A job that holds the whole node has no view, and the next would.
+    let asks_for_view = rank.setup().options.as_ref().is_some_and(|options| options.value("view") == Some("share"));
+    let counts =
+        [cpus.len(), node.cores_of(cpus).count()].into_iter().filter(|_| rank.setup().has_view || asks_for_view);
     counts.filter(|count| [needed + 1, workers + 1].contains(count)).max().unwrap_or(needed)
 }

@@ -125,14 +125,13 @@ fn without_slurms_record_there_are_figures_and_no_flags() {
 
 #[test]
 fn a_program_that_leaves_one_of_its_cpus_free_in_a_view_keeps_them() {
-    let cpus = |has_view: bool, workers: u32| {
-        let mut start = given("0-3");
-        start.setup.has_view = has_view;
+    let cpus = |options: &str, workers: u32| {
+        let start = given("0-3").placed(options);
         let mut run = Run::of(start.clone());
         run.start(3, COMMAND, "R", &start, workers).pace(3, 100, 0).seconds(9).end(3, 0);
         run.finish(0, 0).request().cpus_per_task.unwrap()
     };
-    assert_eq!([cpus(true, 3), cpus(false, 3), cpus(true, 1)], [4, 3, 1]);
+    assert_eq!([cpus("fit", 3), cpus("auto", 3), cpus("fit", 1)], [4, 3, 1]);
 }
 
 #[test]
