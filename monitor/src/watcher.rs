@@ -104,10 +104,11 @@ impl Watcher {
     /// Asks for Slurm's record of the job, and returns whether that says that the job is still running.
     ///
     /// The controller serves the whole cluster. So only the watcher of a job's first rank asks, and only about a run that
-    /// has failed or is long enough for advice.
+    /// has failed or may be long enough for advice.
     pub fn ask_slurm(&mut self, patience: Duration) -> bool {
         let (environ, endings) = (&self.sampler.host.environ, &self.history.endings);
-        let is_telling = endings.script.is_some() || self.history.at_ms >= SHORTEST_MS || endings.status() != Some(0);
+        let is_long = self.history.at_ms >= SHORTEST_MS || slurm::has_other_nodes(environ);
+        let is_telling = endings.script.is_some() || is_long || endings.status() != Some(0);
         let Some(query) = slurm::query(environ).filter(|_| is_telling) else { return false };
         let conf = SlurmConf::read().ok();
         let gathering =
