@@ -86,6 +86,11 @@ impl ProcessStat {
     }
 }
 
+/// The time since the boot, on the clock of [`ProcessStat::started_ms`].
+pub fn uptime_ms(files: &Files) -> Option<u64> {
+    Some(files.line("proc/uptime")?.split(' ').next()?.replace('.', "").parse::<u64>().ok()? * TICK_MS)
+}
+
 /// Their ids, in order.
 pub fn all_processes(files: &Files) -> Vec<u32> {
     files.entries("proc", |name| name.parse().ok())

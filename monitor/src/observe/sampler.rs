@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::host::Host;
-use cpu_config::host::stat::ProcessStat;
+use cpu_config::host::stat::{ProcessStat, uptime_ms};
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
 use cpu_config::watched::BESIDE;
@@ -50,11 +50,9 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(host: Host, node: Node, has_adapters: bool, age_ms: u64) -> Self {
-        let uptime =
-            host.files.line("proc/uptime").and_then(|line| line.split(' ').next()?.replace('.', "").parse().ok());
         Self {
             has_schedstat: threads::kernel_counts_waiting(&host),
-            start_ms: (uptime.unwrap_or(0_u64) * 10).saturating_sub(age_ms),
+            start_ms: uptime_ms(&host.files).unwrap_or(0).saturating_sub(age_ms),
             host,
             node,
             has_adapters,

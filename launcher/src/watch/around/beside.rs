@@ -5,7 +5,8 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixListener;
 use std::time::{Duration, Instant};
 
-use cpu_config::host::stat::ProcessStat;
+use cpu_config::host::files::Files;
+use cpu_config::host::stat::{ProcessStat, TICK_MS, uptime_ms};
 use cpu_config::watched::Ending;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::SigSet;
@@ -21,11 +22,17 @@ use crate::watch::Settings;
 /// A task's epilog runs before the call. Under `srun --wait-for-children` none comes until we have ended.
 const PATIENCE: Duration = Duration::from_secs(10);
 
+/// The task does not wait for us to load. So the watching counts from the tick in which this process was made.
+fn own_start() -> Instant {
+    let age_ms = || uptime_ms(&Files::under("/"))?.checked_sub(ProcessStat::of(std::process::id())?.started_ms);
+    Instant::now() - Duration::from_millis(age_ms().unwrap_or(0) + TICK_MS)
+}
+
 pub fn run(task: Pid, occasion: Occasion, settings: &Settings) -> Result<i32> {
     // What the task does to its process group is not meant for us.
     let _ = unistd::setsid();
     let (signals, inherited) = (Signals::block(SigSet::all())?, helper::descriptors());
-    let Some(mut line) = Line::open(task, Instant::now(), occasion, settings, &inherited) else { return Ok(0) };
+    let Some(mut line) = Line::open(task, own_start(), occasion, settings, &inherited) else { return Ok(0) };
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     helper::release(&inherited);
 
