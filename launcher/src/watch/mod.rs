@@ -32,6 +32,7 @@ pub struct Settings {
     pub output: Option<PathBuf>,
     pub json: bool,
     /// Set where the task is this batch script.
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
     pub script: Option<PathBuf>,
     /// Set where the verdict is to be printed, and kept in this store.
     pub store: Option<PathBuf>,

@@ -76,7 +76,9 @@ impl Store {
             return None;
         }
         let judge = || {
-            let names = self.fellows(own);
+            // The steps before a long suspension have been folded meanwhile.
+            let folded = own.job.iter().filter(|job| job.is_batch).map(|job| format!("{}.json", names::stem(job)));
+            let names = [self.fellows(own), folded.collect()].concat();
             let in_time = names.iter().take_while(|_| Instant::now() < deadline + Duration::from_millis(100));
             let others = in_time.flat_map(|name| self.read(name)).filter(|other| other.node() != own.node());
             JobVerdict::of(own, &others.map(NodeReport::without_details).collect_vec())
