@@ -1,5 +1,6 @@
 //! `launch watch` finds what a real program suffers from, and no longer does once its change is applied.
 
+use cpu_config::ids::CpuSet;
 use serde_json::Value;
 
 use crate::cluster::{Cluster, NODE};
@@ -26,8 +27,6 @@ pub fn assert_mended(output: &str, kind: &str, advice: &str) {
     let (before, after) = output.split_once("\nafter\n").unwrap_or_else(|| panic!("no change for {kind} in {output}"));
     assert!(faults(before).iter().any(|(found, fix)| found == kind && fix.contains(advice)), "{before}");
     assert_eq!(faults(after), [], "{output}");
-    // Time that is put down to other processes hides any fault.
-    assert!(!after.contains("\"starved\""), "the machine was too busy to show that the fault is gone: {output}");
 }
 
 fn watched(cluster: &Cluster, line: &str) -> String {
@@ -39,7 +38,22 @@ fn watched(cluster: &Cluster, line: &str) -> String {
 #[track_caller]
 fn mends(kind: &str, advice: &str, before: &str, line: &str) {
     let line = line.replace("WATCH", "launch watch --format json --");
-    assert_mended(&Cluster::alone().run(&format!("{before} mended {kind} '{line}'")).stdout, kind, advice);
+    let output = Cluster::new().run(&format!("{before} mended {kind} '{line}'")).stdout;
+    assert_mended(&output, kind, advice);
+
+    // On a busy machine a fault can hide behind other processes. These figures show that it is gone on any machine.
+    let after = output
+        .lines()
+        .skip_while(|line| *line != "after")
+        .skip(1)
+        .map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let ranks = after.flat_map(|report| report["ranks"].as_array().unwrap().clone()).collect::<Vec<_>>();
+    let masks: Vec<CpuSet> = ranks.iter().map(|rank| rank["cpus"].as_str().unwrap().parse().unwrap()).collect();
+    let busy: Vec<u64> = ranks.iter().map(|rank| rank["usage"]["busy_threads"].as_u64().unwrap_or(1)).collect();
+    assert!(
+        !busy.contains(&0) && busy.iter().sum::<u64>() <= masks.iter().collect::<CpuSet>().len() as u64,
+        "{output}"
+    );
 }
 
 const PLACED: &str = "launch --cpu-config $OPTIONS --";

@@ -155,8 +155,9 @@ impl Destination {
             (None, Err(problem)) => self.warn(&format!("{problem}; here is the report"), &text::of(report, self.json)?),
             (Some(store), Ok(())) => self.conclude(store, report, seat, [after(3, 4), deadline]),
             (Some(_), Err(problem)) if seat.node == 0 => {
-                self.warn(&format!("{problem}; this verdict is not kept, and covers only this node"), "");
-                self.show(&text::of(report, false)?);
+                let note =
+                    plain(&format!("cpu-config: {problem}; this verdict is not kept, and covers only this node"));
+                self.show(&format!("{note}\n{}", text::of(report, false)?));
             }
             (Some(_), Err(_)) => {}
         }
