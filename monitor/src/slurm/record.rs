@@ -40,7 +40,9 @@ fn mebibytes(text: &str) -> Option<u64> {
 
 /// The entries of a list such as `gres:gpu:a100:2,gres/nic=1`, as `--gres` writes them.
 fn resources(list: &str) -> Vec<String> {
-    list.split(',').filter_map(|entry| Some(entry.strip_prefix("gres")?.get(1..)?.replace('=', ":"))).collect()
+    // Newer releases give a partition's default for each GPU without the prefix.
+    let bare = |entry| str::strip_prefix(entry, "gres").map_or(is_gpu(entry).then_some(entry), |rest| rest.get(1..));
+    list.split(',').filter_map(|entry| Some(bare(entry)?.replace('=', ":"))).collect()
 }
 
 /// The type with its colon, and the count, of the one entry for GPUs.
@@ -85,12 +87,28 @@ impl<'a> Fields<'a> {
         self.per_gpu("CpusPerTres").filter(|_| is_own).unwrap_or(per_task)
     }
 
-    /// The same goes for `DefMemPerGPU`.
+    /// The same goes for `DefMemPerGPU`, which in newer releases even hides what the job gave. A variable is believed only
+    /// if it adds up to the job's total, since it may be a parent job's.
     fn memory(&self, environ: &Environ) -> Option<Amount> {
         let sized = |name: &str, per: Per| Some(Amount { count: mebibytes(self.get(name)?)?, per });
-        let (per_gpu, other) =
-            (self.per_gpu("MemPerTres"), sized("MinMemoryCPU", Per::Cpu).or(sized("MinMemoryNode", Per::Node)));
-        if environ.has("SLURM_MEM_PER_GPU") { per_gpu.or(other) } else { other.or(per_gpu) }
+        let per_gpu = self.per_gpu("MemPerTres");
+        let shown = per_gpu.filter(|_| environ.has("SLURM_MEM_PER_GPU"));
+        shown.or(sized("MinMemoryCPU", Per::Cpu)).or(sized("MinMemoryNode", Per::Node)).or_else(|| {
+            let allocated = self.get("AllocTRES").or(self.get("TRES"))?;
+            let total = mebibytes(allocated.split(',').find_map(|entry| entry.strip_prefix("mem="))?)?;
+            let times = |count: u64, units: &str| Some(count.saturating_mul(self.count(units)? as u64));
+            let given = |name: &str, per: Per, units: &str| {
+                let count = count_of(&environ.get(name)?)?;
+                // The total may be rounded, as in `1.21G`.
+                (times(count, units)?.abs_diff(total) <= total / 100).then_some(Amount { count, per })
+            };
+            // With `--mem=0` the job has more than the default gives.
+            let gpus = count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(0) as u64;
+            let default = per_gpu.filter(|each| times(each.count.saturating_mul(gpus), "NumNodes") >= Some(total));
+            given("SLURM_MEM_PER_CPU", Per::Cpu, "NumCPUs")
+                .or(given("SLURM_MEM_PER_NODE", Per::Node, "NumNodes"))
+                .or(default)
+        })
     }
 
     /// `--gres` and `--gpus-per-node` look the same here, and only the second leaves a variable.
@@ -183,5 +201,20 @@ mod tests {
         assert_eq!(read.memory, Some(Amount { count: 1536, per: Per::Cpu }));
         let read = request("TimeLimit=UNLIMITED MinMemoryNode=0", "");
         assert_eq!((read.minutes, read.memory), (None, None));
+    }
+
+    #[test]
+    fn a_default_for_each_gpu_does_not_hide_the_memory_that_the_job_gave() {
+        for (total, variable, expected) in [
+            ("6G", ("SLURM_MEM_PER_NODE", "3072"), Some((3072, Per::Node))),
+            ("5600M", ("SLURM_MEM_PER_CPU", "700"), Some((700, Per::Cpu))),
+            ("4000M", ("SLURM_MEM_PER_CPU", "700"), Some((2000, Per::Gpu))),
+            ("32000M", ("SLURM_MEM_PER_NODE", "0"), None),
+        ] {
+            let line =
+                format!("NumNodes=2 NumCPUs=8 AllocTRES=cpu=8,mem={total} MinMemoryTRES=2000M MemPerTres=gpu:2000");
+            let memory = Fields(&line).memory(&environ(&[variable, ("SLURM_GPUS_ON_NODE", "1")]));
+            assert_eq!(memory.map(|memory| (memory.count, memory.per)), expected);
+        }
     }
 }

@@ -20,7 +20,9 @@ fn ranks(on_nodes: &[usize]) -> Used {
 /// `fields` are those of scontrol that differ from a job of one CPU.
 fn after(fields: &str, used: &Used) -> NextRequest {
     let answer = format!("JobId=7 {fields} JobState=RUNNING RunTime=1:00 NumNodes=1 NumCPUs=1");
-    let had = Record::read(&answer, &testing::environ(&[("SLURM_JOB_ID", "7")])).unwrap().request;
+    // The second variable counts only with MemPerTres, which it shows to be the job's own.
+    let environ = testing::environ(&[("SLURM_JOB_ID", "7"), ("SLURM_MEM_PER_GPU", "600")]);
+    let had = Record::read(&answer, &environ).unwrap().request;
     NextRequest::after(used, Occasion { had: Some(&had), is_in_job: true, is_script: true })
 }
 
