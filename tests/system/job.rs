@@ -39,6 +39,13 @@ fn a_script_covers_its_steps_on_all_nodes_and_leaves_one_file() {
 }
 
 #[test]
+fn an_srun_that_only_prints_its_version_is_no_step() {
+    // A full pipe holds it up until it has been seen.
+    let script = "{ head -c 65536 /dev/zero; srun --version; } | sleep 3; srun true";
+    assert_whole(&output(&Cluster::new(), &format!("-N2 -n2 {WATCH}"), script, ":"));
+}
+
+#[test]
 fn the_daemons_of_mpi_launchers_are_watched() {
     for mpirun in ["mpirun.openmpi", "mpirun.mpich"] {
         let cluster = Cluster::new();

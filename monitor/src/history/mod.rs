@@ -165,7 +165,7 @@ impl History {
             self.endings.begin(&process, matches!(seen.role, Role::Reaper(Reaper { is_script: true, .. })));
         }
         // srun forks a second srun, to clean up after it.
-        if seen.hands_off_tasks && !seen.is_fork && (is_new || *process.name != seen.name) {
+        if seen.hands_off_tasks && !seen.is_fork && !process.hands_off_tasks {
             self.endings.hand_off(&seen.name);
         }
         (process.parent, process.ignores_sigchld) = (seen.parent, seen.ignores_sigchld);

@@ -33,6 +33,10 @@ pub fn observe_whole(host: &Host, node: &Node, pid: u32, before: &ProcessStat) -
     (ProcessStat::read(&host.files, &format!("proc/{pid}"))?.addresses == before.addresses).then_some(observation)
 }
 
+pub fn arguments_of(host: &Host, pid: u32) -> Vec<OsString> {
+    host.command_line_of(pid as i32).unwrap_or_default().split('\0').skip(1).map(Into::into).collect_vec()
+}
+
 fn variables_of(host: &Host, pid: u32) -> Result<Vec<u8>> {
     let path = format!("proc/{pid}/environ");
     host.files.bytes(&path).map_err(|error| Error::read(format!("/{path}"), error))
@@ -40,8 +44,7 @@ fn variables_of(host: &Host, pid: u32) -> Result<Vec<u8>> {
 
 fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u8]) -> Result<Observation> {
     let environ = slurm::forget_inherited_step(host, Environ::from_entries(variables.split(|&byte| byte == 0)));
-    let words =
-        || host.command_line_of(pid as i32).unwrap_or_default().split('\0').skip(1).map(Into::into).collect_vec();
+    let words = || arguments_of(host, pid);
     let nesting = Nesting::read(&environ);
     let threads = host.files.entries(&format!("proc/{pid}/task"), |name| name.parse::<u32>().ok());
     let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| host.mask_of_thread(thread)).collect();

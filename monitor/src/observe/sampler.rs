@@ -27,6 +27,8 @@ struct Known {
     pages: Option<Pages>,
     /// Its counts of page faults and resident pages when those were read.
     counts: [u64; 2],
+    /// Kept, because a process that is ending has no arguments.
+    hands_off_tasks: bool,
 }
 
 pub struct Sampler {
@@ -127,6 +129,8 @@ impl Sampler {
         if observation.is_some() {
             known.program = program;
         }
+        known.hands_off_tasks = slurm::hands_off_tasks(&stat.name)
+            && (known.hands_off_tasks || slurm::starts_step(&super::process::arguments_of(host, pid)));
         known.threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
         let counts = [stat.faults, stat.resident_pages];
         let pages = known.pages.filter(|_| known.counts == counts);
@@ -151,7 +155,7 @@ impl Sampler {
             threads: known.threads.clone(),
             parents_cpus: self.is_attaching.then(|| parents_cpus(host, pid, stat.parent)).flatten(),
             observation,
-            hands_off_tasks: slurm::hands_off_tasks(&stat.name),
+            hands_off_tasks: known.hands_off_tasks,
             name: stat.name,
             resources: None,
         };

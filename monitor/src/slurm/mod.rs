@@ -123,6 +123,13 @@ pub fn hands_off_tasks(program: &str) -> bool {
     program == "srun"
 }
 
+/// Whether srun starts a step with these arguments. Open MPI 5 first asks it for its version.
+pub fn starts_step(arguments: &[std::ffi::OsString]) -> bool {
+    arguments
+        .first()
+        .is_some_and(|first| ["--version", "-V", "--help", "-h", "--usage"].iter().all(|flag| first != flag))
+}
+
 pub fn is_step_daemon(program: &str) -> bool {
     program == "slurmstepd"
 }
