@@ -119,12 +119,17 @@ def plugin(scratch: Path) -> None:
         names = [f'-DNAME="{name}"', f'-DLOG="{log}"']
         output("gcc", "-O", "-shared", "-fPIC", *names, "-o", scratch / f"{name}.so", BENCH / "stopwatch.c")
 
+    built = Path(shutil.which("launch")).parent
+    shutil.copy(built / "launch", scratch)
+    shutil.copy(built / "libcpu_config.so", scratch / "cpu_config.so")
+    cluster = ["env", f"TEST_PROGRAMS={scratch}", BENCH.parent / "tests/cluster"]
+
     @cache
     def cpu_time(line: str, option: str, tasks: int = 2) -> float:
         """The median for a step: slurmstepd's loading and hooks, and all the tasks' hooks."""
         stack = f'printf "required %s\\n" {scratch}/before.so {line} {scratch}/after.so >$CLUSTER/plugstack.conf'
         steps = f"for _ in $(seq 20); do srun -N1 -n{tasks} --overcommit {option} true; echo >>{log}; done"
-        output(BENCH.parent / "tests/cluster", "bash", "-ec", f"{stack}; : >{log}; {steps}")
+        output(*cluster, "bash", "-ec", f"{stack}; : >{log}; {steps}")
         totals = []
         for step in log.read_text().strip().split("\n\n"):
             moments: dict[tuple[str, str], dict[str, float]] = defaultdict(dict)
@@ -146,7 +151,7 @@ def plugin(scratch: Path) -> None:
     stopwatches = further_task("", "")
     placed, bare = further_task(ours, "--cpu-config=auto,quiet"), further_task(f"{scratch}/bare.so", "")
     compare("each further task that it places", placed - stopwatches, "bench/bare.c", bare - stopwatches)
-    print(f"the plugin's size: {Path(shutil.which('launch')).with_name('libcpu_config.so').stat().st_size} bytes")
+    print(f"the plugin's size: {(scratch / 'cpu_config.so').stat().st_size} bytes")
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
