@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -23,12 +24,14 @@ def watch(scratch: Path) -> None:
 
     def measure(flags: list[str], threads: int, extra: list[str]) -> tuple[float, int, int]:
         words = ["launch", "watch", "--output", os.devnull, *flags, "--", str(scratch / "work"), "300", *extra]
-        with subprocess.Popen(words, env=os.environ | {"OMP_NUM_THREADS": str(threads)}) as watcher:
+        variables = os.environ | {"OMP_NUM_THREADS": str(threads)}
+        with subprocess.Popen(words, env=variables, start_new_session=True) as watcher:
             time.sleep(8)
             before, start = usage(watcher.pid), time.monotonic()
             time.sleep(20)
             after, seconds = usage(watcher.pid), time.monotonic() - start
-            watcher.terminate()
+            # A job's second process would otherwise go on, and slow the measurements that follow.
+            os.killpg(watcher.pid, signal.SIGKILL)
         return (after[0] - before[0]) / seconds, before[1], after[1]
 
     jobs = {
