@@ -145,7 +145,10 @@ fn three_hundred_steps_of_a_script_fold_into_one_small_file() {
     );
     let sizes = cluster.run(&format!("stat -c %s {STORE}/*.private.json")).ok().stdout;
     assert!(sizes.trim().parse::<u64>().is_ok_and(|size| size < 50_000), "{sizes}");
-    assert!(latest(&cluster)["used"]["steps"]["seen"].as_f64().unwrap() > 200.0);
+    // A starved watcher gives up rather than delay its step, so the load decides how many are seen. The rest must be owned up to.
+    let used = &latest(&cluster)["used"];
+    let [seen, unseen] = [&used["steps"]["seen"], &used["unseen_steps"]].map(|count| count.as_f64().unwrap());
+    assert!(seen > 50.0 && (280.0..301.0).contains(&(seen + unseen)), "{used}");
     cluster.assert_idle();
 }
 
