@@ -105,8 +105,9 @@ fn a_requeued_job_starts_afresh() {
     let cluster = Cluster::new();
     let script =
         "[ \"$SLURM_RESTART_COUNT\" ] || { srun sh -c 'touch started; exec sleep 600'; exit 1; }; srun sleep 3";
-    let requeue =
-        "soon test -e started; scontrol requeue $job; soon \"scontrol update job $job starttime=now; test -e again\"";
+    // slurmd refuses a job that starts again within the second in which it was ended.
+    let requeue = "soon test -e started; scontrol requeue $job; soon 'squeue -ho %t | grep -qx PD'; sleep 1; \
+        soon \"scontrol update job $job starttime=now; test -e again\"";
     assert_whole(&output(
         &cluster,
         &format!("-N2 {WATCH}"),

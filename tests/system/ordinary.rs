@@ -118,7 +118,8 @@ fn r_with_mclapply() {
 
 #[test]
 fn mpirun_twice() {
-    let rank = "sh -c 'grep Cpus_allowed_list /proc/self/status; exec work 1.5'";
+    // Samples may be 2 s apart.
+    let rank = "sh -c 'grep Cpus_allowed_list /proc/self/status; exec work 3'";
     let report = watched(
         ":",
         &format!("mpirun.openmpi -n 2 launch -- {rank} | sort; mpirun.mpich -n 2 launch -- {rank} | sort"),

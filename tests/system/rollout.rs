@@ -150,7 +150,7 @@ fn each_step_gets_a_line_in_slurmds_log_without_its_arguments() {
     let start = std::fs::metadata(&log).unwrap().len() + 1;
     cluster.site("enable = 'audit'\nstrict = true");
     cluster.run("cp /bin/true $'odd\"\\n%s'; CPU_CONFIG=none srun -w n1 $TWO --cpu-bind=none ./odd* SECRET").ok();
-    assert_eq!(cluster.run("srun -w n1 $TWO true --kokkos-device-id=SECRET").ok().stderr, "");
+    assert_eq!(cluster.run("srun -Q -w n1 $TWO true --kokkos-device-id=SECRET").ok().stderr, "");
     cluster.site("log = true");
     cluster.run("for flag in --cpu-config=auto --cpu-config=off -Q; do srun -w n1 $TWO $flag true; done").ok();
     let summary = cluster

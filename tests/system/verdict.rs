@@ -25,9 +25,10 @@ fn peak_mib(report: &Value) -> u64 {
 
 #[test]
 fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
-    let meet = "head -c1 >full.$SLURM_PROCID; soon test -s full.0 -a -s full.1; sleep 1";
+    // Both hold their memory for longer than the pause between two samples.
+    let meet = "head -c1 >full.$SLURM_PROCID; soon test -s full.0 -a -s full.1; sleep 3";
     let spikes = format!("srun sh -c 'dd if=/dev/zero bs=100M count=1 status=none | {{ {meet}; }}'");
-    let script = format!("echo start; {spikes}; srun -Q -n1 --cpu-config=auto work 2; sleep 2");
+    let script = format!("echo start; {spikes}; srun -Q -n1 --cpu-config=auto work 2");
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
     assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
     assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");

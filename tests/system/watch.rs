@@ -29,15 +29,18 @@ pub fn assert_mended(output: &str, kind: &str, advice: &str) {
     assert_eq!(faults(after), [], "{output}");
 }
 
+/// The programs are short, and a debug build would otherwise sample them too seldom.
+const WATCH: &str = "launch watch --format json --interval 0.5";
+
 fn watched(cluster: &Cluster, line: &str) -> String {
-    let outcome = cluster.run(&line.replace("WATCH", "launch watch --format json --interval 0.5"));
+    let outcome = cluster.run(&line.replace("WATCH", WATCH));
     outcome.stdout + &outcome.stderr
 }
 
 /// `before` comes before the whole of it, and `line` has WATCH where the watching starts.
 #[track_caller]
 fn mends(kind: &str, advice: &str, before: &str, line: &str) {
-    let line = line.replace("WATCH", "launch watch --format json --");
+    let line = line.replace("WATCH", &format!("{WATCH} --"));
     let output = Cluster::new().run(&format!("{before} mended {kind} '{line}'")).stdout;
     assert_mended(&output, kind, advice);
 
@@ -93,7 +96,8 @@ fn shared_cores_go_with_their_change() {
 
 #[test]
 fn a_pool_that_counts_the_node_goes_with_its_preset() {
-    let pool = "import os, subprocess as s; [p.wait() for p in [s.Popen([\\\"work\\\", \\\"1.5\\\"]) for _ in range(os.cpu_count())]]";
+    // Python's own start must not count among the busy threads, and on a busy machine its workers start slowly.
+    let pool = "import os, time; time.sleep(2); [os.wait() for _ in [os.spawnlp(os.P_NOWAIT, \\\"work\\\", \\\"work\\\", \\\"4\\\") for _ in range(os.cpu_count())]]";
     mends("oversubscribed", "--cpu-config=pool", "shared-node 16", &format!("{PLACED} WATCH python -c \"{pool}\""));
 }
 
