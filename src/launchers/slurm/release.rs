@@ -8,7 +8,7 @@ pub struct SlurmRelease(u8, u8);
 
 /// Each release by the major number of its API, with whether the calls, items and order of hooks that we rely on have
 /// been checked in it.
-const RELEASES: [(u8, SlurmRelease, bool); 11] = [
+const RELEASES: [(u8, SlurmRelease, bool); 12] = [
     (35, SlurmRelease(20, 2), false),
     (36, SlurmRelease(20, 11), false),
     (37, SlurmRelease(21, 8), false),
@@ -20,6 +20,7 @@ const RELEASES: [(u8, SlurmRelease, bool); 11] = [
     (43, SlurmRelease(25, 5), true),
     (44, SlurmRelease(25, 11), true),
     (45, SlurmRelease(26, 5), true),
+    (46, SlurmRelease(26, 11), true),
 ];
 
 impl SlurmRelease {
@@ -65,8 +66,8 @@ mod tests {
 
     #[test]
     fn releases_beyond_the_table_are_named_but_not_trusted() {
-        let releases = [38, 45, 46, 47].map(|api| SlurmRelease::of_api(api << 16));
-        assert_eq!(releases.map(|release| release.to_string()), ["22.05", "26.05", "26.11", "27.05"]);
+        let releases = [38, 46, 47, 48].map(|api| SlurmRelease::of_api(api << 16));
+        assert_eq!(releases.map(|release| release.to_string()), ["22.05", "26.11", "27.05", "27.11"]);
         assert_eq!(releases.map(|release| release.doubt(&[]).is_some()), [false, false, true, true]);
         assert_eq!((releases[2].doubt(&["trust-release".into()]), releases[0].number()), (None, 0x16_0500));
     }
