@@ -112,13 +112,26 @@ pub struct Pages {
 pub struct CgroupMemory {
     /// Anonymous and shared pages.
     pub resident_kib: u64,
-    /// All that counts against its limit, the page cache too: now, and at the most.
+    /// All that counts against its limit, the page cache too: now, and at the most. Version 2 has kept the latter
+    /// since Linux 5.19.
     pub usage_kib: u64,
-    pub peak_kib: u64,
+    pub peak_kib: Option<u64>,
     pub limit_kib: Option<u64>,
     /// The pages that its faults so far can have made, and those for which a fault had to wait for a file.
     pub faulted_kib: u64,
     pub reread_kib: u64,
+}
+
+impl CgroupMemory {
+    /// With the kernel's own memory.
+    pub fn cache_kib(&self) -> u64 {
+        self.usage_kib.saturating_sub(self.resident_kib)
+    }
+
+    /// Whether it has come within a tenth of its limit.
+    pub fn was_full(&self) -> bool {
+        self.limit_kib.is_some_and(|limit_kib| self.peak_kib.unwrap_or(self.usage_kib) >= limit_kib / 10 * 9)
+    }
 }
 
 /// What the GPUs' drivers say.

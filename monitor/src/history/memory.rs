@@ -32,16 +32,24 @@ pub struct Memory {
     unseen_kib: BTreeMap<u32, u64>,
 }
 
-/// By how much a cgroup's processes were larger, between two samples, than they are now. A burst leaves its mark in the
-/// cgroup's peak, or in a page cache that has had to make room. Writing a file and removing it does so too, but makes
-/// no page faults.
+/// The most that a cgroup's processes can have held between two samples: what their page faults can have made, as far
+/// as its peak had room for that beside a page cache of `cache_kib`.
+fn most_kib(before: &CgroupMemory, now: &CgroupMemory, cache_kib: u64) -> u64 {
+    let faulted_kib = now.faulted_kib.saturating_sub(before.faulted_kib);
+    (before.resident_kib + faulted_kib).min(now.peak_kib.unwrap_or(u64::MAX).saturating_sub(cache_kib))
+}
+
+/// By how much they were larger than they are now. A burst leaves its mark in the cgroup's peak, or in a page cache
+/// that has had to make room. Writing a file and removing it does so too, but makes no page faults.
 fn burst_kib(before: &CgroupMemory, now: &CgroupMemory) -> u64 {
-    let cache_kib = |cgroup: &CgroupMemory| cgroup.usage_kib.saturating_sub(cgroup.resident_kib);
-    let was_full = now.limit_kib.is_some_and(|limit_kib| now.peak_kib >= limit_kib / 10 * 9);
-    let has_mark = now.peak_kib > before.peak_kib || was_full && cache_kib(now) < cache_kib(before);
-    let most_kib =
-        (before.resident_kib + now.faulted_kib.saturating_sub(before.faulted_kib)).saturating_sub(now.resident_kib);
-    if has_mark { now.peak_kib.saturating_sub(now.usage_kib).min(most_kib) } else { 0 }
+    let has_made_room = now.peak_kib.is_some() && now.was_full() && now.cache_kib() < before.cache_kib();
+    let has_mark = now.peak_kib > before.peak_kib || has_made_room;
+    if has_mark { most_kib(before, now, now.cache_kib()).saturating_sub(now.resident_kib) } else { 0 }
+}
+
+/// What they cannot have exceeded, with or without a mark. A full cgroup may have dropped its cache and read it again.
+fn ceiling_kib(before: &CgroupMemory, now: &CgroupMemory) -> u64 {
+    most_kib(before, now, if now.was_full() { 0 } else { before.cache_kib().min(now.cache_kib()) })
 }
 
 impl Memory {
@@ -62,7 +70,9 @@ impl Memory {
             measured_kib.into_iter().for_each(|measured_kib| footprint.measure(measured_kib));
             needs.push((process.rank, process.name.clone(), need));
 
-            let seen = Largest { high_water_kib: footprint.pages.high_water_kib, rank: process.rank };
+            // Its share is read after its mark, and it may have grown meanwhile.
+            let high_water_kib = footprint.pages.high_water_kib.max(measured_kib.unwrap_or(0));
+            let seen = Largest { high_water_kib, rank: process.rank };
             let largest = self.largest.entry(process.step).or_insert(seen.clone());
             if seen.high_water_kib > largest.high_water_kib {
                 *largest = seen;
@@ -77,10 +87,14 @@ impl Memory {
             ranks.programs.get_mut(name).peak.add(need);
         }
         let all = needs.iter().map(|(.., need)| *need).reduce(Need::and).unwrap_or_default();
-        let Some(cgroup) = cgroup else { return self.peak.add(all) };
-        let kib =
-            cgroup.resident_kib + processes.values().map(|process| process.footprint.pages.apart_kib).sum::<u64>();
-        let spikes_kib = all.spikes_kib.max(burst_kib(&std::mem::replace(&mut self.cgroup, cgroup), &cgroup));
+        let Some(cgroup) = cgroup else {
+            self.peak.allow(u64::MAX);
+            return self.peak.add(all);
+        };
+        let before = std::mem::replace(&mut self.cgroup, cgroup);
+        let apart_kib: u64 = processes.values().map(|process| process.footprint.pages.apart_kib).sum();
+        self.peak.allow(ceiling_kib(&before, &cgroup) + apart_kib);
+        let (kib, spikes_kib) = (cgroup.resident_kib + apart_kib, all.spikes_kib.max(burst_kib(&before, &cgroup)));
         self.peak.add(Need { estimated_kib: kib, measured_kib: Some(kib), spikes_kib, ..all })
     }
 

@@ -42,8 +42,8 @@ impl Overheads {
             limit_kib.map_or(0, |limit_kib| limit_kib.unwrap_or(process.footprint.pages.resident_kib * HEAP_PART))
         };
         self.java_kib = self.java_kib.max(sum(heap));
-        if let Some(&CgroupMemory { peak_kib, limit_kib: Some(limit_kib), reread_kib, .. }) = cgroup {
-            let is_full = peak_kib >= limit_kib / 10 * 9 && self.mapped_kib >= limit_kib / 10;
+        if let Some(cgroup @ &CgroupMemory { limit_kib: Some(limit_kib), reread_kib, .. }) = cgroup {
+            let is_full = cgroup.was_full() && self.mapped_kib >= limit_kib / 10;
             self.has_thrashed = is_full && reread_kib * READ_AROUND >= self.mapped_kib.max(limit_kib / 2);
         }
     }

@@ -30,6 +30,8 @@ pub struct Peak {
     estimated_kib: u64,
     /// What a process is known to have grown by where no sample saw it.
     pub unseen_kib: u64,
+    /// How far its parts may add up, since several can stand for the same pages.
+    ceiling_kib: Option<u64>,
 }
 
 impl Peak {
@@ -46,8 +48,14 @@ impl Peak {
         measured_kib.unwrap_or(estimated_kib) + need.spikes_kib
     }
 
+    /// Takes the most that can have been needed since the last sample. It is told of every sample, or of none.
+    pub fn allow(&mut self, kib: u64) {
+        self.ceiling_kib = self.ceiling_kib.max(Some(kib));
+    }
+
     pub fn kibibytes(&self) -> u64 {
-        self.measured_kib.max(self.corrected_kib).max(self.estimated_kib) + self.unseen_kib
+        let estimated_kib = self.measured_kib.max(self.corrected_kib).max(self.estimated_kib) + self.unseen_kib;
+        estimated_kib.min(self.ceiling_kib.unwrap_or(u64::MAX)).max(self.measured_kib).max(self.unseen_kib)
     }
 
     /// Whether the figure is well above any that was measured.

@@ -13,7 +13,11 @@ pub const LEAST_SHARING_KIB: u64 = 4 << 10;
 /// What the kernel holds for a process besides its page tables, and for each thread: measured, and rounded up.
 const PROCESS_KIB: u64 = 48;
 const THREAD_KIB: u64 = 32;
-const HUGE_PAGE_KIB: u64 = 2 << 10;
+
+/// It stands for a page that is full of entries of 8 bytes: 2 MiB for pages of 4 KiB, and 512 MiB for those of 64 KiB.
+fn huge_page_kib() -> u64 {
+    (page_kib() << 10) / 8 * page_kib()
+}
 
 /// The value of a line such as `RssAnon: 12 kB`.
 fn kibibytes(text: &str, name: &str) -> Option<u64> {
@@ -69,13 +73,12 @@ pub fn of_cgroup(host: &Host, Cgroup { folder, is_v2 }: &Cgroup) -> Option<Cgrou
     let size = |names: [&str; 2]| {
         Some(host.files.number::<u64>(&format!("{folder}/memory.{}", names[usize::from(*is_v2)]))? >> 10)
     };
-    let usage_kib = size(["usage_in_bytes", "current"]).unwrap_or(0);
     // Version 1 does not say which faults made a huge page, so any may have.
-    let huge_kib = count(["total_pgfault", "thp_fault_alloc"]).unwrap_or(0) * HUGE_PAGE_KIB;
+    let huge_kib = count(["total_pgfault", "thp_fault_alloc"]).unwrap_or(0) * huge_page_kib();
     Some(CgroupMemory {
         resident_kib: (count(["total_rss", "anon"])? + count(["total_shmem", "shmem"])?) >> 10,
-        usage_kib,
-        peak_kib: size(["max_usage_in_bytes", "peak"]).unwrap_or(usage_kib),
+        usage_kib: size(["usage_in_bytes", "current"]).unwrap_or(0),
+        peak_kib: size(["max_usage_in_bytes", "peak"]),
         limit_kib: size(["limit_in_bytes", "max"]),
         faulted_kib: count(["total_pgfault", "pgfault"]).unwrap_or(0) * page_kib() + huge_kib,
         reread_kib: count(["total_pgmajfault", "pgmajfault"]).unwrap_or(0) * page_kib(),

@@ -69,6 +69,14 @@ fn a_process_that_no_sample_saw_counts_on_top_of_the_peak() {
 }
 
 #[test]
+fn what_a_process_grows_by_during_its_last_sample_counts_once() {
+    let mut run = Run::of(given("0-1"));
+    run.holds(COMMAND, 90, 0, 90).start(3, COMMAND, "dd", &given("0-1"), 1).holds(3, 100, 0, 100);
+    run.measure(&[(COMMAND, 90), (3, 300)]).end(3, 0).seconds(1).finish(0, 600);
+    assert_eq!(run.peak().0, 690);
+}
+
+#[test]
 fn programs_in_turn_do_not_add_up_and_the_cgroup_knows_of_unmapped_files() {
     let mut run = Run::of(given("0-1"));
     run.start(3, COMMAND, "align", &given("0-1"), 1).holds(3, 700, 0, 700).pace(3, 100, 0).seconds(2).end(3, 0);
@@ -84,10 +92,11 @@ fn programs_in_turn_do_not_add_up_and_the_cgroup_knows_of_unmapped_files() {
     assert_eq!(run.seconds(1).peak(), (900, false));
 }
 
-/// Sizes are in MiB.
+/// Sizes are in MiB. A peak of 0 stands for a kernel that keeps none.
 fn cgroup(resident: u64, usage: u64, peak: u64, faulted: u64) -> Option<CgroupMemory> {
     let [resident_kib, usage_kib, peak_kib, faulted_kib] = [resident, usage, peak, faulted].map(|size| size << 10);
-    Some(CgroupMemory { resident_kib, usage_kib, peak_kib, faulted_kib, limit_kib: Some(4 << 20), reread_kib: 0 })
+    let (peak_kib, limit_kib) = (Some(peak_kib).filter(|&peak_kib| peak_kib > 0), Some(4 << 20));
+    Some(CgroupMemory { resident_kib, usage_kib, peak_kib, faulted_kib, limit_kib, reread_kib: 0 })
 }
 
 #[test]
@@ -99,6 +108,40 @@ fn the_cgroup_shows_a_burst_between_samples_and_a_removed_file_is_none() {
         run.seconds(1).peak().0
     };
     assert_eq!([peak(cgroup(10, 110, 910, 850)), peak(cgroup(10, 110, 910, 21))], [810, 11]);
+}
+
+/// The peak of a script of 10 MiB whose cgroup is in each of these states in turn, and that has reaped a process of 600.
+fn peak_with_short_process(states: &[Option<CgroupMemory>]) -> u64 {
+    let mut run = Run::of(given("0-1"));
+    run.history = History::default();
+    run.holds(COMMAND, 10, 0, 10);
+    for &state in states {
+        run.now.cgroup = state;
+        run.seconds(1);
+    }
+    run.finish(0, 600).used.peak_kibibytes >> 10
+}
+
+#[test]
+fn a_short_process_that_both_the_cgroup_and_its_parent_tell_of_counts_once() {
+    let (before, after) = (cgroup(10, 110, 110, 20), cgroup(10, 110, 710, 620));
+    assert_eq!(peak_with_short_process(&[before, after]), 610);
+    // A sample falls while the kernel frees its pages, which are then in no process.
+    for left in [600, 300, 1] {
+        assert_eq!(peak_with_short_process(&[before, cgroup(10 + left, 110 + left, 710, 620), after]), 610);
+    }
+    assert_eq!(peak_with_short_process(&[cgroup(10, 110, 0, 20), cgroup(10, 110, 0, 620)]), 600);
+    assert_eq!(peak_with_short_process(&[cgroup(10, 110, 0, 20), cgroup(400, 500, 0, 620)]), 610);
+    // Where one fault makes many pages, the faults show too little.
+    assert_eq!(peak_with_short_process(&[before, cgroup(10, 110, 710, 60)]), 590);
+}
+
+#[test]
+fn a_short_process_that_the_cgroups_peak_hides_counts_on_top_of_the_rest() {
+    let burst = [cgroup(10, 110, 110, 20), cgroup(10, 110, 710, 620)];
+    let removed_files = [cgroup(10, 3000, 3000, 620), cgroup(1000, 1100, 3000, 1610), cgroup(1000, 1100, 3000, 2210)];
+    assert_eq!(peak_with_short_process(&[&burst[..], &removed_files].concat()), 1590);
+    assert_eq!(peak_with_short_process(&[cgroup(1000, 4096, 4096, 1000), cgroup(1000, 4096, 4096, 1600)]), 1590);
 }
 
 #[test]
