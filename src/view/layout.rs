@@ -13,6 +13,9 @@ pub(super) struct Layout {
     pub(super) kept: Vec<String>,
     /// The `cpuN` folders that are to hold only an `online` of 0.
     pub(super) offline: Vec<String>,
+    /// The name and the text of a file for `cpu0/topology`, if that CPU is offline. hwloc 2.1 to 2.4.0 believes sysfs only
+    /// if it can read that.
+    pub(super) for_hwloc: Option<(&'static str, String)>,
     /// Files by their paths, each with the text that takes the place of the kernel's.
     pub(super) replaced: Vec<(String, String)>,
 }
@@ -24,7 +27,13 @@ impl Layout {
             number.is_some_and(|number| !online.contains(Cpu(number)))
         };
         let (offline, kept) = files.names(CPUS, &|_| true).into_iter().partition(is_offline);
-        let mut layout = Self { kept, offline, replaced: Vec::new() };
+        let mut layout = Self { kept, offline, ..Self::default() };
+        // Its name also tells hwloc which names this kernel uses.
+        let empty =
+            |name| Some((name, mask_like(&files.line(&format!("{CPUS}/cpu0/topology/{name}"))?, &CpuSet::default())));
+        if !online.contains(Cpu(0)) {
+            layout.for_hwloc = ["package_cpus", "core_siblings"].into_iter().find_map(empty);
+        }
 
         layout.replace(files, format!("{CPUS}/online"), online);
         if let Ok(Some(possible)) = files.list::<Cpu>(&format!("{CPUS}/possible")) {

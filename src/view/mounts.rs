@@ -85,6 +85,10 @@ fn add_entries(layout: &Layout, files: &Files, stage: &Path) -> io::Result<()> {
         fs::create_dir(stage.join(name))?;
         fs::hard_link(&zero, stage.join(name).join("online"))?;
     }
+    if let Some((name, text)) = &layout.for_hwloc {
+        fs::create_dir(stage.join("cpu0/topology"))?;
+        fs::write(stage.join("cpu0/topology").join(name), text)?;
+    }
     fs::remove_file(zero)
 }
 
