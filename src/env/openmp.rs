@@ -41,10 +41,15 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
 }
 
 fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {
-    let Pinnable { all_safely, workers_safely, never_workers } = view.task.program.pinnable;
+    let Pinnable { all_safely, workers_safely, never_workers, is_libgomp } = view.task.program.pinnable;
     match view.options.pin {
         // Too few threads would take the first cores, as would those of every other copy of the job.
         Pin::Auto if view.threads() < view.share.cores => {}
+        // A GPU's runtime starts threads of its own, which would inherit the main thread's one core.
+        Pin::On if view.options.is_presets("pin") && !view.share.gpus.is_empty() => match is_libgomp {
+            true => pin_workers(view, changes, "the GPU's runtime starts threads"),
+            false => changes.set("OMP_PROC_BIND", "false", "only libgomp can leave the GPU's threads free"),
+        },
         Pin::On => pin_all(view, changes, "pin=on"),
         Pin::Auto if all_safely => pin_all(view, changes, "the program links OpenMP and starts nothing else"),
         Pin::Workers if !never_workers => pin_workers(view, changes, "pin=workers"),

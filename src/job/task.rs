@@ -95,6 +95,7 @@ pub struct Pinnable {
     pub workers_safely: bool,
     /// Its runtime is not libgomp, the only one that is safe with a list of places.
     pub never_workers: bool,
+    pub is_libgomp: bool,
 }
 
 impl Program {

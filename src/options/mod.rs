@@ -35,6 +35,11 @@ pub enum Origin {
     User(String),
 }
 
+impl Origin {
+    /// How the place of a preset's settings starts.
+    pub const PRESET: &str = "the preset";
+}
+
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (Self::Site(place) | Self::User(place)) = self;
@@ -160,6 +165,11 @@ impl Options {
     /// Whether the user, rather than the site, set this option. Only then does it beat the user's own variables.
     pub fn is_users(&self, name: &str) -> bool {
         matches!(self.origin(name), Some(Origin::User(_)))
+    }
+
+    /// Whether an option comes from a preset, and so was not chosen for this very program.
+    pub fn is_presets(&self, name: &str) -> bool {
+        matches!(self.origin(name), Some(Origin::User(place)) if place.starts_with(Origin::PRESET))
     }
 
     /// Whether an option is set, other than by an outer placement that has applied it already.

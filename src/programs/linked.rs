@@ -29,6 +29,7 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
         // Threads of its own might each start a team, and all teams would pin to the same places.
         workers_safely: !has_other && !kinds.contains(&Kind::Threads),
         never_workers: has_other,
+        is_libgomp: !has_other,
     })
 }
 

@@ -180,7 +180,7 @@ fn read_preset(name: &str, source: &Value<'_>) -> Result<(String, Layer), Proble
         let advice = "use letters, digits and dashes, and not auto, off or an option's name";
         return Err(at(source)(format!("{} cannot name a preset; {advice}", quoted(&name))));
     }
-    let mut layer = Layer::new(Origin::User(format!("the preset {name}")), Vec::new());
+    let mut layer = Layer::new(Origin::User(format!("{} {name}", Origin::PRESET)), Vec::new());
     for (key, value) in entries(table(source, "[preset.NAME]")?) {
         read_entry(&mut layer, key, value, &[])?;
     }
