@@ -5,8 +5,9 @@ use std::io::ErrorKind;
 use crate::decide::{Decision, folded};
 use crate::env::Variable;
 use crate::error::{Error, Result};
-use crate::job::{MaskSource, MemoryBinding, Task, record};
+use crate::job::{MaskSource, MemoryBinding, Needs, Task, record};
 use crate::launchers::Identity;
+use crate::node::Node;
 use crate::options::{Mem, Options, View};
 use crate::plan::Share;
 use crate::sys::{self, Policy};
@@ -67,7 +68,7 @@ pub fn bind(
     // This differs from run to run, so it is no part of the decision.
     variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
     note(Topic::Watch, watched.and_then(|watched| watched.start(&mut variables)).as_slice());
-    note(Topic::View, bind_view(options, task)?.as_slice());
+    note(Topic::View, bind_view(decision.node(), options, task)?.as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
         verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
@@ -75,17 +76,17 @@ pub fn bind(
     Ok(variables)
 }
 
-/// The same for a batch script, which keeps its mask, memory policy and GPUs. Where it is to be told its `counts`, they
-/// are those of that decision.
+/// The same for a batch script, which keeps its mask, memory policy and GPUs. `counts` are its variables and the
+/// notes on them.
 pub fn bind_script(
-    counts: Option<&Decision>,
+    (mut variables, mut notes): (Vec<Variable>, Vec<String>),
+    node: &Node,
     options: &Options,
     task: &Task,
     watched: Option<&Watched>,
 ) -> Result<Vec<Variable>> {
-    let (mut variables, mut notes) = counts.map(|decision| decision.for_script(task)).unwrap_or_default();
     notes.extend(watched.and_then(|watched| watched.start(&mut variables)));
-    notes.extend(bind_view(options, task)?);
+    notes.extend(bind_view(node, options, task)?);
     notes.iter().filter(|_| !options.quiet).for_each(|note| log::warn!("{note}"));
     Ok(variables)
 }
@@ -109,11 +110,11 @@ fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
 }
 
 /// Applies the option `view`. Returns a note if the task has to run without the view that was asked for.
-fn bind_view(options: &Options, task: &Task) -> Result<Option<String>> {
+fn bind_view(node: &Node, options: &Options, task: &Task) -> Result<Option<String>> {
     if options.view == View::Node {
         return Ok(None);
     }
-    match enter_view(task) {
+    match enter_view(node, options, task) {
         // This view only follows from an outer one, which still holds without it.
         _ if options.origin("view").is_none() => Ok(None),
         Err(error) if !options.strict => {
@@ -124,21 +125,32 @@ fn bind_view(options: &Options, task: &Task) -> Result<Option<String>> {
 }
 
 /// Hides the CPUs outside the mask that this process now has. Returns a note instead if that would break the program.
-fn enter_view(task: &Task) -> Result<Option<String>> {
-    let mask = sys::own_affinity()?;
-    if view::shows(&mask) || view::enter_privileged(&mask)? {
+fn enter_view(node: &Node, options: &Options, task: &Task) -> Result<Option<String>> {
+    let (mask, withheld) =
+        (sys::own_affinity()?, |harm: &str| Ok(Some(format!("view=share is withheld, since {harm}"))));
+    if view::shows(&mask) {
         return Ok(None);
     }
-    let harm = match &task.program.container_runtime {
-        Some(runtime) => {
-            format!("{runtime} may fail in a user namespace; the plugin needs none where the site sets `mounts`")
+    if view::would_break_rocm(&mask, node, options) {
+        return withheld("ROCm reads out of bounds in it; for a program that uses no GPU, add gpus=none");
+    }
+    if view::enter_privileged(&mask, true)? {
+        return Ok(None);
+    }
+    let instead = "put launch --cpu-config=fit -- before only the program that counts the CPUs";
+    match &task.program.needs {
+        Needs { privileges: Some(name), .. } => {
+            withheld(&format!("{name} needs a setuid program, which would lose its rights; {instead}"))
         }
-        None if task.has_mpi_neighbours => "MPI ranks in separate user namespaces cannot exchange large messages; \
-            give the option to mpirun itself, or use srun --mpi=none for tasks that need no MPI"
-            .into(),
-        None => return view::enter_unprivileged(&mask).map(|()| None),
-    };
-    Ok(Some(format!("view=share is withheld, since {harm}")))
+        Needs { owners: Some(name), .. } => withheld(&format!(
+            "{name} would go wrong in a user namespace; give the option to sbatch or srun, whose plugin may need none, or {instead}"
+        )),
+        _ if task.has_mpi_neighbours => withheld(
+            "MPI ranks in separate user namespaces cannot exchange large messages; give the option to mpirun itself, or \
+            use srun --mpi=none for tasks that need no MPI",
+        ),
+        _ => view::enter_unprivileged(&mask).map(|()| None),
+    }
 }
 
 fn bind_memory(decision: &Decision, share: &Share) -> Result<()> {

@@ -8,7 +8,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::env::Variable;
 use crate::environ::Environ;
-use crate::launchers::slurm::batch::{UNWATCHED, WATCHED};
-use crate::launchers::slurm::variables::{STEP_IDS, job_id};
+use crate::launchers::slurm::batch::{UNWATCHED, WATCHED, tell_steps, told_by_script};
+use crate::launchers::slurm::variables::STEP_IDS;
 use crate::options::Watch;
 use crate::programs::launch::find_launch;
 use crate::sys;
@@ -74,20 +74,14 @@ struct Script {
 
 impl Script {
     fn around(environ: &Environ) -> Option<Self> {
-        let words = shlex::bytes::split(environ.raw(WATCHED)?.as_bytes())?;
-        let [id, launch, folder, flag, path] = <[_; 5]>::try_from(words).ok()?.map(OsString::from_vec);
+        let [launch, folder, flag, path] = <[_; 4]>::try_from(told_by_script(environ, WATCHED)?).ok()?;
         let place = [PRINTED, SAVED].into_iter().find(|known| flag == *known).map(|flag| (flag, path.into()));
-        (id == *job_id(environ)?.to_string()).then(|| Self { launch: launch.into(), folder: folder.into(), place })
+        Some(Self { launch: launch.into(), folder: folder.into(), place })
     }
 
     fn variable(&self, environ: &Environ) -> Option<Variable> {
-        let ((flag, path), id) = (self.place.clone().unwrap_or_default(), job_id(environ)?.to_string());
-        let words = [id.as_ref(), self.launch.as_os_str(), self.folder.as_os_str(), flag.as_ref(), path.as_os_str()];
-        Some(Variable::new(
-            WATCHED,
-            Some(OsStr::from_bytes(&shlex::bytes::try_join(words.map(OsStr::as_bytes)).ok()?)),
-            "",
-        ))
+        let (flag, path) = self.place.clone().unwrap_or_default();
+        tell_steps(environ, WATCHED, &[self.launch.as_ref(), self.folder.as_ref(), flag.as_ref(), path.as_ref()])
     }
 }
 

@@ -98,7 +98,10 @@ impl Watcher {
     /// Says that the command is the batch script at `path`.
     pub fn read_script(&mut self, path: &Path) {
         let bytes = File::open(path).ok().and_then(|file| read_limited(file, path, 4).ok()).unwrap_or_default();
-        self.booked.script = Script::read(&String::from_utf8_lossy(&bytes));
+        // salloc's shell is a program.
+        if !bytes.contains(&0) {
+            self.booked.script = Script::read(&String::from_utf8_lossy(&bytes));
+        }
     }
 
     /// Asks for Slurm's record of the job, and returns whether that says that the job is still running.

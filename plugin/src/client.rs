@@ -1,7 +1,7 @@
 //! In srun, sbatch and salloc: the option, refused before anything is allocated if its value is bad.
 
 use std::ffi::{CStr, OsString, c_char, c_int};
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use cpu_config::Error;
 use cpu_config::environ::Environ;
@@ -12,6 +12,9 @@ use crate::spank::Spank;
 
 /// The arguments on our line of plugstack.conf, which lead to the site's presets.
 static ARGUMENTS: OnceLock<Vec<String>> = OnceLock::new();
+
+/// Slurm calls back for each time that the option is given.
+static NOTED: Once = Once::new();
 
 pub fn init(spank: Spank, arguments: Vec<String>, is_srun: bool) {
     ARGUMENTS.get_or_init(|| arguments);
@@ -35,7 +38,11 @@ unsafe extern "C" fn check(_: c_int, value: *const c_char, _: c_int) -> c_int {
     let checked = Error::catch(|| {
         // SAFETY: as promised by the caller.
         let text = unsafe { value.as_ref().map(|start| CStr::from_ptr(start)) }.unwrap_or_default().to_string_lossy();
-        Site::for_plugin(ARGUMENTS.get().map_or(&[], Vec::as_slice)).option_string(&text)
+        let options = Site::for_plugin(ARGUMENTS.get().map_or(&[], Vec::as_slice)).option_string(&text)?;
+        if let Some(note) = Step::note_for_salloc(&std::env::args_os().collect::<Vec<_>>(), &options) {
+            NOTED.call_once(|| log::warn!("{note}"));
+        }
+        Ok(())
     });
     match checked {
         Err(error) if error.is_users() => {

@@ -158,8 +158,9 @@ impl Decision {
     }
 
     /// The variables and the notes of a batch script that is this job's one rank.
-    pub fn for_script(&self, task: &Task) -> (Vec<Variable>, Vec<String>) {
-        self.view(0, task).map(|view| (env::script::variables(view), env::script::notes(view))).unwrap_or_default()
+    pub fn for_script(&self, task: &Task, counts: env::script::Counts) -> (Vec<Variable>, Vec<String>) {
+        let told = |view| (env::script::variables(view, counts), env::script::notes(view));
+        self.view(0, task).map(told).unwrap_or_default()
     }
 
     /// The compromises, each with what to change.

@@ -7,6 +7,9 @@ use crate::options::{Count, Pin, Smt};
 use crate::wording::joined;
 
 const USERS_PINNING: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
+/// These would beat an `OMP_NUM_THREADS` that a script sets later. PyTorch follows MKL's.
+const LIBRARIES_COUNTS: [&str; 4] =
+    ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
 /// Above this numexpr falls to one thread, unless it is told a higher limit.
 const NUMEXPR_LIMIT: usize = 64;
 
@@ -29,7 +32,14 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
         (None, Smt::On) => "a thread for each hardware thread".into(),
         (None, _) => "a thread for each core".into(),
     };
-    changes.offer("OMP_NUM_THREADS", threads.to_string(), options.has_users_threads(), &reason);
+    let program = &view.task.program;
+    if !(program.runs_nproc && options.is_presets("threads") && threads < view.share.cpus.len()) {
+        changes.offer("OMP_NUM_THREADS", threads.to_string(), options.has_users_threads(), &reason);
+    } else if !program.sets_threads {
+        for name in LIBRARIES_COUNTS {
+            changes.offer(name, threads.to_string(), true, "in place of OMP_NUM_THREADS, which nproc would print");
+        }
+    }
     if threads > NUMEXPR_LIMIT {
         changes.offer(
             "NUMEXPR_MAX_THREADS",

@@ -1,4 +1,4 @@
-//! A batch script that is its job's only task is told its counts, and nothing that would bind or choose for its steps.
+//! A batch script is told its counts, and nothing that would bind or choose for its steps.
 
 use super::{Changes, RankView, Variable, container, counts, openmp, record, threads, xla};
 use crate::job::record::fact_variable;
@@ -6,16 +6,27 @@ use crate::job::record::fact_variable;
 /// With these alone a launch inside the script is not nested, and plans the job afresh.
 const FACTS: [&str; 2] = ["cores", "threads"];
 
-pub fn variables(view: RankView<'_>) -> Vec<Variable> {
+/// Which of them it is told.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Counts {
+    /// It is its job's only task.
+    All,
+    /// Only a count of threads that the user gave, as with `pool`, holds however many tasks the job has.
+    Threads,
+}
+
+pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
     openmp::set_count(view, &mut changes);
-    counts::set(view, &mut changes);
-    xla::set_devices(view, &mut changes);
+    if counts == Counts::All {
+        counts::set(view, &mut changes);
+        xla::set_devices(view, &mut changes);
+    }
     // Were the script to export the value that we gave, its steps would take it for ours and drop it.
     changes.list.retain(|(variable, _)| !view.task.program.exports.contains(&variable.name));
     container::set(view, &mut changes);
     record::set_recomputed(&mut changes);
-    for (name, value) in view.facts(view.threads()).filter(|(name, _)| FACTS.contains(name)) {
+    for (name, value) in view.facts(view.threads()).filter(|(name, _)| counts == Counts::All && FACTS.contains(name)) {
         changes.narrow(&fact_variable(name), value, "the script's share");
     }
     record::take_back(view, &mut changes);

@@ -52,7 +52,7 @@ pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
         OwnThreads::Workers(name) => Some(format!(
             "{VARIABLE} is not set, since each worker that {name} starts would inherit it; give threads=N or threads=off"
         )),
-        OwnThreads::Flag(_) => None,
+        OwnThreads::Managed | OwnThreads::Flag(_) => None,
     }
 }
 

@@ -23,6 +23,8 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
 pub(super) fn set_devices(view: RankView<'_>, changes: &mut Changes<'_>) {
     let (devices, reason) = match view.options.xla {
         _ if view.task.program.starts_workers() => return,
+        // With `setdefault` or the like, it would silently lose its own flags.
+        Count::Auto if view.task.program.sets_xla_flags => return,
         Count::Exactly(count) => (count, "xla="),
         Count::Auto if view.share.gpus.is_empty() => {
             (host_devices(view), "a host device for each core of the smallest rank without GPUs")

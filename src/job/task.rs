@@ -58,8 +58,13 @@ pub struct Program {
     pub is_torchrun: bool,
     /// Whether it gives each of its workers a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
     pub deals_gpus: bool,
-    /// The name of one that it runs.
-    pub container_runtime: Option<String>,
+    /// Looked for only where a view is wanted.
+    pub needs: Needs,
+    /// Whether it may count its CPUs with a program that prints `OMP_NUM_THREADS`.
+    pub runs_nproc: bool,
+    /// Whether its script may give `OMP_NUM_THREADS`, or `XLA_FLAGS`, a value of its own.
+    pub sets_threads: bool,
+    pub sets_xla_flags: bool,
     /// `apptainer` or `singularity`, if it tells that to drop the task's variables.
     pub cleaning_runtime: Option<&'static str>,
     pub counts_node: Option<CountsNode>,
@@ -67,6 +72,15 @@ pub struct Program {
     pub places_tasks: bool,
     /// The variables that its script exports, whatever they held.
     pub exports: Vec<String>,
+}
+
+/// What a command would lose in a view, each by the name of something that needs it.
+#[derive(Clone, Debug, Default)]
+pub struct Needs {
+    /// The rights of a setuid program.
+    pub privileges: Option<String>,
+    /// The owners of files, the user's further groups and the user's keyring, which only a user namespace hides.
+    pub owners: Option<String>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.
@@ -83,6 +97,8 @@ pub enum CountsNode {
 pub enum OwnThreads {
     /// What is named starts workers, each of which would inherit a count meant for all of them.
     Workers(String),
+    /// A workflow manager or its like divides the cores, and tells each worker its own count.
+    Managed,
     /// This flag gives a count, and the program stops if the variable disagrees.
     Flag(String),
 }
@@ -100,6 +116,6 @@ pub struct Pinnable {
 
 impl Program {
     pub fn starts_workers(&self) -> bool {
-        matches!(self.own_threads, Some(OwnThreads::Workers(_)))
+        matches!(self.own_threads, Some(OwnThreads::Workers(_) | OwnThreads::Managed))
     }
 }

@@ -25,7 +25,9 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
     let symbol_kind = |name: &String| kind_of(table, |known| known.symbols.hold(name));
     kinds.extend(imports(&mut elf)?.iter().filter_map(symbol_kind));
     Some(Pinnable {
-        all_safely: kinds.iter().all(|kind| matches!(kind, Kind::Libgomp | Kind::Openmp | Kind::Plain)),
+        all_safely: kinds
+            .iter()
+            .all(|kind| matches!(kind, Kind::Libgomp | Kind::Openmp | Kind::Plain | Kind::Polling | Kind::Lock)),
         // Threads of its own might each start a team, and all teams would pin to the same places.
         workers_safely: !has_other && !kinds.contains(&Kind::Threads),
         never_workers: has_other,

@@ -5,6 +5,7 @@ mod container;
 pub mod kokkos;
 pub mod launch;
 mod linked;
+mod needs;
 mod script;
 mod table;
 
@@ -20,15 +21,15 @@ use std::process::{self, Stdio};
 use std::time::Duration;
 
 use itertools::Itertools;
-pub use table::{Kind, Known, Patterns};
+pub use table::{Kind, Known, Patterns, kind_of, stem};
 
 use crate::environ::Environ;
-use crate::job::{CountsNode, OwnThreads, Program};
+use crate::job::{CountsNode, Needs, OwnThreads, Program};
 use script::Mentions;
-use table::{kind_of, stem};
 
 /// A script is among the first files that its interpreter's arguments name.
 const MOST_SCRIPTS: usize = 2;
+const MOST_NAMED_SCRIPTS: usize = 4;
 const MOST_ARGUMENTS: usize = 32;
 const LONGEST_ANSWER: u64 = 1 << 20;
 
@@ -65,26 +66,46 @@ impl Command {
         counts.filter_map(|(_, count)| count.parse().ok()).max()
     }
 
-    /// This opens files that the user names, so the plugin asks only once it runs as the user.
-    pub fn inspect(&self, environ: &Environ, table: &[Known]) -> Program {
-        let file = self.0.first().and_then(|name| open(&on_path(name, environ).next().unwrap_or(name.into())));
+    fn file(&self, environ: &Environ) -> Option<File> {
+        self.0.first().and_then(|name| open(&on_path(name, environ).next().unwrap_or(name.into())))
+    }
+
+    /// This reads scripts that the user names, so the plugin asks only with the user's effective ids.
+    pub fn needs(&self, environ: &Environ, table: &[Known]) -> Needs {
+        needs::of(&self.mentions(self.file(environ).as_ref(), table), environ, table)
+    }
+
+    /// This also reads programs, so the plugin asks only once it has no ids but the user's.
+    pub fn inspect(&self, environ: &Environ, table: &[Known], wants_view: bool) -> Program {
+        let file = self.file(environ);
         let mentions = self.mentions(file.as_ref(), table);
         let pinnable = file.filter(|_| self.kind(table).is_none()).and_then(|file| linked::pinnable(file, table));
         let is_script = self.kind(table).is_none_or(|kind| matches!(kind, Kind::Shell | Kind::Python));
         let knows_better = is_script && mentions.words.iter().any(|word| word == "OMP_NUM_THREADS");
-        let own_threads = table.iter().filter(|_| !knows_better).find_map(|known| own_threads(known, &mentions));
-        let mut containers = table.iter().filter(|known| known.kind == Kind::Container);
+        let names = |kind: Kind| table.iter().any(|known| known.kind == kind && mentions.name_of(known).is_some());
+        let own_threads = || table.iter().filter(|_| !knows_better).find_map(|known| own_threads(known, &mentions));
         Program {
-            own_threads,
+            own_threads: names(Kind::Manager).then_some(OwnThreads::Managed).or_else(own_threads),
+            runs_nproc: names(Kind::Nproc) || self.is_bare_shell(table),
+            sets_threads: mentions.assigned.iter().any(|name| name == "OMP_NUM_THREADS"),
+            sets_xla_flags: mentions.assigned.iter().any(|name| name == "XLA_FLAGS"),
             pinnable: pinnable.unwrap_or_default(),
             is_torchrun: self.is_torchrun(table),
             deals_gpus: mentions.words.iter().any(|word| word.replace('_', "-") == "--virtual-local-rank"),
-            container_runtime: containers.find_map(|known| mentions.name_of(known)).map(str::to_owned),
+            needs: if wants_view { needs::of(&mentions, environ, table) } else { Needs::default() },
             cleaning_runtime: mentions.cleaning_runtime.map(|runtime| installed_as(runtime, environ)),
             counts_node: counts_node(table, &mentions),
             places_tasks: mentions.commands.iter().any(|word| ["srun", "launch"].contains(&stem(word))),
             exports: mentions.exports,
         }
+    }
+
+    /// Such as `salloc`'s. What will be typed into it is unknown.
+    fn is_bare_shell(&self, table: &[Known]) -> bool {
+        let mut words = self.0.iter().map(|word| word.as_bytes());
+        self.kind(table) == Some(Kind::Shell)
+            && words.next().is_some_and(|name| name.ends_with(b"sh"))
+            && words.all(|word| word.starts_with(b"-"))
     }
 
     /// Also behind `python -m` or `env`, but not in a script.
@@ -123,12 +144,16 @@ impl Command {
                 mentions.words.extend(words[1..].iter().cloned());
             }),
         }
-        // A job script often does no more than start a program in Python or R.
+        // A job script often does no more than start another, or a program in Python or R.
         if self.kind(table) != Some(Kind::Python) {
-            let is_program = |word: &&String| [".py", ".R", ".r"].iter().any(|suffix| word.ends_with(suffix));
+            let is_program = |word: &&String| [".py", ".R", ".r", ".sh"].iter().any(|suffix| word.ends_with(suffix));
             let named = mentions.commands.iter().filter(is_program).filter(|word| !words.contains(word)).unique();
-            let texts = named.take(MOST_ARGUMENTS).filter_map(|path| script::head(&open(Path::new(path))?));
-            texts.take(MOST_SCRIPTS).collect::<Vec<_>>().iter().for_each(|text| mentions.add(text, true));
+            let texts = named
+                .take(MOST_ARGUMENTS)
+                .filter_map(|path| Some((path.ends_with(".sh"), script::head(&open(Path::new(path))?)?)));
+            for (is_shell, text) in texts.take(MOST_NAMED_SCRIPTS).collect_vec() {
+                mentions.add(&text, !is_shell);
+            }
         }
         mentions
     }

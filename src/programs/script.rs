@@ -9,14 +9,23 @@ use super::table::{Known, stem};
 /// How much of a script is read.
 const HEAD: u64 = 64 << 10;
 
+/// After one of these, a statement goes on with a command.
+const PREFIXES: [&str; 12] =
+    ["if", "then", "else", "elif", "while", "until", "do", "time", "exec", "nohup", "env", "srun"];
+
 /// What a command line and its scripts mention, outside comments.
 #[derive(Debug, Default)]
 pub(super) struct Mentions {
+    /// An empty one stands between the statements of a shell script.
     pub(super) words: Vec<String>,
     /// Those of the words that could be run.
     pub(super) commands: Vec<String>,
-    /// The command's first argument.
-    subcommand: Option<String>,
+    /// Those that start a statement, and so surely are.
+    pub(super) starts: Vec<String>,
+    /// The command line itself.
+    line: Vec<String>,
+    /// The variables that it may give a value of its own: any that Python names, and those that a shell assigns to.
+    pub(super) assigned: Vec<String>,
     pub(super) calls: Vec<Call>,
     pub(super) exports: Vec<String>,
     pub(super) cleaning_runtime: Option<&'static str>,
@@ -64,12 +73,18 @@ fn exports(line: &str) -> impl Iterator<Item = &str> {
         .filter(|name| !line.contains(&format!("${name}")) && !line.contains(&format!("${{{name}")))
 }
 
+/// Whether a shell's value holds a variable, other than to choose a default for it.
+fn builds_on(value: &str, name: &str) -> bool {
+    [format!("${name}"), format!("${{{name}}}"), format!("${{{name}:-}}")].iter().any(|form| value.contains(form))
+}
+
 impl Mentions {
     /// What a command line shows before any script is read.
     pub(super) fn of_command(words: &[String]) -> Self {
         Self {
             commands: words.first().into_iter().cloned().collect(),
-            subcommand: words.get(1).cloned(),
+            starts: words.first().into_iter().cloned().collect(),
+            line: words.to_vec(),
             cleaning_runtime: cleaning_runtime(&words.join(" ")),
             ..Self::default()
         }
@@ -79,10 +94,9 @@ impl Mentions {
     pub(super) fn name_of<'a>(&'a self, known: &'a Known) -> Option<&'a str> {
         let command = self.commands.iter().map(|word| stem(word)).find(|name| known.commands.hold(name));
         let mut modules = self.words.iter().flat_map(|word| [word.as_str(), stem(word)]);
-        let own = self.commands.first().zip(self.subcommand.as_ref());
-        let mut pairs = own.into_iter().chain(self.words.iter().zip(self.words.iter().skip(1)));
+        let mut tails = [&self.line[..]].into_iter().chain((0..self.words.len()).map(|start| &self.words[start..]));
         command
-            .or_else(|| pairs.find_map(|(first, second)| known.commands.pair(stem(first), second)))
+            .or_else(|| tails.find_map(|words| known.commands.pair(stem(words.first()?), &words[1..])))
             .or_else(|| modules.find(|word| known.words.hold(word)))
     }
 
@@ -90,9 +104,13 @@ impl Mentions {
     pub(super) fn add(&mut self, text: &str, is_python: bool) {
         let is_break = |c: char| !c.is_alphanumeric() && !"_-./".contains(c);
         self.cleaning_runtime = self.cleaning_runtime.or_else(|| cleaning_runtime(text));
+        let (mut open_quote, mut goes_on) = (None, true);
         for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
             let (mut rest, mut follows_quote) = (line.split(" # ").next().unwrap_or_default(), false);
+            self.words.extend((!is_python && !goes_on && open_quote.is_none()).then(String::new));
+            goes_on = line.ends_with('\\');
             self.exports.extend(exports(rest).map(str::to_owned));
+            let mut is_start = !is_python;
             for piece in rest.split_inclusive(is_break) {
                 rest = &rest[piece.len()..];
                 let word = piece.trim_end_matches(is_break);
@@ -100,8 +118,22 @@ impl Mentions {
                     self.words.push(word.to_owned());
                     self.commands.extend((follows_quote || !is_python).then(|| word.to_owned()));
                     self.calls.extend(piece.ends_with('(').then(|| Call::new(word, rest)));
+                    let is_variable = piece.ends_with('=');
+                    self.starts.extend((is_start && !is_variable).then(|| word.to_owned()));
+                    let is_assigned =
+                        is_variable && !builds_on(rest, word) || piece.ends_with(':') && rest.starts_with('=');
+                    self.assigned
+                        .extend((if is_python { follows_quote } else { is_assigned }).then(|| word.to_owned()));
+                    is_start = is_start && PREFIXES.contains(&word);
+                }
+                match (open_quote, piece.chars().next_back()) {
+                    (None, Some(';' | '|' | '&')) if !is_python => self.words.push(String::new()),
+                    (None, last @ Some('"' | '\'')) => open_quote = last,
+                    (open, last) if open == last => open_quote = None,
+                    _ => {}
                 }
                 follows_quote = piece.ends_with(['"', '\'']);
+                is_start |= if is_python { follows_quote } else { piece.ends_with([';', '|', '&', '(', '`']) };
             }
         }
     }

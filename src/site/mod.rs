@@ -199,7 +199,7 @@ impl Site {
     pub fn allows_mounts(&self) -> bool {
         let (defaults, rules): (Vec<&Rule>, Vec<&Rule>) =
             self.contents.rules.iter().partition(|rule| rule.name.is_none());
-        Stage::of(&defaults).mounts || rules.iter().any(|rule| rule.mounts == Some(true))
+        Stage::of(&defaults).mounts != Some(false) || rules.iter().any(|rule| rule.mounts == Some(true))
     }
 
     /// Whether a batch step that did not ask might get a view or be watched.

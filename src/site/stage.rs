@@ -7,8 +7,8 @@ use super::{Enable, Rule};
 pub struct Stage {
     pub enable: Enable,
     pub logs: bool,
-    /// Whether root may make a task's view.
-    pub mounts: bool,
+    /// Whether root makes a task's view. Unless the site says, it does for a task that can then gain no privileges.
+    pub mounts: Option<bool>,
     /// Whether a rule, rather than the site's defaults, names `view` or `watch`.
     rule_is_for_scripts: bool,
 }
@@ -18,12 +18,11 @@ impl Stage {
 
     pub fn of(rules: &[&Rule]) -> Self {
         let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
-        let is_on =
-            |switch: fn(&Rule) -> Option<bool>| rules.iter().rev().find_map(|rule| switch(rule)).unwrap_or(false);
+        let last = |switch: fn(&Rule) -> Option<bool>| rules.iter().rev().find_map(|rule| switch(rule));
         Self {
             enable,
-            logs: enable == Enable::Audit || is_on(|rule| rule.log),
-            mounts: is_on(|rule| rule.mounts),
+            logs: enable == Enable::Audit || last(|rule| rule.log) == Some(true),
+            mounts: last(|rule| rule.mounts),
             rule_is_for_scripts: rules.iter().any(|rule| rule.name.is_some() && rule.is_for_scripts()),
         }
     }

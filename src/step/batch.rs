@@ -1,5 +1,5 @@
-//! The batch step. Its script may start steps that need the whole job, so nothing of it is narrowed or pinned. It takes
-//! only the options of `Reach::Script`, and where it is the job's one task it is told its counts.
+//! The batch script, or salloc's shell. It may start steps that need the whole job, so nothing of it is narrowed or
+//! pinned. It takes only the options of `Reach::Script`, and where it is the job's one task it is told its counts.
 
 use super::Step;
 use super::prepared::Progress;
@@ -7,6 +7,7 @@ use crate::bind::bind_script;
 use crate::decide::decide;
 use crate::discover::Topology;
 use crate::env::Variable;
+use crate::env::script::Counts;
 use crate::error::Result;
 use crate::failure::FailurePolicy;
 use crate::host::Host;
@@ -22,11 +23,12 @@ use crate::watched::Watched;
 const LEFT_TO_STEPS: &str = "it is a batch step, and the options are for the steps that it starts";
 
 pub struct BatchInputs {
-    node: Node,
+    pub(super) node: Node,
     pub(super) options: Options,
     script: Command,
-    programs: Vec<Known>,
-    gets_counts: bool,
+    pub(super) programs: Vec<Known>,
+    /// `None` if it gets none.
+    counts: Option<Counts>,
 }
 
 impl Step {
@@ -70,18 +72,20 @@ impl Step {
             return progress.skip(why);
         }
         progress.watch = options.watch.clone();
-        if !gets_counts && options.view == View::Node && options.watch == Watch::Off {
+        let has_own_count = asked && options.has_users_threads();
+        let counts = gets_counts.then_some(Counts::All).or(has_own_count.then_some(Counts::Threads));
+        if counts.is_none() && options.view == View::Node && options.watch == Watch::Off {
             return progress.skip(LEFT_TO_STEPS);
         }
         progress.policy.strict = options.strict && options.view == View::Share;
-        Ok(Some(BatchInputs { node, options, script: items.command, programs, gets_counts }))
+        Ok(Some(BatchInputs { node, options, script: items.command, programs, counts }))
     }
 }
 
 impl BatchInputs {
     /// What slurmd's log says of it.
     pub(super) fn summary(&self) -> &'static str {
-        match (self.gets_counts, self.options.view) {
+        match (self.counts.is_some(), self.options.view) {
             (true, View::Share) => "the batch script gets its counts and a view",
             (true, View::Node) => "the batch script gets its counts",
             (false, View::Share) => "the batch script gets a view",
@@ -91,9 +95,10 @@ impl BatchInputs {
 
     /// Returns the variables to change in the script's process, which `host` is.
     pub(super) fn enter(&self, host: &Host, watched: Option<Watched>) -> Result<Vec<Variable>> {
-        let (job, task) = batch::script(host, &self.node, self.script.inspect(&host.environ, &self.programs))?;
+        let program = self.script.inspect(&host.environ, &self.programs, self.options.view == View::Share);
+        let (job, task) = batch::script(host, &self.node, program)?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
-        let counts = self.gets_counts.then(|| decide(&self.node, &job, &self.options).ok()).flatten();
-        bind_script(counts.as_ref(), &self.options, &task, watched.as_ref())
+        let told = |counts| Some(decide(&self.node, &job, &self.options).ok()?.for_script(&task, counts));
+        bind_script(self.counts.and_then(told).unwrap_or_default(), &self.node, &self.options, &task, watched.as_ref())
     }
 }

@@ -1,6 +1,6 @@
 //! The plugin's decision, made once for a node in slurmstepd's `user_init`.
 //!
-//! The real user id is still root's there. So nothing here opens a file that the user names, and all that the user
+//! The real user id is still root's there. So only `root_view` opens a file that the user names, and all that the user
 //! wrote is parsed within fixed limits; see docs/security.md.
 #![forbid(unsafe_code)]
 
@@ -16,6 +16,7 @@ pub use log_line::LogLine;
 pub use prepared::PreparedStep;
 pub use prepared::Progress;
 use prepared::{Inputs, StepInputs};
+use root_view::RootView;
 use watchers::Watchers;
 
 use crate::decide::decide;
@@ -25,9 +26,10 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::launchers::slurm::{Items, PluginStep, flags, submitted_options};
+use crate::launchers::slurm::batch::{SHELL, local_command};
+use crate::launchers::slurm::{Items, PluginStep, flags, for_steps, submitted_options};
 use crate::launchers::{self, Nesting};
-use crate::options::{Head, Watch};
+use crate::options::{Head, OptionString, Watch};
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage, Submission};
@@ -72,7 +74,20 @@ impl Step {
             is_srun.then(|| Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), ""));
         let signal = flags::signal(arguments.iter().filter_map(|word| word.to_str()));
         let signal = Variable::new(flags::SIGNAL, signal.map(AsRef::as_ref), "");
-        launchers::widened(environ).chain(launchers::leftovers(environ)).chain(record).chain([signal]).collect()
+        let restored = for_steps::restored(environ).filter(|_| is_srun).unwrap_or_default();
+        let outlived = launchers::widened(environ).chain(launchers::leftovers(environ));
+        outlived.chain(restored).chain(record).chain([signal]).collect()
+    }
+
+    /// For salloc to say where it runs its shell or command itself, which no plugin can reach.
+    pub fn note_for_salloc(arguments: &[OsString], options: &OptionString) -> Option<String> {
+        let is_for_shell = ["view", "watch"].iter().any(|name| options.value(name).is_some());
+        let what = local_command(arguments)?;
+        (options.head != Head::Off || is_for_shell)
+            .then(|| {
+                format!("salloc runs {what} on this node, where the option does nothing; start programs with srun")
+            })
+            .filter(|_| options.value("quiet").is_none() && (is_for_shell || what == SHELL))
     }
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
@@ -83,7 +98,7 @@ impl Step {
             progress.note = self.ignore_foreign_variable(&site);
             let (host, topology) = (&Host::live(self.environ.clone()), &Topology::live());
             watching = self.watching(host, topology, &site);
-            Ok(if self.items().is_batch() {
+            Ok(if self.items().is_script() {
                 self.read_batch(host, topology, site, &mut progress)?.map(|batch| Inputs::Batch(Box::new(batch)))
             } else {
                 self.read(host, topology, site, &mut progress)?.map(|tasks| Inputs::Tasks(Box::new(tasks)))
@@ -99,17 +114,20 @@ impl Step {
         let watched = watching.map(|watched| Watched { watch, ..watched }).filter(is_wanted);
         let watchers =
             watched.zip(self.user_id).map(|(watched, user)| Watchers::new(watched, user, self.tasks as usize));
-        PreparedStep::new(inputs, progress, line, self.tasks as usize, watchers)
+        let placed = inputs.as_ref().ok().and_then(Option::as_ref);
+        let placed = placed.filter(|_| !progress.stage.only_audits(progress.policy.asked));
+        let root_view = placed.and_then(|inputs| RootView::new(&self, inputs, progress.stage.mounts));
+        PreparedStep::new(inputs, progress, line, self.tasks as usize, root_view, watchers)
     }
 
     /// How the step is watched apart from its option `watch`, unless it must not be.
     fn watching(&self, host: &Host, topology: &Topology, site: &Site) -> Option<Watched> {
         let (items, string) = (self.items(), self.option_string().and_then(|text| site.parse(&text).ok()));
         let opts_out = string.is_some_and(|string| string.head == Head::Off && string.value("watch").is_none());
-        (!opts_out && (items.is_batch() || !items.is_special())).then(|| Watched {
+        (!opts_out && (items.is_script() || !items.is_special())).then(|| Watched {
             watch: Watch::Off,
             environ: Environ::default(),
-            script: self.command.first().cloned().filter(|_| items.is_batch()),
+            script: self.command.first().cloned().filter(|_| items.is_script()),
             collect: site.collects(topology, &self.submission(host)),
             socket: None,
         })
@@ -117,7 +135,7 @@ impl Step {
 
     /// Unless sbatch exports all its variables, Slurm hands the option to the job's steps but not to its script.
     fn option_string(&self) -> Option<String> {
-        self.option_string.clone().or_else(|| submitted_options(&self.environ).filter(|_| self.items().is_batch()))
+        self.option_string.clone().or_else(|| submitted_options(&self.environ).filter(|_| self.items().is_script()))
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.
@@ -161,7 +179,7 @@ impl Step {
         let submission = &self.submission(host);
         progress.stage = Stage::of(&site.candidates(submission));
         if items.is_special() {
-            return progress.skip("it is an interactive or extern step");
+            return progress.skip("it is an extern step");
         }
         let nesting = &Nesting::afresh(&host.environ);
         // Only a user who asked can have written a bad option string.

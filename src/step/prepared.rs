@@ -15,9 +15,9 @@ use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::job::Job;
-use crate::launchers::slurm::{PluginStep, PluginTask, flags};
+use crate::launchers::slurm::{PluginStep, PluginTask, flags, for_steps};
 use crate::node::Node;
-use crate::options::{Options, Watch};
+use crate::options::{Options, View, Watch};
 use crate::programs::Known;
 use crate::site::Stage;
 use crate::sys::SharedFlags;
@@ -41,10 +41,10 @@ pub(super) enum Inputs {
 }
 
 impl Inputs {
-    pub(super) fn options(&self) -> &Options {
+    pub(super) fn parts(&self) -> (&Node, &Options, &[Known]) {
         match self {
-            Self::Tasks(tasks) => &tasks.options,
-            Self::Batch(batch) => &batch.options,
+            Self::Tasks(tasks) => (&tasks.node, &tasks.options, &tasks.programs),
+            Self::Batch(batch) => (&batch.node, &batch.options, &batch.programs),
         }
     }
 }
@@ -93,7 +93,7 @@ impl StepInputs {
     /// The decision for the task that `host` is.
     pub fn for_task(&self, host: &Host, rank: usize, claim_share: impl Fn(usize) -> bool) -> Result<Assignment<'_>> {
         let (for_node, own) = self.for_node(host, rank)?;
-        let task = own.task(&self.programs);
+        let task = own.task(&self.programs, self.options.view == View::Share);
         Assignment::new(for_node, own.own_gpus(), claim_share, own.identity, task, &host.environ)
     }
 }
@@ -104,13 +104,11 @@ impl PreparedStep {
         progress: Progress,
         line: Option<LogLine>,
         tasks: usize,
+        root_view: Option<RootView>,
         watchers: Option<Watchers>,
     ) -> Self {
         let is_idle = matches!(inputs, Ok(None)) && progress.note.is_none() && watchers.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + tasks).ok() };
-        let may_mount = progress.stage.mounts && !progress.stage.only_audits(progress.policy.asked);
-        let placed = inputs.as_ref().ok().and_then(Option::as_ref);
-        let root_view = placed.filter(|_| may_mount).and_then(|inputs| RootView::new(inputs, tasks));
         Self { inputs, progress, line, flags, root_view, watchers }
     }
 
@@ -128,7 +126,7 @@ impl PreparedStep {
         }
     }
 
-    /// For local task `rank` to call while it is still root. It makes the task's view, where the site allows that.
+    /// For local task `rank` to call while it is still root. It makes the task's view, if root is to.
     pub fn enter_privileged(&self, rank: usize) {
         if let (Some(view), Ok(Some(inputs))) = (&self.root_view, &self.inputs) {
             view.enter(inputs, rank);
@@ -140,6 +138,8 @@ impl PreparedStep {
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
         let Self { inputs, progress, line, flags: shared, watchers, .. } = self;
         let mut watched = watchers.map(|watchers| watchers.for_task(rank, environ));
+        let is_script = matches!(inputs, Ok(Some(Inputs::Batch(_))))
+            || watched.as_ref().is_some_and(|watched| watched.script.is_some());
         let claim = |flag: usize, otherwise: bool| shared.as_ref().map_or(otherwise, |shared| shared.claim(flag));
         let speaks = |topic: Topic| claim(topic as usize, rank == 0);
         let (is_audit, mut line) = (progress.stage.only_audits(progress.policy.asked), line.filter(|_| rank == 0));
@@ -183,6 +183,9 @@ impl PreparedStep {
                     watched.and_then(|watched| watched.start(&mut variables)).filter(|_| speaks(Topic::Watch))
                 {
                     log::warn!("{note}");
+                }
+                if is_script && !variables.is_empty() {
+                    variables.extend(for_steps::copy(environ, &variables));
                 }
                 let records = [flags::RECORD, flags::SIGNAL].into_iter().filter(|name| environ.has(name));
                 variables.extend(records.map(|name| Variable::new(name, None, "")));

@@ -1,4 +1,4 @@
-//! The view that a task gets while it is still root, where the site has set `mounts`.
+//! The view that a task gets while it is still root.
 //!
 //! Slurm's only hook for that comes before the task is placed, and races slurmstepd, which is giving the task its mask.
 //! So the task waits for slurmstepd, and root makes the view only for a mask that the task is sure to end up with. All
@@ -6,39 +6,59 @@
 
 use std::time::{Duration, Instant};
 
+use nix::unistd::geteuid;
+
+use super::Step;
 use super::prepared::Inputs;
 use crate::ids::CpuSet;
 use crate::options::View;
+use crate::programs::Command;
 use crate::sys::{self, SharedFlags};
 use crate::view;
 
 const PAUSE: Duration = Duration::from_millis(1);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
-/// A flag for each task, which slurmstepd raises once it has set that task's mask.
-pub(super) struct RootView(SharedFlags);
+pub(super) struct RootView {
+    /// A flag for each task, which slurmstepd raises once it has set that task's mask.
+    released: SharedFlags,
+    /// Whether setuid programs are to work in the view, which they would then see.
+    allows_setuid: bool,
+}
 
 impl RootView {
-    pub(super) fn new(inputs: &Inputs, tasks: usize) -> Option<Self> {
-        (inputs.options().view == View::Share).then(|| SharedFlags::new(tasks).ok().map(Self))?
+    /// `mounts` is the site's. No task can leave a view, so what would be lost in it must be known by now. That is read
+    /// from the job's scripts, with the effective ids that Slurm has taken on for the user.
+    pub(super) fn new(step: &Step, inputs: &Inputs, mounts: Option<bool>) -> Option<Self> {
+        let (_, options, programs) = inputs.parts();
+        let loses_nothing = || {
+            // A task of root's own makes its view itself.
+            let is_user = !geteuid().is_root() && step.user_id == Some(geteuid().as_raw());
+            is_user && Command::new(&step.command).needs(&step.environ, programs).privileges.is_none()
+        };
+        if options.view != View::Share || !mounts.unwrap_or_else(loses_nothing) {
+            return None;
+        }
+        Some(Self { released: SharedFlags::new(step.tasks as usize).ok()?, allows_setuid: mounts.is_some() })
     }
 
     pub(super) fn release(&self, rank: usize) {
-        self.0.claim(rank);
+        self.released.claim(rank);
     }
 
     /// A failure is not reported here, since the task tries again as the user and reports that.
     pub(super) fn enter(&self, inputs: &Inputs, rank: usize) {
         let start = Instant::now();
-        while !self.0.is_claimed(rank) {
+        while !self.released.is_claimed(rank) {
             if start.elapsed() > LONGEST_WAIT {
                 return;
             }
             std::thread::sleep(PAUSE);
         }
         let mask = sys::own_affinity().ok().and_then(|given| final_mask(inputs, rank, given));
-        if let Some(mask) = mask.filter(|mask| !view::shows(mask)) {
-            let _ = view::enter_privileged(&mask);
+        let (node, options, _) = inputs.parts();
+        if let Some(mask) = mask.filter(|mask| !view::shows(mask) && !view::would_break_rocm(mask, node, options)) {
+            let _ = view::enter_privileged(&mask, self.allows_setuid);
         }
     }
 }

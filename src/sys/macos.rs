@@ -23,7 +23,10 @@ pub fn unshare_mounts() -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub use {unshare_mounts as enter_user_namespace, unshare_mounts as try_user_namespace};
+pub use {
+    unshare_mounts as enter_user_namespace, unshare_mounts as forbid_new_privileges,
+    unshare_mounts as try_user_namespace,
+};
 
 /// A key's value as the `sysctl` command prints it.
 pub fn sysctl(key: &str) -> Option<String> {

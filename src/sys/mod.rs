@@ -21,11 +21,11 @@ pub use flags::SharedFlags;
 pub use linux::{affinity, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, enter_user_namespace, set_affinity, set_memory_policy, socket, start_sibling, sysctl,
-    try_user_namespace, unshare_mounts,
+    affinity, become_child_of, enter_user_namespace, forbid_new_privileges, set_affinity, set_memory_policy, socket,
+    start_sibling, sysctl, try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
-pub use namespaces::{enter_user_namespace, try_user_namespace, unshare_mounts};
+pub use namespaces::{enter_user_namespace, forbid_new_privileges, try_user_namespace, unshare_mounts};
 #[cfg(target_os = "linux")]
 pub use parent::{become_child_of, start_sibling};
 pub use processor::{arm_features, cpuid, enabled_state};

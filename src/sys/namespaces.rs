@@ -15,6 +15,11 @@ pub fn unshare_mounts() -> io::Result<()> {
     Ok(unshare(CloneFlags::CLONE_NEWNS)?)
 }
 
+/// From here on no setuid program, setgid program or file capability gives this process or its children anything.
+pub fn forbid_new_privileges() -> io::Result<()> {
+    Ok(nix::sys::prctl::set_no_new_privs()?)
+}
+
 /// Moves this process into a new user namespace, in which it keeps its ids. If that fails, nothing has changed.
 ///
 /// A child makes the namespace, for two reasons. A process cannot leave one that turns out to allow no mounts. And it

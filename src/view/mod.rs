@@ -15,6 +15,8 @@ use std::io;
 use crate::error::{Error, Result};
 use crate::host::files::CPUS;
 use crate::ids::CpuSet;
+use crate::node::{Node, Vendor};
+use crate::options::{GpuChoice, Options};
 use crate::sys;
 
 /// Whether this process already sees just these CPUs as online, in a view or on a node that has no others.
@@ -23,11 +25,18 @@ pub fn shows(cpus: &CpuSet) -> bool {
     online.is_ok_and(|list| list.trim().parse().as_ref() == Ok(cpus))
 }
 
+/// ROCm sizes a table by the count of online CPUs, and indexes it by their numbers.
+pub fn would_break_rocm(cpus: &CpuSet, node: &Node, options: &Options) -> bool {
+    let has_amd_gpu = node.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd && gpu.accessible);
+    has_amd_gpu && options.gpus != GpuChoice::None && cpus.iter().any(|cpu| cpu.0 as usize >= cpus.len())
+}
+
 /// Makes the view with this process's own right to mount. Without that right it returns false and changes nothing.
-pub fn enter_privileged(cpus: &CpuSet) -> Result<bool> {
+pub fn enter_privileged(cpus: &CpuSet, allows_setuid: bool) -> Result<bool> {
+    let confined = |()| if allows_setuid { Ok(()) } else { sys::forbid_new_privileges() };
     match sys::unshare_mounts() {
         Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(false),
-        unshared => unshared.and_then(|()| mount(cpus)).map(|()| true).map_err(refused),
+        unshared => unshared.and_then(confined).and_then(|()| mount(cpus)).map(|()| true).map_err(refused),
     }
 }
 
@@ -65,4 +74,23 @@ fn without_user_namespace(error: io::Error) -> io::Error {
 
 fn refused(source: io::Error) -> Error {
     Error::Refused { action: "apply view=share".into(), source }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::{Machine, cpus};
+
+    #[test]
+    fn rocm_bears_only_a_view_of_the_first_cpus() {
+        let (mut node, mut options) = (Machine::new(1, 1, 1, 8).nvidia(&[0]).node(), Options::default());
+        assert!(!would_break_rocm(&cpus("4-7"), &node, &options));
+        node.gpus[0].vendor = Vendor::Amd;
+        assert_eq!(
+            ["0-3", "4-7", "0,2"].map(|list| would_break_rocm(&cpus(list), &node, &options)),
+            [false, true, true]
+        );
+        options.gpus = GpuChoice::None;
+        assert!(!would_break_rocm(&cpus("4-7"), &node, &options));
+    }
 }

@@ -20,6 +20,7 @@ use crate::ids::CpuSet;
 use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
+use crate::options::View;
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
@@ -187,7 +188,8 @@ impl Request {
         let mut job = Job { is_farm: self.is_farm, ..process.job(kokkos)? };
         let own_gpus = if options.is_users("gpus") { None } else { process.take_own_gpus(&mut job) };
         let for_node = Cow::Owned(decide(&node, &job, &options)?);
-        let task = launchers::task(&identity, nesting, command.inspect(&self.environ, &programs));
+        let task =
+            launchers::task(&identity, nesting, command.inspect(&self.environ, &programs, options.view == View::Share));
         // Wrappers cannot race for shares, so each takes that of its rank.
         let rank = identity.rank;
         let assignment = Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ)?;

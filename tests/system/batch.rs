@@ -86,20 +86,28 @@ fn it_gets_a_view_if_it_asked_or_a_rule_names_one() {
 }
 
 #[test]
-fn with_mounts_an_ordinary_users_view_needs_no_user_namespace() {
+fn pool_holds_however_many_tasks_the_job_has() {
     let cluster = Cluster::new();
-    cluster.load("required", "cpu_config.so", "mounts");
-    let show = format!("echo $({ONLINE}) $(stat -c %u /proc)");
-    // Only a cluster that root started has a root to mount for the user.
-    let owner = if cluster.run("id -u").stdout == "0\n" { 0 } else { 65534 };
-    let expected = format!("{} {owner}\n", NODE.cores[0].len());
-    for (line, tasks) in [
-        (format!("sbatch --quiet --wait $CORE -o out --cpu-config=fit --wrap '{show}'; cat out"), 1),
-        (format!("srun $CORE --cpu-config=fit,strict sh -c '{show}'"), 1),
-        (format!("srun $TWO --mpi=pmi2 --cpu-config=fit,strict sh -c '{show}'"), 2),
-    ] {
-        let outcome = cluster.run(&format!("chmod 777 .; {} {line}", cluster.ordinary_user())).ok();
-        assert_eq!(outcome.stdout, expected.repeat(tasks), "{line}: {outcome:?}");
-    }
-    assert!(cluster.run("launch doctor --node n1").stdout.contains("as root"));
+    let show = "echo ${OMP_NUM_THREADS-unset} ${PYTHON_CPU_COUNT-unset}";
+    assert_eq!(cluster.batch("-N2 -n2 --cpu-config=pool", show).ok().stdout, "1 unset\n");
+}
+
+#[test]
+fn sallocs_shell_gets_what_a_script_gets_or_a_note_where_it_is_on_the_login_node() {
+    let cluster = Cluster::new();
+    // Slurm 26.05 binds that shell only with task/cgroup, and a view shows the mask.
+    let threads = "${OMP_NUM_THREADS-$MKL_NUM_THREADS}";
+    let typed = format!("echo $(($({ONLINE}) - $(env -u OMP_NUM_THREADS nproc))) {threads} >seen; srun sleep 3; exit");
+    let salloc =
+        format!("echo '{typed}' | SHELL=/bin/sh script -qec \"salloc $CORE --cpu-config=pool,watch\" /dev/null");
+    let terminal = cluster.run(&salloc).ok().stdout;
+    assert_eq!(cluster.run("cat seen").stdout, "0 1\n");
+    assert!(terminal.matches(" ran for ").count() == 1 && terminal.contains("#SBATCH --nodes=1"), "{terminal}");
+    assert!(!terminal.contains("start programs with srun"), "{terminal}");
+
+    let conf = "grep -v use_interactive_step $SLURM_CONF >slurm.conf; export SLURM_CONF=$PWD/slurm.conf";
+    let terminal = cluster.run(&format!("{conf}; {salloc}")).ok().stdout;
+    assert_eq!(terminal.matches("start programs with srun").count(), 1, "{terminal}");
+    assert!(cluster.run("salloc -Q --cpu-config=fit true").ok().stderr.contains("salloc runs true on this node"));
+    assert_eq!(cluster.run("salloc -Q --cpu-config=fit srun true").ok().stderr, "");
 }

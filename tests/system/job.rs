@@ -39,6 +39,18 @@ fn a_script_covers_its_steps_on_all_nodes_and_leaves_one_file() {
 }
 
 #[test]
+fn a_step_is_placed_and_watched_though_its_script_removes_slurms_variables() {
+    let cluster = Cluster::new();
+    let srun = "unset $(compgen -e SLURM_ | grep -vxE 'SLURM_(JOB_ID|CLUSTER_NAME|CONF)'); srun -n1";
+    let step = "sh -c 'echo placed=$CPU_CONFIG_LOCAL_RANK; dd if=/dev/zero of=/dev/null bs=200M count=1 status=none'";
+    for (flag, rank) in [("", "0"), ("--cpu-config=off,watch", "")] {
+        let text = output(&cluster, "--cpu-config=auto,watch", &format!("{srun} {flag} {step}"), ":");
+        assert!(text.contains(&format!("placed={rank}\n")) && !text.contains("not report"), "{text}");
+        assert!(latest(&cluster)["used"]["peak_kibibytes"].as_u64() >= Some(190 << 10), "{text}");
+    }
+}
+
+#[test]
 fn an_srun_that_only_prints_its_version_is_no_step() {
     // A full pipe holds it up until it has been seen.
     let script = "{ head -c 65536 /dev/zero; srun --version; } | sleep 3; srun true";

@@ -14,6 +14,7 @@ mod placement;
 mod programs;
 mod report;
 mod rollout;
+mod root_view;
 #[path = "../running.rs"]
 mod running;
 mod runtimes;

@@ -70,8 +70,9 @@ fn mpi_ranks_exchange_large_messages_in_a_view_or_are_told_why_they_have_none() 
 }
 
 #[test]
-fn the_plugin_gives_an_ordinary_user_a_view_in_which_srun_works() {
+fn without_mounts_an_ordinary_user_gets_a_user_namespace_in_which_srun_works() {
     let cluster = Cluster::new();
+    cluster.site("mounts = false");
     let script = "getconf _NPROCESSORS_ONLN; stat -c %u /proc; srun getconf _NPROCESSORS_ONLN";
     let line = format!("sbatch --quiet --wait $CORE -o out --cpu-config=fit,strict --wrap '{script}'; cat out");
     let outcome = cluster.run(&format!("chmod 777 .; {} {line}", cluster.ordinary_user())).ok();
@@ -86,4 +87,15 @@ fn where_slurm_binds_nothing_a_job_keeps_the_mask_and_gets_its_booked_count() {
     for task in [step, script] {
         assert_eq!((task.cpus(), task.get("threads")), (NODE.cpus.clone(), &*NODE.cores[0].len().to_string()));
     }
+}
+
+#[test]
+fn under_pool_nproc_counts_the_jobs_cpus_and_numpy_gets_one_thread() {
+    let cluster = Cluster::new();
+    let threads = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])";
+    let script = format!("seq 2 | xargs -P $(nproc) -I@ python3 -c \"{threads}\"; nproc");
+    assert_eq!(
+        cluster.batch("--exclusive --cpu-config=pool", &script).ok().stdout,
+        format!("1\n1\n{}\n", NODE.cpus.len())
+    );
 }

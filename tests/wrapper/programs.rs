@@ -15,6 +15,9 @@ fn none_where_workers_would_each_inherit_it_or_a_flag_would_contradict_it() {
         ("echo 'import joblib.parallel' >a.py", "sh -c 'cd . && python3 -u a.py'", "joblib"),
         (r#"echo 'run(["mpirun", "a"])' >a.py"#, "env A=1 python a.py", "mpirun"),
         ("export CPU_CONFIG=auto,workers=off", "python -m torch.distributed.run a.py", "torch.distributed.run"),
+        ("", "snakemake --cores 8", ""),
+        ("echo 'module load java; nextflow run main.nf' >run", "sh run", ""),
+        ("echo 'from distributed import Client' >a.py", "python a.py", ""),
         ("", "gmx_mpi_d mdrun -ntomp 3", ""),
         ("echo 'gmx mdrun \"$@\"' >run", "./run -nt 4", ""),
     ] {
@@ -29,6 +32,8 @@ fn a_mere_mention_or_a_script_that_reads_it_changes_nothing() {
         ("printf '# start with srun\\n./a # not mpirun\\n' >run", "-- ./run"),
         ("printf 'import deepspeed\\n\"\"\"Use torchrun.\"\"\"\\n' >a.py", "-- python a.py"),
         ("echo 'gmx mdrun -ntomp $OMP_NUM_THREADS' >run", "-- sh run"),
+        ("echo 'from torch import distributed' >a.py", "-- python a.py"),
+        ("echo 'make -j$(nproc)' >run", "-- sh run"),
         ("mkfifo pipe", "-- sh pipe"),
         ("", "-- gmx mdrun"),
         ("", "-- echo srun -nt"),
@@ -91,4 +96,56 @@ fn a_container_that_drops_the_variables_gets_copies_and_its_gpu_list() {
     assert_eq!(list("--visible keep -- singularity exec -e x.sif app"), "2,3");
     assert_eq!(list("--container none -- singularity exec -e x.sif app"), "-");
     assert_eq!(list("-- singularity exec x.sif app -e"), "-");
+}
+
+fn variables(script: &str, line: &str, names: &[&str]) -> String {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.0.path().join("script"), script).unwrap();
+    let plan = scratch.run(&format!("launch plan -n 4 --topology $NODE --format json {line}")).json();
+    names.iter().map(|name| plan["ranks"][0]["env"][name].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn under_pool_a_script_with_nproc_has_its_libraries_told_instead() {
+    let told = |script, options| {
+        variables(script, &format!("--cpu-config {options} -- sh script"), &["OMP_NUM_THREADS", "MKL_NUM_THREADS"])
+    };
+    assert_eq!(told("xargs -P `nproc` ./a", "pool"), "- 1");
+    assert_eq!(told("export OMP_NUM_THREADS=$(nproc)", "pool"), "- -");
+    assert_eq!([told("torch --nproc 2", "pool"), told("make -j$(nproc)", "auto,threads=1")], ["1 -"; 2]);
+}
+
+#[test]
+fn under_pool_nproc_also_counts_in_a_makefile_and_in_a_shell_without_a_script() {
+    let show = "echo $(nproc) $MKL_NUM_THREADS";
+    let pool = "launch --cpu-config pool,view=node,smt=on --";
+    let expected = run("echo $(nproc) 1").stdout;
+    let make = format!("printf 'all:\\n\\t@%s' '{}' >Makefile; {pool} make", show.replace('$', "$$"));
+    for line in [make, format!("echo '{show}' | {pool} bash -e")] {
+        assert_eq!(run(&line).ok().stdout, expected, "{line}");
+    }
+    assert!(run(&format!("{pool} env")).ok().stdout.contains("OMP_NUM_THREADS=1\n"));
+}
+
+#[test]
+fn a_script_that_may_set_xla_flags_keeps_control_of_them() {
+    let has_ours = |script, line| variables(script, &format!("--gpus none {line} script"), &["XLA_FLAGS"]) != "-";
+    let python = "os.environ.setdefault('XLA_FLAGS', '--own')";
+    assert!(!has_ours(python, "-- python") && has_ours(python, "--xla 2 -- python"));
+    for (script, expected) in [
+        ("export XLA_FLAGS=${XLA_FLAGS:---own}", false),
+        (": ${XLA_FLAGS:=--own}", false),
+        ("[ -n \"$XLA_FLAGS\" ] || export XLA_FLAGS=--own", false),
+        ("export XLA_FLAGS=\"$XLA_FLAGS --own\"", true),
+    ] {
+        assert_eq!(has_ours(script, "-- sh"), expected, "{script}");
+    }
+}
+
+#[test]
+fn a_preset_leaves_the_main_thread_of_a_rank_with_a_gpu_free() {
+    let pinning =
+        |options| variables("", &format!("--cpu-config {options} -- ./app"), &["OMP_PLACES", "OMP_PROC_BIND"]);
+    assert_eq!(["kokkos", "openmp"].map(pinning), ["- false"; 2]);
+    assert_eq!(["kokkos,gpus=none", "kokkos,pin=on"].map(pinning), ["cores spread"; 2]);
 }

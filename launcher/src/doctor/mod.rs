@@ -131,7 +131,7 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
 /// Which ways of making `view=share` work here. The option is nobody's default, so none of this is a problem.
 fn views(allows_mounts: bool, findings: &mut Findings) {
     if allows_mounts {
-        findings.fine("`mounts` is set, so the plugin makes view=share as root, without a user namespace");
+        findings.fine("the plugin makes view=share as root, without a user namespace");
     }
     match cpu_config::view::check_user_namespaces() {
         Ok(()) => findings.fine("an ordinary user can make view=share in a user namespace"),
@@ -141,7 +141,7 @@ fn views(allows_mounts: bool, findings: &mut Findings) {
         ),
         Err(error) => findings.advice(
             format!("an ordinary user {error}"),
-            "set mounts = true in the site file for the plugin, or allow user namespaces (sysctl user.max_user_namespaces)",
+            "use the plugin without mounts = false, or allow user namespaces (sysctl user.max_user_namespaces)",
         ),
     }
 }

@@ -1,12 +1,18 @@
 //! A batch script as a task of its own.
 
-use super::variables::count;
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+
+use super::variables::{count, job_id};
+use super::{SlurmConf, SrunLine};
+use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::job::{Job, Kokkos, Program, Task};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
+use crate::programs::stem;
 
 /// A batch script that could not be watched sets this, so that its steps do not say so again. Under `--export=NONE`
 /// they get only names that begin like this one.
@@ -14,6 +20,20 @@ pub const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
 
 /// One that is watched sets this, to tell its steps where its reports go.
 pub const WATCHED: &str = "SLURM_CPU_CONFIG_WATCHED";
+
+/// The variable `name`, in which a script tells `words` to its steps. The job's id comes first, since a job that the
+/// script submits inherits the variable too.
+pub fn tell_steps(environ: &Environ, name: &str, words: &[&OsStr]) -> Option<Variable> {
+    let id = job_id(environ)?.to_string();
+    let words = [id.as_bytes()].into_iter().chain(words.iter().map(|word| word.as_bytes()));
+    Some(Variable::new(name, Some(OsStr::from_bytes(&shlex::bytes::try_join(words).ok()?)), ""))
+}
+
+/// Those words, if they are from the script of this job.
+pub fn told_by_script(environ: &Environ, name: &str) -> Option<Vec<OsString>> {
+    let mut words = shlex::bytes::split(environ.raw(name)?.as_bytes())?.into_iter().map(OsString::from_vec);
+    (words.next()? == *job_id(environ)?.to_string()).then(|| words.collect())
+}
 
 /// Whether the job has one task on one node. A job that gave no count of tasks has one, however many CPUs it holds.
 pub fn is_only_task(environ: &Environ) -> bool {
@@ -29,4 +49,21 @@ pub fn script(host: &Host, node: &Node, program: Program) -> Result<(Job, Task)>
     let (identity, nesting) = (&Identity::new(0, 1, String::new(), "")?, &Nesting::afresh(&host.environ));
     let job = Process { host, node, identity, nesting }.job(Kokkos::default())?;
     Ok((job, launchers::task(identity, nesting, program)))
+}
+
+pub const SHELL: &str = "its shell";
+
+/// What an salloc with these arguments runs on its own node, unless that only starts tasks.
+pub fn local_command(arguments: &[OsString]) -> Option<String> {
+    let words = arguments.split_first().filter(|(program, _)| stem(&program.to_string_lossy()) == "salloc")?.1;
+    let line = SrunLine::read(words);
+    match words[line.length..].iter().find(|word| *word != "--").map(|word| word.to_string_lossy()) {
+        Some(word) => Some(stem(&word).to_owned()).filter(|name| !["srun", ""].contains(&name.as_str())),
+        None => {
+            let conf = SlurmConf::read().ok()?;
+            let is_step =
+                conf.get("LaunchParameters").is_some_and(|list| list.to_lowercase().contains("use_interactive_step"));
+            (!is_step && line.flags.iter().all(|(name, _)| name != "no-shell")).then(|| SHELL.into())
+        }
+    }
 }

@@ -6,6 +6,7 @@ mod bindings;
 mod conf;
 mod counts;
 pub mod flags;
+pub mod for_steps;
 mod gpu_bind;
 mod gpus;
 mod multi_prog;

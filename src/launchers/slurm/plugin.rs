@@ -4,7 +4,7 @@ use super::bindings::{mem_bind, names_cpu_binding};
 use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
-use super::variables::{BATCH_STEP, FIRST_SPECIAL_STEP, count, has_cyclic_sockets, most_tasks};
+use super::variables::{FIRST_SPECIAL_STEP, SCRIPT_STEPS, count, has_cyclic_sockets, most_tasks};
 use super::{SRUN, multi_prog, whole_node};
 use crate::error::Result;
 use crate::host::Host;
@@ -38,8 +38,9 @@ impl Items {
         self.step_id >= FIRST_SPECIAL_STEP
     }
 
-    pub fn is_batch(&self) -> bool {
-        self.step_id == BATCH_STEP
+    /// Whether it is the batch script, or the shell that salloc has opened in its place.
+    pub fn is_script(&self) -> bool {
+        SCRIPT_STEPS.contains(&self.step_id)
     }
 
     pub fn holds_whole(&self, node: &Node, host: &Host) -> bool {
@@ -146,8 +147,9 @@ impl PluginStep {
 }
 
 impl PluginTask {
-    pub fn task(&self, programs: &[Known]) -> Task {
-        launchers::task(&self.identity, &self.nesting, self.command.inspect(&self.nesting.inherited.users, programs))
+    pub fn task(&self, programs: &[Known], wants_view: bool) -> Task {
+        let program = self.command.inspect(&self.nesting.inherited.users, programs, wants_view);
+        launchers::task(&self.identity, &self.nesting, program)
     }
 
     /// Set where Slurm has chosen them.

@@ -7,7 +7,8 @@ use crate::wording::quoted;
 /// The batch, extern and interactive steps have ids from here up.
 pub(super) const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
-pub(super) const BATCH_STEP: u32 = 0xffff_fffb;
+/// The batch step and the interactive step.
+pub(super) const SCRIPT_STEPS: [u32; 2] = [0xffff_fffb, 0xffff_fffa];
 
 /// Slurm's limit for a heterogeneous job.
 const MOST_COMPONENTS: usize = 128;
@@ -107,8 +108,11 @@ pub fn account_and_qos(environ: &Environ) -> (Option<String>, Option<String>) {
     (environ.get("SLURM_JOB_ACCOUNT").map(Into::into), environ.get("SLURM_JOB_QOS").map(Into::into))
 }
 
+/// Where srun looks for the option, unless its command line has it.
+pub(super) const SUBMITTED_OPTIONS: &str = "SLURM_SPANK__SLURM_SPANK_OPTION_cpu_config_cpu_config";
+
 /// The option string that the job was submitted with.
 pub fn submitted_options(environ: &Environ) -> Option<String> {
-    let names = ["_SLURM_SPANK_OPTION_cpu_config_cpu_config", "SLURM_SPANK__SLURM_SPANK_OPTION_cpu_config_cpu_config"];
+    let names = ["_SLURM_SPANK_OPTION_cpu_config_cpu_config", SUBMITTED_OPTIONS];
     names.iter().find_map(|name| environ.get(name)).map(String::from)
 }
