@@ -8,6 +8,15 @@ const LONGEST_QUOTE: usize = 60;
 const MOST_RUNS: usize = 12;
 const MOST_NAMES: usize = 6;
 
+/// "4.2 s", "12 min", "3.5 h".
+pub fn duration(milliseconds: u64) -> String {
+    match milliseconds / 1000 {
+        ..100 => format!("{:.1} s", milliseconds as f64 / 1e3),
+        100..6000 => format!("{} min", (milliseconds + 30_000) / 60_000),
+        _ => format!("{:.1} h", milliseconds as f64 / 3.6e6),
+    }
+}
+
 /// A user's text in quotes, with control characters escaped and a long tail cut off.
 pub fn quoted(text: &str) -> String {
     let head: String = text.chars().take(LONGEST_QUOTE).collect();

@@ -28,6 +28,8 @@ pub struct Cadence {
     pub next_resources: Duration,
     pub next_gpus: Duration,
     pub next_report: Duration,
+    /// How long the ranks' present stall was when it last called for a report.
+    pub stall: Duration,
 }
 
 /// The CPU time that `work` takes. Its wall time says more about the machine's load.
@@ -57,6 +59,13 @@ impl Cadence {
 
     pub fn after_report(&mut self, age: Duration) {
         self.next_report = age + (age / 2).clamp(FIRST_REPORT, RAREST_REPORTS);
+    }
+
+    /// A stall is reported at once, and again as it grows, since it counts only as far as all nodes have reported it.
+    pub fn is_news_of_stall(&mut self, stall: Duration) -> bool {
+        let is_news = stall > self.stall * 3 / 2;
+        self.stall = if is_news { stall } else { self.stall.min(stall) };
+        is_news
     }
 
     pub fn after_gpus(&mut self, age: Duration, cost: Duration) {

@@ -29,6 +29,8 @@ pub struct Observation {
 pub struct Setup {
     /// Set where its launcher or its placement says.
     pub position: Option<Position>,
+    /// The same among the ranks of all nodes.
+    pub world: Option<Position>,
     pub launcher: LauncherTraits,
     /// Set if we placed this very rank, and not only a task around it.
     pub placement: Option<Recorded>,
@@ -46,11 +48,13 @@ pub struct Setup {
     pub heap_kib: Option<Option<u64>>,
     /// The id of the step that it is in, and how many tasks that has.
     pub step: Option<(u32, usize)>,
-    /// For an srun: what it asks of its job.
-    pub step_flags: Vec<String>,
+    /// For an srun that starts a step: what it asks of its job.
+    pub step_flags: Option<Vec<String>>,
+    /// The name of the script that it runs, if it is an interpreter.
+    pub script: Option<String>,
 }
 
-/// A local rank, and the count of those.
+/// A rank, and the count of ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     pub rank: usize,

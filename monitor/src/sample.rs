@@ -17,6 +17,8 @@ pub struct Sample {
     pub processes: Vec<ProcessSample>,
     /// Set where the kernel does not count the time that threads wait.
     pub lacks_waiting: bool,
+    /// Set where it does not let the user sample threads.
+    pub lacks_hits: bool,
     /// The time for which each CPU has had nothing to run.
     pub idle_ms: BTreeMap<Cpu, u64>,
     /// Set where a whole job or step is watched, and has a memory cgroup.
@@ -76,20 +78,89 @@ pub struct ProcessSample {
     pub observation: Option<Observation>,
     /// For a process that was attached to: the mask of the shell or script that started it.
     pub parents_cpus: Option<CpuSet>,
-    /// Whether it has a daemon start its tasks, which are then not its children.
-    pub hands_off_tasks: bool,
+    pub linked: Linked,
+    /// The bytes that it and the children that it has reaped have read, have written, and have moved to or from disks.
+    pub bytes: Option<[u64; 3]>,
     /// Set in those samples for which there was time.
     pub resources: Option<Resources>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct ThreadSample {
     pub id: u32,
     pub running_ms: u64,
+    /// The part of that in the kernel.
+    pub kernel_ms: u64,
     /// Ready to run, but without a CPU.
     pub waiting_ms: u64,
+    /// How often it has been given a CPU, where the kernel counts that.
+    pub timeslices: u64,
     pub mask: CpuSet,
     pub last_cpu: Cpu,
+    pub state: State,
+    /// Since the last sample, if it had its turn.
+    pub hits: Option<Hits>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum State {
+    /// On a CPU, or ready for one.
+    #[default]
+    Running,
+    /// In a sleep that no signal ends, as a thread is while it waits for a disk or a file server.
+    Blocked,
+    Asleep,
+}
+
+/// A kind of library in which threads spin while they wait. Arrays have an entry for each, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Runtime {
+    Mpi,
+    Openmp,
+    Gpu,
+}
+
+/// The runtimes in a process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Linked {
+    #[default]
+    NoRuntime,
+    OtherRuntime,
+    Mpi,
+    /// MPI is part of the program's own file, and has no symbols there.
+    HiddenMpi,
+    Unknown,
+}
+
+/// How often a thread was found in each kind of code. One that is in the kernel is not found.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Hits {
+    pub program: u32,
+    /// In the C library, where that may have served the program or a runtime.
+    pub language: u32,
+    pub runtimes: [u32; 3],
+    /// In a call such as `poll`, by the runtime in which it was last seen before that.
+    pub polling: [u32; 3],
+    /// Its CPU time meanwhile, and the part of that in the kernel.
+    pub running_ms: u64,
+    pub kernel_ms: u64,
+}
+
+impl Hits {
+    pub fn count(&self) -> u32 {
+        self.program + self.language + self.runtimes.iter().chain(&self.polling).sum::<u32>()
+    }
+
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            program: self.program + other.program,
+            language: self.language + other.language,
+            runtimes: [0, 1, 2].map(|at| self.runtimes[at] + other.runtimes[at]),
+            polling: [0, 1, 2].map(|at| self.polling[at] + other.polling[at]),
+            running_ms: self.running_ms + other.running_ms,
+            kernel_ms: self.kernel_ms + other.kernel_ms,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -105,6 +176,8 @@ pub struct Pages {
     pub high_water_kib: u64,
     /// A page for each of its page faults so far.
     pub faulted_kib: u64,
+    /// The code of its libraries, resident or not.
+    pub library_kib: u64,
 }
 
 /// What a memory cgroup and those below it hold.

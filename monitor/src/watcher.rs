@@ -170,7 +170,8 @@ impl Watcher {
 
     /// The same for a job that is still running, if it is time for that or it is wanted `at_once`.
     pub fn interim_report(&mut self, at_once: bool) -> Option<NodeReport> {
-        let age = Some(self.start.elapsed()).filter(|&age| at_once || age >= self.cadence.next_report)?;
+        let is_news = self.cadence.is_news_of_stall(Duration::from_millis(self.history.stalled_ms()));
+        let age = Some(self.start.elapsed()).filter(|&age| at_once || is_news || age >= self.cadence.next_report)?;
         self.cadence.after_report(age);
         let due = self.cadence.next_report + self.cadence.interval + GRACE;
         let mut report =

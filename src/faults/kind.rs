@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Fault {
     OutOfMemory,
     OutOfTime,
+    Stalled,
     IdleNode,
     SharedCores,
     TooManyThreads,
@@ -24,6 +25,8 @@ pub enum Fault {
     UnusedGpu,
     IdleGpu,
     FarNic,
+    Imbalance,
+    WaitingForFiles,
     ReservedCores,
     IdleCores,
     /// Something could not be seen, so the figures are incomplete.

@@ -19,6 +19,8 @@ pub struct ProcessStat {
     pub state: char,
     pub parent: u32,
     pub running_ms: u64,
+    /// The part of that in the kernel.
+    pub kernel_ms: u64,
     /// The CPU time of the children that it has reaped.
     pub reaped_ms: u64,
     /// The kernel then reaps its children itself, and adds their time to no count.
@@ -57,6 +59,7 @@ impl ProcessStat {
             state: rest.chars().next()?,
             parent: field(4)? as u32,
             running_ms: (field(14)? + field(15)?) * TICK_MS,
+            kernel_ms: field(15)? * TICK_MS,
             reaped_ms: (field(16)? + field(17)?) * TICK_MS,
             ignores_sigchld: field(33)? & SIGCHLD != 0,
             is_fork: field(9)? & FORK_NO_EXEC != 0,

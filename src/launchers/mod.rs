@@ -183,7 +183,8 @@ pub fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     }
 }
 
-fn world(identity: &Identity, environ: &Environ) -> Option<World> {
+/// Where a node's ranks stand among those of all nodes.
+pub fn world(identity: &Identity, environ: &Environ) -> Option<World> {
     let present = LAUNCHERS.into_iter().find(|launcher| launcher.rank_variable(environ).is_some());
     let Some(launcher) = identity.launcher.or(present) else {
         return Some(World { first_rank: 0, size: Some(identity.size) });

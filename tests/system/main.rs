@@ -19,6 +19,7 @@ mod root_view;
 mod running;
 mod runtimes;
 mod share;
+mod time;
 mod tune;
 mod tutorial;
 mod uneven;

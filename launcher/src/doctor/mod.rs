@@ -7,8 +7,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use cpu_config::discover::Topology;
+use cpu_config::host::files::Files;
 use cpu_config::launchers::slurm::SlurmConf;
 use cpu_config::site::Site;
+use cpu_config_monitor::observe::profile;
 use nix::sys::statvfs::{FsFlags, statvfs};
 use serde::Serialize;
 
@@ -120,6 +122,7 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
         Err(error) => findings.problem(error.to_string(), "make /sys readable; until then tasks run unplaced"),
     }
     views(allows_mounts, &mut findings);
+    sampling(&mut findings);
     if json {
         output::print_json(&serde_json::json!({"schema": 1, "findings": findings.0}))?;
     } else {
@@ -143,6 +146,23 @@ fn views(allows_mounts: bool, findings: &mut Findings) {
             format!("an ordinary user {error}"),
             "use the plugin without mounts = false, or allow user namespaces (sysctl user.max_user_namespaces)",
         ),
+    }
+}
+
+/// Root may always sample, so the setting speaks for the other users.
+fn sampling(findings: &mut Findings) {
+    let level = Files::under("/").number::<i32>("proc/sys/kernel/perf_event_paranoid");
+    let unknown = "so the time that a job spends in MPI, OpenMP and GPU runtimes is unknown";
+    match level {
+        Some(level @ 3..) => findings.advice(
+            format!("kernel.perf_event_paranoid is {level}, {unknown}"),
+            "set kernel.perf_event_paranoid=2 with sysctl, which lets users sample only their own processes",
+        ),
+        _ if !profile::is_allowed() => findings.advice(
+            format!("perf_event_open is refused here, {unknown}"),
+            "allow that system call in the seccomp profile or the security policy",
+        ),
+        _ => findings.fine("users can sample their own threads, so a verdict shows the time in MPI"),
     }
 }
 

@@ -1,9 +1,11 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
+pub use cpu_config::wording::duration;
 use cpu_config::wording::listed;
-use cpu_config_monitor::report::{Doubt, JobName, ProgramUsage, Used};
+use cpu_config_monitor::report::{Division, Doubt, JobName, ProgramUsage, Used};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
 use cpu_config_monitor::watcher::now_ms;
+use itertools::Itertools;
 
 use crate::output::wrapped;
 use crate::show::table::table;
@@ -11,15 +13,6 @@ use crate::show::table::table;
 const MOST_PROGRAMS: usize = 4;
 /// Any program has about this much of its libraries mapped.
 const LEAST_SHOWN_KIB: u64 = 32 << 10;
-
-/// "4.2 s", "12 min", "3.5 h".
-pub fn duration(milliseconds: u64) -> String {
-    match milliseconds / 1000 {
-        ..100 => format!("{:.1} s", milliseconds as f64 / 1e3),
-        100..6000 => format!("{} min", (milliseconds + 30_000) / 60_000),
-        _ => format!("{:.1} h", milliseconds as f64 / 3.6e6),
-    }
-}
 
 /// "200 MiB", "3.2 GiB".
 pub fn size(kibibytes: u64) -> String {
@@ -81,10 +74,19 @@ pub fn usage(verdict: &JobVerdict) -> String {
     let gpus =
         (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(asked.gpus.map(|gpus| gpus.to_string())), gpus(used)]);
     let mut text = table(["", "ASKED", "USED"], rows.into_iter().chain(gpus));
-    if used.may_spin {
+    if used.spent.files_ms.is_some() && !used.doubts.contains(&Doubt::TooShort) {
+        text += &wrapped("The cores' time: ", &format!("{}.", shares(&used.division())));
+    }
+    if used.may_spin && used.spent.mpi_ms.is_none() {
         text += &wrapped("", "Ranks that wait for each other may spin, so a busy CPU does not show useful work.");
     }
     text + &programs(&verdict.programs)
+}
+
+/// "61% computing, 37% in MPI, 2% idle".
+fn shares(division: &Division) -> String {
+    let shown = division.parts().filter(|(_, part)| *part >= 0.005);
+    shown.map(|(activity, part)| format!("{:.0}% {}", part * 100.0, activity.name())).join(", ")
 }
 
 fn minutes(minutes: u64) -> String {

@@ -2,6 +2,7 @@
 
 mod endings;
 mod needs;
+mod teams;
 
 use cpu_config::faults::Fault;
 use cpu_config::ids::CpuSet;
@@ -9,10 +10,10 @@ use cpu_config::node::{GpuIndex, Node};
 use itertools::Itertools;
 
 use crate::evidence::{AuditedRank, Gap};
-use crate::findings::happened::TOLERATED;
-use crate::findings::{Machine, Standard, findings};
+use crate::findings::happened::{Run, TOLERATED};
+use crate::findings::{Machine, Standard, findings, time};
 use crate::history::History;
-use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Steps, Used};
+use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Spent, Steps, Used};
 use crate::slurm::{Booked, REMOTE_SHELLS};
 
 pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Check {
@@ -32,13 +33,14 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
 
     let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (endings::run_ms(history, booked), history.peak());
     let (needs, cpus_per_task) = needs::of(history, ranks, node, booked, &allocation(ranks));
-    let tasks = tasks(ranks, booked);
+    let (tasks, run) = (tasks(ranks, booked), Run::new(machine, ranks));
     let unseen_steps = |gap: Gap| if let Gap::Tasks { steps, .. } = gap { steps } else { 0 };
     let has_remote_shell = booked.script.has_remote_shell || history.has_program(|name| REMOTE_SHELLS.contains(&name));
     let mut used = Used {
         started_ms: booked.started_ms,
         elapsed_ms,
-        running_ms: ranks.iter().filter_map(|rank| rank.usage.as_ref()).map(|usage| usage.running_ms).sum(),
+        running_ms: run.ranks.iter().map(|(_, usage)| usage.running_ms).sum(),
+        spent: Spent::total(run.ranks.iter().map(|(_, usage)| (usage.spent(), usage.running_ms))),
         core_ms: (held_cores(ranks, node, booked, tasks) * elapsed_ms as f64) as u64,
         busy_cpus: history.cpus_needed(),
         cpus_per_task,
@@ -49,18 +51,21 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         mapped_kibibytes: history.overheads.mapped_kib,
         kernel_kibibytes: history.overheads.kernel_kib,
         needs,
-        starved_ms: ranks.iter().filter_map(|rank| rank.usage.as_ref()).map(|usage| usage.others_ms).sum(),
+        starved_ms: run.ranks.iter().map(|(_, usage)| usage.others_ms).sum(),
         steps: Steps { has_remote_shell, ..history.endings.steps },
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, booked, elapsed_ms)
     };
     used.doubts = doubts(&findings, &used, history, ranks, booked);
+    let name = booked.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
+    let teams = teams::of(&run, name, booked.started_ms, history.lacks_hits);
     NodeReport {
         schema: SCHEMA,
         host: machine.host.into(),
         seconds: ((history.at_ms + 50) / 100) as f64 / 10.0,
         ranks: ranks.iter().map(AuditedRank::report).collect(),
-        findings,
+        findings: time::joined(findings, time::findings(&used, teams.iter())),
+        teams,
         timeline: history.timeline(),
         status: history.endings.status(),
         due_ms: None,

@@ -13,8 +13,9 @@ const TOLERATED_SLOWING: u64 = 20;
 pub struct Load {
     /// The milliseconds spent at each load.
     spent: BTreeMap<u64, u64>,
-    /// The window that is being filled: its length and its CPU time.
-    length_ms: u64,
+    /// The length and the CPU time of the window that is being filled, and of the last interval, which joins that next.
+    window_ms: [u64; 2],
+    last_ms: [u64; 2],
     running_ms: u64,
 }
 
@@ -23,20 +24,28 @@ impl Load {
         self.running_ms += running_ms;
     }
 
+    /// Takes back some of the last interval's time.
+    pub fn discount(&mut self, running_ms: u64) {
+        self.last_ms[1] = self.last_ms[1].saturating_sub(running_ms);
+    }
+
     /// Ends an interval, whose CPU time has been credited.
     pub fn pass(&mut self, length_ms: u64) {
-        self.length_ms += length_ms;
-        if self.length_ms >= WINDOW_MS {
-            let (length_ms, running_ms) = (std::mem::take(&mut self.length_ms), std::mem::take(&mut self.running_ms));
+        let last_ms = std::mem::replace(&mut self.last_ms, [length_ms, std::mem::take(&mut self.running_ms)]);
+        self.window_ms = [self.window_ms[0] + last_ms[0], self.window_ms[1] + last_ms[1]];
+        if self.window_ms[0] >= WINDOW_MS {
+            let [length_ms, running_ms] = std::mem::take(&mut self.window_ms);
             *self.spent.entry(running_ms * STEPS / length_ms).or_default() += length_ms;
         }
     }
 
     /// The fewest CPUs that are enough.
     pub fn cpus_needed(&self) -> usize {
-        let busy: u64 = self.spent.iter().map(|(load, time)| load.min(&STEPS) * time).sum();
+        let mut whole = self.clone();
+        whole.pass(0);
+        let busy: u64 = whole.spent.iter().map(|(load, time)| load.min(&STEPS) * time).sum();
         let delay = |cpus: u64| {
-            self.spent.iter().map(|(load, time)| load.saturating_sub(cpus * STEPS) * time).sum::<u64>() / cpus
+            whole.spent.iter().map(|(load, time)| load.saturating_sub(cpus * STEPS) * time).sum::<u64>() / cpus
         };
         (1..).find(|&cpus| delay(cpus) * TOLERATED_SLOWING <= busy).unwrap_or(1) as usize
     }

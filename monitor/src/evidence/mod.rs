@@ -1,6 +1,7 @@
 //! What the history hands to the findings: each rank, what was seen of it besides its figures, and what was not seen.
 
 pub mod load;
+pub mod pace;
 
 use std::rc::Rc;
 
@@ -8,6 +9,7 @@ use cpu_config::faults::Holding;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::GpuIndex;
 use load::Load;
+use pace::Pace;
 
 use crate::observation::{Observation, Position, Setup};
 use crate::report::{RankReport, Usage};
@@ -78,6 +80,7 @@ pub struct Evidence {
     pub widest: Option<Crowd>,
     /// How many CPUs it kept busy, and for how long.
     pub load: Load,
+    pub pace: Pace,
     /// The GPUs that their driver says it used, or else that it opened and its visible-device list shows.
     pub gpus_in_use: Vec<GpuIndex>,
     /// Whether its GPUs can be told to be unused: they have device files, and most of its work was looked at.

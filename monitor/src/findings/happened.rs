@@ -39,7 +39,7 @@ pub struct Case {
 
 /// `launch check` looks at running processes too briefly to judge their devices or their idleness.
 pub fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], standard: Standard) -> Vec<Finding> {
-    let run = Run { machine, ranks: ranks.iter().filter_map(|rank| Some((rank, rank.usage.as_ref()?))).collect() };
+    let run = Run::new(machine, ranks);
     let mut found = [
         run.gather(Fault::EscapedThreads, true, Run::escaped_threads),
         run.gather(Fault::PiledThreads, true, Run::piled_threads),
@@ -106,6 +106,10 @@ pub fn program(rank: &AuditedRank) -> &str {
 }
 
 impl<'a> Run<'a> {
+    pub fn new(machine: &'a Machine<'a>, ranks: &'a [AuditedRank]) -> Self {
+        Self { machine, ranks: ranks.iter().filter_map(|rank| Some((rank, rank.usage.as_ref()?))).collect() }
+    }
+
     fn gather(
         &self,
         kind: Fault,
@@ -219,7 +223,7 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn remote_memory(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+    pub fn remote_memory(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
         let hosts = || self.machine.node.numa_nodes.iter().filter(|numa| numa.memory == Memory::Host);
         // Where the rank's own nodes have no memory, another's is the best that there is.
         hosts().find(|numa| numa.cpus.intersects(&rank.observation.cpus))?;

@@ -4,7 +4,9 @@ pub mod advice;
 mod allowed;
 mod devices;
 pub mod happened;
+mod launches;
 mod reference;
+pub mod time;
 
 use cpu_config::faults::Fault;
 use cpu_config::node::{GpuIndex, Nic, Node};

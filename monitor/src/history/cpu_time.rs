@@ -48,7 +48,7 @@ impl Ledger {
             self.uncounted = Some((parent.name.clone(), earlier_ms + lost_ms as u64));
         }
         let left_to = |pid: u32| by_heir.get(&pid).map_or(&[][..], Vec::as_slice);
-        let seen_ms = |ended: &[&Ended]| ended.iter().map(|ended| ended.seen_ms()).sum::<u64>();
+        let seen_ms = |ended: &[&Ended]| ended.iter().map(|ended| ended.process.seen_ms()).sum::<u64>();
 
         // An orphan's time goes to another heir than it seems, so only the sum over all heirs is exact.
         let arrived_ms = reaped.iter().map(|(_, grown)| grown).sum::<u64>().saturating_sub(self.due_ms);

@@ -6,7 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use cpu_config::ids::{Cpu, CpuSet};
 use itertools::Itertools;
 
-use super::process::{Active, Process};
+use super::active::Active;
+use super::process::Process;
 use super::ranks::Ranks;
 use crate::evidence::Crowd;
 
@@ -94,7 +95,7 @@ pub fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ranks: &mu
         // The stages of a pipeline are as many as they must be. Only a program's own count can be too high.
         let mut programs = own.into_iter().into_group_map_by(|thread| processes[&thread.pid].name.clone());
         // Nor is a crowd of srun the cause of anything: each starts a step, and then waits.
-        programs.retain(|_, threads| threads.len() > 1 && !processes[&threads[0].pid].hands_off_tasks);
+        programs.retain(|_, threads| threads.len() > 1 && !processes[&threads[0].pid].hands_off_tasks());
         let Some(largest) = programs.iter().max_by_key(|(name, threads)| (threads.len(), *name)) else { continue };
         let crowd = crowd(largest.1, processes);
         let pooled: Vec<&Active> = programs.values().flatten().copied().collect();

@@ -39,9 +39,10 @@ impl Endings {
         }
     }
 
-    pub fn hand_off(&mut self, program: &str) {
+    pub fn hand_off(&mut self, program: &str, flags: &[String]) {
         self.launcher.get_or_insert_with(|| program.to_owned());
         self.steps.launched += 1;
+        self.add_step_flags(flags);
     }
 
     pub fn count_task(&mut self, (step, tasks): (u32, usize)) {
@@ -54,7 +55,7 @@ impl Endings {
     }
 
     /// Beyond a limit, only a flag of a new name is kept.
-    pub fn add_step_flags(&mut self, flags: &[String]) {
+    fn add_step_flags(&mut self, flags: &[String]) {
         for flag in flags {
             let is_known = self.step_flags.iter().any(|known| known.split('=').next() == flag.split('=').next());
             self.step_flags.extend((self.step_flags.len() < MOST_STEP_FLAGS || !is_known).then(|| flag.clone()));

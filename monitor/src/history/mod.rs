@@ -1,5 +1,6 @@
 //! Folding samples into what each rank did. Its size does not grow with the length of the run.
 
+mod active;
 mod cpu_time;
 mod crowding;
 mod endings;
@@ -14,7 +15,9 @@ mod programs;
 mod rank;
 mod ranks;
 mod resources;
+mod spending;
 mod stay;
+mod unclaimed;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -28,6 +31,8 @@ use memory::Memory;
 use overheads::Overheads;
 use process::{Ended, Process};
 use ranks::Ranks;
+use spending::Interval;
+use unclaimed::{Task, Unclaimed};
 
 use crate::evidence::{AuditedRank, Gap};
 use crate::report::{ProgramUsage, Row, Timeline};
@@ -38,9 +43,11 @@ pub struct History {
     /// The CPUs over which the kernel does not balance threads.
     isolated: CpuSet,
     pub at_ms: u64,
+    last_span: [u64; 2],
     /// Each CPU's idle time at the last sample.
     idle_ms: BTreeMap<Cpu, u64>,
     processes: BTreeMap<u32, Process>,
+    unclaimed: Unclaimed,
     ranks: Ranks,
     ledger: Ledger,
     memory: Memory,
@@ -52,6 +59,7 @@ pub struct History {
     /// When the GPUs were last read.
     gpus_at_ms: u64,
     lacks_waiting: bool,
+    pub lacks_hits: bool,
 }
 
 impl History {
@@ -63,19 +71,26 @@ impl History {
         let span = [self.at_ms, sample.at_ms.max(self.at_ms)];
         self.at_ms = span[1];
         self.lacks_waiting |= sample.lacks_waiting;
+        self.lacks_hits |= sample.lacks_hits;
         let ended = self.take_ended(&sample);
 
         let (mut active, mut reaped, mut endings, mut seen_ms) = (Vec::new(), Vec::new(), Vec::new(), 0);
+        let mut intervals = BTreeMap::<usize, Interval>::new();
         for mut seen in sample.processes {
             let mut process = self.identify(&mut seen);
             let [own_ms, reaped_ms] = process.count_times(&seen);
-            self.ranks.credit(&process, own_ms);
             seen_ms += own_ms;
             reaped.extend((reaped_ms > 0).then_some((seen.pid, reaped_ms)));
             let rank = self.ranks.get_mut(process.rank);
             let (wanting, stays) = process.follow_threads(&seen.threads, span, &rank.bound, &self.isolated);
-            active.extend(wanting);
             rank.masks.add(stays);
+            let of_rank = intervals.entry(process.rank).or_default();
+            *of_rank = of_rank.and(process.spending.follow(&seen, &wanting, span));
+            active.extend(wanting);
+            self.ranks.credit(&process, own_ms);
+            if let Some((mix, earlier_ms)) = process.spending.catch_up(own_ms) {
+                self.ranks.catch_up(process.rank, mix, earlier_ms);
+            }
             process.resources = seen.resources;
             if let Role::Reaper(Reaper { ending, is_terminated, .. }) = seen.role {
                 self.endings.was_terminated |= is_terminated;
@@ -89,6 +104,7 @@ impl History {
         present.map(|process| process.rank).unique().for_each(|rank| self.ranks.get_mut(rank).extend_to(span));
         self.ranks.load.pass(span[1] - span[0]);
         self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
+        self.spend(intervals, span);
         active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
         let earlier = std::mem::replace(&mut self.idle_ms, sample.idle_ms);
         let idle_ms = |cpu: Cpu| Some(self.idle_ms.get(&cpu)?.saturating_sub(*earlier.get(&cpu)?));
@@ -115,6 +131,16 @@ impl History {
         }
     }
 
+    /// `intervals` has what each rank did during `span`.
+    fn spend(&mut self, intervals: BTreeMap<usize, Interval>, span: [u64; 2]) {
+        let [earlier_ms, runtimes_ms] = std::mem::take(&mut self.ranks.runtimes_ms);
+        self.timeline.add_spent(std::mem::replace(&mut self.last_span, span), earlier_ms, 0);
+        self.timeline.add_spent(span, runtimes_ms, intervals.values().map(|interval| interval.files_ms).sum());
+        for (rank, interval) in intervals {
+            self.ranks.get_mut(rank).spend(interval, span);
+        }
+    }
+
     /// Removes the processes that `sample` no longer has.
     fn take_ended(&mut self, sample: &Sample) -> Vec<Ended> {
         let alive: BTreeSet<(u32, i64)> = sample.processes.iter().map(|seen| (seen.pid, seen.started_ms)).collect();
@@ -122,14 +148,18 @@ impl History {
             .into_iter()
             .partition(|(pid, process)| alive.contains(&(*pid, process.started_ms)));
         self.processes = living;
-        let heir = |process: &Process| {
-            let ancestors = std::iter::successors(Some(process.parent), |pid| Some(ended.get(pid)?.parent));
-            ancestors.take(ended.len() + 1).find(|pid| self.processes.contains_key(pid))
-        };
-        let heirs: Vec<Option<u32>> = ended.values().map(heir).collect();
-        for (process, heir) in ended.values().zip(&heirs) {
-            if let Some(heir) = heir.and_then(|heir| self.processes.get_mut(&heir)) {
+        self.unclaimed.forget_old(self.at_ms);
+        let mut heirs = Vec::new();
+        for process in ended.values() {
+            let ancestors = std::iter::successors(Some(process), |process| ended.get(&process.parent));
+            let furthest = ancestors.take(ended.len()).last().unwrap_or(process);
+            let heir = self.processes.get_mut(&furthest.parent);
+            heirs.push(heir.as_ref().map(|heir| heir.pid));
+            if let Some(heir) = heir {
                 heir.footprint.take_over(&process.footprint);
+                heir.spending.inherit(&process.spending);
+            } else if furthest.is_root && !furthest.is_reaper {
+                self.unclaimed.add(furthest, process.seen_ms(), self.at_ms);
             }
         }
         ended.into_values().zip(heirs).map(|(process, heir)| Ended { process, heir }).collect()
@@ -139,53 +169,64 @@ impl History {
     /// its parent's rank.
     fn identify(&mut self, seen: &mut ProcessSample) -> Process {
         let known = self.processes.remove(&seen.pid);
-        let parent = self.processes.get(&seen.parent);
         let is_new = known.is_none();
-        let mut process = known.unwrap_or_else(|| match parent {
+        let mut process = known.unwrap_or_else(|| match self.processes.get(&seen.parent) {
             Some(parent) => Process::new(seen, Some(parent), parent.rank, parent.observation.clone()),
-            None => {
-                let observation = Rc::new(seen.observation.clone().unwrap_or_default());
-                let script = self.endings.script.and_then(|script| self.processes.get(&script));
-                // A task may have been seen before the watcher beside it has spoken.
-                let task = if let Role::Reaper(Reaper { command, .. }) = seen.role {
-                    self.processes.get(&command)
-                } else {
-                    None
-                };
-                if let Some(step) = observation.setup.step.filter(|_| task.is_none()) {
-                    self.endings.count_task(step);
-                }
-                let start = || self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
-                let rank = task.map(|task| task.rank).unwrap_or_else(start);
-                Process::new(seen, None, rank, observation)
-            }
+            None => self.new_root(seen),
         });
         let was_reaper = std::mem::replace(&mut process.is_reaper, matches!(seen.role, Role::Reaper(_)));
         if process.is_root && (is_new || process.is_reaper != was_reaper) {
             self.endings.begin(&process, matches!(seen.role, Role::Reaper(Reaper { is_script: true, .. })));
         }
-        // srun forks a second srun, to clean up after it.
-        if seen.hands_off_tasks && !seen.is_fork && !process.hands_off_tasks {
-            self.endings.hand_off(&seen.name);
-        }
         (process.parent, process.ignores_sigchld) = (seen.parent, seen.ignores_sigchld);
-        process.hands_off_tasks = seen.hands_off_tasks;
         process.count_pages(seen);
         if *process.name != seen.name {
             process.name = seen.name.as_str().into();
         }
         if let Some(observation) = seen.observation.take() {
-            self.endings.add_step_flags(&observation.setup.step_flags);
+            // srun forks a second srun, to clean up after it.
+            let was_srun = !is_new && process.hands_off_tasks();
+            if let Some(flags) = observation.setup.step_flags.as_ref().filter(|_| !seen.is_fork && !was_srun) {
+                self.endings.hand_off(&seen.name, flags);
+            }
             process.start_program(observation);
             process.rank = self.ranks.rank_after_exec(&process, self.processes.get(&seen.parent));
         }
         process
     }
 
+    /// A process whose parent is not watched. It begins a rank, unless it is the watcher beside a task that has done so.
+    fn new_root(&mut self, seen: &ProcessSample) -> Process {
+        let observation = Rc::new(seen.observation.clone().unwrap_or_default());
+        let command = if let Role::Reaper(Reaper { command, .. }) = seen.role { Some(command) } else { None };
+        let running = |pid: u32| self.processes.get(&pid).map(|task| Task { rank: task.rank, seen_ms: 0 });
+        let task = command.and_then(|pid| running(pid).or_else(|| self.unclaimed.claim(pid))).unwrap_or_else(|| {
+            observation.setup.step.into_iter().for_each(|step| self.endings.count_task(step));
+            let script = self.endings.script.and_then(|script| self.processes.get(&script));
+            Task {
+                rank: self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank)),
+                seen_ms: 0,
+            }
+        });
+        let mut process = Process::new(seen, None, task.rank, observation);
+        process.reaped_ms += task.seen_ms;
+        process
+    }
+
     pub fn ranks(&self, node: &Node) -> Vec<AuditedRank> {
         let mut ranks = self.ranks.clone();
         self.processes.values().for_each(|process| ranks.get_mut(process.rank).close(process));
-        ranks.conclude(node)
+        ranks.conclude(node, self.lacks_hits)
+    }
+
+    /// For how long all the MPI ranks that are running have been stalled.
+    pub fn stalled_ms(&self) -> u64 {
+        let ranks = self.processes.values().map(|process| self.ranks.get(process.rank));
+        // mpirun and its daemons link MPI too.
+        let ranks = ranks.filter(|rank| rank.evidence.pace.has_mpi && rank.busiest.2.setup.position.is_some());
+        let stalls = ranks.map(|rank| rank.evidence.pace.stall_until(self.at_ms));
+        let lengths = stalls.map(|stall| stall.map_or(0, |[start, end]| end - start));
+        lengths.min().unwrap_or(0)
     }
 
     pub fn gaps(&self) -> Vec<Gap> {

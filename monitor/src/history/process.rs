@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use cpu_config::ids::{Cpu, CpuSet};
 
+use super::active::Active;
 use super::footprint::Footprint;
+use super::spending::Spending;
 use super::stay::Stay;
 use crate::evidence::Crowd;
 use crate::observation::Observation;
@@ -20,11 +22,11 @@ pub struct Process {
     pub started_ms: i64,
     pub is_reaper: bool,
     pub ignores_sigchld: bool,
-    pub hands_off_tasks: bool,
     /// The parent of its furthest ancestor that is watched, such as a slurmstepd.
     pub step: u32,
     pub is_root: bool,
     pub footprint: Footprint,
+    pub spending: Spending,
     pub name: Rc<str>,
     pub rank: usize,
     pub observation: Rc<Observation>,
@@ -52,32 +54,11 @@ pub struct Thread {
     stay: Stay,
 }
 
-/// A thread that wanted a CPU during the interval.
-pub struct Active {
-    pub rank: usize,
-    pub pid: u32,
-    pub running_ms: u64,
-    pub waiting_ms: u64,
-    /// The parts of the interval, or of its process's life in that, for which it wanted a CPU and had one.
-    pub wanting: f64,
-    pub running: f64,
-    pub last_cpu: Cpu,
-    /// Its mask at this moment, and the CPUs that it can be said to be confined to.
-    pub mask: CpuSet,
-    pub reach: CpuSet,
-}
-
 /// A process that has gone since the last sample.
 pub struct Ended {
     pub process: Process,
     /// Its nearest ancestor that is still there, whose count its time has probably joined.
     pub heir: Option<u32>,
-}
-
-impl Ended {
-    pub fn seen_ms(&self) -> u64 {
-        self.process.running_ms + self.process.reaped_ms
-    }
 }
 
 impl Process {
@@ -94,12 +75,12 @@ impl Process {
             started_ms: seen.started_ms,
             is_reaper: false,
             ignores_sigchld: false,
-            hands_off_tasks: false,
             step: parent.map_or(seen.parent, |parent| parent.step),
             is_root: parent.is_none(),
             footprint: forked
                 .map(|(parent, pages)| Footprint::inherited(&parent.footprint, &pages))
                 .unwrap_or_default(),
+            spending: Spending::new(seen),
             name: seen.name.as_str().into(),
             rank,
             observation,
@@ -117,6 +98,11 @@ impl Process {
         }
     }
 
+    /// The CPU time that its parent would reap, as far as samples have seen it.
+    pub fn seen_ms(&self) -> u64 {
+        self.running_ms + self.reaped_ms
+    }
+
     /// Its main thread, as a crowd of one.
     pub fn crowd(&self) -> Crowd {
         Crowd {
@@ -128,6 +114,11 @@ impl Process {
             cpus: CpuSet::default(),
             lost_ms: 0,
         }
+    }
+
+    /// Whether it has a daemon start its tasks, which are then not its children.
+    pub fn hands_off_tasks(&self) -> bool {
+        self.observation.setup.step_flags.is_some()
     }
 
     pub fn start_program(&mut self, observation: Observation) {
@@ -186,6 +177,7 @@ impl Process {
             if running_ms + waiting_ms > 0 {
                 let share = |time_ms: u64| (time_ms as f64 / lived_ms.max(SHORTEST_LIFE_MS) as f64).min(1.0);
                 active.push(Active {
+                    id: now.id,
                     rank: self.rank,
                     pid: self.pid,
                     running_ms,

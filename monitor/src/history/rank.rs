@@ -10,9 +10,11 @@ use super::gpus::RanksGpus;
 use super::masks::Masks;
 use super::peak::Peak;
 use super::process::Process;
+use super::spending::Interval;
+use crate::evidence::pace::LEAST_STALL_MS;
 use crate::evidence::{AuditedRank, Crowd, Evidence};
 use crate::observation::{Observation, Setup};
-use crate::report::Usage;
+use crate::report::{Spent, Usage};
 use crate::sample::Quota;
 
 #[derive(Clone, Default)]
@@ -38,7 +40,17 @@ pub struct RankHistory {
     pub evidence: Evidence,
     /// Each quota's counts when they were first read.
     pub quotas: BTreeMap<String, Quota>,
+    /// Its CPU time in each runtime, and that of which this is unknown.
+    pub runtimes_ms: [f64; 3],
+    pub unsampled_ms: u64,
+    /// The time for which its threads waited for files, and the bytes that it read and wrote.
+    pub files: [u64; 3],
+    /// Since when it has been in MPI without running code of its own.
+    pub stalled_since_ms: Option<u64>,
 }
+
+/// In a shorter interval, a thread that spins may not have been found anywhere.
+const TELLING_MS: u64 = 200;
 
 impl RankHistory {
     pub fn begin_with(&mut self, first: Rc<Observation>) {
@@ -52,6 +64,31 @@ impl RankHistory {
         self.evidence.span_ms = [if self.usage.watched_ms == 0 { start } else { self.evidence.span_ms[0] }, end];
         self.usage.watched_ms += end - start;
         self.evidence.load.pass(end - start);
+    }
+
+    pub fn spend(&mut self, interval: Interval, [start, end]: [u64; 2]) {
+        let Interval { files_ms, bytes: [read, written, _], in_mpi, working, has_computed, .. } = interval;
+        self.files = [self.files[0] + files_ms, self.files[1] + read, self.files[2] + written];
+        let pace = &mut self.evidence.pace;
+        pace.has_mpi |= interval.has_mpi;
+        pace.hides_mpi |= interval.hides_mpi;
+        pace.mpi_ms += in_mpi * (end - start) as f64;
+        pace.working_ms += working * (end - start) as f64;
+        if has_computed || in_mpi == 0.0 && end - start >= TELLING_MS {
+            self.stalled_since_ms = None;
+        } else if in_mpi > 0.0 {
+            let since_ms = *self.stalled_since_ms.get_or_insert(start);
+            pace.stall_ms = Some([since_ms, end]).filter(|_| end - since_ms >= LEAST_STALL_MS).or(pace.stall_ms);
+        }
+    }
+
+    /// Puts what it has spent into its usage.
+    pub fn settle(&mut self, lacks_hits: bool) {
+        let usage = &mut self.usage;
+        let is_known = !lacks_hits && Spent::is_known(self.unsampled_ms, usage.running_ms);
+        let runtimes_ms = self.runtimes_ms.map(|time_ms| is_known.then_some((time_ms as u64).min(usage.own_ms())));
+        [usage.mpi_ms, usage.openmp_ms, usage.gpu_ms] = runtimes_ms;
+        [usage.files_ms, usage.read_bytes, usage.written_bytes] = self.files.map(Some);
     }
 
     /// Counts a process that has ended, or that is running at the end.
@@ -115,6 +152,7 @@ impl RankHistory {
         let (_, program, busiest) = &self.busiest;
         let setup = Setup {
             position: self.first.setup.position,
+            world: self.first.setup.world,
             launcher: self.first.setup.launcher,
             placement: self.first.setup.placement.clone(),
             options: self.first.setup.options.clone(),

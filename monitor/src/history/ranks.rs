@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::process::Process;
 use super::programs::{Programs, UNSEEN};
 use super::rank::RankHistory;
+use super::spending::Mix;
 use crate::evidence::load::Load;
 use crate::evidence::{AuditedRank, Evidence};
 use crate::observation::{Observation, Position, Setup};
@@ -36,6 +37,8 @@ pub struct Ranks {
     /// The same time by program, and by how many CPUs were busy.
     pub programs: Programs,
     pub load: Load,
+    /// The time in each runtime that the timeline does not have yet, of the last interval and of this one.
+    pub runtimes_ms: [[f64; 3]; 2],
     starters: BTreeMap<u32, Starter>,
     /// For a parent and a count of ranks: the number of its latest launch, and the local ranks that this has.
     launches: BTreeMap<(Option<u32>, usize), (usize, BTreeSet<usize>)>,
@@ -56,6 +59,10 @@ fn is_same_rank(first: &Setup, new: &Setup) -> bool {
 }
 
 impl Ranks {
+    pub fn get(&self, rank: usize) -> &RankHistory {
+        &self.list[rank]
+    }
+
     pub fn get_mut(&mut self, rank: usize) -> &mut RankHistory {
         &mut self.list[rank]
     }
@@ -132,7 +139,7 @@ impl Ranks {
     }
 
     pub fn credit(&mut self, process: &Process, running_ms: u64) {
-        self.add_time(process.rank, &process.name, running_ms);
+        self.add_time(process.rank, &process.name, running_ms, process.spending.mix);
         let rank = &mut self.list[process.rank];
         if !process.is_reaper && (process.program_ms > rank.busiest.0 || rank.busiest.0 == 0 && process.pid == rank.pid)
         {
@@ -143,22 +150,38 @@ impl Ranks {
         }
     }
 
-    /// The time of processes that no sample saw.
-    pub fn credit_unseen(&mut self, rank: usize, running_ms: u64) {
-        self.add_time(rank, &UNSEEN.into(), running_ms);
+    /// Divides time that was credited without a mix. Most of it was in the last interval.
+    pub fn catch_up(&mut self, rank: usize, mix: Mix, running_ms: u64) {
+        let rank = &mut self.list[rank];
+        rank.unsampled_ms = rank.unsampled_ms.saturating_sub(running_ms);
+        mix.add_to(&mut rank.runtimes_ms, running_ms);
+        mix.add_to(&mut self.runtimes_ms[0], running_ms);
+        rank.evidence.load.discount(mix.spinning_ms(running_ms));
+        self.load.discount(mix.spinning_ms(running_ms));
     }
 
-    fn add_time(&mut self, rank: usize, program: &Rc<str>, running_ms: u64) {
+    /// The time of processes that no sample saw.
+    pub fn credit_unseen(&mut self, rank: usize, running_ms: u64) {
+        self.add_time(rank, &UNSEEN.into(), running_ms, Some(Mix::default()));
+    }
+
+    fn add_time(&mut self, rank: usize, program: &Rc<str>, running_ms: u64, mix: Option<Mix>) {
         if running_ms > 0 {
-            self.list[rank].usage.running_ms += running_ms;
-            self.list[rank].evidence.load.credit(running_ms);
-            self.load.credit(running_ms);
+            let rank = &mut self.list[rank];
+            rank.usage.running_ms += running_ms;
+            rank.unsampled_ms += if mix.is_none() { running_ms } else { 0 };
+            let mix = mix.unwrap_or_default();
+            mix.add_to(&mut rank.runtimes_ms, running_ms);
+            mix.add_to(&mut self.runtimes_ms[1], running_ms);
+            let needed_ms = running_ms - mix.spinning_ms(running_ms);
+            rank.evidence.load.credit(needed_ms);
+            self.load.credit(needed_ms);
             self.programs.get_mut(program).running_ms += running_ms;
         }
     }
 
     /// The ranks in order. Launchers and scripts that only start ranks are none themselves, and leave those their time.
-    pub fn conclude(mut self, node: &Node) -> Vec<AuditedRank> {
+    pub fn conclude(mut self, node: &Node, lacks_hits: bool) -> Vec<AuditedRank> {
         for Starter { rank, running_ms, started } in std::mem::take(&mut self.starters).into_values() {
             let Setup { position, launcher, .. } = &self.list[started[0]].first.setup;
             let is_launcher = launcher.name.is_some() || position.is_some_and(|position| position.size > 1);
@@ -174,10 +197,14 @@ impl Ranks {
             let usage = &self.list[rank].usage;
             let is_minor = usage.own_ms() < LEAST_SCRIPT_MS || usage.own_ms() * LEAST_SCRIPT_PART < total_ms;
             match inner.get(&rank).filter(|_| is_minor) {
-                Some(inner) => self.hand_down(rank, usage.running_ms, inner),
+                Some(inner) => {
+                    self.hand_down(rank, usage.running_ms, inner);
+                    self.hand_down_files(rank, inner);
+                }
                 None => shown.push(rank),
             }
         }
+        self.list.iter_mut().for_each(|rank| rank.settle(lacks_hits));
         let shown: Vec<&RankHistory> = shown.into_iter().map(|rank| &self.list[rank]).collect();
         let given: Vec<CpuSet> = shown.iter().map(|rank| rank.given()).collect();
         let fellows = |own: usize| {
@@ -194,6 +221,14 @@ impl Ranks {
         for (&rank, part_ms) in to.iter().zip(divided(running_ms, &vec![1; to.len()])) {
             self.list[rank].usage.running_ms += part_ms;
             self.list[rank].usage.launcher_ms += part_ms;
+        }
+    }
+
+    fn hand_down_files(&mut self, from: usize, to: &[usize]) {
+        for (figure, total) in self.list[from].files.into_iter().enumerate() {
+            for (&rank, part) in to.iter().zip(divided(total, &vec![1; to.len()])) {
+                self.list[rank].files[figure] += part;
+            }
         }
     }
 }

@@ -56,8 +56,8 @@ impl Family {
     }
 
     /// Reads every member, each parent before its children. A child that is reaped meanwhile is then never counted in
-    /// both.
-    pub fn read(&mut self, host: &Host) -> Vec<(u32, ProcessStat)> {
+    /// both. A task joins only once `observe` has read it whole, since its variables say what it counts as.
+    pub fn read(&mut self, host: &Host, mut observe: impl FnMut(u32, &ProcessStat) -> bool) -> Vec<(u32, ProcessStat)> {
         let still_there = |&(pid, started_ms): &(u32, Option<u64>)| {
             let stat =
                 stat(host, pid).filter(|stat| started_ms.is_none_or(|started_ms| started_ms == stat.started_ms))?;
@@ -77,7 +77,9 @@ impl Family {
             tasks.into_iter().partition(|(_, task)| slurm::is_step_daemon(&task.name) || task.lacks_program());
         let is_of_job =
             |pid: u32| host.environ_of(pid as i32).is_some_and(|own| slurm::is_step_of(&own, &host.environ));
-        found.extend(tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)));
+        for (pid, task) in tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)) {
+            if observe(pid, &task) { &mut found } else { &mut starting }.push((pid, task));
+        }
 
         let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat);
         // A watcher beside a task does not get its orphans.

@@ -42,6 +42,7 @@ pub fn resident(host: &Host, pid: u32, faults: u64) -> Option<Pages> {
         file_kib: sum(&status, &["RssFile"]),
         high_water_kib: sum(&status, &["VmHWM"]),
         faulted_kib: faults * page_kib(),
+        library_kib: sum(&status, &["VmLib"]),
     })
 }
 

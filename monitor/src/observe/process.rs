@@ -19,7 +19,7 @@ use super::resources::opened_gpus;
 use crate::observation::{Observation, Setup, TELLING_VARIABLES};
 use crate::slurm;
 
-static SITE: LazyLock<Site> = LazyLock::new(|| Site::for_wrapper(&std::env::vars_os().collect()));
+pub static SITE: LazyLock<Site> = LazyLock::new(|| Site::for_wrapper(&std::env::vars_os().collect()));
 
 pub fn observe(host: &Host, node: &Node, pid: u32) -> Result<Observation> {
     with_variables(host, node, pid, "", &variables_of(host, pid)?)
@@ -33,7 +33,7 @@ pub fn observe_whole(host: &Host, node: &Node, pid: u32, before: &ProcessStat) -
     (ProcessStat::read(&host.files, &format!("proc/{pid}"))?.addresses == before.addresses).then_some(observation)
 }
 
-pub fn arguments_of(host: &Host, pid: u32) -> Vec<OsString> {
+fn arguments_of(host: &Host, pid: u32) -> Vec<OsString> {
     host.command_line_of(pid as i32).unwrap_or_default().split('\0').skip(1).map(Into::into).collect_vec()
 }
 
@@ -44,7 +44,7 @@ fn variables_of(host: &Host, pid: u32) -> Result<Vec<u8>> {
 
 fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u8]) -> Result<Observation> {
     let environ = slurm::forget_inherited_step(host, Environ::from_entries(variables.split(|&byte| byte == 0)));
-    let words = || arguments_of(host, pid);
+    let words = arguments_of(host, pid);
     let nesting = Nesting::read(&environ);
     let threads = host.files.entries(&format!("proc/{pid}/task"), |name| name.parse::<u32>().ok());
     let masks: Vec<CpuSet> = threads.into_iter().filter_map(|thread| host.mask_of_thread(thread)).collect();
@@ -61,13 +61,11 @@ fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u
         pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),
         lists_gpus: !node.gpus.is_empty() && launchers::gpus(node, &nesting, |_| true).is_listed,
         step: slurm::step_of(&environ),
+        script: words.iter().find_map(script_name),
         has_view: host.files.exists(&format!("proc/{pid}/root/{CPUS}/{UNCOVERED_FOLDER}")),
-        heap_kib: (name == "java").then(|| heap_limit_kib(&words(), &environ)),
-        step_flags: if slurm::hands_off_tasks(name) {
-            slurm::step_flags(&words(), environ.get("SRUN_CPUS_PER_TASK").as_deref())
-        } else {
-            Vec::new()
-        },
+        heap_kib: (name == "java").then(|| heap_limit_kib(&words, &environ)),
+        step_flags: slurm::starts_step(name, &words)
+            .then(|| slurm::step_flags(&words, environ.get("SRUN_CPUS_PER_TASK").as_deref())),
         ..super::setup::setup(identity.as_ref(), &nesting, &SITE)
     };
     // Until it starts its threads, libgomp holds a program to the first of its places.
@@ -83,6 +81,11 @@ fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u
         cpus,
         setup,
     })
+}
+
+fn script_name(word: &OsString) -> Option<String> {
+    let name = std::path::Path::new(word).file_name()?.to_str()?;
+    [".py", ".R", ".jl"].iter().any(|suffix| name.ends_with(suffix)).then(|| name.to_owned())
 }
 
 /// The last `-Xmx` among a JVM's variables and arguments.

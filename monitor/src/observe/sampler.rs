@@ -11,10 +11,12 @@ use cpu_config::watched::BESIDE;
 use super::family::Family;
 use super::gpus::{GpuReader, has_drivers_pids};
 use super::nvml::Nvidia;
-use super::process::observe_whole;
+use super::process::{SITE, observe_whole};
+use super::profile::Profiler;
 use super::resources::ResourceReader;
 use super::{pages, threads};
-use crate::sample::{GpuSample, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample};
+use crate::observation::Observation;
+use crate::sample::{GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample};
 use crate::slurm;
 
 /// What is kept of a process so that less has to be read the next time.
@@ -23,12 +25,25 @@ struct Known {
     started_ms: u64,
     /// The name and the addresses of the program that was last observed in it. Both change at an exec.
     program: Option<(String, [u64; 3])>,
+    /// That of this program, until a sample has it.
+    observation: Option<Observation>,
     threads: Vec<ThreadSample>,
     pages: Option<Pages>,
     /// Its counts of page faults and resident pages when those were read.
     counts: [u64; 2],
-    /// Kept, because a process that is ending has no arguments.
-    hands_off_tasks: bool,
+    bytes: Option<[u64; 3]>,
+}
+
+impl Known {
+    /// Observes the process, if it runs another program than before and can be read whole.
+    fn observe(&mut self, host: &Host, node: &Node, pid: u32, stat: &ProcessStat) {
+        let program = Some((stat.name.clone(), stat.addresses));
+        if self.program != program
+            && let Some(observation) = observe_whole(host, node, pid, stat)
+        {
+            (self.program, self.observation) = (program, Some(observation));
+        }
+    }
 }
 
 pub struct Sampler {
@@ -42,6 +57,7 @@ pub struct Sampler {
     reapers: BTreeMap<u32, Reaper>,
     /// The reapers that have spoken since the last sample.
     heard_from: Vec<u32>,
+    profiler: Profiler,
     gpus: GpuReader,
     pub nvidia: Nvidia,
     opened_gpus: BTreeSet<GpuIndex>,
@@ -61,6 +77,7 @@ impl Sampler {
             family: Family::default(),
             reapers: BTreeMap::new(),
             heard_from: Vec::new(),
+            profiler: Profiler::new(SITE.programs().unwrap_or_default()),
             gpus: GpuReader::default(),
             nvidia: Nvidia::default(),
             opened_gpus: BTreeSet::new(),
@@ -86,7 +103,13 @@ impl Sampler {
     /// The sample, and whether any process but the reapers is still running. There is none while a command has been
     /// reaped and its watcher has not said so, since the command's time is then in no count.
     pub fn sample(&mut self, at_ms: u64) -> Option<(Sample, bool)> {
-        let stats = self.family.read(&self.host);
+        let stats = self.family.read(&self.host, |pid, stat| {
+            let mut known = Known { started_ms: stat.started_ms, ..Known::default() };
+            known.observe(&self.host, &self.node, pid, stat);
+            let is_whole = known.observation.is_some();
+            self.known.insert(pid, known);
+            is_whole
+        });
         let present: BTreeSet<u32> = stats.iter().map(|(pid, _)| *pid).collect();
         let is_late = |(pid, reaper): (&u32, &Reaper)| {
             reaper.ending.is_none() && present.contains(pid) && !present.contains(&reaper.command)
@@ -96,13 +119,14 @@ impl Sampler {
         }
         let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
         let mut earlier = std::mem::take(&mut self.known);
-        let processes: Vec<ProcessSample> = stats
+        let mut processes: Vec<ProcessSample> = stats
             .into_iter()
             .map(|(pid, stat)| {
                 let known = earlier.remove(&pid).filter(|known| known.started_ms == stat.started_ms);
                 self.process(pid, stat, known)
             })
             .collect();
+        self.profiler.add_to(&self.host, &mut processes, at_ms);
         self.reapers.retain(|pid, _| self.known.contains_key(pid));
         self.is_attaching = false;
         // Kills are counted from a reaper's start to its end.
@@ -113,6 +137,7 @@ impl Sampler {
             at_ms,
             processes,
             lacks_waiting: !self.has_schedstat,
+            lacks_hits: self.profiler.is_refused,
             idle_ms: threads::idle_ms(&self.host),
             cgroup: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
             oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
@@ -124,14 +149,13 @@ impl Sampler {
     fn process(&mut self, pid: u32, stat: ProcessStat, known: Option<Known>) -> ProcessSample {
         let Self { host, node, .. } = &*self;
         let mut known = known.unwrap_or(Known { started_ms: stat.started_ms, ..Known::default() });
-        let program = Some((stat.name.clone(), stat.addresses));
-        let observation = (known.program != program).then(|| observe_whole(host, node, pid, &stat)).flatten();
-        if observation.is_some() {
-            known.program = program;
+        known.observe(host, node, pid, &stat);
+        let threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
+        let is_reaper = self.reapers.contains_key(&pid);
+        if is_reaper || threads != known.threads {
+            known.bytes = bytes(host, pid, is_reaper).or(known.bytes);
         }
-        known.hands_off_tasks = slurm::hands_off_tasks(&stat.name)
-            && (known.hands_off_tasks || slurm::starts_step(&super::process::arguments_of(host, pid)));
-        known.threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
+        known.threads = threads;
         let counts = [stat.faults, stat.resident_pages];
         let pages = known.pages.filter(|_| known.counts == counts);
         (known.pages, known.counts) = (pages.or_else(|| pages::resident(host, pid, stat.faults)), counts);
@@ -154,8 +178,9 @@ impl Sampler {
             is_fork: stat.is_fork,
             threads: known.threads.clone(),
             parents_cpus: self.is_attaching.then(|| parents_cpus(host, pid, stat.parent)).flatten(),
-            observation,
-            hands_off_tasks: known.hands_off_tasks,
+            observation: known.observation.take(),
+            linked: Linked::default(),
+            bytes: known.bytes,
             name: stat.name,
             resources: None,
         };
@@ -192,6 +217,13 @@ impl Sampler {
         }
         sample.gpus = Some(gpus);
     }
+}
+
+/// Of a reaper only its children's bytes count.
+fn bytes(host: &Host, pid: u32, is_reaper: bool) -> Option<[u64; 3]> {
+    let all = threads::bytes(host, &format!("proc/{pid}"))?;
+    let own = if is_reaper { threads::bytes(host, &format!("proc/{pid}/task/{pid}"))? } else { [0; 3] };
+    Some([0, 1, 2].map(|way| all[way].saturating_sub(own[way])))
 }
 
 /// Each process's share of its pages. There are none if one has ended meanwhile, since that has changed the others'.

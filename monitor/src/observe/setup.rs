@@ -1,7 +1,7 @@
 //! Who started a running process, as its variables tell it.
 
 use cpu_config::job::record;
-use cpu_config::launchers::{Identity, LAUNCHERS, Launcher, Nesting, slurm};
+use cpu_config::launchers::{self, Identity, LAUNCHERS, Launcher, Nesting, slurm};
 use cpu_config::options::OptionString;
 use cpu_config::site::Site;
 
@@ -39,7 +39,12 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
     let text = recorded_options.or_else(|| slurm::submitted_options(environ));
     // The plugin may have a site file, and so presets, that the wrapper does not know.
     let known = |text: String| site.option_string(&text).ok().or_else(|| OptionString::parse(&text).ok());
+    let world = |identity: &Identity| {
+        let world = launchers::world(identity, environ)?;
+        Some(Position { rank: world.first_rank + identity.rank, size: world.size? })
+    };
     Setup {
+        world: identity.and_then(world),
         position: position.filter(|_| is_placed || launcher.is_some()),
         launcher: launcher.map_or(without, traits),
         options: text.and_then(known),

@@ -3,14 +3,15 @@
 use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::files::{Entry, Files, Tree};
+use cpu_config::host::stat::ProcessStat;
 use cpu_config::ids::Cpu;
 use cpu_config::node::GpuIndex;
 use cpu_config::testing::{Machine, environ, tree};
 use cpu_config::watched::WITNESS_NAME;
 
 use super::sampler::Sampler;
-use super::{family, gpus};
-use crate::sample::{GpuReading, GpuSample, Reaper, Role, Sample};
+use super::{family, gpus, threads};
+use crate::sample::{GpuReading, GpuSample, Reaper, Role, Sample, State};
 
 /// A process of one thread that has run for a second on CPU 1.
 fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
@@ -26,6 +27,11 @@ fn process(pid: u32, parent: u32, name: &str, variables: &str) -> Tree {
     let mut files: Tree = files.map(|(name, text)| (format!("proc/{pid}/{name}"), Entry::Text(text.into()))).into();
     files.insert(format!("proc/{pid}/task/{pid}/stat"), Entry::Text(stat));
     files
+}
+
+fn edited(process: Tree, old: &str, new: &str) -> Tree {
+    let edit = |entry| if let Entry::Text(text) = entry { Entry::Text(text.replace(old, new)) } else { entry };
+    process.into_iter().map(|(path, entry)| (path, edit(entry))).collect()
 }
 
 fn sample(parts: impl IntoIterator<Item = Tree>) -> Sample {
@@ -61,10 +67,6 @@ fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat(
 fn a_jobs_tasks_are_found_once_they_run_and_their_prologs_and_epilogs_never() {
     const JOB: &str = "SLURM_JOB_ID=7\0SLURMD_NODENAME=n1";
     let step = format!("{JOB}\0SLURM_STEP_ID=0\0SLURM_LOCALID=0\0SLURM_PROCID=0");
-    let edited = |process: Tree, old: &str, new: &str| -> Tree {
-        let edit = |entry| if let Entry::Text(text) = entry { Entry::Text(text.replace(old, new)) } else { entry };
-        process.into_iter().map(|(path, entry)| (path, edit(entry))).collect()
-    };
     let forked = edited(process(71, 70, "slurmstepd", "A=1"), "S 70 0 0 0 0 0", "S 70 0 0 0 0 64");
     let in_exec = edited(process(71, 70, "launch", ""), " 0 7 ", " 0 0 ");
     let epilog = process(74, 70, "epilog", &format!("{step}\0SLURM_SCRIPT_CONTEXT=epilog_task"));
@@ -75,12 +77,27 @@ fn a_jobs_tasks_are_found_once_they_run_and_their_prologs_and_epilogs_never() {
         let files =
             Files::in_memory([process(70, 1, "slurmstepd", "A=1"), task, other].into_iter().flatten().collect());
         let host = Host { files, ..Host::detached(Environ::from_entries(JOB.split('\0').map(str::as_bytes))) };
-        family.read(&host).into_iter().map(|(pid, _)| pid).collect()
+        family.read(&host, |_, task| task.name != "ending").into_iter().map(|(pid, _)| pid).collect()
     };
     assert_eq!(read(forked, process(72, 71, "prolog", &step)), [0_u32; 0]);
     assert_eq!(read(in_exec, process(73, 71, "app", &step)), [0_u32; 0]);
+    assert_eq!(read(process(71, 70, "ending", &step), process(73, 71, "app", &step)), [0_u32; 0]);
     assert_eq!(read(process(71, 70, "launch", &step), process(73, 71, "app", &step)), [71, 73]);
     assert_eq!(read(Tree::new(), epilog), [0_u32; 0]);
+}
+
+#[test]
+fn a_thread_that_goes_from_one_wait_to_another_within_a_millisecond_is_found_in_the_second() {
+    let mut earlier = Vec::new();
+    let state_of = |(letter, counts): (&str, &str)| {
+        let mut files = edited(process(60, 50, "sh", "A=1"), ") S ", &format!(") {letter} "));
+        files.extend(tree(&[("proc/60/task/60/schedstat", counts)]));
+        let host = Host { files: Files::in_memory(files), ..Host::detached(environ(&[])) };
+        earlier = threads::sample(&host, 60, &ProcessStat::read(&host.files, "proc/60").unwrap(), &earlier, true);
+        earlier[0].state
+    };
+    let states = [("D", "2100000 0 4"), ("S", "2200000 0 4"), ("D", "2300000 0 5")].map(state_of);
+    assert_eq!(states, [State::Blocked, State::Asleep, State::Blocked]);
 }
 
 #[test]

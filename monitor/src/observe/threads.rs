@@ -1,21 +1,22 @@
-//! What the scheduler counts: the times of a process's threads, and those of the CPUs. A thread may end while it is read.
+//! What the kernel counts for a process's threads, and for the CPUs. A thread may end while it is read.
 
 use std::collections::BTreeMap;
 
 use cpu_config::host::Host;
+use cpu_config::host::files::field;
 use cpu_config::host::stat::{ProcessStat, TICK_MS};
 use cpu_config::ids::Cpu;
 
-use crate::sample::ThreadSample;
+use crate::sample::{State, ThreadSample};
 
-/// The nanoseconds that a thread has run and has waited, unless the kernel does not count them.
-fn schedstat(host: &Host, folder: &str) -> Option<[u64; 2]> {
+/// The milliseconds that a thread has run and has waited, and its timeslices, unless the kernel does not count them.
+fn schedstat(host: &Host, folder: &str) -> Option<[u64; 3]> {
     let line = host.files.line(&format!("{folder}/schedstat"))?;
-    let mut numbers = line.split(' ').map(|word| word.parse().ok());
-    Some([numbers.next()??, numbers.next()??])
+    let mut numbers = line.split(' ').map(|word| word.parse::<u64>().ok());
+    Some([numbers.next()?? / 1_000_000, numbers.next()?? / 1_000_000, numbers.next()??])
 }
 
-/// Some kernels have the file, and only zeros in it. Its last number counts a task's turns on a CPU.
+/// Some kernels have the file, and only zeros in it. A task that reads it has had a timeslice.
 pub fn kernel_counts_waiting(host: &Host) -> bool {
     host.files.line("proc/self/schedstat").is_some_and(|line| line != "0 0 0")
 }
@@ -30,7 +31,25 @@ pub fn idle_ms(host: &Host) -> BTreeMap<Cpu, u64> {
     host.files.text("proc/stat").unwrap_or_default().lines().filter_map(of_cpu).collect()
 }
 
-/// The threads in the order of their ids. One that has not run since it was `earlier` costs one read.
+/// Lustre's clients wait in state `I`, which is `D` without its part in the load average.
+fn state_of(letter: char) -> State {
+    match letter {
+        'R' => State::Running,
+        'D' | 'I' => State::Blocked,
+        _ => State::Asleep,
+    }
+}
+
+/// As in [`ProcessSample::bytes`](crate::sample::ProcessSample::bytes). Only the counts of system calls cover network
+/// file systems, and only those of the disks cover mapped files.
+pub fn bytes(host: &Host, folder: &str) -> Option<[u64; 3]> {
+    let text = host.files.text(&format!("{folder}/io"))?;
+    let number = |name: &str| field(&text, name)?.parse::<u64>().ok();
+    let [read, written] = [number("read_bytes")?, number("write_bytes")?];
+    Some([number("rchar")?.max(read), number("wchar")?.max(written), read.saturating_add(written)])
+}
+
+/// The threads in the order of their ids. One that has slept since it was `earlier` costs one read.
 pub fn sample(
     host: &Host,
     pid: u32,
@@ -44,19 +63,31 @@ pub fn sample(
     let thread = |id: u32| {
         let folder = format!("proc/{pid}/task/{id}");
         let own_stat = || if is_single { Some(stat.clone()) } else { ProcessStat::read(&host.files, &folder) };
-        let [running_ms, waiting_ms] = if has_schedstat {
-            schedstat(host, &folder)?.map(|time| time / 1_000_000)
-        } else {
-            [own_stat()?.running_ms, 0]
-        };
+        let [running_ms, waiting_ms, timeslices] =
+            if has_schedstat { schedstat(host, &folder)? } else { [own_stat()?.running_ms, 0, 0] };
         let before = earlier.binary_search_by_key(&id, |thread| thread.id).ok().map(|index| &earlier[index]);
-        match before.filter(|before| [before.running_ms, before.waiting_ms] == [running_ms, waiting_ms]) {
+        // A thread goes from one wait to another in far less than a millisecond.
+        let is_unchanged = |before: &&ThreadSample| {
+            before.state == State::Asleep && [before.running_ms, before.timeslices] == [running_ms, timeslices]
+        };
+        match before.filter(is_unchanged) {
             // Another process may bind the main thread while it sleeps.
             Some(before) if id == pid => Some(ThreadSample { mask: host.mask_of_thread(id)?, ..before.clone() }),
             Some(before) => Some(before.clone()),
             None => {
-                let (mask, last_cpu) = (host.mask_of_thread(id)?, own_stat()?.last_cpu);
-                Some(ThreadSample { id, running_ms, waiting_ms, mask, last_cpu })
+                let (mask, ProcessStat { last_cpu, state, kernel_ms, .. }) = (host.mask_of_thread(id)?, own_stat()?);
+                let state = state_of(state);
+                Some(ThreadSample {
+                    id,
+                    running_ms,
+                    kernel_ms,
+                    waiting_ms,
+                    timeslices,
+                    mask,
+                    last_cpu,
+                    state,
+                    hits: None,
+                })
             }
         }
     };

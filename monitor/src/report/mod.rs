@@ -1,6 +1,8 @@
 //! What `check` and `watch` write for a node, and what `summary` reads. docs/watch.md lists the fields.
 
 mod request;
+mod spent;
+mod team;
 mod timeline;
 mod usage;
 mod used;
@@ -10,6 +12,8 @@ use std::collections::BTreeMap;
 use cpu_config::faults::Fault;
 pub use request::*;
 use serde::{Deserialize, Serialize};
+pub use spent::*;
+pub use team::*;
 pub use timeline::*;
 pub use usage::*;
 pub use used::*;
@@ -53,6 +57,8 @@ pub struct NodeReport {
     /// The busiest first.
     #[serde(default)]
     pub programs: Vec<ProgramUsage>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub teams: Vec<Team>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -86,6 +92,9 @@ pub struct Finding {
     /// The fix as data, where options or variables are all that it takes.
     #[serde(default)]
     pub change: Option<Change>,
+    /// Whether it follows from the report's totals and teams. A job's verdict finds those anew, from all its reports.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_of_job: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]

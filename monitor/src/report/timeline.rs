@@ -20,12 +20,18 @@ pub struct Timeline {
     pub kibibytes: Vec<u64>,
     /// For each GPU, the milliseconds of each column in which the job kept it busy.
     pub gpus: BTreeMap<usize, Vec<u64>>,
+    /// The parts of its CPU time that were in each runtime, and its threads' time blocked on files. A row of zeros may
+    /// end early.
+    pub mpi_ms: Vec<u64>,
+    pub openmp_ms: Vec<u64>,
+    pub gpu_ms: Vec<u64>,
+    pub files_ms: Vec<u64>,
 }
 
 impl Default for Timeline {
     fn default() -> Self {
-        let (cpus, running_ms, kibibytes, gpus) = Default::default();
-        Self { column_ms: 125, cpus, running_ms, kibibytes, gpus }
+        let (cpus, running_ms, kibibytes, gpus, [mpi_ms, openmp_ms, gpu_ms, files_ms]) = Default::default();
+        Self { column_ms: 125, cpus, running_ms, kibibytes, gpus, mpi_ms, openmp_ms, gpu_ms, files_ms }
     }
 }
 
@@ -35,14 +41,30 @@ pub enum Row {
     Cpu(Cpu),
     Gpu(GpuIndex),
     Total,
+    /// By its place in [`Timeline::spent`].
+    Spent(usize),
 }
 
 impl Timeline {
+    pub fn spent(&self) -> [&Vec<u64>; 4] {
+        [&self.mpi_ms, &self.openmp_ms, &self.gpu_ms, &self.files_ms]
+    }
+
+    pub fn add_spent(&mut self, span: [u64; 2], runtimes_ms: [f64; 3], files_ms: u64) {
+        let times_ms = runtimes_ms.into_iter().map(|time_ms| time_ms as u64).chain([files_ms]);
+        for (place, time_ms) in times_ms.enumerate().filter(|(_, ms)| *ms > 0) {
+            self.add(Row::Spent(place), span, time_ms);
+        }
+    }
+
     /// Widens the columns until there is room up to `end`.
     fn reach(&mut self, end: u64) {
         while end > self.column_ms * MOST_COLUMNS {
             self.column_ms *= 2;
-            for row in self.cpus.values_mut().chain(self.gpus.values_mut()).chain([&mut self.running_ms]) {
+            let Self { cpus, gpus, running_ms, mpi_ms, openmp_ms, gpu_ms, files_ms, .. } = self;
+            for row in
+                cpus.values_mut().chain(gpus.values_mut()).chain([running_ms, mpi_ms, openmp_ms, gpu_ms, files_ms])
+            {
                 *row = row.chunks(2).map(|pair| pair.iter().sum()).collect();
             }
             self.kibibytes = self.kibibytes.chunks(2).filter_map(|pair| pair.iter().copied().max()).collect();
@@ -57,6 +79,10 @@ impl Timeline {
             Row::Cpu(cpu) => self.cpus.entry(cpu.0).or_default(),
             Row::Gpu(gpu) => self.gpus.entry(gpu.0).or_default(),
             Row::Total => &mut self.running_ms,
+            Row::Spent(0) => &mut self.mpi_ms,
+            Row::Spent(1) => &mut self.openmp_ms,
+            Row::Spent(2) => &mut self.gpu_ms,
+            Row::Spent(_) => &mut self.files_ms,
         };
         row.resize(row.len().max(end.div_ceil(width) as usize), 0);
         for column in start / width..end.div_ceil(width) {
@@ -74,7 +100,8 @@ impl Timeline {
         };
         let cpus = other.cpus.iter().map(|(&cpu, row)| (Row::Cpu(Cpu(cpu)), row));
         let gpus = other.gpus.iter().map(|(&gpu, row)| (Row::Gpu(GpuIndex(gpu)), row));
-        for (kind, row) in cpus.chain(gpus).chain([(Row::Total, &other.running_ms)]) {
+        let spent = other.spent().into_iter().enumerate().map(|(place, row)| (Row::Spent(place), row));
+        for (kind, row) in cpus.chain(gpus).chain(spent).chain([(Row::Total, &other.running_ms)]) {
             row.iter().enumerate().for_each(|(column, &busy_ms)| self.add(kind, span(column), busy_ms));
         }
         other.kibibytes.iter().enumerate().for_each(|(column, &size)| self.add_memory(span(column), size));

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::Spent;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Usage {
@@ -11,6 +13,14 @@ pub struct Usage {
     pub running_ms: u64,
     /// The part of that which its launcher, or a script around it, used. The ranks share that time evenly.
     pub launcher_ms: u64,
+    /// The parts of it that were in MPI, in an OpenMP runtime, and in a GPU's runtime. `None` is unknown.
+    pub mpi_ms: Option<u64>,
+    pub openmp_ms: Option<u64>,
+    pub gpu_ms: Option<u64>,
+    /// Blocked on files.
+    pub files_ms: Option<u64>,
+    pub read_bytes: Option<u64>,
+    pub written_bytes: Option<u64>,
     /// Ready to run, but without a CPU.
     pub waiting_ms: u64,
     /// The parts of that for which busy threads outnumbered the CPUs that they were bound to, while the rank had more, and
@@ -48,6 +58,11 @@ pub struct GpuUsage {
 }
 
 impl Usage {
+    pub fn spent(&self) -> Spent {
+        let Self { mpi_ms, openmp_ms, gpu_ms, files_ms, read_bytes, written_bytes, .. } = *self;
+        Spent { mpi_ms, openmp_ms, gpu_ms, files_ms, read_bytes, written_bytes }
+    }
+
     /// The percentage of the time that its threads wanted which `lost_ms` is.
     pub fn percent(&self, lost_ms: u64) -> u64 {
         lost_ms.saturating_mul(100).checked_div(self.wanted_ms()).unwrap_or(0)

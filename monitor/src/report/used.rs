@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Division, Spent};
+
 /// A shorter run is mostly its start-up.
 pub const SHORTEST_MS: u64 = 3000;
 
@@ -55,6 +57,7 @@ pub struct Used {
     pub started_ms: u64,
     pub elapsed_ms: u64,
     pub running_ms: u64,
+    pub spent: Spent,
     /// The time for which other processes kept their threads waiting.
     pub starved_ms: u64,
     /// The cores that they held, times the time.
@@ -84,6 +87,12 @@ pub struct Used {
     /// Why the run does not show what to ask for.
     pub doubts: Vec<Doubt>,
     pub needs: Needs,
+}
+
+impl Used {
+    pub fn division(&self) -> Division {
+        self.spent.divide(self.core_ms, self.running_ms, self.starved_ms)
+    }
 }
 
 /// What tells whether all of a job's steps have reported, from all their nodes.

@@ -118,16 +118,11 @@ pub fn membership(environ: &Environ, job: u32) -> Option<bool> {
     (environ.get("SLURM_JOB_ID")?.parse() == Ok(job) && !environ.has(BESIDE)).then(|| in_step(environ))
 }
 
-/// Whether a program of this name has slurmd start its tasks, which are then not its children.
-pub fn hands_off_tasks(program: &str) -> bool {
-    program == "srun"
-}
-
-/// Whether srun starts a step with these arguments. Open MPI 5 first asks it for its version.
-pub fn starts_step(arguments: &[std::ffi::OsString]) -> bool {
-    arguments
-        .first()
-        .is_some_and(|first| ["--version", "-V", "--help", "-h", "--usage"].iter().all(|flag| first != flag))
+/// Whether a command has slurmd start tasks, which are then not its children. Open MPI 5 first asks srun for its version.
+pub fn starts_step(program: &str, arguments: &[std::ffi::OsString]) -> bool {
+    let is_question =
+        |first: &std::ffi::OsString| ["--version", "-V", "--help", "-h", "--usage"].iter().any(|flag| first == flag);
+    program == "srun" && arguments.first().is_some_and(|first| !is_question(first))
 }
 
 pub fn is_step_daemon(program: &str) -> bool {

@@ -85,8 +85,8 @@ fn a_cause_needs_evidence() {
     let fix = |program: &str, processes: u32, threads: u32, is_srun: bool| {
         let mut run = Run::of(given("0-3"));
         for pid in 3..3 + processes {
-            run.start(pid, COMMAND, program, &given("0-3"), threads).pace(pid, 6, 94).process(pid).hands_off_tasks =
-                is_srun;
+            let start = if is_srun { given("0-3").srun() } else { given("0-3") };
+            run.start(pid, COMMAND, program, &start, threads).pace(pid, 6, 94);
         }
         let findings = run.seconds(3).report().findings;
         findings.into_iter().find(|finding| finding.fault).map(|finding| finding.fix).unwrap_or_default()

@@ -4,6 +4,7 @@ mod advice;
 mod allowed;
 mod memory;
 mod request;
+mod spent;
 mod times;
 mod verdict;
 mod waiting;
@@ -22,7 +23,8 @@ use crate::history::History;
 use crate::observation::{LauncherTraits, Observation, Position, Recorded, Setup};
 use crate::report::{Change, Doubt, Finding, JobName, Needs, NodeAllocation, NodeReport, RankReport, Used, has_fault};
 use crate::sample::{
-    CgroupMemory, GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, ThreadSample,
+    CgroupMemory, GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, State,
+    ThreadSample,
 };
 use crate::slurm::{Booked, Script};
 use crate::verdict::JobVerdict;
@@ -51,6 +53,11 @@ impl Observation {
     fn rank(mut self, rank: usize, size: usize) -> Self {
         self.setup.position = Some(Position { rank, size });
         self.setup.launcher = LauncherTraits { name: Some("mpirun"), advice: "use launch", ..self.setup.launcher };
+        self
+    }
+
+    fn srun(mut self) -> Self {
+        self.setup.step_flags = Some(Vec::new());
         self
     }
 
@@ -91,8 +98,12 @@ impl Run {
         let thread = |number: u32| ThreadSample {
             id: pid + number * 1000,
             running_ms: 0,
+            kernel_ms: 0,
             waiting_ms: 0,
+            timeslices: 0,
             mask: mask.clone(),
+            state: State::Running,
+            hits: None,
             last_cpu: mask.iter().nth((number + pid) as usize % mask.len()).unwrap(),
         };
         self.now.processes.push(ProcessSample {

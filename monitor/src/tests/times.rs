@@ -119,7 +119,7 @@ fn only_the_future_of_an_attached_process_counts_and_it_keeps_its_number() {
 fn a_gap_is_named_and_gives_no_advice() {
     let mut run = Run::of(given("0-3"));
     assert_eq!(run.seconds(3).findings(), ["idle_cores"]);
-    run.start(3, COMMAND, "srun", &given("0-3"), 1).process(3).hands_off_tasks = true;
+    run.start(3, COMMAND, "srun", &given("0-3").srun(), 1);
     assert_eq!(run.seconds(1).findings(), ["unseen"]);
 
     let mut run = Run::of(given("0-3"));

@@ -16,6 +16,7 @@ use serde::Serialize;
 pub use totals::folded;
 
 use crate::findings::advice::Advice;
+use crate::findings::time;
 use crate::report::{Doubt, Finding, JobName, JobRequest, NodeAllocation, NodeReport, Per, ProgramUsage, Used};
 
 /// An MPI launcher's daemon that starts no rank uses less than this.
@@ -158,7 +159,7 @@ impl JobVerdict {
             status: totals::status(deciding),
             due_ms: deciding.iter().filter_map(|part| part.due_ms).max(),
             asked: allocation(&all, requested.as_ref().filter(|_| script.is_some())),
-            findings: findings.sorted_by_key(|found| found.kind).collect(),
+            findings: time::joined(findings.collect(), time::findings(&used, all.iter().flat_map(|part| &part.teams))),
             programs: totals::programs(&all),
             request: NextRequest::default(),
             idle_nodes,

@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use super::sizing;
 use crate::report::{
-    Doubt, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Steps, Timeline, Used,
+    Doubt, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline,
+    Used,
 };
 
 const MOST_OF_A_KIND: usize = 4;
@@ -58,6 +59,7 @@ pub fn used(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Used {
         started_ms,
         elapsed_ms,
         running_ms: sum(all().map(|used| used.running_ms)),
+        spent: Spent::total(all().map(|used| (used.spent, used.running_ms))),
         core_ms: sum(all().map(|used| used.core_ms)),
         busy_cpus: sum(busiest_of_node) as usize,
         cpus_per_task: all().map(|used| used.cpus_per_task).max().unwrap_or(1),
@@ -121,9 +123,10 @@ pub fn programs(parts: &[&NodeReport]) -> Vec<ProgramUsage> {
         .collect()
 }
 
-/// One of each kind and fix, and a fault before a note.
+/// Those that are a node's own: one of each kind and fix, and a fault before a note.
 pub fn findings(parts: &[&NodeReport]) -> Vec<Finding> {
-    let all = parts.iter().flat_map(|part| &part.findings).sorted_by_key(|found| (found.kind, !found.fault));
+    let all = parts.iter().flat_map(|part| &part.findings).filter(|found| !found.is_of_job);
+    let all = all.sorted_by_key(|found| (found.kind, !found.fault));
     let distinct = all.unique_by(|found| (found.kind, &found.fix)).cloned().collect_vec();
     let kinds = distinct.chunk_by(|a, b| a.kind == b.kind);
     kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND)).cloned().collect()
@@ -151,6 +154,7 @@ pub fn folded(parts: &[&NodeReport]) -> Option<NodeReport> {
         requested: parts.iter().find_map(|part| part.requested.clone()),
         used,
         programs: programs(parts),
+        teams: Team::longest(parts.iter().flat_map(|part| part.teams.clone()).collect()),
         ..busiest.clone()
     })
 }

@@ -5,6 +5,7 @@ mod canvas;
 mod series;
 
 use canvas::Canvas;
+use cpu_config::wording::duration;
 use cpu_config_monitor::report::{Finding, NodeReport, ProgramUsage, has_fault};
 use cpu_config_monitor::verdict::{JobVerdict, current};
 use itertools::Itertools;
@@ -13,7 +14,7 @@ use series::Series;
 use super::idle::{Hours, Idle};
 use super::jobs::Job;
 use crate::Result;
-use crate::watch::verdict::{self, duration, job_id, size};
+use crate::watch::verdict::{self, job_id, size};
 
 const MOST_PANELS: usize = 6;
 const MOST_BARS: usize = 10;

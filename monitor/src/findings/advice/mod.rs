@@ -62,7 +62,7 @@ impl Advice {
     }
 
     pub fn finding(self, kind: Fault, fault: bool, problem: String) -> Finding {
-        Finding { kind, fault, problem, fix: self.fix, change: self.change }
+        Finding { kind, fault, problem, fix: self.fix, change: self.change, is_of_job: false }
     }
 }
 

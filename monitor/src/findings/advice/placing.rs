@@ -1,6 +1,7 @@
 //! Advice on which cores, memory and devices a rank gets.
 
-use cpu_config::node::Nic;
+use cpu_config::ids::CpuSet;
+use cpu_config::node::{Nic, Node};
 use cpu_config::wording::count;
 use itertools::Itertools;
 
@@ -50,6 +51,27 @@ pub fn for_sharing(rank: &AuditedRank, ranks: usize, cores: usize) -> Advice {
     } else {
         for_placing(rank)
     }
+}
+
+/// For a rank with fewer cores than its like.
+pub fn for_even_shares(rank: &AuditedRank) -> Advice {
+    let (options, uneven) = (options_of(rank), ["spare", "roles"]);
+    let given = options.among(&uneven);
+    if rank.setup().placement.is_none() || given.is_empty() {
+        return for_placing(rank);
+    }
+    let fix = format!("leave out {}, so that all get the same:", given.iter().join(" and "));
+    Advice::by_options(&fix, options.without(&uneven))
+}
+
+/// For a rank on slower cores than its like.
+pub fn for_one_kind(rank: &AuditedRank, node: &Node) -> Advice {
+    let fast = node.core_kinds.first().map(|kind| kind.cpus.intersection(&rank.observation.allocation));
+    let has_room = |fast: &CpuSet| rank.setup().position.is_some_and(|own| own.size <= node.cores_of(fast).count());
+    let setting = fast.filter(has_room).map(|fast| format!("cpus={fast}"));
+    let by_option =
+        setting.and_then(|setting| Advice::by_adding("keep the ranks on the fast cores with", rank, &setting));
+    by_option.unwrap_or_else(|| Advice::plain("start no more ranks than there are fast cores"))
 }
 
 pub fn for_spare_cores(rank: &AuditedRank) -> Advice {

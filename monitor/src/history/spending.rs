@@ -1,0 +1,218 @@
+//! What a process spent one interval on: which runtimes its threads were in, and how long they waited for files.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::active::Active;
+use crate::sample::{Hits, Linked, ProcessSample, Role, Runtime, State, ThreadSample};
+
+/// A hit in a call such as `poll` explains up to so much time in the kernel. 30 ms were measured.
+const KERNEL_MS_PER_POLL: f64 = 160.0;
+/// Fewer hits say too little, unless they are all that so much CPU time has left.
+const LEAST_HITS: u32 = 4;
+const TELLING_MS: u64 = 200;
+/// A thread that runs for less in an interval may only have looked whether there is work.
+const LEAST_WORK_MS: u64 = 10;
+/// An OpenMP thread counts in full if it works for one part in this many. Its work comes in bursts, in which the
+/// others wait for it.
+const BURST: f64 = 10.0;
+/// A thread that is found running has spent its time off the CPU as it was last found to, if that was within this time.
+const STATE_LASTS_MS: u64 = 5000;
+/// Otherwise it was blocked if its process kept a disk so busy. A fast disk answers while the watcher is looking, so a
+/// thread that shares the watcher's CPU is always found ready to run.
+const BUSY_DISK_BYTES_PER_MS: u64 = 1024;
+
+/// The parts of some CPU time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mix {
+    runtimes: [f64; 3],
+    /// In the program's own code.
+    program: f64,
+    /// That of OpenMP threads which did nothing but spin.
+    spinning: f64,
+}
+
+impl Mix {
+    const OWN: Self = Self { runtimes: [0.0; 3], program: 1.0, spinning: 0.0 };
+
+    /// Adds each runtime's part of `running_ms` to `sums_ms`.
+    pub fn add_to(&self, sums_ms: &mut [f64; 3], running_ms: u64) {
+        for (sum_ms, part) in sums_ms.iter_mut().zip(self.runtimes) {
+            *sum_ms += part * running_ms as f64;
+        }
+    }
+
+    pub fn spinning_ms(&self, running_ms: u64) -> u64 {
+        (running_ms as f64 * self.spinning) as u64
+    }
+
+    fn mean(parts: &[(Self, u64)]) -> Self {
+        let total_ms = parts.iter().map(|(_, ms)| ms).sum::<u64>().max(1) as f64;
+        let mean =
+            |of: &dyn Fn(&Self) -> f64| parts.iter().map(|(mix, ms)| of(mix) * *ms as f64).sum::<f64>() / total_ms;
+        Self {
+            runtimes: [0, 1, 2].map(|at| mean(&|mix| mix.runtimes[at])),
+            program: mean(&|mix| mix.program),
+            spinning: mean(&|mix| mix.spinning),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Spending {
+    /// That of the last interval in which it ran, unless that is unknown.
+    pub mix: Option<Mix>,
+    /// Its CPU time since that has been unknown.
+    unsampled_ms: u64,
+    threads: BTreeMap<u32, Thread>,
+    /// Its counts at the last sample, and those of its ended children, which join them.
+    bytes: [u64; 3],
+    due_bytes: [u64; 3],
+}
+
+#[derive(Clone, Copy, Default)]
+struct Thread {
+    /// From its last turn, and the hits since, which are too few for the next.
+    mix: Option<Mix>,
+    hits: Hits,
+    /// How much time in the kernel each runtime's latest polls can still explain.
+    allowance_ms: [f64; 3],
+    /// How it was last found off the CPU, and when.
+    off_cpu: Option<(State, u64)>,
+}
+
+impl Thread {
+    fn after(mut self, now: &ThreadSample, at_ms: u64) -> Self {
+        self.off_cpu = match now.state {
+            State::Running => self.off_cpu.filter(|(_, then_ms)| at_ms - then_ms < STATE_LASTS_MS),
+            state => Some((state, at_ms)),
+        };
+        let Some(hits) = now.hits else { return self };
+        self.hits = self.hits.and(hits);
+        if self.hits.count() >= LEAST_HITS || self.hits.running_ms >= TELLING_MS {
+            self.mix = Some(self.take_mix());
+        }
+        self
+    }
+
+    /// The hits divide its time outside the kernel. That in the kernel is a runtime's as far as that is seen to poll.
+    fn take_mix(&mut self) -> Mix {
+        let hits = std::mem::take(&mut self.hits);
+        let running_ms = hits.running_ms.max(1) as f64;
+        let kernel_ms = running_ms.min(hits.kernel_ms as f64);
+        let per_hit = (1.0 - kernel_ms / running_ms) / f64::from(hits.count().max(1));
+
+        let allowed_ms = [0, 1, 2].map(|at| self.allowance_ms[at] + f64::from(hits.polling[at]) * KERNEL_MS_PER_POLL);
+        let used = (kernel_ms / allowed_ms.iter().sum::<f64>().max(1.0)).min(1.0);
+        self.allowance_ms = allowed_ms.map(|time_ms| (time_ms * (1.0 - used)).min(2.0 * KERNEL_MS_PER_POLL));
+        let runtimes = [0, 1, 2]
+            .map(|at| f64::from(hits.runtimes[at] + hits.polling[at]) * per_hit + allowed_ms[at] * used / running_ms);
+
+        let outside = f64::from(hits.program + hits.language) * per_hit;
+        let spinning = (runtimes[Runtime::Openmp as usize] - outside * (BURST - 1.0)).max(0.0);
+        Mix { runtimes, program: f64::from(hits.program) * per_hit, spinning }
+    }
+}
+
+/// What some threads did in an interval.
+#[derive(Clone, Copy, Default)]
+pub struct Interval {
+    pub files_ms: u64,
+    pub bytes: [u64; 3],
+    /// The largest part of it that any one spent in MPI, and that any one worked. Waiting for a CPU counts to both.
+    pub in_mpi: f64,
+    pub working: f64,
+    /// Whether any ran code of the program's own, or waited for a file.
+    pub has_computed: bool,
+    pub has_mpi: bool,
+    pub hides_mpi: bool,
+}
+
+impl Interval {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            files_ms: self.files_ms + other.files_ms,
+            bytes: [0, 1, 2].map(|way| self.bytes[way] + other.bytes[way]),
+            in_mpi: self.in_mpi.max(other.in_mpi),
+            working: self.working.max(other.working),
+            has_computed: self.has_computed || other.has_computed,
+            has_mpi: self.has_mpi || other.has_mpi,
+            hides_mpi: self.hides_mpi || other.hides_mpi,
+        }
+    }
+}
+
+impl Spending {
+    pub fn new(seen: &ProcessSample) -> Self {
+        Self { bytes: seen.bytes.filter(|_| seen.role == Role::Attached).unwrap_or_default(), ..Self::default() }
+    }
+
+    /// The kernel adds a child's bytes to those of the process that reaps it.
+    pub fn inherit(&mut self, child: &Self) {
+        self.due_bytes = [0, 1, 2].map(|way| self.due_bytes[way] + child.bytes[way] + child.due_bytes[way]);
+    }
+
+    /// A process is sampled only once it has been seen. Returns the time before that, when its first mix is known.
+    pub fn catch_up(&mut self, running_ms: u64) -> Option<(Mix, u64)> {
+        let Some(mix) = self.mix else {
+            self.unsampled_ms += running_ms;
+            return None;
+        };
+        (self.unsampled_ms > 0).then(|| (mix, std::mem::take(&mut self.unsampled_ms)))
+    }
+
+    fn new_bytes(&mut self, now: [u64; 3]) -> [u64; 3] {
+        [0, 1, 2].map(|way| {
+            let grown = now[way].saturating_sub(self.bytes[way]);
+            let counted = grown.min(self.due_bytes[way]);
+            self.bytes[way] += grown;
+            self.due_bytes[way] -= counted;
+            grown - counted
+        })
+    }
+
+    /// `active` are its threads that wanted a CPU during `span`.
+    pub fn follow(&mut self, seen: &ProcessSample, active: &[Active], span: [u64; 2]) -> Interval {
+        let mut whole = Interval {
+            bytes: seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default(),
+            has_mpi: [Linked::Mpi, Linked::HiddenMpi].contains(&seen.linked),
+            hides_mpi: seen.linked == Linked::HiddenMpi,
+            ..Interval::default()
+        };
+        let lived_ms = span[1].saturating_sub(span[0].max(seen.started_ms.max(0) as u64));
+        let disk_ms = (whole.bytes[2] / BUSY_DISK_BYTES_PER_MS) as f64;
+        let (earlier, mut mixes) = (std::mem::take(&mut self.threads), Vec::new());
+        for now in seen.threads.iter().filter(|_| !matches!(seen.role, Role::Reaper(_))) {
+            let active = active.binary_search_by_key(&now.id, |thread| thread.id).ok().map(|index| &active[index]);
+            let (running_ms, wanting) = active.map_or((0, 0.0), |thread| (thread.running_ms, thread.wanting));
+            let thread = earlier.get(&now.id).copied().unwrap_or_default().after(now, span[1]);
+            self.threads.insert(now.id, thread);
+
+            // A new process stands for all of the interval, and so for those that came and went unseen.
+            let has_busy_disk = disk_ms > lived_ms as f64 * (1.0 - wanting);
+            let is_blocked = thread.off_cpu.map_or(has_busy_disk, |(state, _)| state == State::Blocked);
+            let blocked = if is_blocked { 1.0 - wanting } else { 0.0 };
+            let mix = if seen.linked == Linked::NoRuntime { Some(Mix::OWN) } else { thread.mix };
+            mixes.push((mix, running_ms));
+            let [mpi, openmp, _] = mix.unwrap_or_default().runtimes;
+            let is_own = now.hits.map_or(mix.is_none_or(|mix| mix.program > 0.0), |hits| hits.program > 0);
+            whole = whole.and(Interval {
+                files_ms: (blocked * (span[1] - span[0]) as f64) as u64,
+                in_mpi: wanting * mpi,
+                working: wanting * (1.0 - mpi - openmp) + blocked,
+                has_computed: is_own && running_ms >= LEAST_WORK_MS || now.state == State::Blocked,
+                ..Interval::default()
+            });
+        }
+        let running_ms: u64 = mixes.iter().map(|(_, ms)| ms).sum();
+        let known = mixes.into_iter().filter_map(|(mix, ms)| Some((mix?, ms))).collect_vec();
+        if seen.linked == Linked::NoRuntime {
+            self.mix = Some(Mix::OWN);
+        } else if running_ms > 0 {
+            // Threads that have not had their turn yet are taken to be like those that have.
+            self.mix = known.iter().any(|(_, ms)| *ms > 0).then(|| Mix::mean(&known));
+        }
+        whole
+    }
+}

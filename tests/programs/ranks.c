@@ -1,0 +1,36 @@
+// An MPI program whose ranks meet after each of many steps. Each prints its rank and the part of its CPU time in MPI.
+//   ranks SECONDS WEIGHT...    until one has used so much CPU time; rank r works for as long as its weight says
+// A negative weight is slept away. With weight 0, rank 0 waits for a message, and another ends without sending it.
+#include <math.h>
+#include <mpi.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+static volatile double result;
+
+static double used(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return now.tv_sec + now.tv_nsec * 1e-9;
+}
+
+int main(int argc, char **argv) {
+    int rank, is_over = 0;
+    MPI_Init(&argc, &argv);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    double weight = atof(argv[rank + 2 < argc ? rank + 2 : argc - 1]), start = used(), waited = 0;
+    if (weight == 0 && rank == 0) MPI_Recv(&is_over, 1, MPI_INT, MPI_ANY_SOURCE, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    if (weight == 0) return MPI_Finalize();
+    while (!is_over) {
+        if (weight < 0) usleep(-weight * 5000);
+        for (long i = 0; i < weight * 4e5; i++) result = sin(i);
+        double before = used();
+        int is_late = before - start > atof(argv[1]);
+        MPI_Allreduce(&is_late, &is_over, 1, MPI_INT, MPI_LOR, MPI_COMM_WORLD);
+        waited += used() - before;
+    }
+    printf("waited %d %f\n", rank, waited / used());
+    MPI_Finalize();
+}
