@@ -41,8 +41,12 @@ fn losses<'a>(threads: &[&Active], domains: impl IntoIterator<Item = &'a CpuSet>
         let inside: Vec<usize> = threads.iter().positions(|thread| thread.reach.is_subset(cpus)).collect();
         if inside.len() > cpus.len() {
             let part = self_inflicted(&inside.iter().map(|&index| threads[index]).collect::<Vec<_>>(), cpus, all);
+            let wanted_ms = |index: usize| threads[index].running_ms + threads[index].waiting_ms;
+            let all_wanted_ms: u64 = inside.iter().copied().map(wanted_ms).sum();
             for index in inside {
-                lost[index] = lost[index].max((threads[index].waiting_ms as f64 * part) as u64);
+                // The others may have started late, and can have filled the CPUs for no longer than this.
+                let most_ms = (all_wanted_ms - wanted_ms(index)) / cpus.len().max(1) as u64;
+                lost[index] = lost[index].max(((threads[index].waiting_ms as f64 * part) as u64).min(most_ms));
             }
         }
     }

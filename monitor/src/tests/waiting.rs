@@ -70,6 +70,18 @@ fn a_pipeline_and_a_loader_are_not_too_many() {
 }
 
 #[test]
+fn a_worker_that_has_just_started_does_not_explain_the_waiting_before_it() {
+    let mut run = Run::of(given("0"));
+    run.start(3, COMMAND, "python", &given("0"), 1).pace(3, 30, 70).seconds(2);
+    run.start(4, 3, "python", &given("0"), 1).process(4).started_ms += 1900;
+    let worker = &mut run.process(4).threads[0];
+    (worker.running_ms, worker.waiting_ms) = (20, 80);
+    let report = run.pass(2000).report();
+    assert_eq!(kinds(&report.findings), ["oversubscribed"]);
+    assert!(report.ranks[0].usage.as_ref().unwrap().oversubscribed_ms <= 200);
+}
+
+#[test]
 fn others_are_blamed_only_for_time_in_which_they_had_the_cpus() {
     let blamed = |idle_percent: u64| {
         let mut run = Run::of(given("0-1"));
