@@ -1,5 +1,6 @@
 //! The parts of the picture, each drawn below the last.
 
+use cpu_config_monitor::report::{Activity, Division};
 use itertools::Itertools;
 
 use super::series::Strip;
@@ -26,6 +27,19 @@ pub struct Canvas {
 /// The left edge of one of so many columns.
 fn edge(column: usize, columns: usize) -> f64 {
     (LEFT + (RIGHT - LEFT) * column / columns.max(1)) as f64
+}
+
+/// These can be told apart with the common kinds of colour blindness.
+fn colour(activity: Activity) -> &'static str {
+    match activity {
+        Activity::Busy | Activity::Computing => INK,
+        Activity::Mpi => "#e69f00",
+        Activity::Openmp => "#cc79a7",
+        Activity::Gpu => "#009e73",
+        Activity::Files => "#d55e00",
+        Activity::Taken => "#999",
+        Activity::Idle => "#f1f4f8",
+    }
 }
 
 impl Canvas {
@@ -77,9 +91,7 @@ impl Canvas {
         self.caption(title);
         let height = (256 / strips.len().max(1)).clamp(2, 13);
         for (index, (name, shares)) in strips.iter().enumerate() {
-            if index % 13_usize.div_ceil(height).next_power_of_two() == 0 {
-                self.body += &label(LEFT - 6, self.y + 9, SMALL_RIGHT, name);
-            }
+            self.name_row(index, height, name);
             let thickness = if height > 4 { height - 1 } else { height };
             self.block([LEFT as f64, RIGHT as f64], self.y, thickness, "#f1f4f8");
             let levels: Vec<u32> = shares.iter().map(|share| (share.clamp(0.0, 1.0) * 8.0 + 0.5) as u32).collect();
@@ -94,6 +106,61 @@ impl Canvas {
                 column += length;
             }
             self.y += height;
+        }
+    }
+
+    /// A column for each moment, divided from the bottom up.
+    pub fn divided_columns(&mut self, title: &str, whole: &Division, columns: &[Division]) {
+        self.caption(title);
+        let mut x = LEFT;
+        for (activity, part) in whole.parts().filter(|(_, part)| *part >= 0.005) {
+            let text = format!("{:.0}% {}", part * 100.0, activity.name());
+            self.block([x as f64, x as f64 + 10.0], self.y, 10, colour(activity));
+            self.body += &label(x + 14, self.y + 9, SMALL, &text);
+            x += text.len() * 6 + 28;
+        }
+        self.y += LINE;
+        let heights = |column: &Division| {
+            let tops = column.parts().scan(0.0, |top, (activity, part)| {
+                *top += part;
+                Some((activity, (*top * CHART as f64).round() as usize))
+            });
+            tops.collect_vec()
+        };
+        let mut column = 0;
+        for (length, tops) in columns.iter().map(heights).dedup_with_count() {
+            let (edges, mut bottom) = ([column, column + length].map(|column| edge(column, columns.len())), 0);
+            for (activity, top) in tops {
+                if top > bottom {
+                    self.block(edges, self.y + CHART - top, top - bottom, colour(activity));
+                }
+                bottom = top;
+            }
+            column += length;
+        }
+        self.y += CHART;
+    }
+
+    /// A bar for each name, divided from the left.
+    pub fn divided_bars(&mut self, title: &str, bars: &[(String, Division)]) {
+        self.caption(title);
+        let height = (256 / bars.len().max(1)).clamp(2, 13);
+        for (index, (name, division)) in bars.iter().enumerate() {
+            self.name_row(index, height, name);
+            let mut left = LEFT as f64;
+            for (activity, part) in division.parts().filter(|(_, part)| *part > 0.0) {
+                let right = left + part * (RIGHT - LEFT) as f64;
+                self.block([left, right], self.y, if height > 4 { height - 1 } else { height }, colour(activity));
+                left = right;
+            }
+            self.y += height;
+        }
+    }
+
+    /// Of thin rows, only some have room for their names.
+    fn name_row(&mut self, index: usize, height: usize, name: &str) {
+        if index.is_multiple_of(13_usize.div_ceil(height).next_power_of_two()) {
+            self.body += &label(LEFT - 6, self.y + 9, SMALL_RIGHT, name);
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod canvas;
 mod series;
+mod time;
 
 use canvas::Canvas;
 use cpu_config::wording::duration;
@@ -85,7 +86,15 @@ fn panel(canvas: &mut Canvas, whole: &JobVerdict, reports: &[&NodeReport]) {
     } else if whole.used.gpu_ms > 0 && whole.used.gpu_busy_ms.is_none() {
         canvas.paragraph("", "How busy the GPUs were is unknown.");
     }
+    let is_divided = whole.used.spent.files_ms.is_some();
+    if is_divided {
+        canvas.divided_columns("The cores' time", &whole.used.division(), &time::at_each_moment(&series, &whole.used));
+    }
     canvas.time_axis(series.length_ms);
+    let ranks = time::in_each_rank(reports);
+    if is_divided && ranks.len() > 1 {
+        canvas.divided_bars("Each rank's time", &ranks);
+    }
 
     let bar = |program: &ProgramUsage| {
         let peak = program.peak_kibibytes.map(|peak| format!(", {} at its peak", size(peak))).unwrap_or_default();

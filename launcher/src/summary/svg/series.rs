@@ -17,6 +17,8 @@ pub struct Series {
     pub length_ms: f64,
     pub busy_cpus: Vec<f64>,
     pub kibibytes: Vec<f64>,
+    /// How many CPUs were in MPI, in OpenMP and in a GPU's runtime, and how many threads waited for files.
+    pub spent: [Vec<f64>; 4],
     /// The CPUs that the ranks had.
     pub cpu_count: usize,
     pub cpus: Vec<Strip>,
@@ -65,6 +67,7 @@ impl Series {
             count => (Strips::new(0..count), Strips::new(0..if gpus.is_empty() { 0 } else { count })),
         };
         let (mut busy_cpus, mut kibibytes) = (vec![0.0; COLUMNS], vec![0.0; COLUMNS]);
+        let mut spent = [(); 4].map(|()| vec![0.0; COLUMNS]);
         for report @ NodeReport { timeline, asked, .. } in reports.iter().copied() {
             let (start_ms, column_ms) = ((report.used.started_ms - first_ms) as f64, timeline.column_ms.max(1) as f64);
             let (span, node) =
@@ -79,6 +82,7 @@ impl Series {
                 vec![&timeline.running_ms]
             };
             totals.iter().for_each(|row| add(row, &mut busy_cpus, 1));
+            timeline.spent().into_iter().zip(&mut spent).for_each(|(row, sums)| add(row, sums, 1));
             span.add(&timeline.kibibytes, length_ms, &mut kibibytes, |size, _| size);
             if let Some(&node) = node {
                 let count = asked.as_ref().and_then(|asked| asked.cpus).unwrap_or(held.len()).max(1);
@@ -93,7 +97,7 @@ impl Series {
             if nodes.len() > 1 { nodes[number].clone() } else { format!("{noun} {number}") }
         };
         let (cpus, gpus) = (cpus.named(|number| name("CPU", number)), gpus.named(|number| name("GPU", number)));
-        Self { length_ms, busy_cpus, kibibytes, cpu_count: held.len(), cpus, gpus }
+        Self { length_ms, busy_cpus, kibibytes, spent, cpu_count: held.len(), cpus, gpus }
     }
 }
 
