@@ -17,7 +17,7 @@ from timing import compare, medians, output
 from tuning import tune
 from watching import summary, watch
 
-from programs import gain
+from programs import gain, mpi
 
 BENCH = Path(__file__).resolve().parent
 TASKSET = ["taskset", "-c", str(min(os.sched_getaffinity(0))), "true"]
@@ -156,7 +156,7 @@ def plugin(scratch: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
-    for part in (startup, large, emulated, files, memory, scale, plugin, watch, summary, view, gain, tune)
+    for part in (startup, large, emulated, files, memory, scale, plugin, watch, mpi, summary, view, gain, tune)
 }
 
 if __name__ == "__main__":
