@@ -26,3 +26,4 @@ mod uneven;
 mod verdict;
 mod vnode;
 mod watch;
+mod workflows;

@@ -119,3 +119,35 @@ fn a_shared_folder_leads_with_its_users_and_nothing_planted_in_it_counts() {
     assert_eq!((outcome.stdout.contains("forged"), outcome.stderr.contains("another user")), (!is_root, is_root));
     assert!(scratch.run("launch summary --format svg site").ok().stdout.contains("Idle core-hours of each user"));
 }
+
+#[test]
+fn a_workflows_kind_fits_its_largest_job_and_forgets_one_that_was_tried_again() {
+    let stored = std::fs::read_to_string(repository().join("tests/machines/verdict-1.json")).unwrap();
+    let job = |id: u64, rule: &str, limit: u64, peak_mib: u64, doubts: &[&str]| {
+        let mut report: serde_json::Value = serde_json::from_str(&stored).unwrap();
+        (report["job"]["id"], report["job"]["rule"], report["used"]["doubts"]) =
+            (id.into(), rule.into(), doubts.into());
+        (report["used"]["started_ms"], report["used"]["peak_kibibytes"]) =
+            ((id * 10_000).into(), (peak_mib << 10).into());
+        report["asked"]["mem_mib"] = limit.into();
+        report.to_string() + "\n"
+    };
+    let jobs = [
+        job(1, "map", 1000, 990, &["out_of_memory"]),
+        job(2, "map", 1000, 300, &[]),
+        job(3, "map", 4000, 1500, &[]),
+        job(4, "no", 1000, 10, &[]),
+        job(5, "broken", 1000, 10, &["failed"]),
+    ];
+    let scratch = Scratch::new();
+    std::fs::write(scratch.0.path().join("jobs"), jobs.concat()).unwrap();
+    let profile = "# broken keeps its request, because the run, or one of its steps, failed.\nset-threads:\n  map: 1\n  \"no\": 1\n\
+        set-resources:\n  map:\n    mem_mb: 1900\n    runtime: 10\n  \"no\":\n    mem_mb: 512\n    runtime: 10\n";
+    assert_eq!(scratch.run("launch summary jobs --format snakemake").ok().stdout, profile);
+    assert!(
+        scratch.run("launch summary jobs").ok().stdout.contains("outlier: job 1 of map: the job ran out of memory")
+    );
+    assert!(scratch.run("launch summary jobs --name map --format slurm").ok().stdout.contains("--mem=1900M"));
+    let only_broken = scratch.run("launch summary jobs --name broken --format snakemake").ok().stdout;
+    assert_eq!(only_broken, profile.lines().next().unwrap().to_owned() + "\n{}\n");
+}

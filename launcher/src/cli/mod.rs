@@ -221,7 +221,7 @@ pub fn command() -> Command {
                     .value_name("PATH")
                     .help("Reports, logs, or folders of them, in place of your own store");
                 let paths = paths.num_args(1..).value_parser(value_parser!(PathBuf));
-                summary.arg(paths).args(selection::flags()).arg(format(&["table", "json", "svg", "slurm"]))
+                summary.arg(paths).args(selection::flags()).arg(format(&["table", "json", "svg", "slurm", "snakemake"]))
             }),
         Command::new("tune").about("Time a command under several placements, and name the best").defer(tune::define),
         Command::new("batch-size").about("Print the batch size that fills half of the rank's share of L3").defer(

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cpu_config::wording::duration;
 use cpu_config_monitor::report::{JobName, NodeReport, Timeline, Used};
 use cpu_config_monitor::verdict::next::NextRequest;
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
@@ -15,7 +16,7 @@ use super::selection::{Selection, date};
 use crate::output::the_rest;
 use crate::show::table::table;
 use crate::watch::text;
-use crate::watch::verdict::{duration, job_id, size};
+use crate::watch::verdict::{job_id, size};
 
 /// The page has this many rows in a table, and shows this many arrays. The JSON has them all.
 const MOST_ROWS: usize = 200;
@@ -91,6 +92,10 @@ impl Jobs {
 }
 
 impl Job {
+    fn title(&self) -> String {
+        self.name.title().unwrap_or_default().into()
+    }
+
     fn outcome(&self) -> String {
         match self.state {
             State::Ended => self.status.map_or("unknown".into(), |status| status.to_string()),
@@ -104,15 +109,20 @@ impl Job {
     }
 }
 
+/// "-c4 900M 10 min".
+pub fn next_time(request: &NextRequest) -> String {
+    let parts = [
+        request.cpus_per_task.map(|cpus| format!("-c{cpus}")),
+        request.mem_mib.map(|size| format!("{size}M")),
+        request.minutes.map(|minutes| format!("{minutes} min")),
+    ];
+    parts.into_iter().flatten().join(" ")
+}
+
 pub fn rows(jobs: &[&Job]) -> String {
     let row = |job: &&Job| {
         let Job { name, used, request, .. } = job;
-        let next = [
-            request.cpus_per_task.map(|cpus| format!("-c{cpus}")),
-            request.mem_mib.map(|size| format!("{size}M")),
-            request.minutes.map(|minutes| format!("{minutes} min")),
-        ];
-        let (title, next) = (name.name.clone().unwrap_or_default(), next.into_iter().flatten().join(" "));
+        let (title, next) = (job.title(), next_time(request));
         [job_id(name), title, job.outcome(), duration(used.elapsed_ms), job.busy(), size(used.peak_kibibytes), next]
     };
     let names = ["JOB", "NAME", "STATUS", "TIME", "BUSY", "PEAK", "NEXT TIME"];
@@ -124,7 +134,7 @@ pub fn recent(jobs: &[Job]) -> String {
     let row = |job: &Job| {
         let Job { name, used, verdict, .. } = job;
         let fault = verdict.findings.iter().find(|found| found.fault).map(|found| found.kind.to_string());
-        let (title, time) = (name.name.clone().unwrap_or_default(), duration(used.elapsed_ms));
+        let (title, time) = (job.title(), duration(used.elapsed_ms));
         [
             job_id(name),
             title,
@@ -143,7 +153,7 @@ pub fn recent(jobs: &[Job]) -> String {
 
 pub fn worst(jobs: &[Job]) -> String {
     let row = |(job, hours): (&Job, Hours)| {
-        let [user, title] = [&job.name.user, &job.name.name].map(|text| text.clone().unwrap_or_default());
+        let (user, title) = (job.name.user.clone().unwrap_or_default(), job.title());
         let [cores, memory, gpus] =
             hours.idle().map(|hours| if hours > 0.0 { format!("{hours:.2}") } else { String::new() });
         [job_id(&job.name), user, title, cores, memory, gpus, hours.finding().unwrap_or_default()]

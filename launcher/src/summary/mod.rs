@@ -3,7 +3,9 @@
 mod arrays;
 mod idle;
 mod jobs;
+mod kinds;
 mod nodes;
+mod outliers;
 mod scan;
 pub mod selection;
 mod sources;
@@ -46,6 +48,7 @@ struct Json<'a> {
     groups: Vec<nodes::Group<'a>>,
     jobs: &'a [Job],
     arrays: Vec<arrays::Array<'a>>,
+    kinds: Vec<kinds::Kind<'a>>,
     idle: Idle,
     steps: Steps,
     unreadable: usize,
@@ -63,16 +66,24 @@ pub fn run(paths: &[PathBuf], selection: &Selection, format: &str) -> Result<i32
         log::warn!("{left_out}");
     }
     let (arrays, idle) = (arrays::of(&jobs, selection), Idle::of(&jobs));
+    let kinds = kinds::of(&jobs);
+    let requests = || match (&jobs[..], &selection.name) {
+        ([_], _) => String::new(),
+        (_, Some(_)) if kinds.len() == 1 => kinds::lines(&kinds),
+        _ => kinds::text(&kinds),
+    };
     let parts = match format {
         "svg" => return output::print(svg::draw(&jobs, &outside, &idle)?),
-        "slurm" => return output::print(arrays::flags(&jobs)?),
+        "slurm" => return output::print(kinds::flags(&kinds)?),
+        "snakemake" => return output::print(kinds::snakemake(&kinds)?),
         "json" => {
             let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));
-            let all = Json { schema: SCHEMA, nodes, findings, groups, jobs: &jobs, arrays, idle, steps, unreadable };
+            let all =
+                Json { schema: SCHEMA, nodes, findings, groups, jobs: &jobs, arrays, kinds, idle, steps, unreadable };
             return output::print_json(&all);
         }
         _ if paths.is_empty() && selection.job.is_none() => {
-            vec![jobs::recent(&jobs), arrays::for_name(&jobs, selection)]
+            vec![jobs::recent(&jobs), requests()]
         }
         _ if selection.job.is_some() => vec![jobs::text(&jobs, &arrays)],
         _ if !jobs.iter().map(|job| &job.name.user).all_equal() => {
@@ -83,13 +94,7 @@ pub fn run(paths: &[PathBuf], selection: &Selection, format: &str) -> Result<i32
             let groups = if jobs.len() == 1 && reports == 1 { &[][..] } else { &groups };
             let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
             // A job's verdict comes last, where its reader is.
-            vec![
-                nodes::text(groups),
-                steps.text(),
-                idle,
-                jobs::text(&jobs, &arrays),
-                arrays::for_name(&jobs, selection),
-            ]
+            vec![nodes::text(groups), steps.text(), idle, jobs::text(&jobs, &arrays), requests()]
         }
     };
     output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")

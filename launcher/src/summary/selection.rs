@@ -21,7 +21,7 @@ pub struct Selection {
 pub fn flags() -> [Arg; 3] {
     [
         flag("job", "ID", "Only this job, array, or task of an array such as 4700_3"),
-        flag("name", "NAME", "Only the jobs of this name"),
+        flag("name", "NAME", "Only the jobs of this name, Snakemake rule or Nextflow process"),
         flag(
             "since",
             "WHEN",
@@ -73,12 +73,13 @@ impl Selection {
     }
 
     pub fn has_id(&self, job: Option<&JobName>) -> bool {
-        self.job.is_none() || job.is_some_and(|job| self.may_be_in(&format!("{}.json", names::stem(job))))
+        self.job.is_none() || job.is_some_and(|job| self.may_be_in(&names::folded(&names::stem(job))))
     }
 
     /// `end_ms` is when the job was last seen to run.
     pub fn admits(&self, job: Option<&JobName>, end_ms: u64) -> bool {
-        let has_name = self.name.is_none() || job.is_some_and(|job| job.name == self.name);
+        let has_name =
+            self.name.is_none() || job.is_some_and(|job| job.name == self.name || job.kind() == self.name.as_deref());
         self.has_id(job) && has_name && self.since_ms.is_none_or(|since_ms| end_ms >= since_ms)
     }
 }

@@ -1,7 +1,6 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
-pub use cpu_config::wording::duration;
-use cpu_config::wording::listed;
+use cpu_config::wording::{duration, listed};
 use cpu_config_monitor::report::{Division, Doubt, JobName, ProgramUsage, Used};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
 use cpu_config_monitor::watcher::now_ms;
@@ -32,7 +31,7 @@ pub fn job_id(job: &JobName) -> String {
 pub fn title(whole @ JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String {
     let subject = match job {
         Some(job) if job.is_batch || job.step.is_some() => {
-            let name = job.name.as_ref().map(|name| format!(" ({name})")).unwrap_or_default();
+            let name = job.title().map(|name| format!(" ({name})")).unwrap_or_default();
             format!("{} {}{name}", if job.step.is_some() { "step" } else { "job" }, job_id(job))
         }
         _ => "the command".into(),

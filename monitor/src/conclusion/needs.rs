@@ -51,7 +51,7 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
         rank_kibibytes: (largest_kib + besides_kib).max(node_kibibytes / node_ranks.max(1) as u64),
         java_kibibytes: overheads.java_kib,
         pressed_percent: if overheads.has_thrashed { THRASHED_PERCENT } else { 0 },
-        step_flags: history.endings.step_flags.iter().filter(|flag| booked.script.fixes(flag)).cloned().collect(),
+        step_flags: history.endings.step_flags.iter().filter(|flag| booked.fixes(flag)).cloned().collect(),
         names_launcher: booked.script.names_launcher,
         counts_tasks: booked.script.counts_tasks,
     };

@@ -17,6 +17,9 @@ pub struct JobName {
     /// `None` for the batch script.
     pub step: Option<u32>,
     pub name: Option<String>,
+    /// The rule of Snakemake's that it runs, once Slurm's record has been read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     pub array_id: Option<u32>,
     pub array_task: Option<u32>,
     /// How many tasks its array has.
@@ -31,6 +34,24 @@ pub struct JobName {
     pub is_batch: bool,
     /// Whether it stands for all the steps that ran on its node in its time.
     pub is_folded: bool,
+}
+
+impl JobName {
+    /// Nextflow names a job `nf-PROCESS_(TAG)`.
+    pub fn process(&self) -> Option<&str> {
+        let name = self.name.as_deref()?.strip_prefix("nf-")?;
+        name.split("_(").next()
+    }
+
+    /// Snakemake's names for its jobs say nothing.
+    pub fn title(&self) -> Option<&str> {
+        self.rule.as_deref().or(self.name.as_deref())
+    }
+
+    /// What it has in common with the jobs that should ask for the same: its rule, its process, or else its name.
+    pub fn kind(&self) -> Option<&str> {
+        self.rule.as_deref().or(self.process()).or(self.name.as_deref())
+    }
 }
 
 /// What the job has on this node. `None` is no limit, or one that is not known.

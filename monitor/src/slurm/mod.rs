@@ -89,6 +89,11 @@ fn allocation(environ: &Environ) -> NodeAllocation {
 }
 
 impl Booked {
+    /// Whether a step would ask for the same as in `flag` if the job asked for less. Snakemake's follows the rule.
+    pub fn fixes(&self, flag: &str) -> bool {
+        self.job.as_ref().is_none_or(|job| job.rule.is_none()) && self.script.fixes(flag)
+    }
+
     /// Takes the answer to [`query`]. The record beats variables, which may be those of the job that submitted this one.
     pub fn learn(&mut self, answer: &str, environ: &Environ) {
         let Some(mut record) = Record::read(answer, environ) else { return };
@@ -99,6 +104,9 @@ impl Booked {
         asked.mem_mib = request.memory.map(|memory| memory.memory_on(cpus, gpus));
         asked.is_mem_per_cpu = request.memory.is_some_and(|memory| memory.per == Per::Cpu);
         asked.minutes = request.minutes;
+        if let Some(job) = &mut self.job {
+            job.rule = record.rule.clone();
+        }
         self.record = Some(record);
     }
 }

@@ -12,6 +12,8 @@ pub struct Record {
     pub is_running: bool,
     /// Without the time for which it was suspended.
     pub run_seconds: u64,
+    /// Snakemake's comment is `rule_NAME`, or `rule_NAME_wildcards_VALUES`.
+    pub rule: Option<String>,
 }
 
 /// The arguments of scontrol. For an array's own id it would print every task.
@@ -159,7 +161,10 @@ impl Record {
             least_minutes: minutes("TimeMin").unwrap_or(0),
             warning_seconds: None,
         };
+        let rule = fields.get("Comment").and_then(|comment| comment.strip_prefix("rule_")?.split("_wildcards_").next());
+        let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
         Some(Self {
+            rule: rule.filter(is_name).map(Into::into),
             request,
             is_running: fields.get("JobState")? == "RUNNING",
             run_seconds: seconds(fields.get("RunTime")?)?,

@@ -39,7 +39,7 @@ impl Store {
         let names = all.iter().filter_map(|text| Some((text, Name::parse(text)?)));
         let (wanted, stems): (Vec<_>, Vec<_>) = names
             .filter(|(_, name)| job.is_none_or(|job| name.is_of(job)))
-            .map(|(text, name)| (name.step.map(|_| text.clone()), format!("{}.json", name.stem)))
+            .map(|(text, name)| (name.step.map(|_| text.clone()), names::folded(name.stem)))
             .unzip();
         wanted.into_iter().flatten().chain(stems.into_iter().unique()).map(|name| self.0.join(name)).collect()
     }
@@ -77,7 +77,7 @@ impl Store {
         }
         let judge = || {
             // The steps before a long suspension have been folded meanwhile.
-            let folded = own.job.iter().filter(|job| job.is_batch).map(|job| format!("{}.json", names::stem(job)));
+            let folded = own.job.iter().filter(|job| job.is_batch).map(|job| names::folded(&names::stem(job)));
             let names = [self.fellows(own), folded.collect()].concat();
             let in_time = names.iter().take_while(|_| Instant::now() < deadline + Duration::from_millis(100));
             let others = in_time.flat_map(|name| self.read(name)).filter(|other| other.node() != own.node());

@@ -23,6 +23,11 @@ pub fn stem(job: &JobName) -> String {
     format!("{array}{}.{}", job.id, word(job.cluster.as_deref().unwrap_or("slurm")))
 }
 
+/// That of an ended job in the user's store.
+pub fn folded(stem: &str) -> String {
+    format!("{stem}.json")
+}
+
 pub fn step(report: &NodeReport) -> String {
     report.step().map_or("batch".into(), |step| step.to_string())
 }

@@ -58,7 +58,7 @@ impl Store {
             fs::remove_file(self.0.join(&lock))?;
         }
         file::create(&self.0.join(&lock))?;
-        let result = self.fold_alone(&format!("{stem}.json"), files);
+        let result = self.fold_alone(&names::folded(stem), files);
         fs::remove_file(self.0.join(lock)).and(result)
     }
 

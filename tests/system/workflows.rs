@@ -1,0 +1,75 @@
+//! The guide's recipes for workflow managers, with the real managers.
+
+use crate::cluster::{Cluster, NODE};
+use crate::running::{examples, repository};
+
+fn recipe(language: &str, word: &str) -> String {
+    examples("docs/guide.md", language).into_iter().find(|recipe| recipe.contains(word)).unwrap()
+}
+
+/// Snakemake's inner srun loses `SLURM_CONF`, and this cluster has no accounting.
+const FOR_SNAKEMAKE: &str = r#"mkdir bin; PATH=$PWD/bin:$PATH
+    for name in srun scontrol squeue; do printf '#!/bin/sh\nSLURM_CONF=%s exec /usr/bin/%s "$@"\n' $SLURM_CONF $name >bin/$name; done
+    chmod +x bin/*
+    snakemake() {
+        command snakemake --quiet --slurm-no-account --slurm-status-command squeue --slurm-init-seconds-before-status-checks 1 \
+            --seconds-between-status-checks 1 "$@" >&2
+        cat aligned.* counted plot
+    }"#;
+
+#[test]
+fn snakemake_runs_each_rule_with_the_request_of_our_profile() {
+    let cluster = Cluster::new();
+    std::fs::copy(repository().join("tests/programs/Snakefile"), cluster.scratch.path().join("Snakefile")).unwrap();
+    let text = cluster.run(&format!("set -e; {FOR_SNAKEMAKE}\n{}", recipe("bash", "snakemake"))).ok().stdout;
+    let profile = cluster.run("cat sized/config.yaml").stdout;
+    let value = |rule: &str, key: &str| {
+        let entries = profile.split_once(&format!("  {rule}:{key} "))?.1;
+        entries.lines().next()?.parse::<u64>().ok()
+    };
+    let (mut before, mut after) = (String::new(), String::new());
+    for (rule, jobs, had, mebibytes) in [
+        ("align", 2, "2 2,4000M,1:00:00", 720..1300),
+        ("count_reads", 1, "2 2,3000M,1:30:00", 512..513),
+        ("plot", 1, "1 1,2000M,30:00", 512..513),
+    ] {
+        let size = value(rule, "\n    mem_mb:").filter(|size| mebibytes.contains(size)).expect(&profile);
+        // Other tests may have starved it, and it then keeps its threads and its time.
+        let is_starved = profile.contains(&format!("# {rule} keeps its threads and its runtime, because other"));
+        assert_eq!(value(rule, ""), (!is_starved).then_some(1), "{profile}");
+        let [cpus, _, time] = had.split(',').collect::<Vec<_>>()[..] else { unreachable!() };
+        let (cpus, time) = if is_starved { (cpus, time) } else { ("1 1", "10:00") };
+        before += &format!("{rule} {had}\n").repeat(jobs);
+        after += &format!("{rule} {cpus},{size}M,{time}\n").repeat(jobs);
+    }
+    assert_eq!(text, before + &after, "{profile}");
+    let page = cluster.run("launch summary").ok().stdout;
+    assert!(page.lines().any(|line| line.split_whitespace().take(2).eq(["align", "4"])), "{page}");
+}
+
+#[test]
+fn submitit_gives_its_jobs_a_view_and_a_verdict() {
+    let cluster = Cluster::new();
+    std::fs::write(cluster.scratch.path().join("submit.py"), recipe("python", "submitit")).unwrap();
+    let text = cluster.run("python3 submit.py | tail -1; drained; launch summary --job 1").ok().stdout;
+    assert!(text.starts_with(&format!("{}\nOn n", NODE.cores[0].len())) && text.contains("(count) ran for"), "{text}");
+}
+
+#[test]
+fn dasks_workers_keep_their_one_thread() {
+    let cluster = Cluster::new();
+    std::fs::write(cluster.scratch.path().join("work.py"), recipe("python", "dask")).unwrap();
+    let text = cluster.batch("--exclusive --cpu-config=auto", "python3 work.py 2>errors").ok().stdout;
+    assert_eq!(text, "{'1'}\n");
+}
+
+#[test]
+fn a_notebooks_kernel_sees_its_share() {
+    let cluster = Cluster::new();
+    let notebook = "import nbformat as f; cell = f.v4.new_code_cell('import os; os.cpu_count() * 111')
+f.write(f.v4.new_notebook(cells=[cell]), 'analysis.ipynb')";
+    let outcome =
+        cluster.run(&format!("python3 -c \"{notebook}\" && {} cat analysis.md", recipe("bash", "jupyter"))).ok();
+    assert!(outcome.stdout.contains(&format!("    {}\n", NODE.cores[0].len() * 111)), "{outcome:?}");
+    assert!(outcome.stderr.contains(" ran for "), "{outcome:?}");
+}
