@@ -1,9 +1,9 @@
-/* A stand-in for libnvidia-ml.so.1 in the emulated node. GPU 0 is 5% busy, and has 3 GiB of the process whose id is in
- * the file gpu-process. The others have no process.
+/* A stand-in for libnvidia-ml.so.1. The file gpu-process.BUS has the process on that GPU: its id, its MiB, and the
+ * percentage of the time for which it keeps the GPU busy.
  */
 #include <stdint.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
 
 enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7 };
 
@@ -13,32 +13,41 @@ struct process {
     unsigned gpu_instance, compute_instance;
 };
 
+static int has_process(uintptr_t device, unsigned figures[3])
+{
+    char name[32];
+    snprintf(name, sizeof name, "gpu-process.%x", (unsigned)device);
+    FILE *file = fopen(name, "r");
+    int found = file && fscanf(file, "%u %u %u", &figures[0], &figures[1], &figures[2]) == 3;
+    if (file)
+        fclose(file);
+    return found;
+}
+
 int nvmlInit_v2(void) { return SUCCESS; }
 
 int nvmlShutdown(void) { return SUCCESS; }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *device)
 {
-    *device = strcmp(address, "0000:23:00.0") ? 2 : 1;
+    *device = strtoul(address + 5, NULL, 16);
     return SUCCESS;
 }
 
 int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t device, unsigned *count, struct process *processes)
 {
-    unsigned pid = 0, room = *count;
-    FILE *file = device == 1 ? fopen("gpu-process", "r") : NULL;
-    *count = file && fscanf(file, "%u", &pid) == 1;
-    if (file)
-        fclose(file);
+    unsigned figures[3] = { 0 }, room = *count;
+    *count = has_process(device, figures);
     if (*count > room)
         return INSUFFICIENT_SIZE;
     if (*count)
-        processes[0] = (struct process){ .pid = pid, .bytes = 3ULL << 30 };
+        processes[0] = (struct process){ .pid = figures[0], .bytes = (unsigned long long)figures[1] << 20 };
     return SUCCESS;
 }
 
 int nvmlDeviceGetUtilizationRates(uintptr_t device, unsigned *rates)
 {
-    rates[0] = rates[1] = device == 1 ? 5 : 0;
+    unsigned figures[3] = { 0 };
+    rates[0] = rates[1] = has_process(device, figures) ? figures[2] : 0;
     return SUCCESS;
 }

@@ -29,9 +29,14 @@ const SEATS: usize = 6;
 static FREE_SEATS: Mutex<usize> = Mutex::new(SEATS);
 static SEAT_FREED: Condvar = Condvar::new();
 
-struct Seats(usize);
+pub struct Seats(usize);
 
 impl Seats {
+    /// No other test runs a cluster while these are held.
+    pub fn all() -> Self {
+        Self::take(SEATS)
+    }
+
     fn take(count: usize) -> Self {
         *SEAT_FREED.wait_while(FREE_SEATS.lock().unwrap(), |free| *free < count).unwrap() -= count;
         Self(count)
@@ -72,7 +77,7 @@ impl Cluster {
 
     /// For a test that measures what threads do: no other cluster runs meanwhile.
     pub fn alone() -> Self {
-        Self::start(Seats::take(SEATS), &[])
+        Self::start(Seats::all(), &[])
     }
 
     fn start(seats: Seats, settings: &[(&str, &str)]) -> Self {

@@ -8,16 +8,23 @@ use std::sync::LazyLock;
 use cpu_config::ids::{Cpu, CpuSet};
 
 use crate::agreement;
-use crate::cluster::programs;
+use crate::cluster::{Seats, programs};
 use crate::differential::{self, Hardware, STAGES};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{Outcome, finish, repository};
 use crate::watch::{assert_mended, faults};
 
-/// Each node boots once, for the first test that needs it. This one has its GPUs' minors out of PCI order.
-static V2: LazyLock<Booted> = LazyLock::new(|| Booted::new("v2", false, [1, 0, 3, 2], Part::Everything));
+/// The nodes boot once and side by side. They are slow, and the product keeps its time limits on them too, so no cluster
+/// runs meanwhile.
+static NODES: LazyLock<[Booted; 2]> = LazyLock::new(|| {
+    let _seats = Seats::all();
+    let v1 = std::thread::spawn(|| Booted::new("v1", true, [0, 1, 2, 3], Part::Differential));
+    [Booted::new("v2", false, [1, 0, 3, 2], Part::Everything), v1.join().unwrap()]
+});
+/// This one has its GPUs' minors out of PCI order.
+static V2: LazyLock<&Booted> = LazyLock::new(|| &NODES[0]);
 /// This one numbers its CPUs as most servers do.
-static V1: LazyLock<Booted> = LazyLock::new(|| Booted::new("v1", true, [0, 1, 2, 3], Part::Differential));
+static V1: LazyLock<&Booted> = LazyLock::new(|| &NODES[1]);
 
 /// Which cases to run besides those of every boot.
 enum Part {
@@ -165,7 +172,7 @@ fn steps_are_placed_under_cgroup_v2() {
 
 #[test]
 fn slurms_flags_are_followed() {
-    let node = &*V2;
+    let node = *V2;
     assert_eq!(node.masks("gpus-per-node"), ["0", "1", "8", "9"]);
     assert_eq!(node.gpus_of("gpus-per-node"), [[0], [1], [2], [3]]);
     node.assert_says("gpus-per-node", "4 ranks share 2 cores");
@@ -191,7 +198,7 @@ fn a_small_job_on_the_last_cpus_sees_its_share() {
 
 #[test]
 fn neighbours_are_respected() {
-    let node = &*V2;
+    let node = *V2;
     let neighbour = node.cpus(&reports(&fs::read_to_string(node.folder.join("neighbour")).unwrap())[0]);
     let beside: Vec<CpuSet> = node.tasks("beside").iter().map(|task| node.cpus(task)).collect();
     assert!(beside.iter().all(|cpus| cpus.len() == 1 && !cpus.intersects(&neighbour)));
@@ -214,7 +221,7 @@ fn neighbours_are_respected() {
 
 #[test]
 fn the_users_bindings_win() {
-    let node = &*V2;
+    let node = *V2;
     assert_eq!(
         (node.masks("cpu-bind"), node.gpus_of("cpu-bind").concat()),
         (["12", "8", "4", "0"].map(String::from).into(), vec![3, 2, 1, 0])
@@ -246,7 +253,7 @@ fn the_users_bindings_win() {
 
 #[test]
 fn memory_and_threads_land_as_planned() {
-    let node = &*V2;
+    let node = *V2;
     assert_eq!(column(&node.tasks("hbm"), "pages"), ["4", "1", "2", "3"]);
     assert_eq!(column(&node.tasks("interleave"), "pages"), ["0,1", "2,3"]);
     assert_eq!(column(&node.tasks("preferred"), "policy"), ["1"; 4]);
@@ -259,7 +266,7 @@ fn memory_and_threads_land_as_planned() {
 
 #[test]
 fn ranks_may_differ() {
-    let node = &*V2;
+    let node = *V2;
     let tasks = node.tasks("roles");
     assert_eq!(column(&tasks, "CUDA_VISIBLE_DEVICES"), ["", "0", "1", "2", "3"]);
     assert_eq!(column(&tasks[1..], "pages"), ["0", "1", "2", "3"]);
@@ -270,7 +277,7 @@ fn ranks_may_differ() {
 
 #[test]
 fn watching_finds_what_is_far_unused_or_throttled() {
-    let node = &*V2;
+    let node = *V2;
     for (kind, advice) in [
         ("remote_memory", "the memory policy bind:0"),
         ("far_gpu", "leave out cpus=8-9"),
@@ -284,22 +291,23 @@ fn watching_finds_what_is_far_unused_or_throttled() {
 
 #[test]
 fn jobs_finish_with_the_lines_that_their_verdicts_advise() {
-    let output = V2.output("verdicts", 0);
+    let output = V2.output("verdicts", 0) + &V1.output("verdicts", 0);
     let rows: Vec<Vec<&str>> = output.lines().map(|line| line.split(' ').collect()).collect();
     assert_eq!(
         rows.iter().map(|row| row[0]).collect::<Vec<_>>(),
-        ["burst", "many", "mapped", "shm", "spike"],
+        ["burst", "mapped", "spike", "many", "shm"],
         "{output}"
     );
     for row in rows {
-        let [advised, status, first, again] = [1, 2, 3, 4].map(|column| row[column].parse::<f64>().expect(&output));
-        assert!((550.0..1200.0).contains(&advised) && status == 0.0 && again <= first * 2.0, "{output}");
+        let [advised, status, charged] = [1, 2, 3].map(|column| row[column].parse::<u64>().expect(&output));
+        // A job that stays below its limit has lost no page to it, and so no time.
+        assert!((550..1200).contains(&advised) && status == 0 && charged < advised / 20 * 19, "{output}");
     }
 }
 
 #[test]
 fn a_job_that_is_killed_for_memory_is_told_so_by_a_watcher_with_its_own_ids() {
-    for node in [&V2, &V1] {
+    for node in &*NODES {
         let output = node.output("out-of-memory", 0);
         assert!(
             output.starts_with(&["Uid:", "Gid:"].map(|ids| format!("{ids}{}\n", "\t65534".repeat(4))).concat()),
@@ -323,7 +331,7 @@ fn nvml_says_which_gpus_are_used_and_how_much() {
 
 #[test]
 fn the_tools_tell_the_truth() {
-    let node = &*V2;
+    let node = *V2;
     assert_eq!(node.faults("check-stock", 1), ["far_gpu"]);
     let unbound = node.output("check-unbound", 0);
     let kinds: Vec<String> = faults(&unbound).into_iter().map(|(kind, _)| kind).collect();
@@ -349,7 +357,7 @@ fn the_tools_tell_the_truth() {
 
 #[test]
 fn jobs_that_did_not_ask_are_no_worse_off() {
-    let node = &*V1;
+    let node = *V1;
     let cpus = |list: String| list.parse::<CpuSet>().unwrap();
     let socket = |gpu: usize| cpus(["0-3,8-11", "4-7,12-15"][gpu / 2].into());
     let hardware = Hardware {
@@ -361,7 +369,7 @@ fn jobs_that_did_not_ask_are_no_worse_off() {
 
 #[test]
 fn other_users_and_failures() {
-    let node = &*V2;
+    let node = *V2;
     assert_eq!(node.masks("nobody"), ["0-7", "8-15"]);
     assert_eq!(node.masks("no-sysfs"), ["0-7", "8-15"]);
     node.assert_says("no-sysfs", "sysfs shows no CPU topology");
@@ -390,7 +398,7 @@ fn the_wrapper_and_the_plugin_agree_on_drawn_steps() {
 
 #[test]
 fn both_nodes_finish_their_cases() {
-    for node in [&V2, &V1] {
+    for node in &*NODES {
         assert!(node.folder.join("finished").exists(), "{}", node.complaints);
     }
 }
