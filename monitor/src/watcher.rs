@@ -10,13 +10,15 @@ use cpu_config::error::Result;
 use cpu_config::host::Host;
 use cpu_config::host::files::read_limited;
 use cpu_config::launchers::slurm::{SlurmConf, surely_held};
-use cpu_config::node::{Inventory, Nic};
+use cpu_config::launchers::{self, Nesting};
+use cpu_config::node::{Inventory, Nic, PciAddress, Vendor};
 use cpu_config::programs::answer_of;
 use itertools::Itertools;
 
 use crate::cadence::{Cadence, FIRST_REPORT, GRACE, timed};
 use crate::evidence::AuditedRank;
 use crate::findings::Machine;
+use crate::findings::account::{self, Account};
 use crate::history::History;
 use crate::observation::Observation;
 use crate::observe::sampler::Sampler;
@@ -189,10 +191,26 @@ impl Watcher {
         self.judged(|machine| conclusion::check(machine, &self.history.ranks(machine.node), &self.history.gaps()))
     }
 
+    /// This process's account of itself, as local rank `rank`. `ask` asks a vendor's runtime for its GPUs.
+    pub fn account(
+        &self,
+        rank: usize,
+        own: &Observation,
+        ask: impl Fn(Vendor) -> Result<Vec<PciAddress>, String>,
+    ) -> Account {
+        let expected = launchers::gpus(self.node(), &Nesting::read(&self.sampler.host.environ), |gpu| gpu.accessible);
+        Account::new(RankReport::of(rank, std::process::id(), own), self.node(), &expected, ask)
+    }
+
     /// Judges the accounts that a node's ranks have given of themselves. `own` is this process's.
-    pub fn check_accounts(&self, ranks: &[RankReport], own: &Observation) -> Result<Check, String> {
-        let ranks = ranks.iter().map(|rank| AuditedRank::from_report(rank, ranks.len(), own));
+    pub fn check_accounts(&self, accounts: Vec<Account>, own: &Observation) -> Result<Check, String> {
+        let ranks = accounts.iter().map(|Account { report, gpus, .. }| {
+            AuditedRank::from_report(&RankReport { gpus: gpus.clone(), ..report.clone() }, accounts.len(), own)
+        });
         let ranks = ranks.collect::<Result<Vec<_>, _>>()?;
-        Ok(self.judged(|machine| conclusion::check(machine, &ranks, &[])))
+        let check = self.judged(|machine| conclusion::check(machine, &ranks, &[]));
+        let findings = check.findings.into_iter().chain(account::findings(&accounts)).sorted_by_key(|found| found.kind);
+        let (findings, ranks) = (findings.collect(), accounts.into_iter().map(|account| account.report).collect());
+        Ok(Check { ranks, findings, ..check })
     }
 }

@@ -19,6 +19,7 @@ pub enum Fault {
     Oversubscribed,
     Throttled,
     RemoteMemory,
+    WrongGpu,
     FarGpu,
     SpansNuma,
     SharedGpu,

@@ -37,6 +37,10 @@ impl Vendor {
     pub fn name(self) -> &'static str {
         ["nvidia", "amd", "intel"][self as usize]
     }
+
+    pub fn runtime(self) -> &'static str {
+        ["CUDA", "HIP", "Level Zero"][self as usize]
+    }
 }
 
 /// A GPU, or one tile or partition of it.

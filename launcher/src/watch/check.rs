@@ -1,11 +1,11 @@
-//! `launch check`: each rank reports what the kernel really gave it, and a node's ranks are judged together.
+//! `launch check`: each rank reports what the kernel and its GPUs' runtime really gave it, and a node's ranks are judged together.
 
 use std::time::Duration;
 
 use cpu_config::Request;
-use cpu_config_monitor::report::{Check, RankReport, has_fault};
+use cpu_config_monitor::report::{Check, has_fault};
 
-use super::{attached, text};
+use super::{attached, runtime, text};
 use crate::process::meeting::Meeting;
 use crate::{Result, output};
 
@@ -25,7 +25,7 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
     }
     let (identity, own) = (request.identity()?, watcher.observe(std::process::id())?);
     let advice = "run `launch check` on every rank, in one network namespace";
-    let account = RankReport::of(identity.rank, std::process::id(), &own);
+    let account = watcher.account(identity.rank, &own, runtime::ask);
     Meeting { identity: &identity, purpose: "check", advice }
-        .attend(account, |ranks| conclude(watcher.check_accounts(&ranks, &own)?))
+        .attend(account, |ranks| conclude(watcher.check_accounts(ranks, &own)?))
 }

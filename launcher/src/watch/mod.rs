@@ -5,6 +5,7 @@ mod around;
 mod attach;
 pub mod check;
 mod destination;
+mod runtime;
 pub mod text;
 pub mod verdict;
 

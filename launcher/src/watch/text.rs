@@ -24,7 +24,7 @@ pub fn of_check(check: &Check, node: &Node, json: bool) -> Result<String> {
     if json {
         return Ok(serde_json::to_string(check)? + "\n");
     }
-    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "BUSY", "WAITING"];
+    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "RUNTIME SEES", "BUSY", "WAITING"];
     let rows = table(names, check.ranks.iter().map(|rank| checked_row(rank, node)));
     Ok(format!("{}{rows}{}", wrapped("", &format!("On {}:", check.host)), findings(&check.findings)))
 }
@@ -50,7 +50,7 @@ fn threads(rank: &RankReport) -> String {
     rank.threads.map_or("unset".into(), |threads| threads.to_string())
 }
 
-fn checked_row(rank: &RankReport, node: &Node) -> [String; 9] {
+fn checked_row(rank: &RankReport, node: &Node) -> [String; 10] {
     [
         rank.local_rank.to_string(),
         rank.pid.to_string(),
@@ -59,6 +59,7 @@ fn checked_row(rank: &RankReport, node: &Node) -> [String; 9] {
         node.numa_of(&rank.cpus.parse().unwrap_or_default()).to_string(),
         rank.memory.clone(),
         joined(&rank.gpus, ","),
+        joined(rank.runtime_gpus.iter().flatten(), " "),
         rank.usage.as_ref().map(|usage| format!("{:.1}", busy(usage))).unwrap_or_default(),
         rank.usage.as_ref().map(|usage| format!("{}%", usage.percent(usage.waiting_ms))).unwrap_or_default(),
     ]

@@ -1,5 +1,6 @@
 //! What is wrong with a node's ranks, and the advice that the evidence picks. Pure.
 
+pub mod account;
 pub mod advice;
 mod allowed;
 mod devices;

@@ -71,6 +71,8 @@ pub struct RankReport {
     pub threads: Option<usize>,
     pub memory: String,
     pub gpus: Vec<usize>,
+    /// The addresses that the vendor's runtime shows it, in that one's order. Only a rank of `launch check` asks.
+    pub runtime_gpus: Option<Vec<String>>,
     pub allocation: String,
     pub placed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
