@@ -7,6 +7,7 @@ mod cluster;
 mod differential;
 mod doctor;
 mod failures;
+mod gpus;
 mod job;
 mod launchers;
 mod ordinary;
