@@ -29,12 +29,18 @@ fn finding<'a>(report: &'a Value, kind: &str) -> Option<&'a str> {
     found?["problem"].as_str()
 }
 
-/// A batch job in which rank 1 has four times the work of rank 0.
+/// The output of a batch job of two ranks, and its summary.
+fn two_ranks(cluster: &Cluster, nodes: usize, launcher: &str, command: &str) -> (String, String) {
+    let transport = if nodes > 1 { "UCX_TLS=tcp,self" } else { "" };
+    let script = format!("{LOOPBACK} {transport}; {launcher} -n 2 {command}");
+    let text = output(cluster, &format!("-N{nodes} -n2 --cpu-config=watch=reports/"), &script, ":");
+    (text, words(&cluster.run("launch summary reports").ok().stdout))
+}
+
+/// Rank 1 has four times the work of rank 0.
 fn holds_to_the_programs_clock(nodes: usize, launcher: &str, program: &str) {
     let cluster = Cluster::new();
-    let transport = if nodes > 1 { "UCX_TLS=tcp,self" } else { "" };
-    let script = format!("{LOOPBACK} {transport}; {launcher} -n 2 {program} 7 1 4");
-    let text = output(&cluster, &format!("-N{nodes} -n2 --cpu-config=watch=reports/"), &script, ":");
+    let (text, verdict) = two_ranks(&cluster, nodes, launcher, &format!("{program} 7 1 4"));
     let mut reports = reports(&cluster, "reports/*");
     reports.sort_by_key(|report| report["job"]["node"].to_string());
     let ranks = reports.iter().flat_map(|report| report["ranks"].as_array().unwrap());
@@ -46,9 +52,7 @@ fn holds_to_the_programs_clock(nodes: usize, launcher: &str, program: &str) {
         println!("rank {rank} on {nodes} nodes: {own} by its own clock, and {:.3} by ours", part(usage, "mpi_ms"));
         assert!((part(usage, "mpi_ms") - own.parse::<f64>().unwrap()).abs() < 0.1, "{text} {usage}");
     }
-    let verdict = words(&cluster.run("launch summary reports").ok().stdout);
-    let slow = if nodes > 1 { "waited for rank 1 (on n2), which" } else { "waited for rank 1, which" };
-    assert!(verdict.contains(slow) && verdict.contains("% in MPI") && !verdict.contains("may spin"), "{verdict}");
+    assert!(verdict.contains("% in MPI") && !verdict.contains("may spin"), "{verdict}");
 }
 
 fn in_python(library: &str) -> String {
@@ -80,6 +84,19 @@ fn mpich_from_python() {
 #[test]
 fn a_static_mpi_under_srun() {
     holds_to_the_programs_clock(1, "srun --mpi=pmi2", "ranks-static");
+}
+
+/// Rank 1 has thirty times the work. With only four times, other tests on the CPU of rank 0 can really even that out.
+#[test]
+fn the_rank_that_the_other_waits_for_is_named_under_each_launcher() {
+    for (nodes, launcher, program, slow) in [
+        (2, "mpirun.openmpi", "ranks-openmpi", "rank 1 (on n2)"),
+        (2, "mpirun.mpich", "ranks-mpich", "rank 1 (on n2)"),
+        (1, "srun --mpi=pmi2", "ranks-static", "rank 1"),
+    ] {
+        let (_, verdict) = two_ranks(&Cluster::new(), nodes, launcher, &format!("{program} 6 1 30"));
+        assert!(verdict.contains(&format!("waited for {slow}, which")), "{verdict}");
+    }
 }
 
 #[test]
