@@ -48,6 +48,8 @@ fn column<'a>(report: &'a Value, field: &str) -> Vec<&'a Value> {
 }
 
 const HASH: &str = "head -c 12M /dev/zero | sha512sum";
+/// Samples may be 2 s apart, so a rank that must be seen lasts so many seconds.
+const SEEN: u32 = 3;
 
 #[test]
 fn make() {
@@ -79,7 +81,7 @@ fn a_shell_loop_of_tiny_commands() {
 #[test]
 fn a_farm() {
     // All of a user's farms share the slots, so only the tasks know which ones this farm has had.
-    let task = format!("echo $CPU_CONFIG_SLOT >>slots; {HASH}; {HASH}; sleep 1; {HASH}");
+    let task = format!("echo $CPU_CONFIG_SLOT >>slots; {HASH}; {HASH}; sleep {SEEN}; {HASH}");
     let cluster = Cluster::new();
     let report = watched_in(&cluster, ":", &format!("seq 4 | xargs -P2 -I@ launch --slots 2 -- sh -c '{task}'"));
     let slots: Vec<Value> =
@@ -118,8 +120,7 @@ fn r_with_mclapply() {
 
 #[test]
 fn mpirun_twice() {
-    // Samples may be 2 s apart.
-    let rank = "sh -c 'grep Cpus_allowed_list /proc/self/status; exec work 3'";
+    let rank = format!("sh -c 'grep Cpus_allowed_list /proc/self/status; exec work {SEEN}'");
     let report = watched(
         ":",
         &format!("mpirun.openmpi -n 2 launch -- {rank} | sort; mpirun.mpich -n 2 launch -- {rank} | sort"),
