@@ -197,13 +197,28 @@ pub fn selector(environ: &Environ) -> Selector {
     numbers.map_or(Selector::Other, Selector::Devices)
 }
 
-/// CUDA's and ROCm's lists: indexes and UUIDs, ended by a duplicate or by anything else, such as Slurm's `NoDevFiles`.
+/// What CUDA reads of a list. It takes indexes or UUIDs, whichever come first. It ignores what follows an index's
+/// digits, so `0-3` and `0 1` both mean `0`.
+fn cuda_words(list: &str) -> impl Iterator<Item = &str> {
+    let has_uuids = words(list).next().is_some_and(is_uuid);
+    words(list)
+        .take_while(move |word| is_uuid(word) == has_uuids)
+        .map(move |word| word.split(|c: char| !has_uuids && !c.is_ascii_digit() && c != '+').next().unwrap_or_default())
+}
+
+pub fn is_uuid(word: &str) -> bool {
+    word.starts_with("GPU-") || word.starts_with("MIG-")
+}
+
+/// CUDA's and ROCm's lists: indexes and UUIDs, ended by anything else, such as Slurm's `NoDevFiles`. A duplicate ends
+/// them too. CUDA would then show nothing, but the list that a rank gets has no duplicate.
 fn selected(node: &Node, vendor: Vendor, list: &str, all: &[Entry]) -> Vec<Entry> {
     let mut entries: Vec<Entry> = Vec::new();
-    for word in words(list) {
+    let read = if vendor == Vendor::Nvidia { cuda_words(list).collect_vec() } else { words(list).collect() };
+    for word in read {
         let gpu = if let Ok(number) = word.parse::<usize>() {
             all.get(number).and_then(|entry| entry.gpu)
-        } else if word.starts_with("GPU-") || word.starts_with("MIG-") {
+        } else if is_uuid(word) {
             // A UUID may be cut short. An old-style MIG slice, MIG-GPU-uuid/1/0, names its GPU; a new one does not.
             let start = word.trim_start_matches("MIG-").split('/').next().unwrap_or_default().to_ascii_lowercase();
             let has_uuid = |gpu: &GpuIndex| {

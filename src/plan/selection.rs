@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::ctest;
 use super::order::shuffle;
 use crate::error::{Error, Result};
-use crate::job::gpus::variable;
+use crate::job::gpus::{is_uuid, variable};
 use crate::job::{Entry, GpuBinding, Job};
 use crate::node::{Gpu, GpuIndex, Node};
 use crate::options::{GpuChoice, GpuName, Options, Order};
@@ -127,14 +127,18 @@ impl Selection {
     }
 }
 
-/// The entries for GPUs of the node, in the inherited form where they have one.
+/// The entries for GPUs of the node, in the inherited form where they have one. CUDA cannot mix UUIDs and indexes, so
+/// UUIDs stay only if all have one.
 fn named(node: &Node, job: &Job, names: &[GpuName]) -> Result<Vec<Entry>> {
+    let gpus = look_up(node, "gpus", names)?;
+    let are_shown = gpus.iter().all(|gpu| job.gpus.shown.iter().any(|entry| entry.gpu == Some(gpu.index)));
     let entry = |gpu: &Gpu| {
-        let found = job.gpus.shown.iter().chain(&job.gpus.openable).find(|entry| entry.gpu == Some(gpu.index));
+        let inherited = job.gpus.shown.iter().filter(|entry| are_shown || !is_uuid(&entry.word));
+        let found = inherited.chain(&job.gpus.openable).find(|entry| entry.gpu == Some(gpu.index));
         let problem = || format!("gpus: this job cannot open GPU {}; `launch info` shows those that it can", gpu.index);
         found.cloned().ok_or_else(|| Error::option("gpus", problem()))
     };
-    look_up(node, "gpus", names)?.into_iter().unique_by(|gpu| gpu.index).map(entry).collect()
+    gpus.into_iter().unique_by(|gpu| gpu.index).map(entry).collect()
 }
 
 fn look_up<'a>(node: &'a Node, option: &'static str, names: &[GpuName]) -> Result<Vec<&'a Gpu>> {

@@ -31,7 +31,14 @@ static int start(int all) {
 #ifndef LEVEL_ZERO
 static void address(char *text, size_t room, int ordinal) { snprintf(text, room, "0000:%02X:00.0", bus(shown[ordinal])); }
 
-/* Indexes or UUIDs, up to the first entry that is bad or comes again. */
+#ifdef CUDA
+enum { IS_CUDA = 1 };
+#else
+enum { IS_CUDA = 0 };
+#endif
+
+/* Indexes or UUIDs, up to the first entry that is bad or comes again. CUDA reads only an index's digits, stops where
+ * the form changes, and shows nothing after a duplicate. */
 static int filter(const char *list) {
     if (!list) return count;
     int kept[MOST], length = 0;
@@ -40,8 +47,13 @@ static int filter(const char *list) {
     for (const char *word = strtok(copy, ","); word; word = strtok(NULL, ",")) {
         char *end;
         long index = strtol(word, &end, 10);
-        int gpu = !strncmp(word, "GPU-", 4) ? word[4] - 'a' : !*end && index >= 0 && index < count ? shown[index] : -1;
-        for (int i = 0; i < length; i++) gpu = kept[i] == gpu ? -1 : gpu;
+        int is_uuid = !strncmp(word, "GPU-", 4), is_index = (IS_CUDA ? end > word : !*end) && index >= 0 && index < count;
+        int gpu = is_uuid ? word[4] - 'a' : is_index ? shown[index] : -1;
+        if (IS_CUDA && is_uuid != !strncmp(list, "GPU-", 4)) break;
+        for (int i = 0; i < length; i++) {
+            if (kept[i] == gpu && IS_CUDA) return count = 0;
+            if (kept[i] == gpu) gpu = -1;
+        }
         if (gpu < 0 || gpu >= GPUS) break;
         kept[length++] = gpu;
     }

@@ -23,8 +23,11 @@ fn each_runtime_shows_each_rank_what_was_planned() {
     let (cluster, [a, b, c, d]) = (Cluster::new(), GPUS);
     for (line, shown) in [
         ("nvidia launch -n 2 --", json!([[a, b], [c, d]])),
-        ("nvidia env CUDA_VISIBLE_DEVICES=3,GPU-bbbb launch -n 2 --visible by-rank --", json!([[d, b], [d, b]])),
+        ("nvidia env CUDA_VISIBLE_DEVICES=GPU-dddd,GPU-bbbb launch -n 2 --visible by-rank --", json!([[d, b], [d, b]])),
         ("nvidia env CUDA_VISIBLE_DEVICES=2,7,1", json!([[c]])),
+        ("nvidia env CUDA_VISIBLE_DEVICES=1-3", json!([[b]])),
+        ("nvidia env CUDA_VISIBLE_DEVICES=3,GPU-bbbb", json!([[d]])),
+        ("nvidia env CUDA_VISIBLE_DEVICES=GPU-bbbb launch --gpus 1,2 --", json!([[b, c]])),
         ("nvidia launch --gpus none --", json!([null])),
         ("amd env ROCR_VISIBLE_DEVICES=3,1 CUDA_VISIBLE_DEVICES=3,1 launch -n 2 --", json!([[d], [b]])),
         ("amd env ROCR_VISIBLE_DEVICES=3,2,1 HIP_VISIBLE_DEVICES=2,0", json!([[b, d]])),
@@ -83,13 +86,13 @@ fn a_view_that_rocm_would_read_beyond_is_withheld() {
 fn the_trial_for_a_real_gpu_passes_on_the_stand_ins_and_fails_where_it_should() {
     let (cluster, trial) = (Cluster::new(), repository().join("tests/gpu").display().to_string());
     let table = cluster.run(&format!("gpu-node nvidia {trial} launch")).ok().stdout;
-    assert!(table.contains("19 of 19 hold") && table.contains("s in its runtime"), "{table}");
+    assert!(table.contains("20 of 20 hold") && table.contains("s in its runtime"), "{table}");
     assert!(cluster.run("launch info --topology gpu-node.tar; cat gpu-node.txt").ok().stdout.contains("CASE"));
 
     // This driver and our plan count the GPUs in different orders.
     let wrong = cluster.run(&format!("STAND_IN=reversed gpu-node nvidia {trial} launch"));
     let rows: Vec<&str> = wrong.stdout.lines().collect();
-    assert!(wrong.status == 1 && rows[2].contains("FAILED") && rows[19].contains("timing"), "{wrong:?}");
+    assert!(wrong.status == 1 && rows[2].contains("FAILED") && rows[20].contains("timing"), "{wrong:?}");
     let without = cluster.run(&format!("{trial} launch"));
     assert!(without.status == 1 && without.stderr.starts_with("this needs an NVIDIA GPU"), "{without:?}");
 

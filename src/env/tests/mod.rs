@@ -88,12 +88,29 @@ fn presets() {
 #[test]
 fn cuda_entries_keep_their_form() {
     let of = |list| with(four_gpus(), 2, "", &[("CUDA_VISIBLE_DEVICES", list)]);
-    assert_eq!(of("GPU-3ab,0").values("CUDA_VISIBLE_DEVICES"), ["GPU-3ab", "0"]);
-    assert_eq!(of("GPU-3ab,0").cpu_lists(), ["4-7", "0-3"]);
+    assert_eq!(of("GPU-3ab,GPU-0").values("CUDA_VISIBLE_DEVICES"), ["GPU-3ab", "GPU-0"]);
+    assert_eq!(of("GPU-3ab,GPU-0").cpu_lists(), ["4-7", "0-3"]);
     assert_eq!(of("MIG-GPU-2abc-def/1/0,MIG-1234").gpu_lists(), ["2", "MIG-1234"]);
-    assert!(of("0,MIG-1234").has_note("matches no GPU"));
+    assert!(of("GPU-0,MIG-1234").has_note("matches no GPU"));
     assert_eq!(of("1,-1,2").gpu_lists(), ["1", "1"]);
     assert_eq!(of("NoDevFiles").gpu_lists(), ["", ""]);
+}
+
+#[test]
+fn a_list_is_read_as_cuda_reads_it() {
+    for (list, shown) in
+        [("1-3", "1"), ("1 2", "1"), ("1;2", "1"), ("1x,2", "1,2"), ("1,GPU-3ab", "1"), ("GPU-3ab,1", "GPU-3ab")]
+    {
+        let placement = with(four_gpus(), 1, "", &[("CUDA_VISIBLE_DEVICES", list)]);
+        assert_eq!(placement.values("CUDA_VISIBLE_DEVICES"), [shown], "{list}");
+    }
+}
+
+#[test]
+fn a_rank_never_gets_a_list_of_both_uuids_and_indexes() {
+    let of = |options| with(four_gpus(), 1, options, &[("CUDA_VISIBLE_DEVICES", "GPU-3ab")]);
+    assert_eq!(of("auto,gpus=2+3").values("CUDA_VISIBLE_DEVICES"), ["2,3"]);
+    assert_eq!(of("auto,gpus=3").values("CUDA_VISIBLE_DEVICES"), ["GPU-3ab"]);
 }
 
 #[test]
