@@ -109,7 +109,9 @@ pub fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ranks: &mu
         let inside: Vec<&Active> = pooled.into_iter().filter(|thread| thread.reach.is_subset(&room)).collect();
         let oversubscribed_ms: u64 = losses(&inside, [&room], active).iter().sum();
         let piled_ms = losses_anywhere(&inside, active).iter().sum::<u64>().saturating_sub(oversubscribed_ms);
-        rank.add_crowd(crowd, oversubscribed_ms, piled_ms);
+        // Pipelines side by side have several processes of each stage, but no count to lower while each stage fits.
+        let has_excess = crowd.threads > 1 || crowd.processes > room.len();
+        rank.add_crowd(crowd, if has_excess { oversubscribed_ms } else { 0 }, piled_ms);
     }
 }
 

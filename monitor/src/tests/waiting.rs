@@ -70,6 +70,18 @@ fn a_pipeline_and_a_loader_are_not_too_many() {
 }
 
 #[test]
+fn pipelines_side_by_side_are_too_many_only_if_they_outnumber_the_cpus() {
+    let is_faulty = |pipelines: u32| {
+        let mut run = Run::of(given("0-1"));
+        for (pid, program) in (10..10 + 2 * pipelines).zip(["head", "sha512sum"].into_iter().cycle()) {
+            run.start(pid, COMMAND, program, &given("0-1"), 1).pace(pid, 10, 85);
+        }
+        has_fault(&run.seconds(5).report().findings)
+    };
+    assert_eq!([2, 4].map(is_faulty), [false, true]);
+}
+
+#[test]
 fn a_worker_that_has_just_started_does_not_explain_the_waiting_before_it() {
     let mut run = Run::of(given("0"));
     run.start(3, COMMAND, "python", &given("0"), 1).pace(3, 30, 70).seconds(2);
