@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 
 use cpu_config::ids::CpuSet;
+use cpu_config::launchers::{LAUNCHERS, Launcher};
 use cpu_config::node::GpuIndex;
 use cpu_config::options::OptionString;
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// A process's placement, as the kernel and its own environment tell it.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
     /// Where its threads may run. OpenMP pins each apart, so this is their union.
     pub cpus: CpuSet,
@@ -25,7 +27,7 @@ pub struct Observation {
 }
 
 /// Who started a process and with which settings. Advice names nothing but these.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
     /// Set where its launcher or its placement says.
     pub position: Option<Position>,
@@ -37,7 +39,7 @@ pub struct Setup {
     /// The user's option string, if there is one.
     pub options: Option<OptionString>,
     /// Those of the [`TELLING_VARIABLES`] that the user has set, as opposed to us.
-    pub variables: BTreeMap<&'static str, String>,
+    pub variables: BTreeMap<String, String>,
     /// Whether a variable, ours or the user's, has OpenMP pin its threads.
     pub pins_threads: bool,
     /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
@@ -55,29 +57,54 @@ pub struct Setup {
 }
 
 /// A rank, and the count of ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Position {
     pub rank: usize,
     pub size: usize,
 }
 
-/// What advice needs to know of the launcher that started a rank.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+/// What advice needs to know of the launcher that started a rank. A recording leaves out what follows from its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct LauncherTraits {
     /// `None` for a process that no launcher started, or that we have placed since.
     pub name: Option<&'static str>,
     /// How to have its ranks placed.
+    #[serde(skip)]
     pub advice: &'static str,
     /// Whether an option string for the whole command does that.
+    #[serde(skip)]
     pub takes_options: bool,
     /// Whether it is one of several ranks that presumably wait for each other, and may spin while they do.
     pub may_spin: bool,
     /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    #[serde(skip)]
     pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
 }
 
+impl LauncherTraits {
+    pub fn new(launcher: Option<&Launcher>, may_spin: bool) -> Self {
+        let Some(&Launcher { name, advice, takes_options, unbinding, .. }) = launcher else {
+            let advice = "start the program with launch --, or several copies with launch -n";
+            return Self { name: None, advice, takes_options: true, may_spin, unbinding: None };
+        };
+        Self { name: Some(name), advice, takes_options, may_spin, unbinding }
+    }
+}
+
+impl<'de> Deserialize<'de> for LauncherTraits {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(Deserialize)]
+        struct Stored {
+            name: Option<String>,
+            may_spin: bool,
+        }
+        let Stored { name, may_spin } = Stored::deserialize(deserializer)?;
+        Ok(Self::new(LAUNCHERS.into_iter().find(|launcher| Some(launcher.name) == name.as_deref()), may_spin))
+    }
+}
+
 /// What a placement has recorded of itself.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Recorded {
     pub cpus: CpuSet,
     pub role: Option<String>,

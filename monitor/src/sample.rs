@@ -9,12 +9,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::observation::Observation;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sample {
     /// Since the watching began.
     pub at_ms: u64,
     /// A parent comes before its children, and was read before them.
     pub processes: Vec<ProcessSample>,
+    /// Whether any of them but the reapers is still running.
+    pub is_running: bool,
     /// Set where the kernel does not count the time that threads wait.
     pub lacks_waiting: bool,
     /// Set where it does not let the user sample threads.
@@ -30,7 +32,7 @@ pub struct Sample {
 }
 
 /// Why a process is in a sample.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
     /// It is part of the job, and all that it has done counts.
     #[default]
@@ -54,7 +56,7 @@ pub struct Reaper {
     pub ending: Option<Ending>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ProcessSample {
     pub pid: u32,
     pub parent: u32,
@@ -85,7 +87,7 @@ pub struct ProcessSample {
     pub resources: Option<Resources>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ThreadSample {
     pub id: u32,
     pub running_ms: u64,
@@ -102,7 +104,7 @@ pub struct ThreadSample {
     pub hits: Option<Hits>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// On a CPU, or ready for one.
     #[default]
@@ -121,7 +123,7 @@ pub enum Runtime {
 }
 
 /// The runtimes in a process.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Linked {
     #[default]
     NoRuntime,
@@ -133,7 +135,7 @@ pub enum Linked {
 }
 
 /// How often a thread was found in each kind of code. One that is in the kernel is not found.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Hits {
     pub program: u32,
     /// In the C library, where that may have served the program or a runtime.
@@ -163,7 +165,7 @@ impl Hits {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Pages {
     /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
     pub resident_kib: u64,
@@ -181,7 +183,7 @@ pub struct Pages {
 }
 
 /// What a memory cgroup and those below it hold.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct CgroupMemory {
     /// Anonymous and shared pages.
     pub resident_kib: u64,
@@ -208,7 +210,7 @@ impl CgroupMemory {
 }
 
 /// What the GPUs' drivers say.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct GpuSample {
     /// The GPUs for which a process without a reading is known not to use them.
     pub readable: BTreeSet<GpuIndex>,
@@ -216,7 +218,7 @@ pub struct GpuSample {
 }
 
 /// A process that uses a GPU. `None` is what the driver does not say.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct GpuReading {
     pub pid: u32,
     pub gpu: GpuIndex,
@@ -225,7 +227,7 @@ pub struct GpuReading {
 }
 
 /// What costs too much to read in every sample.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Resources {
     /// Its share of its resident pages, where those are shared, and of the files that it has mapped.
     pub proportional_kib: Option<u64>,
@@ -241,7 +243,7 @@ pub struct Resources {
     pub quotas: BTreeMap<String, Quota>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Quota {
     pub thousandths_of_a_cpu: u64,
     pub periods: u64,

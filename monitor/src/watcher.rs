@@ -140,7 +140,7 @@ impl Watcher {
         let Self { sampler, history, cadence, .. } = self;
         let (age, has_gpus) = (self.start.elapsed(), !sampler.node.gpus.is_empty());
         let (sample, reading) = timed(|| sampler.sample(age.as_millis() as u64));
-        let Some((mut sample, is_running)) = sample else {
+        let Some(mut sample) = sample else {
             cadence.after_sample(age, reading);
             return true;
         };
@@ -155,6 +155,7 @@ impl Watcher {
                 cadence.after_gpus(age, cost);
             }
         }
+        let is_running = sample.is_running;
         cadence.after_sample(age, reading + timed(|| history.add(sample)).1);
         is_running
     }

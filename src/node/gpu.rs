@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 use super::{PciAddress, PciDevice};
 use crate::ids::CpuSet;
 
@@ -10,7 +12,7 @@ use crate::ids::CpuSet;
 pub const MOST_GPUS: usize = 1024;
 
 /// A GPU's place among the node's compute GPUs, in PCI order.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct GpuIndex(pub usize);
 
 impl fmt::Display for GpuIndex {

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::table::{LATER_OPTIONS, LONGEST, OPTIONS};
 use super::{Layer, Setting};
@@ -125,6 +126,18 @@ impl fmt::Display for OptionString {
             Head::Preset(name) => name,
         })?;
         self.settings.iter().try_for_each(|setting| write!(f, ",{setting}"))
+    }
+}
+
+impl Serialize for OptionString {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for OptionString {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }
 

@@ -55,7 +55,7 @@ fn with_variables(host: &Host, node: &Node, pid: u32, name: &str, variables: &[u
     // The cgroups and the parent of another process are not looked into, so only its variables tell its allocation.
     let own = if pid == std::process::id() { Host::live(environ.clone()) } else { Host::detached(environ.clone()) };
     let identity = Identity::find(&own, &nesting, None, None).ok();
-    let users = |name: &&'static str| Some((*name, nesting.inherited.users.get(name)?.into_owned()));
+    let users = |name: &&str| Some((name.to_string(), nesting.inherited.users.get(name)?.into_owned()));
     let setup = Setup {
         variables: TELLING_VARIABLES.into_iter().flatten().filter_map(users).collect(),
         pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),

@@ -100,9 +100,9 @@ impl Sampler {
         self.reapers.insert(pid, reaper);
     }
 
-    /// The sample, and whether any process but the reapers is still running. There is none while a command has been
-    /// reaped and its watcher has not said so, since the command's time is then in no count.
-    pub fn sample(&mut self, at_ms: u64) -> Option<(Sample, bool)> {
+    /// There is no sample while a command has been reaped and its watcher has not said so, since the command's time is
+    /// then in no count.
+    pub fn sample(&mut self, at_ms: u64) -> Option<Sample> {
         let stats = self.family.read(&self.host, |pid, stat| {
             let mut known = Known { started_ms: stat.started_ms, ..Known::default() };
             known.observe(&self.host, &self.node, pid, stat);
@@ -133,17 +133,17 @@ impl Sampler {
         let counted = std::mem::take(&mut self.heard_from).into_iter();
         // Only the plugin starts a watcher for every task of a step.
         let job = self.host.environ.has(BESIDE).then(|| slurm::memory_cgroup(&self.host)).flatten();
-        let sample = Sample {
+        Some(Sample {
             at_ms,
             processes,
+            is_running,
             lacks_waiting: !self.has_schedstat,
             lacks_hits: self.profiler.is_refused,
             idle_ms: threads::idle_ms(&self.host),
             cgroup: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
             oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
             gpus: None,
-        };
-        Some((sample, is_running))
+        })
     }
 
     fn process(&mut self, pid: u32, stat: ProcessStat, known: Option<Known>) -> ProcessSample {

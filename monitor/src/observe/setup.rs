@@ -1,13 +1,11 @@
 //! Who started a running process, as its variables tell it.
 
 use cpu_config::job::record;
-use cpu_config::launchers::{self, Identity, LAUNCHERS, Launcher, Nesting, slurm};
+use cpu_config::launchers::{self, Identity, LAUNCHERS, Nesting, slurm};
 use cpu_config::options::OptionString;
 use cpu_config::site::Site;
 
 use crate::observation::{LauncherTraits, Position, Recorded, Setup};
-
-const WITHOUT_LAUNCHER: &str = "start the program with launch --, or several copies with launch -n";
 
 /// The launcher's and the placement's part of a [`Setup`].
 pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Setup {
@@ -24,15 +22,6 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
     let placement = is_placed.then(|| recorded(nesting)).flatten();
     let has_fellows = identity.is_some_and(|identity| identity.size > 1) || crate::slurm::has_other_nodes(environ);
     let may_spin = has_fellows && LAUNCHERS.iter().any(|launcher| launcher.rank_variable(environ).is_some());
-    let traits = |launcher: &Launcher| LauncherTraits {
-        name: Some(launcher.name),
-        advice: launcher.advice,
-        takes_options: launcher.takes_options,
-        unbinding: launcher.unbinding,
-        may_spin,
-    };
-    let without =
-        LauncherTraits { advice: WITHOUT_LAUNCHER, takes_options: true, may_spin, ..LauncherTraits::default() };
     // A batch script has no record.
     let recorded_options =
         placement.as_ref().map(|_| nesting.seen_value(record::USERS_OPTIONS).unwrap_or("auto").into());
@@ -46,7 +35,7 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
     Setup {
         world: identity.and_then(world),
         position: position.filter(|_| is_placed || launcher.is_some()),
-        launcher: launcher.map_or(without, traits),
+        launcher: LauncherTraits::new(launcher, may_spin),
         options: text.and_then(known),
         placement,
         ..Setup::default()

@@ -39,7 +39,7 @@ fn sample(parts: impl IntoIterator<Item = Tree>) -> Sample {
     let host = Host { files: Files::in_memory(parts.into_iter().flatten().collect()), ..Host::detached(environ(&[])) };
     let mut sampler = Sampler::new(host, node, false, 0);
     sampler.follow(50, Reaper { command: 60, ..Reaper::default() });
-    let mut sample = sampler.sample(0).unwrap().0;
+    let mut sample = sampler.sample(0).unwrap();
     sampler.add_resources(&mut sample);
     sample
 }

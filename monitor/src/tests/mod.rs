@@ -70,7 +70,7 @@ impl Observation {
     }
 
     fn with(mut self, name: &'static str, value: &str) -> Self {
-        self.setup.variables.insert(name, value.into());
+        self.setup.variables.insert(name.into(), value.into());
         self.setup.pins_threads = Setup::is_pinning(|name| self.setup.variables.get(name).cloned());
         self
     }
