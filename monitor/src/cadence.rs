@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use nix::sys::resource::{self, UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
-
 /// A pause is at least this many times as long as the sample before it took, which costs 0.25% of a core.
 const PAUSE_PER_COST: u32 = 400;
 /// The same for reading a sample's resources, and its GPUs.
@@ -14,10 +11,10 @@ const GPU_PAUSE_PER_COST: u32 = 500;
 const SETTLING: Duration = Duration::from_secs(4);
 
 /// A running job's report is stored after this, then after half the job's age, and in the end this often.
-pub const FIRST_REPORT: Duration = Duration::from_secs(5);
+const FIRST_REPORT: Duration = Duration::from_secs(5);
 const RAREST_REPORTS: Duration = Duration::from_secs(300);
 /// A watcher that is later than this with its report has fallen silent.
-pub const GRACE: Duration = Duration::from_secs(20);
+const GRACE: Duration = Duration::from_secs(20);
 
 /// Each `next` is a time since the watching began.
 #[derive(Default)]
@@ -27,17 +24,6 @@ pub struct Cadence {
     pub next_sample: Duration,
     pub next_resources: Duration,
     pub next_gpus: Duration,
-    pub next_report: Duration,
-    /// How long the ranks' present stall was when it last called for a report.
-    pub stall: Duration,
-}
-
-/// The CPU time that `work` takes. Its wall time says more about the machine's load.
-pub fn timed<T>(work: impl FnOnce() -> T) -> (T, Duration) {
-    let micros = |usage: resource::Usage| (usage.user_time() + usage.system_time()).num_microseconds() as u64;
-    let used = || Duration::from_micros(getrusage(UsageWho::RUSAGE_SELF).map_or(0, micros));
-    let (before, result) = (used(), work());
-    (result, used().saturating_sub(before))
 }
 
 fn pause(age: Duration, cost: Duration, factor: u32) -> Duration {
@@ -57,8 +43,32 @@ impl Cadence {
         self.next_resources = age + pause(age, cost, RESOURCE_PAUSE_PER_COST).min(longest);
     }
 
+    pub fn after_gpus(&mut self, age: Duration, cost: Duration) {
+        self.next_gpus = age + pause(age, cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
+    }
+}
+
+/// When to store the report of a job that is still running.
+pub struct ReportCadence {
+    pub next: Duration,
+    /// How long the ranks' present stall was when it last called for a report.
+    stall: Duration,
+}
+
+impl Default for ReportCadence {
+    fn default() -> Self {
+        Self { next: FIRST_REPORT, stall: Duration::ZERO }
+    }
+}
+
+impl ReportCadence {
     pub fn after_report(&mut self, age: Duration) {
-        self.next_report = age + (age / 2).clamp(FIRST_REPORT, RAREST_REPORTS);
+        self.next = age + (age / 2).clamp(FIRST_REPORT, RAREST_REPORTS);
+    }
+
+    /// When the next report will have come at the latest, if samples are at most `interval` apart.
+    pub fn latest(&self, interval: Duration) -> Duration {
+        self.next + interval + GRACE
     }
 
     /// A stall is reported at once, and again as it grows, since it counts only as far as all nodes have reported it.
@@ -66,10 +76,6 @@ impl Cadence {
         let is_news = stall > self.stall * 3 / 2;
         self.stall = if is_news { stall } else { self.stall.min(stall) };
         is_news
-    }
-
-    pub fn after_gpus(&mut self, age: Duration, cost: Duration) {
-        self.next_gpus = age + pause(age, cost, GPU_PAUSE_PER_COST).min(self.interval * 5);
     }
 }
 
@@ -79,9 +85,9 @@ mod tests {
 
     #[test]
     fn a_node_writes_22_reports_in_its_first_hour_and_12_in_each_later_one() {
-        let mut cadence = Cadence { next_report: FIRST_REPORT, ..Cadence::default() };
+        let mut cadence = ReportCadence::default();
         let mut writes_until = |hours: u64| {
-            let due = |cadence: &Cadence| Some(cadence.next_report).filter(|age| age.as_secs() < hours * 3600);
+            let due = |cadence: &ReportCadence| Some(cadence.next).filter(|age| age.as_secs() < hours * 3600);
             std::iter::from_fn(|| due(&cadence).map(|age| cadence.after_report(age))).count()
         };
         assert_eq!([writes_until(1), writes_until(2)], [22, 12]);

@@ -9,10 +9,13 @@ mod conclusion;
 mod evidence;
 mod findings;
 mod history;
+pub mod live;
 pub mod observation;
 pub mod observe;
+pub mod recording;
 pub mod report;
 pub mod sample;
+pub mod service;
 pub mod slurm;
 pub mod store;
 #[cfg(test)]

@@ -1,169 +1,117 @@
-//! Looking at running processes, for `launch check` and `launch watch`.
+//! What is known of a job on one node, and the reports that follow from it. Pure: it is given samples and answers.
 
-use std::fs::File;
-use std::path::Path;
-use std::process::Command;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use cpu_config::discover::Topology;
-use cpu_config::error::Result;
-use cpu_config::host::Host;
-use cpu_config::host::files::read_limited;
-use cpu_config::launchers::slurm::{SlurmConf, surely_held};
-use cpu_config::launchers::{self, Nesting};
-use cpu_config::node::{Inventory, Nic, PciAddress, Vendor};
-use cpu_config::programs::answer_of;
+use cpu_config::environ::Environ;
+use cpu_config::launchers::slurm::surely_held;
+use cpu_config::node::{Inventory, Nic, Node};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-use crate::cadence::{Cadence, FIRST_REPORT, GRACE, timed};
+use crate::cadence::ReportCadence;
 use crate::evidence::AuditedRank;
 use crate::findings::Machine;
 use crate::findings::account::{self, Account};
 use crate::history::History;
 use crate::observation::Observation;
-use crate::observe::sampler::Sampler;
 use crate::report::{Check, Doubt, NodeReport, RankReport, SHORTEST_MS};
-use crate::sample::Reaper;
-use crate::slurm::{Booked, Script};
+use crate::sample::Sample;
+use crate::slurm::{Answer, Booked, Script};
 use crate::{conclusion, slurm};
 
-/// Samples a job, and keeps its history.
+/// What is known before the first sample, besides the hardware.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Context {
+    pub host: String,
+    /// The job's variables, as far as they describe it.
+    pub variables: BTreeMap<String, String>,
+    /// When the watching began, in milliseconds since 1970.
+    pub started_ms: u64,
+    /// The longest pause between two samples.
+    pub interval: Duration,
+    /// The text of the batch script, where that is the command.
+    pub script: Option<String>,
+}
+
 pub struct Watcher {
-    sampler: Sampler,
-    history: History,
-    cadence: Cadence,
-    start: Instant,
+    context: Context,
+    environ: Environ,
+    node: Node,
     nics: Vec<Nic>,
+    history: History,
     booked: Booked,
-}
-
-/// Since 1970.
-pub fn now_ms() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
-}
-
-pub fn this_host() -> Host {
-    let host = Host::live(std::env::vars_os().collect());
-    Host { environ: slurm::forget_inherited_step(&host, host.environ.clone()), ..host }
+    reports: ReportCadence,
 }
 
 impl Watcher {
-    /// The watching began at `start`. `interval` is the longest pause between two samples.
-    pub fn new(start: Instant, interval: Duration) -> Result<Self> {
-        let Inventory { node, nics, .. } = Topology::live().read()?;
-        let (history, age) = (History::new(node.isolated.clone()), start.elapsed());
-        let sampler = Sampler::new(this_host(), node, !nics.is_empty(), age.as_millis() as u64);
-        let booked = slurm::booked(&sampler.host.environ, now_ms().saturating_sub(age.as_millis() as u64));
-        Ok(Self {
-            sampler,
-            history,
-            cadence: Cadence { interval, next_report: FIRST_REPORT, ..Cadence::default() },
-            start,
+    pub fn new(Inventory { node, nics, .. }: Inventory, context: Context) -> Self {
+        let environ: Environ = context.variables.iter().collect();
+        let script = context.script.as_deref().map(Script::read).unwrap_or_default();
+        Self {
+            booked: Booked { script, ..slurm::booked(&environ, context.started_ms) },
+            history: History::new(node.isolated.clone()),
+            reports: ReportCadence::default(),
+            context,
+            environ,
+            node,
             nics,
-            booked,
-        })
-    }
-
-    /// Watches processes that are running already. Only what they do from now on counts.
-    pub fn attached(pids: &[u32], interval: Duration) -> Result<Self> {
-        let mut watcher = Self::new(Instant::now(), interval)?;
-        for &pid in pids {
-            watcher.observe(pid)?;
-            // The job that counts is the process's, not ours.
-            let environ = watcher.sampler.host.environ_of(pid as i32).unwrap_or_default();
-            watcher.booked = slurm::booked(&environ, watcher.booked.started_ms);
-            watcher.sampler.attach(pid);
         }
-        if !pids.is_empty() {
-            watcher.sample();
-        }
-        Ok(watcher)
     }
 
-    pub fn node(&self) -> &cpu_config::node::Node {
-        &self.sampler.node
+    pub fn context(&self) -> &Context {
+        &self.context
     }
 
-    /// Looks at a process on this node, which must be the caller's own or one that it may trace.
-    pub fn observe(&self, pid: u32) -> Result<Observation> {
-        crate::observe::process::observe(&self.sampler.host, &self.sampler.node, pid)
+    pub fn node(&self) -> &Node {
+        &self.node
     }
 
-    /// Follows the children of process `pid`, or takes its last word.
-    pub fn follow(&mut self, pid: u32, reaper: Reaper) {
+    pub fn seat(&self) -> slurm::Seat {
+        slurm::seat(&self.environ)
+    }
+
+    /// Says that the processes belong to the job with these variables, and not to the watcher's own.
+    pub fn belong_to(&mut self, environ: &Environ) {
+        self.booked = slurm::booked(environ, self.context.started_ms);
+    }
+
+    /// Says that one of the commands is the job's batch script.
+    pub fn cover_script(&mut self) {
         if let Some(job) = &mut self.booked.job {
-            job.is_batch |= reaper.is_script;
-        }
-        self.sampler.follow(pid, reaper);
-    }
-
-    /// Says that the command is the batch script at `path`.
-    pub fn read_script(&mut self, path: &Path) {
-        let bytes = File::open(path).ok().and_then(|file| read_limited(file, path, 4).ok()).unwrap_or_default();
-        // salloc's shell is a program.
-        if !bytes.contains(&0) {
-            self.booked.script = Script::read(&String::from_utf8_lossy(&bytes));
+            job.is_batch = true;
         }
     }
 
-    /// Asks for Slurm's record of the job, and returns whether that says that the job is still running.
+    pub fn add(&mut self, sample: Sample) {
+        self.history.add(sample);
+    }
+
+    /// Learns what `ask` can tell of Slurm, and returns whether that says that the job is still running. `ask` gets the
+    /// arguments for scontrol, if it may run that.
     ///
     /// The controller serves the whole cluster. So only the watcher of a job's first rank asks, and only about a run that
     /// has failed or may be long enough for advice.
-    pub fn ask_slurm(&mut self, patience: Duration) -> bool {
-        let (environ, endings) = (&self.sampler.host.environ, &self.history.endings);
+    pub fn ask_slurm(&mut self, ask: impl FnOnce(Option<[String; 4]>) -> Answer) -> bool {
+        let (environ, endings) = (&self.environ, &self.history.endings);
         let is_long = self.history.at_ms >= SHORTEST_MS || slurm::has_other_nodes(environ);
         let is_telling = endings.script.is_some() || is_long || endings.status() != Some(0);
-        let Some(query) = slurm::query(environ).filter(|_| is_telling) else { return false };
-        let conf = SlurmConf::read().ok();
-        let gathering =
-            conf.as_ref().and_then(|conf| conf.get("JobAcctGatherParams")).unwrap_or_default().to_lowercase();
-        self.booked.adds_sizes = gathering.contains("overmemorykill") && !gathering.contains("usepss");
+        let (true, Some(query)) = (is_telling, slurm::query(environ)) else { return false };
         let is_first = |rank: &AuditedRank| rank.setup().position.is_none_or(|position| position.rank == 0);
+        let has_first_rank = slurm::is_first_node(environ) && self.history.ranks(&self.node).iter().any(is_first);
+
+        let answer = ask(has_first_rank.then_some(query));
+        self.booked.adds_sizes = answer.adds_sizes();
         self.booked.record = None;
-        if slurm::is_first_node(environ)
-            && self.history.ranks(&self.sampler.node).iter().any(is_first)
-            && let Some(answer) = answer_of(Command::new("scontrol").args(query), patience)
-        {
-            self.booked.learn(&answer, environ);
+        if let Some(record) = &answer.record {
+            self.booked.learn(record, environ);
         }
         self.booked.record.as_ref().is_some_and(|record| record.is_running)
     }
 
-    /// The time until the next sample is due.
-    pub fn pause(&self) -> Duration {
-        self.cadence.next_sample.saturating_sub(self.start.elapsed())
-    }
-
-    /// False once all the processes have ended.
-    pub fn sample(&mut self) -> bool {
-        let Self { sampler, history, cadence, .. } = self;
-        let (age, has_gpus) = (self.start.elapsed(), !sampler.node.gpus.is_empty());
-        let (sample, reading) = timed(|| sampler.sample(age.as_millis() as u64));
-        let Some(mut sample) = sample else {
-            cadence.after_sample(age, reading);
-            return true;
-        };
-        if age >= cadence.next_resources {
-            cadence.after_resources(age, timed(|| sampler.add_resources(&mut sample)).1, has_gpus);
-        }
-        if has_gpus && age >= cadence.next_gpus {
-            let was_loaded = sampler.nvidia.is_loaded();
-            let cost = timed(|| sampler.add_gpus(&mut sample)).1;
-            // Loading NVML takes long, but only once.
-            if sampler.nvidia.is_loaded() == was_loaded {
-                cadence.after_gpus(age, cost);
-            }
-        }
-        let is_running = sample.is_running;
-        cadence.after_sample(age, reading + timed(|| history.add(sample)).1);
-        is_running
-    }
-
     fn judged<T>(&self, judge: impl FnOnce(&Machine<'_>) -> T) -> T {
-        let (host, node) = (nix::unistd::gethostname().unwrap_or_default(), self.node());
-        let job_gpus = &surely_held(node, &self.sampler.host.environ);
-        judge(&Machine { host: &host.to_string_lossy(), node, nics: &self.nics, job_gpus })
+        let job_gpus = &surely_held(&self.node, &self.environ);
+        judge(&Machine { host: &self.context.host, node: &self.node, nics: &self.nics, job_gpus })
     }
 
     /// What the processes have done so far.
@@ -171,36 +119,22 @@ impl Watcher {
         self.judged(|machine| conclusion::report(machine, &self.history, &self.booked))
     }
 
-    /// The same for a job that is still running, if it is time for that or it is wanted `at_once`.
-    pub fn interim_report(&mut self, at_once: bool) -> Option<NodeReport> {
-        let is_news = self.cadence.is_news_of_stall(Duration::from_millis(self.history.stalled_ms()));
-        let age = Some(self.start.elapsed()).filter(|&age| at_once || is_news || age >= self.cadence.next_report)?;
-        self.cadence.after_report(age);
-        let due = self.cadence.next_report + self.cadence.interval + GRACE;
-        let mut report =
-            NodeReport { due_ms: Some(self.booked.started_ms + due.as_millis() as u64), status: None, ..self.report() };
+    /// The same for a job that is still running after `age`, if it is time for that or it is wanted `at_once`.
+    pub fn interim_report(&mut self, age: Duration, at_once: bool) -> Option<NodeReport> {
+        let is_news = self.reports.is_news_of_stall(Duration::from_millis(self.history.stalled_ms()));
+        if !at_once && !is_news && age < self.reports.next {
+            return None;
+        }
+        self.reports.after_report(age);
+        let due_ms = self.context.started_ms + self.reports.latest(self.context.interval).as_millis() as u64;
+        let mut report = NodeReport { due_ms: Some(due_ms), status: None, ..self.report() };
         report.used.doubts = report.used.doubts.into_iter().chain([Doubt::Unfinished]).sorted().dedup().collect();
         Some(report)
-    }
-
-    pub fn seat(&self) -> slurm::Seat {
-        slurm::seat(&self.sampler.host.environ)
     }
 
     /// The same processes, judged by what their masks and variables allow.
     pub fn check(&self) -> Check {
         self.judged(|machine| conclusion::check(machine, &self.history.ranks(machine.node), &self.history.gaps()))
-    }
-
-    /// This process's account of itself, as local rank `rank`. `ask` asks a vendor's runtime for its GPUs.
-    pub fn account(
-        &self,
-        rank: usize,
-        own: &Observation,
-        ask: impl Fn(Vendor) -> Result<Vec<PciAddress>, String>,
-    ) -> Account {
-        let expected = launchers::gpus(self.node(), &Nesting::read(&self.sampler.host.environ), |gpu| gpu.accessible);
-        Account::new(RankReport::of(rank, std::process::id(), own), self.node(), &expected, ask)
     }
 
     /// Judges the accounts that a node's ranks have given of themselves. `own` is this process's.

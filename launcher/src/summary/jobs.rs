@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use cpu_config::wording::duration;
+use cpu_config_monitor::live::now_ms;
 use cpu_config_monitor::report::{JobName, NodeReport, Timeline, Used};
 use cpu_config_monitor::verdict::next::NextRequest;
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
-use cpu_config_monitor::watcher::now_ms;
 use itertools::Itertools;
 use serde::Serialize;
 

@@ -19,10 +19,11 @@ const PATIENCE: Duration = Duration::from_secs(600);
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
 pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
     let signals = Signals::block(ENDING.into_iter().collect())?;
-    let (mut watcher, mut drawn) = (attached(pids, settings.interval)?, Instant::now());
+    let (mut sampler, mut watcher) = attached(pids, settings.interval)?;
+    let mut drawn = Instant::now();
     loop {
-        let is_last = signals.next(watcher.pause()).is_some();
-        if !watcher.sample() || is_last {
+        let is_last = signals.next(sampler.pause()).is_some();
+        if !sampler.sample(|sample| watcher.add(sample)) || is_last {
             break;
         }
         if drawn.elapsed() >= REDRAW && io::stderr().is_terminal() {

@@ -13,19 +13,19 @@ use crate::{Result, output};
 const GLIMPSE: Duration = Duration::from_millis(500);
 
 pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
-    let mut watcher = attached(pids, GLIMPSE)?;
+    let (mut sampler, mut watcher) = attached(pids, GLIMPSE)?;
     let node = watcher.node().clone();
     let conclude = |check: Check| {
         output::print(text::of_check(&check, &node, json)?).map(|_| i32::from(has_fault(&check.findings)))
     };
     if !pids.is_empty() {
         std::thread::sleep(GLIMPSE);
-        watcher.sample();
+        sampler.sample(|sample| watcher.add(sample));
         return conclude(watcher.check());
     }
-    let (identity, own) = (request.identity()?, watcher.observe(std::process::id())?);
+    let (identity, own) = (request.identity()?, sampler.observe(std::process::id())?);
     let advice = "run `launch check` on every rank, in one network namespace";
-    let account = watcher.account(identity.rank, &own, runtime::ask);
+    let account = sampler.account(identity.rank, &own, runtime::ask);
     Meeting { identity: &identity, purpose: "check", advice }
         .attend(account, |ranks| conclude(watcher.check_accounts(ranks, &own)?))
 }

@@ -13,8 +13,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cpu_config_monitor::live::{self, PacedSampler, this_host};
 use cpu_config_monitor::observe::family::roots_of_job;
-use cpu_config_monitor::watcher::{Watcher, this_host};
+use cpu_config_monitor::watcher::Watcher;
 
 use crate::Result;
 
@@ -69,10 +70,10 @@ pub fn run(target: Target, settings: Settings) -> Result<i32> {
 
 const ONLY_LINUX: &str = "only Linux says what a process is bound to";
 
-fn attached(pids: &[u32], interval: Duration) -> Result<Watcher> {
+fn attached(pids: &[u32], interval: Duration) -> Result<(PacedSampler, Watcher)> {
     if !cfg!(target_os = "linux") {
         return Err(ONLY_LINUX.into());
     }
     let whose = "a running process of yours on this node";
-    Ok(Watcher::attached(pids, interval).map_err(|error| format!("{error}; is that {whose}?"))?)
+    Ok(live::attach(pids, interval).map_err(|error| format!("{error}; is that {whose}?"))?)
 }

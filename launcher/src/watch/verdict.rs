@@ -1,9 +1,9 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
 use cpu_config::wording::{duration, listed};
+use cpu_config_monitor::live::now_ms;
 use cpu_config_monitor::report::{Division, Doubt, JobName, ProgramUsage, Used};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
-use cpu_config_monitor::watcher::now_ms;
 use itertools::Itertools;
 
 use crate::output::wrapped;

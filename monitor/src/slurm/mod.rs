@@ -3,6 +3,8 @@
 mod record;
 mod script;
 
+use std::collections::BTreeMap;
+
 use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
@@ -13,6 +15,7 @@ use cpu_config::watched::BESIDE;
 use itertools::Itertools;
 pub use record::{Record, query};
 pub use script::{REMOTE_SHELLS, Script, step_flags};
+use serde::{Deserialize, Serialize};
 
 use crate::report::{JobName, NodeAllocation, Per};
 
@@ -31,6 +34,23 @@ pub struct Booked {
     pub adds_sizes: bool,
 }
 
+/// What Slurm says when the watcher asks.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// `JobAcctGatherParams` in slurm.conf.
+    pub gather_parameters: String,
+    /// What scontrol has printed for the [`query`], if it was asked and has answered.
+    pub record: Option<String>,
+}
+
+impl Answer {
+    /// See [`Booked::adds_sizes`].
+    pub fn adds_sizes(&self) -> bool {
+        let parameters = self.gather_parameters.to_lowercase();
+        parameters.contains("overmemorykill") && !parameters.contains("usepss")
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Seat {
     pub node: usize,
@@ -41,6 +61,13 @@ pub struct Seat {
 
 fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
     environ.get(name)?.parse().ok()
+}
+
+/// The variables from which a job is read.
+pub fn describing_variables(environ: &Environ) -> BTreeMap<String, String> {
+    let pairs = environ.pairs().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
+    let wanted = pairs.filter(|(name, _)| name.starts_with("SLURM") || ["SBATCH_SIGNAL", "USER"].contains(&&**name));
+    wanted.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
 pub fn booked(environ: &Environ, started_ms: u64) -> Booked {

@@ -1,4 +1,4 @@
-//! The process that takes the samples and writes the report.
+//! The process that takes the samples and writes the report. It connects the watcher's loop to this node.
 
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::os::fd::AsFd;
@@ -6,7 +6,12 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::{Duration, Instant};
 
 use cpu_config::sys::socket;
-use cpu_config_monitor::sample::Reaper;
+use cpu_config_monitor::live::{self, PacedSampler};
+use cpu_config_monitor::recording::{RECORDINGS, Recorder};
+use cpu_config_monitor::report::NodeReport;
+use cpu_config_monitor::sample::{Reaper, Sample};
+use cpu_config_monitor::service::{self, Message, ServiceConfig, Source, Wakeup};
+use cpu_config_monitor::slurm::Answer;
 use cpu_config_monitor::watcher::Watcher;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -15,11 +20,6 @@ use crate::Result;
 use crate::process::rendezvous::guests;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
-
-/// How long the last parent is kept waiting, for ranks that have not started. A script waits twice as long, for its steps.
-const LINGER: Duration = Duration::from_millis(800);
-/// By default Slurm follows SIGTERM with SIGKILL after 30 s. A script that is still there by then gets its verdict first.
-const BEFORE_THE_KILL: Duration = Duration::from_secs(22);
 
 pub struct Duty<'a> {
     /// The line to the parent that has started this process.
@@ -33,29 +33,23 @@ pub struct Duty<'a> {
     pub settings: &'a Settings,
 }
 
-struct Parent {
+struct Client {
     pid: u32,
-    line: BufReader<UnixStream>,
+    stream: BufReader<UnixStream>,
+    /// The part of a line that has arrived.
     said: String,
     has_ended: bool,
 }
 
-struct Service {
-    watcher: Watcher,
+struct Node<'a> {
+    sampler: PacedSampler,
+    destination: &'a mut Destination,
     listener: Option<UnixListener>,
-    /// The first is the one that started us. A script's stays the first.
-    parents: Vec<Parent>,
-    /// How many more are expected.
-    awaited: usize,
-    /// The first command, and whether it is a script whose end is the end of all.
-    command: Option<u32>,
-    is_script: bool,
-    /// When the scheduler told the script to end.
-    terminated: Option<Instant>,
-    /// When the last command ended.
-    ended: Option<Instant>,
-    /// Whether the nodes of a step must learn at once that this one can reach the store.
-    must_announce: bool,
+    clients: Vec<Client>,
+    /// What the loop has yet to hear.
+    messages: Vec<Message>,
+    first_command: Option<u32>,
+    scontrol_timeout: Duration,
 }
 
 /// Tells of its own failure, and otherwise returns once the report is written.
@@ -72,127 +66,123 @@ fn report(
 ) -> Result<()> {
     // Each rank takes a descriptor.
     let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
-    let mut service = Service {
-        watcher: Watcher::new(start, settings.interval)?,
+    let (sampler, mut watcher) = live::start(start, settings.interval, settings.script.as_deref())?;
+    let mut node = Node {
+        sampler,
+        destination,
         listener,
-        parents: Vec::from_iter(socket::peer(&first).and_then(|(_, pid)| Parent::new(first, pid))),
-        awaited: parents - 1,
-        command: None,
-        is_script: false,
-        terminated: None,
-        ended: None,
-        must_announce: settings.store.is_some(),
+        clients: Vec::new(),
+        messages: Vec::new(),
+        first_command: None,
+        scontrol_timeout: patience * 2 / 5,
     };
-    settings.script.iter().for_each(|path| service.watcher.read_script(path));
-    // A job that runs on after SIGTERM has only been warned.
-    while let (false, true) = (service.run(destination), service.watcher.ask_slurm(patience * 2 / 5)) {
-        service.terminated = None;
+    if let Some((_, pid)) = socket::peer(&first) {
+        node.admit(first, pid);
     }
+    let ended = node.run(&mut watcher, ServiceConfig { clients: parents, must_announce: settings.store.is_some() });
     // The parents give up a little later.
-    let deadline = service.ended.unwrap_or_else(Instant::now) + patience - Duration::from_millis(200);
-    destination.deliver(&service.watcher.report(), service.watcher.seat(), deadline)
+    let deadline = start + ended + patience - Duration::from_millis(200);
+    node.destination.deliver(&watcher.report(), watcher.seat(), deadline)
 }
 
-impl Parent {
-    fn new(stream: UnixStream, pid: u32) -> Option<Self> {
-        stream.set_nonblocking(true).ok()?;
-        Some(Self { pid, line: BufReader::new(stream), said: String::new(), has_ended: false })
-    }
-
-    /// What it has said since it was last heard. One that hangs up has been killed.
-    fn hear(&mut self) -> Vec<Reaper> {
-        let mut messages: Vec<Reaper> = Vec::new();
+impl Client {
+    /// Adds what it has done since it was last heard.
+    fn hear(&mut self, messages: &mut Vec<Message>) {
         while !self.has_ended {
-            match self.line.read_line(&mut self.said) {
+            match self.stream.read_line(&mut self.said) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
-                Ok(0) | Err(_) => self.has_ended = true,
+                Ok(0) | Err(_) => {
+                    self.has_ended = true;
+                    messages.push(Message::HungUp(self.pid));
+                }
                 Ok(_) => {
-                    messages.extend(serde_json::from_str::<Reaper>(&std::mem::take(&mut self.said)));
-                    self.has_ended = messages.last().is_some_and(|message| message.ending.is_some());
+                    if let Ok(reaper) = serde_json::from_str::<Reaper>(&std::mem::take(&mut self.said)) {
+                        self.has_ended = reaper.ending.is_some();
+                        messages.push(Message::Said(self.pid, reaper));
+                    }
                 }
             }
         }
-        messages
     }
 }
 
-impl Service {
-    /// Samples until there is no more to wait for. The parents that are left wait for the report. Returns false if the
-    /// script has not ended, but SIGKILL may be near.
-    fn run(&mut self, destination: &mut Destination) -> bool {
-        loop {
-            self.wait(self.watcher.pause().min(if self.ended.is_some() { LINGER / 10 } else { Duration::MAX }));
-            let has_news = self.listen();
-            if self.command.is_none() && !self.parents.iter().all(|parent| parent.has_ended) {
-                continue;
-            }
-            if !has_news && self.ended.is_none() && !self.watcher.pause().is_zero() {
-                continue;
-            }
-            let is_running = self.watcher.sample();
-            if let Some(command) = self.command {
-                destination.follow_standard_error(command);
-            }
+impl Node<'_> {
+    /// Runs the watcher's loop, and records that if the job asks for it.
+    fn run(&mut self, watcher: &mut Watcher, config: ServiceConfig) -> Duration {
+        let Some(folder) = std::env::var_os(RECORDINGS) else { return service::serve(watcher, self, config) };
+        let mut recorder = Recorder::new(self, folder.as_ref(), watcher.context(), config);
+        let ended = service::serve(watcher, &mut recorder, config);
+        if let Err(error) = recorder.finish() {
+            self.destination.warn(&format!("cannot write into {RECORDINGS}={}: {error}", folder.display()), "");
+        }
+        ended
+    }
 
-            let is_over = if self.is_script {
-                self.parents[0].has_ended
-            } else {
-                self.parents.iter().all(|parent| parent.has_ended)
-            };
-            // Those that have ended have been sampled for the last time. The script, or else the last task, must wait.
-            let must_wait = |place: usize| if self.is_script { place == 0 } else { is_over };
-            let parents = std::mem::take(&mut self.parents).into_iter().enumerate();
-            self.parents.extend(
-                parents.filter(|(place, parent)| !parent.has_ended || must_wait(*place)).map(|(_, parent)| parent),
-            );
-            self.ended = is_over.then(|| self.ended.unwrap_or_else(Instant::now));
-            let at_once = std::mem::take(&mut self.must_announce) && self.watcher.seat().nodes > 1;
-            if let Some(report) = (!is_over).then(|| self.watcher.interim_report(at_once)).flatten() {
-                let _ = destination.save(&report);
-            }
-            // mpirun does not wait for the step of its daemons.
-            let has_steps = self.is_script && self.parents.len() > 1;
-            let linger = if self.is_script { LINGER * 2 } else { LINGER };
-            let is_more_to_come = self.awaited > 0 || has_steps || self.terminated.is_some() && is_running;
-            if self.ended.is_some_and(|since| !is_more_to_come || since.elapsed() >= linger) {
-                self.listener = None;
-                return true;
-            }
-            if self.terminated.is_some_and(|since| since.elapsed() >= BEFORE_THE_KILL) {
-                return false;
-            }
+    fn admit(&mut self, stream: UnixStream, pid: u32) {
+        if stream.set_nonblocking(true).is_ok() {
+            self.clients.push(Client { pid, stream: BufReader::new(stream), said: String::new(), has_ended: false });
+            self.messages.push(Message::Connected(pid));
         }
     }
 
-    fn wait(&self, time: Duration) {
-        let lines = self.parents.iter().filter(|parent| !parent.has_ended).map(|parent| parent.line.get_ref().as_fd());
-        let sources = lines.chain(self.listener.iter().map(AsFd::as_fd));
-        let mut sources: Vec<PollFd<'_>> = sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-        let _ = poll(&mut sources, PollTimeout::try_from(time + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX));
+    fn poll(&self, timeout: Duration) {
+        let open = self.clients.iter().filter(|client| !client.has_ended);
+        let descriptors =
+            open.map(|client| client.stream.get_ref().as_fd()).chain(self.listener.iter().map(AsFd::as_fd));
+        let mut polled: Vec<PollFd<'_>> = descriptors.map(|one| PollFd::new(one, PollFlags::POLLIN)).collect();
+        let _ =
+            poll(&mut polled, PollTimeout::try_from(timeout + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX));
+    }
+}
+
+impl Source for Node<'_> {
+    fn now(&self) -> Duration {
+        self.sampler.age()
     }
 
-    /// Returns whether a command has started or ended.
-    fn listen(&mut self) -> bool {
+    fn wait(&mut self, timeout: Duration) -> Wakeup {
+        self.poll(timeout.min(self.sampler.pause()));
         match self.listener.as_ref().map(guests) {
             Some(Ok(guests)) => {
-                self.awaited = self.awaited.saturating_sub(guests.len());
-                self.parents.extend(guests.into_iter().filter_map(|(stream, pid)| Parent::new(stream, pid)));
+                for (stream, pid) in guests {
+                    self.admit(stream, pid);
+                }
             }
             _ => self.listener = None,
         }
-        let mut has_news = false;
-        for parent in self.parents.iter_mut().filter(|parent| !parent.has_ended) {
-            for reaper in parent.hear() {
-                self.command.get_or_insert(reaper.command);
-                self.is_script |= reaper.is_script;
-                if reaper.is_script && reaper.is_terminated && reaper.ending.is_none() {
-                    self.terminated.get_or_insert_with(Instant::now);
-                }
-                self.watcher.follow(parent.pid, reaper);
-                has_news = true;
-            }
-            has_news |= parent.has_ended;
+        let mut messages = std::mem::take(&mut self.messages);
+        for client in &mut self.clients {
+            client.hear(&mut messages);
         }
-        has_news
+        for &message in &messages {
+            if let Message::Said(pid, reaper) = message {
+                self.first_command.get_or_insert(reaper.command);
+                self.sampler.follow(pid, reaper);
+            }
+        }
+        Wakeup { messages, is_sample_due: self.sampler.pause().is_zero() }
+    }
+
+    fn sample(&mut self, add: impl FnOnce(Sample)) {
+        self.sampler.sample(add);
+        if let Some(command) = self.first_command {
+            self.destination.follow_standard_error(command);
+        }
+    }
+
+    fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer {
+        live::ask_slurm(query, self.scontrol_timeout)
+    }
+
+    fn save(&mut self, report: &NodeReport) {
+        let _ = self.destination.save(report);
+    }
+
+    fn disconnect(&mut self, pid: u32) {
+        self.clients.retain(|client| client.pid != pid);
+    }
+
+    fn stop_listening(&mut self) {
+        self.listener = None;
     }
 }
