@@ -4,6 +4,7 @@ mod advice;
 mod allowed;
 mod memory;
 mod request;
+mod service;
 mod spent;
 mod times;
 mod verdict;
