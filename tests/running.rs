@@ -42,6 +42,18 @@ pub fn shell(programs: &[PathBuf], folder: &Path, script: &str) -> Command {
     command
 }
 
+/// With these Open MPI, MPICH and Gloo stay on loopback. Between two nodes MPI's ranks then poll TCP.
+pub const LOOPBACK: [(&str, &str); 8] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_oob_tcp_if_include", "lo"),
+    ("OMPI_MCA_btl", "self,vader,tcp"),
+    ("OMPI_MCA_btl_tcp_if_include", "lo"),
+    ("HYDRA_IFACE", "lo"),
+    ("UCX_NET_DEVICES", "lo"),
+    ("GLOO_SOCKET_IFNAME", "lo"),
+];
+
 /// Longer than any test's command takes on a small and busy machine.
 const TIME_LIMIT: Duration = Duration::from_secs(1300);
 
@@ -70,4 +82,22 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 pub fn examples(page: &str, language: &str) -> Vec<String> {
     let text = std::fs::read_to_string(repository().join(page)).unwrap();
     text.split(&format!("```{language}\n")).skip(1).map(|rest| rest.split("```").next().unwrap().to_owned()).collect()
+}
+
+/// The text with single spaces, however it was wrapped.
+pub fn words(text: &str) -> String {
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+/// The CPU time of a report's ranks is within 5% of what the shell's `times` has printed.
+#[track_caller]
+pub fn assert_cpu_time(report: &serde_json::Value, times: &str) {
+    let milliseconds = |word: &str| {
+        let (minutes, seconds) = word.trim_end_matches('s').split_once('m').unwrap();
+        minutes.parse::<f64>().unwrap() * 60e3 + seconds.parse::<f64>().unwrap() * 1e3
+    };
+    let kernels_ms: f64 = times.split_whitespace().map(milliseconds).sum();
+    let ranks = report["ranks"].as_array().unwrap().iter();
+    let ours_ms: f64 = ranks.map(|rank| rank["usage"]["running_ms"].as_f64().unwrap()).sum();
+    assert!(kernels_ms > 300.0 && (ours_ms / kernels_ms - 1.0).abs() <= 0.05, "{kernels_ms} ms against {report}");
 }
