@@ -44,10 +44,3 @@ fn checks_of_the_same_ranks_can_run_at_once() {
         assert_eq!([&ranks[0]["local_rank"], &ranks[1]["local_rank"]], [0, 1]);
     }
 }
-
-#[test]
-fn a_process_that_is_still_starting_is_judged_as_the_program_it_becomes() {
-    let starting = "sh -c 'sleep 0.05; OMP_NUM_THREADS=4 exec launch --cores 1 --smt off --quiet -- sleep 600'";
-    let outcome = run(&format!("{starting} & launch check --pid $! --format json; kill $!"));
-    assert_eq!(faults(&outcome), ["too_many_threads"]);
-}

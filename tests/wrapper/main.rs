@@ -4,10 +4,12 @@
 mod check;
 mod copies;
 mod exec;
+mod kernel;
 mod layers;
 mod manual;
 mod programs;
 #[path = "../running.rs"]
+#[allow(dead_code)]
 mod running;
 mod show;
 mod slots;
@@ -29,6 +31,9 @@ use running::{Outcome, finish, repository};
 /// Prints the rank's number and what the kernel and the environment say, on one line.
 const REPORT: &str =
     r#"sh -c 'echo $CPU_CONFIG_LOCAL_RANK $(grep Cpus_allowed_list /proc/self/status | cut -f2) $OMP_NUM_THREADS'"#;
+
+/// After this, a watched command can wait until it has been sampled, with tests/scripts/sampled.
+const RECORDED: &str = "export CPU_CONFIG_RECORDINGS=$PWD";
 
 struct Scratch(tempfile::TempDir);
 

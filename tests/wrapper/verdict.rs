@@ -1,39 +1,13 @@
-//! The verdict outside Slurm, held to the sizes that the commands are told to use.
+//! The verdict outside Slurm.
 
 use serde_json::Value;
 
 use super::*;
 
-/// Holds a buffer of so many MiB, until its output is read or closed.
-fn holder(mebibytes: u32) -> String {
-    format!("dd if=/dev/zero bs={mebibytes}M count=1 status=none")
-}
-
 fn watched(script: &str) -> Value {
     let scratch = Scratch::new();
     std::fs::write(scratch.0.path().join("job"), script).unwrap();
     scratch.run("launch watch --output report -- bash job >/dev/null; cat report").json()
-}
-
-fn peak_mib(report: &Value) -> u64 {
-    assert_eq!(report["ranks"][0]["usage"]["peak_kibibytes"], report["used"]["peak_kibibytes"]);
-    report["used"]["peak_kibibytes"].as_u64().unwrap() >> 10
-}
-
-#[test]
-fn a_spike_is_not_missed_and_the_page_cache_is_not_need() {
-    let report = watched(&format!("head -c 200M /dev/zero >big; cat big; sleep 3; {}", holder(120)));
-    assert!((115..150).contains(&peak_mib(&report)), "{report}");
-    assert!(report["request"]["mem_mib"] == 512, "{report}");
-}
-
-#[test]
-fn processes_at_one_time_add_up_and_shared_pages_count_once() {
-    let together = watched(&format!("{0} | sleep 3 & {0} | sleep 3; wait", holder(80)));
-    assert!((158..200).contains(&peak_mib(&together)), "{together}");
-    let forks = "perl -e 'vec($table, 100 << 20, 8) = 1; $table =~ tr/\\0/x/; fork; fork; sleep 3; wait; wait'";
-    let shared = watched(forks);
-    assert!((98..150).contains(&peak_mib(&shared)), "{shared}");
 }
 
 #[test]
@@ -50,8 +24,8 @@ fn a_run_that_fails_or_is_short_gives_no_request() {
 
 #[test]
 fn the_option_gives_one_report_for_a_launch_and_its_roles() {
-    let launch = "launch -n 2 --cpu-config auto,watch=report,roles=io:1+solver:1 -- launch -- sleep 0.5";
-    let report = run(&format!("{launch}; cat report")).json();
+    let launch = "launch -n 2 --cpu-config auto,watch=report,roles=io:1+solver:1 -- launch -- sampled";
+    let report = run(&format!("{RECORDED}; {launch}; cat report")).json();
     assert_eq!([&report["ranks"][0]["role"], &report["ranks"][1]["role"]], ["io", "solver"]);
     let outcome = run("launch --watch -- sh -c 'echo $CPU_CONFIG_LOCAL_SIZE; exit 4'");
     assert!(
@@ -72,14 +46,6 @@ fn the_option_alone_places_nothing_unless_the_site_has_such_a_preset() {
         "printf '[preset.watch]\\nthreads = 7' >site; CPU_CONFIG_FILE=site launch --quiet --cpu-config watch -- {show}"
     ));
     assert_eq!((&*outcome.stdout, &*outcome.stderr), ("7\n", ""));
-}
-
-#[test]
-fn a_mapped_file_that_is_resident_is_needed() {
-    let map = "perl -e 'open F, \"table\"; $n = `uname -m` =~ /x86/ ? 9 : 222; $at = syscall($n, 0, 600 << 20, 1, 0x8001, fileno F, 0); sleep 4'";
-    let report = watched(&format!("truncate -s 600M table; {map}"));
-    assert!(peak_mib(&report) < 20 && report["used"]["mapped_kibibytes"].as_u64().unwrap() >> 10 >= 600, "{report}");
-    assert!((720..900).contains(&report["request"]["mem_mib"].as_u64().unwrap()), "{report}");
 }
 
 #[test]

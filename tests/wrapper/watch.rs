@@ -1,4 +1,4 @@
-//! `launch watch` stays out of its command's way. The system tests provoke its findings.
+//! `launch watch` stays out of its command's way. tests/replay has its findings.
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -34,27 +34,22 @@ fn a_report_that_cannot_be_saved_harms_nothing_and_is_not_lost() {
 
 #[test]
 fn ranks_are_found_below_a_launcher_while_short_processes_come_and_go() {
-    let busy = "sh -c 'for round in $(seq 40); do sleep 0.02; done'";
-    let report =
-        run(&format!("launch watch --interval 0.01 --output out/ -- launch -n 2 -- {busy}; cat out/*.json")).json();
+    let busy = "sh -c 'for round in $(seq 40); do sleep 0.02; done; sampled'";
+    let report = run(&format!(
+        "{RECORDED}; launch watch --interval 0.01 --output out/ -- launch -n 2 -- {busy}; cat out/*.json"
+    ))
+    .json();
     let cpus = |rank: usize| format!("{rank} {}", report["ranks"][rank]["cpus"].as_str().unwrap());
     assert!(planned(2).iter().enumerate().all(|(rank, line)| line.starts_with(&cpus(rank))), "{report}");
 }
 
 #[test]
 fn it_attaches_until_the_process_ends_with_a_live_view_on_a_terminal() {
-    let outcome = run("sleep 1 & launch watch --pid $! --format json 2>&1").json();
-    assert_eq!(outcome["ranks"].as_array().unwrap().len(), 1);
-    assert!(run("sleep 1 & script -qec \"launch watch --pid $!\" /dev/null").ok().stdout.contains("Ctrl-C ends"));
+    let process = "soon grep -qs Ctrl-C.ends terminal";
+    let watch = "launch watch --pid $! --format json --output report";
+    let report = run(&format!("{process} & script -fqec \"{watch}\" terminal >/dev/null; cat report")).json();
+    assert_eq!(report["ranks"].as_array().unwrap().len(), 1);
     assert!(run("launch watch --job 4000000000").stderr.contains("no process of yours"));
-}
-
-#[test]
-fn a_mask_that_changes_after_the_start_is_followed() {
-    let first = first_cpu();
-    let late = format!("sh -c 'sleep 0.1; taskset -cp {first} $$ >/dev/null; sleep 2; true'");
-    let report = run(&format!("launch watch --format json -- {late} 2>&1")).json();
-    assert_eq!(report["ranks"][0]["cpus"], first);
 }
 
 #[test]
@@ -117,8 +112,11 @@ fn a_report_goes_to_any_descriptor_and_its_failure_costs_nothing() {
 
 #[test]
 fn check_and_watch_agree_about_a_process() {
-    let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; sleep 2' & soon test -e ready";
-    let output = run(&format!("{rank}; launch check --format json --pid $!; launch watch --format json --pid $! 2>&1"))
+    let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; exec sleep 600' & soon test -e ready";
+    // A watcher that has blocked SIGTERM takes it only after it has attached.
+    let watch =
+        "launch watch --format json --pid $rank 2>&1 & soon \"grep -q '^SigBlk.*4...$' /proc/$!/status\"; kill $!";
+    let output = run(&format!("{rank}; rank=$!; launch check --format json --pid $rank; {watch}; wait $!; kill $rank"))
         .ok()
         .stdout;
     let reports: Vec<serde_json::Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
