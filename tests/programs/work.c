@@ -4,6 +4,7 @@
  *   memory    touches 48 MiB                         gpu       opens every GPU, as runtimes do
  *   nic       opens the adapter that UCX is told to use, or the first
  *   gibibytes touches 4 GiB                          fork      goes on as two processes
+ *   sampled   waits until the watcher has read its pages and open files, before it is busy and after
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -44,14 +45,20 @@ static int pile(void)
     return sched_setaffinity(0, sizeof one, &one);
 }
 
+static int wait_for_sample(void)
+{
+    return system("sampled 'resources.:[{]'");
+}
+
 char *volatile memory;
 
 int main(int count, char **words)
 {
-    int failed = count < 2;
+    int failed = count < 2, must_be_sampled = 0;
     const char *adapter = getenv("UCX_NET_DEVICES");
     for (int word = 2; word < count; word++) {
         pthread_t thread;
+        must_be_sampled |= !strcmp(words[word], "sampled");
         if (!strcmp(words[word], "pile"))
             failed |= pile();
         if (!strcmp(words[word], "memory") && (memory = malloc(48 << 20)))
@@ -68,9 +75,10 @@ int main(int count, char **words)
         for (int sleeper = 0; sleeper < 256 && !strcmp(words[word], "sleepers"); sleeper++)
             failed |= pthread_create(&thread, NULL, sleep_on, NULL);
     }
+    failed |= must_be_sampled && wait_for_sample();
     double end = failed ? 0 : now() + atof(words[1]);
 #pragma omp parallel
     while (now() < end)
         continue;
-    return failed;
+    return failed || (must_be_sampled && wait_for_sample());
 }
