@@ -1,94 +1,94 @@
-//! A private Slurm from tests/cluster for each test, so that tests overlap their waiting and one failure spoils no other.
+//! A private Slurm from tests/cluster for each test that is running, so that tests overlap their waiting.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
-use std::sync::{Condvar, LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex};
 
 use cpu_config::discover::Topology;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
 
 use crate::report::{Report, reports};
-use crate::running::{Outcome, eventually, finish, repository, shell};
+use crate::running::{LOOPBACK, Outcome, eventually, finish, repository, shell};
 
-fn setting(name: &str) -> PathBuf {
-    std::env::var_os(name).unwrap_or_else(|| panic!("{name} is not set; start these tests with tests/run")).into()
-}
-
-/// The folder of the programs that tests/run has built.
+/// The folder of the programs that tests/build has built.
 pub fn programs() -> PathBuf {
-    setting("TEST_PROGRAMS")
+    std::env::var_os("TEST_PROGRAMS").expect("start these tests with tests/run").into()
 }
 
 pub static NODE: LazyLock<Node> = LazyLock::new(|| Topology::live().read().unwrap().node);
 
-/// How many clusters run at once. More would only make Slurm's messages time out on a small machine.
-const SEATS: usize = 6;
-static FREE_SEATS: Mutex<usize> = Mutex::new(SEATS);
-static SEAT_FREED: Condvar = Condvar::new();
-
-pub struct Seats(usize);
-
-impl Seats {
-    /// No other test runs a cluster while these are held.
-    pub fn all() -> Self {
-        Self::take(SEATS)
-    }
-
-    fn take(count: usize) -> Self {
-        *SEAT_FREED.wait_while(FREE_SEATS.lock().unwrap(), |free| *free < count).unwrap() -= count;
-        Self(count)
-    }
-}
-
-impl Drop for Seats {
-    fn drop(&mut self) {
-        *FREE_SEATS.lock().unwrap() += self.0;
-        SEAT_FREED.notify_all();
-    }
-}
-
-pub struct Cluster {
-    pub folder: PathBuf,
-    pub scratch: tempfile::TempDir,
+/// A running Slurm.
+struct Daemons {
+    folder: PathBuf,
     /// tests/cluster, which stops Slurm once its input ends.
     script: Child,
-    _seats: Seats,
 }
 
-impl Drop for Cluster {
+impl Daemons {
+    fn start(settings: &[(&str, &str)]) -> Self {
+        let mut command = Command::new(repository().join("tests/cluster"));
+        command.args(["sh", "-c", "echo $CLUSTER; exec cat"]).envs(settings.iter().copied());
+        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let folder =
+            BufReader::new(script.stdout.take().unwrap()).lines().next().expect("Slurm did not start").unwrap();
+        Self { folder: folder.into(), script }
+    }
+}
+
+impl Drop for Daemons {
     fn drop(&mut self) {
         drop(self.script.stdin.take());
         let _ = self.script.wait();
     }
 }
 
+/// Those with the usual settings that no test is using. They stop when this program ends.
+static IDLE: Mutex<Vec<Daemons>> = Mutex::new(Vec::new());
+
+pub struct Cluster {
+    pub folder: PathBuf,
+    pub scratch: tempfile::TempDir,
+    daemons: Option<Daemons>,
+    is_shared: bool,
+}
+
+impl Drop for Cluster {
+    /// A test that has failed may have left anything behind, so its cluster is stopped.
+    fn drop(&mut self) {
+        if self.is_shared && !std::thread::panicking() {
+            self.run("scancel --quiet --user=$(id -u),daemon; drained").ok();
+            self.assert_idle();
+            IDLE.lock().unwrap().extend(self.daemons.take());
+        }
+    }
+}
+
 impl Cluster {
+    /// One with the usual settings and an empty queue. Tests take turns on these.
     pub fn new() -> Self {
-        Self::with(&[])
+        let idle = IDLE.lock().unwrap().pop();
+        Self::on(idle.unwrap_or_else(|| Daemons::start(&[])), true)
     }
 
-    /// With some of the settings that tests/cluster takes from its environment.
+    /// One of its own, with some of the settings that tests/cluster takes from its environment.
     pub fn with(settings: &[(&str, &str)]) -> Self {
-        Self::start(Seats::take(1), settings)
+        Self::on(Daemons::start(settings), false)
     }
 
-    /// For a test that measures what threads do: no other cluster runs meanwhile.
-    pub fn alone() -> Self {
-        Self::start(Seats::all(), &[])
-    }
-
-    fn start(seats: Seats, settings: &[(&str, &str)]) -> Self {
-        let mut command = Command::new(repository().join("tests/cluster"));
-        command.args(["sh", "-c", "echo $CLUSTER; exec cat"]).envs(settings.iter().copied());
-        let mut script = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let folder =
-            BufReader::new(script.stdout.take().unwrap()).lines().next().expect("Slurm did not start").unwrap();
-        let cluster = Self { folder: folder.into(), scratch: tempfile::tempdir().unwrap(), script, _seats: seats };
+    fn on(daemons: Daemons, is_shared: bool) -> Self {
+        let (folder, scratch) = (daemons.folder.clone(), tempfile::tempdir().unwrap());
+        let cluster = Self { folder, scratch, daemons: Some(daemons), is_shared };
+        cluster.site("");
         cluster.load("required", "cpu_config.so", "");
         cluster
+    }
+
+    /// The id that the next job will get.
+    pub fn next_job(&self) -> u32 {
+        self.run("scontrol show config | grep -oP '^NEXT_JOB_ID += \\K[0-9]+'").ok().stdout.trim().parse().unwrap()
     }
 
     pub fn site(&self, text: &str) {
@@ -110,23 +110,15 @@ impl Cluster {
     /// `$CORE` is the `-c` that gives a task one core, and `$TWO` asks for two such tasks on one node.
     pub fn run(&self, script: &str) -> Outcome {
         let core = format!("-c{}", NODE.cores[0].len());
-        let mut command = shell(
-            &[programs(), setting("TEST_PYTHON").join("bin")],
-            self.scratch.path(),
-            "timeout 900 bash -c \"$SCRIPT\"",
-        );
+        let python = std::env::var_os("TEST_PYTHON").map(|folder| PathBuf::from(folder).join("bin"));
+        let path: Vec<PathBuf> = [programs()].into_iter().chain(python).collect();
+        let mut command = shell(&path, self.scratch.path(), "timeout 900 bash -c \"$SCRIPT\"");
         command
             .env("SCRIPT", script)
             .env("SLURM_CONF", self.folder.join("slurm.conf"))
             .env("TWO", format!("-N1 -n2 {core}"))
             .env("CORE", core);
-        // Open MPI and Gloo stay on loopback, and JAX looks for no cloud.
-        command.envs([
-            ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-            ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-            ("OMPI_MCA_oob_tcp_if_include", "lo"),
-        ]);
-        finish(command.envs([("OMPI_MCA_btl", "self,vader"), ("HYDRA_IFACE", "lo"), ("GLOO_SOCKET_IFNAME", "lo")]))
+        finish(command.envs(LOOPBACK))
     }
 
     /// What starts a command as a user other than root. It is empty if the tests already run as one.

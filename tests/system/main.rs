@@ -1,30 +1,13 @@
-//! Optimised builds against a real Slurm, real launchers and real runtimes. tests/run sets all of them up.
+//! The plugin and `launch` against a real Slurm, real launchers and real runtimes. tests/run sets all of them up, and
+//! runs each part on its own: `quick`, `extended`, `vnode` and `measuring`.
 
-mod advice;
-mod agreement;
-mod batch;
+mod advised;
 mod cluster;
-mod differential;
-mod doctor;
-mod failures;
-mod gpus;
-mod job;
-mod launchers;
-mod ordinary;
-mod placement;
-mod programs;
+mod extended;
+mod jobs;
+mod measuring;
+mod quick;
 mod report;
-mod rollout;
-mod root_view;
 #[path = "../running.rs"]
 mod running;
-mod runtimes;
-mod share;
-mod time;
-mod tune;
-mod tutorial;
-mod uneven;
-mod verdict;
 mod vnode;
-mod watch;
-mod workflows;

@@ -7,17 +7,16 @@ use std::sync::LazyLock;
 
 use cpu_config::ids::{Cpu, CpuSet};
 
-use crate::agreement;
-use crate::cluster::{Seats, programs};
-use crate::differential::{self, Hardware, STAGES};
+use crate::cluster::programs;
+use crate::extended::agreement;
+use crate::extended::differential::{self, Hardware, STAGES};
+use crate::jobs::{assert_mended, faults};
 use crate::report::{Report, column, messages, reports};
 use crate::running::{Outcome, finish, repository};
-use crate::watch::{assert_mended, faults};
 
-/// The nodes boot once and side by side. They are slow, and the product keeps its time limits on them too, so no cluster
-/// runs meanwhile.
+/// The nodes boot once and side by side. They are slow, and the product keeps its time limits on them too, so no other
+/// test runs meanwhile.
 static NODES: LazyLock<[Booted; 2]> = LazyLock::new(|| {
-    let _seats = Seats::all();
     let v1 = std::thread::spawn(|| Booted::new("v1", true, [0, 1, 2, 3], Part::Differential));
     [Booted::new("v2", false, [1, 0, 3, 2], Part::Everything), v1.join().unwrap()]
 });
@@ -59,6 +58,7 @@ impl Booted {
             "intruder.py",
             "mended",
             "soon",
+            "sampled",
             "drained",
             "libnvidia-ml.so.1",
         ] {

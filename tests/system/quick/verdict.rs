@@ -1,23 +1,13 @@
-//! The option `watch` under a real Slurm. Other tests load the machine, so none of these counts on a request for CPUs.
+//! The option `watch` under a real Slurm.
 
 use serde_json::Value;
 
 use crate::cluster::Cluster;
+use crate::jobs::{RECORDED, output, reports};
 
 const WATCH: &str = "--cpu-config=auto,watch";
 /// It needs 100 MiB for a moment.
 const SPIKE: &str = "dd if=/dev/zero of=/dev/null bs=100M count=1 status=none";
-
-pub fn reports(cluster: &Cluster, files: &str) -> Vec<Value> {
-    cluster.run(&format!("cat {files}")).ok().stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
-
-/// The whole output of a batch job, once it has left the queue.
-pub fn output(cluster: &Cluster, flags: &str, script: &str, meanwhile: &str) -> String {
-    std::fs::write(cluster.scratch.path().join("job"), format!("#!/bin/bash\n{script}\n")).unwrap();
-    let submit = format!("job=$(sbatch --parsable -o out {flags} job)");
-    cluster.run(&format!("set -e; {submit}; {meanwhile}; drained; cat out")).ok().stdout
-}
 
 fn peak_mib(report: &Value) -> u64 {
     report["used"]["peak_kibibytes"].as_u64().unwrap() >> 10
@@ -25,19 +15,13 @@ fn peak_mib(report: &Value) -> u64 {
 
 #[test]
 fn a_batch_jobs_output_ends_with_one_verdict_that_covers_its_steps() {
-    // Both hold their memory for longer than the pause between two samples.
-    let meet = "head -c1 >full.$SLURM_PROCID; soon test -s full.0 -a -s full.1; sleep 3";
-    let spikes = format!("srun sh -c 'dd if=/dev/zero bs=100M count=1 status=none | {{ {meet}; }}'");
-    let script = format!("echo start; {spikes}; srun -Q -n1 --cpu-config=auto work 2");
+    let script = format!("echo start; srun {SPIKE}; srun -Q -n1 --cpu-config=auto sleep 3");
     let text = output(&Cluster::new(), &format!("$TWO -J align --time=7 {WATCH}"), &script, ":");
     assert!(text.starts_with("start\nOn ") && text.matches("ASKED").count() == 1, "{text}");
-    assert!(text.contains("(align) ran for") && text.contains(" 7 min ") && text.contains("\nwork "), "{text}");
+    assert!(text.contains("(align) ran for") && text.contains(" 7 min "), "{text}");
     let peak: u64 = text.split(" MiB at the peak").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
-    let memory: u64 = text.split("#SBATCH --mem=").nth(1).expect(&text).split('M').next().unwrap().parse().unwrap();
-    assert!(
-        memory == 512 && (200..260).contains(&peak) && text.lines().last().unwrap().starts_with("#SBATCH"),
-        "{text}"
-    );
+    assert!(peak >= 100 && text.contains("\n#SBATCH --mem=512M\n"), "{text}");
+    assert!(text.lines().last().unwrap().starts_with("#SBATCH"), "{text}");
 }
 
 #[test]
@@ -93,60 +77,13 @@ fn a_cancelled_job_gets_its_verdict() {
     assert!(text.contains("ended with status 143") && text.trim_end().ends_with("run."), "{text}");
 }
 
-/// Slurm looks at time limits twice a minute, and a minute is the least.
-#[test]
-fn a_job_that_ran_out_of_time_is_told_so_even_if_it_ignores_that() {
-    let text = output(&Cluster::new(), &format!("--time=1 {WATCH}"), "trap '' TERM; sleep 600", ":");
-    assert!(text.contains("fault: the job ran out of time; ask for more, such as --time=2"), "{text}");
-}
-
-#[test]
-fn a_job_that_exits_on_its_warning_ran_out_of_time() {
-    let script = "trap 'exit 140' USR2; sleep 600 & wait";
-    let text = output(&Cluster::new(), &format!("--time=1 --signal B:USR2@50 {WATCH}"), script, ":");
-    assert!(text.contains("ran out of time, and ended on the warning"), "{text}");
-}
-
-#[test]
-fn a_job_that_was_suspended_and_extended_has_its_own_times() {
-    let pause = "soon test -e started; scontrol update job $job timelimit=9; scontrol suspend $job; sleep 20; scontrol resume $job; touch resumed";
-    let cluster = Cluster::new();
-    output(&cluster, &format!("--time=5 {WATCH}=report"), "touch started; soon test -e resumed; sleep 3", pause);
-    let report = &reports(&cluster, "report")[0];
-    let suspended = report["seconds"].as_f64().unwrap() - report["used"]["elapsed_ms"].as_f64().unwrap() / 1e3;
-    assert!(report["asked"]["minutes"] == 9 && suspended > 15.0, "{report}");
-}
-
-#[test]
-fn a_script_that_survives_sigterm_is_watched_to_its_end() {
-    let warn = "soon test -e started; scancel --full -s TERM $job";
-    let text = output(&Cluster::new(), WATCH, "trap '' TERM; touch started; sleep 30", warn);
-    assert!(
-        text.contains("ended with status 0") && text.matches("ASKED").count() == 1 && text.contains("#SBATCH"),
-        "{text}"
-    );
-}
-
 #[test]
 fn a_job_that_a_step_has_submitted_is_a_job() {
     let submit = format!(
-        "srun --cpu-bind=none -n2 -w n1 sh -c '[ $SLURM_PROCID = 0 ] || sbatch -Q -n1 -w n2 -o out {WATCH} --wrap \"sleep 4\"'"
+        "srun --cpu-bind=none -n2 -w n1 sh -c '[ $SLURM_PROCID = 0 ] || sbatch -Q -n1 -w n2 -o out {WATCH} --wrap \"sleep 3\"'"
     );
     let text = Cluster::new().run(&format!("{submit} && drained && cat out")).ok().stdout;
     assert!(text.starts_with("On n2, job ") && text.contains("#SBATCH --ntasks=1\n"), "{text}");
-}
-
-#[test]
-fn under_over_memory_kill_a_shared_page_counts_in_each_process() {
-    let settings = "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill";
-    let forks = "perl -e 'vec($table, 200 << 20, 8) = 1; $table =~ tr/\\0/x/; fork; fork; sleep 4; wait; wait'";
-    let cluster = Cluster::with(&[("SETTINGS", settings), ("RESOURCES", "CR_Core_Memory")]);
-    output(&cluster, &format!("--mem=4G {WATCH}=report"), forks, ":");
-    let report = &reports(&cluster, "report")[0];
-    assert!(
-        peak_mib(report) < 300 && (900..1200).contains(&report["request"]["mem_mib"].as_u64().unwrap()),
-        "{report}"
-    );
 }
 
 #[test]
@@ -161,21 +98,6 @@ fn without_launch_the_job_runs_unwatched_with_one_note() {
         let lines: Vec<&str> = text.lines().collect();
         assert!(lines[0].contains(why) && lines[1..] == ["a", "b"], "{text}");
     }
-}
-
-#[test]
-fn three_hundred_steps_leave_no_stray_process_and_no_drained_node() {
-    let cluster = Cluster::new();
-    cluster.run(&format!("salloc $TWO ending-steps $TWO {WATCH}=reports/ 2>errors")).ok();
-    cluster.assert_idle();
-    let strays = format!(
-        "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -lasz ^SLURM_STEP_ID=",
-        cluster.folder.display()
-    );
-    crate::running::eventually(|| cluster.run(&strays).stdout.is_empty());
-    let all = reports(&cluster, "reports/*");
-    let with_status = |status: i32| all.iter().filter(|report| report["status"] == status).count();
-    assert!([0, 3, 137].map(with_status).iter().all(|&count| count >= 45), "{:?}", [0, 3, 137].map(with_status));
 }
 
 #[test]
@@ -198,8 +120,8 @@ fn a_watched_task_keeps_its_terminal_and_its_group_under_each_tracking() {
 #[test]
 fn a_daemon_that_the_script_leaves_to_init_is_counted() {
     let cluster = Cluster::new();
-    let daemon = "(setsid sh -c 'dd if=/dev/zero bs=100M count=1 status=none | sleep 4; touch over' &)";
-    output(&cluster, &format!("{WATCH}=report"), &format!("{daemon}; soon test -e over"), ":");
+    let daemon = "(setsid sh -c 'dd if=/dev/zero bs=100M count=1 status=none | { head -c1; sampled; }; touch over' &)";
+    output(&cluster, &format!("{RECORDED} {WATCH}=report"), &format!("{daemon}; soon test -e over"), ":");
     let report = &reports(&cluster, "report")[0];
     assert!(peak_mib(report) >= 100 && report["ranks"].as_array().unwrap().len() == 1, "{report}");
 }

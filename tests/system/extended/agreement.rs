@@ -118,15 +118,7 @@ fn agree(seed: u64) {
 
 #[test]
 fn on_drawn_settings_and_flags() {
-    std::thread::scope(|scope| SEEDS.into_iter().for_each(|seed| drop(scope.spawn(move || agree(seed)))));
-}
-
-#[test]
-fn a_step_that_lacks_the_jobs_cpus_per_task_is_told_to_repeat_it() {
-    let (cluster, cpus) = (Cluster::with(&[("TASK_PLUGIN_PARAM", "Cores")]), 2 * NODE.cores[0].len());
-    let bare = cluster.batch(&format!("-N1 -c{cpus}"), "srun launch -- report").ok();
-    let advice = format!("repeat --cpus-per-task={cpus} (-c{cpus}) on srun's own line");
-    assert!(matches!(messages(&bare.stdout)[..], [note] if note.ends_with(&advice)), "{bare:?}");
-    let repeated = cluster.batch(&format!("-N1 -c{cpus}"), &format!("srun -c{cpus} launch -- report")).ok();
-    assert_eq!((reports(&repeated.stdout)[0].cpus().len(), messages(&repeated.stdout).len()), (cpus, 0));
+    for seed in SEEDS {
+        agree(seed);
+    }
 }

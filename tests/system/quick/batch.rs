@@ -111,3 +111,23 @@ fn sallocs_shell_gets_what_a_script_gets_or_a_note_where_it_is_on_the_login_node
     assert!(cluster.run("salloc -Q --cpu-config=fit true").ok().stderr.contains("salloc runs true on this node"));
     assert_eq!(cluster.run("salloc -Q --cpu-config=fit srun true").ok().stderr, "");
 }
+
+#[test]
+fn without_mounts_an_ordinary_user_gets_a_user_namespace_in_which_srun_works() {
+    let cluster = Cluster::new();
+    cluster.site("mounts = false");
+    let script = "getconf _NPROCESSORS_ONLN; stat -c %u /proc; srun getconf _NPROCESSORS_ONLN";
+    let line = format!("sbatch --quiet --wait $CORE -o out --cpu-config=fit,strict --wrap '{script}'; cat out");
+    let outcome = cluster.run(&format!("chmod 777 .; {} {line}", cluster.ordinary_user())).ok();
+    assert_eq!(outcome.stdout, format!("{0}\n65534\n{0}\n", NODE.cores[0].len()));
+}
+
+#[test]
+fn where_slurm_binds_nothing_a_job_keeps_the_mask_and_gets_its_booked_count() {
+    let cluster = Cluster::with(&[("TASK_PLUGIN", "task/none")]);
+    let step = cluster.reports("srun -c1 launch -- report-libgomp").remove(0);
+    let script = reports(&cluster.batch("-c1 --cpu-config=fit", "report-libgomp").ok().stdout).remove(0);
+    for task in [step, script] {
+        assert_eq!((task.cpus(), task.get("threads")), (NODE.cpus.clone(), &*NODE.cores[0].len().to_string()));
+    }
+}

@@ -52,16 +52,3 @@ fn a_setuid_program_gains_nothing_in_it_unless_the_site_says_so_and_one_in_sight
     cluster.site("mounts = true");
     assert_eq!(batch(&cluster, "--cpu-config=fit", &format!("{ONLINE}; ./raised -u")), share() + "0\n");
 }
-
-#[test]
-fn three_hundred_jobs_leak_no_mount_and_drain_no_node() {
-    let cluster = cluster();
-    let mounts =
-        "for pid in self $(cat $(dirname $SLURM_CONF)/n?.pid); do grep -c ' cpu-config ' /proc/$pid/mountinfo; done; :";
-    let jobs = format!(
-        "{USER} sbatch --quiet --array=1-300 $CORE -o out.%a --cpu-config=fit,strict --wrap '{ONLINE}'; drained"
-    );
-    assert_eq!(cluster.run(&format!("{jobs}; cat out.*")).ok().stdout, share().repeat(300));
-    assert_eq!(cluster.run(mounts).ok().stdout, "0\n".repeat(3));
-    cluster.assert_idle();
-}

@@ -5,7 +5,7 @@ use crate::running::{examples, repository};
 
 #[test]
 fn the_tutorial_takes_its_script_from_slow_to_rightly_sized() {
-    let cluster = Cluster::alone();
+    let cluster = Cluster::new();
     let write = |name: &str, text: &str| std::fs::write(cluster.scratch.path().join(name), text).unwrap();
     // A third of the input shows the same.
     write("analyse.py", &examples("docs/tutorial.md", "python")[0].replace("range(192)", "range(64)"));

@@ -1,7 +1,7 @@
 //! Real programs count their share, and give the same results in a view as without one.
 
 use crate::cluster::{Cluster, NODE, programs};
-use crate::report::{messages, reports};
+use crate::report::messages;
 
 /// Runs a script in a private mount namespace in which any user can read the tests' programs, wherever they were built.
 fn for_anybody(cluster: &Cluster, cores: Option<usize>, script: &str) -> String {
@@ -67,26 +67,6 @@ fn mpi_ranks_exchange_large_messages_in_a_view_or_are_told_why_they_have_none() 
     let output = for_anybody(&Cluster::new(), None, &script);
     assert!(output.starts_with(&"sum 4194304\n".repeat(3)), "{output}");
     assert!(matches!(messages(&output)[..], [note] if note.contains("withheld")), "{output}");
-}
-
-#[test]
-fn without_mounts_an_ordinary_user_gets_a_user_namespace_in_which_srun_works() {
-    let cluster = Cluster::new();
-    cluster.site("mounts = false");
-    let script = "getconf _NPROCESSORS_ONLN; stat -c %u /proc; srun getconf _NPROCESSORS_ONLN";
-    let line = format!("sbatch --quiet --wait $CORE -o out --cpu-config=fit,strict --wrap '{script}'; cat out");
-    let outcome = cluster.run(&format!("chmod 777 .; {} {line}", cluster.ordinary_user())).ok();
-    assert_eq!(outcome.stdout, format!("{0}\n65534\n{0}\n", NODE.cores[0].len()));
-}
-
-#[test]
-fn where_slurm_binds_nothing_a_job_keeps_the_mask_and_gets_its_booked_count() {
-    let cluster = Cluster::with(&[("TASK_PLUGIN", "task/none")]);
-    let step = cluster.reports("srun -c1 launch -- report-libgomp").remove(0);
-    let script = reports(&cluster.batch("-c1 --cpu-config=fit", "report-libgomp").ok().stdout).remove(0);
-    for task in [step, script] {
-        assert_eq!((task.cpus(), task.get("threads")), (NODE.cpus.clone(), &*NODE.cores[0].len().to_string()));
-    }
 }
 
 #[test]

@@ -1,29 +1,8 @@
-//! Ranks that differ, task farms and AI workers, under their real launchers.
+//! Ranks that meet, task farms and AI workers, under their real launchers.
 
 use crate::cluster::{Cluster, NODE, assert_placed, programs};
 use crate::report::column;
 use crate::running::{finish, shell};
-
-#[test]
-fn the_parts_of_an_mpmd_line_make_one_plan() {
-    let cluster = Cluster::new();
-    let parts = "-n 1 launch --role ocean -- report : -n 1 launch --role io --cores 1 --gpus none -- report";
-    let ranks = cluster.reports(&format!("CUDA_VISIBLE_DEVICES=4,5 mpirun.openmpi {parts}"));
-    assert_placed(&ranks, 2);
-    assert_eq!(
-        [column(&ranks, "CPU_CONFIG_ROLE"), column(&ranks, "CUDA_VISIBLE_DEVICES")],
-        [["ocean", "io"], ["4,5", ""]]
-    );
-    assert_eq!(ranks[0].cpus(), NODE.cpus.without(&ranks[1].cpus()));
-
-    let greedy = "-n 1 launch --role a --cores 9999 -- true : -n 1 launch --role b -- true";
-    assert!(cluster.run(&format!("mpirun.openmpi {greedy}")).stderr.contains("needs 10000 cores"));
-    let files = "printf '0 report\\n1 report\\n' >programs";
-    let tasks =
-        cluster.reports(&format!("{files}; srun $TWO --cpu-config=auto,roles=a:1x1c+b:rest --multi-prog programs"));
-    assert_placed(&tasks, 2);
-    assert_eq!(column(&tasks, "CPU_CONFIG_ROLE"), ["a", "b"]);
-}
 
 #[test]
 fn a_rank_that_never_arrives_is_an_error() {
@@ -69,4 +48,16 @@ fn the_wheel_works_in_a_fresh_environment() {
         cluster.run("PATH=/nowhere fresh/bin/python workers.py").ok().stdout,
         "pool True\nfrontier 48\nrefused cores=9999\nlate 4,5 True\n"
     );
+}
+
+#[test]
+fn torchrun_inside_a_placed_step() {
+    let torchrun = "torchrun --nproc_per_node 2 --no_python";
+    let cluster = Cluster::new();
+    assert_placed(&cluster.reports(&format!("{torchrun} launch --quiet -- report")), 2);
+    let ranks = cluster.reports(&format!(
+        "salloc -N1 --exclusive --gpus-per-node=2 srun -n1 --cpu-config=auto {torchrun} launch -- report"
+    ));
+    assert_placed(&ranks, 2);
+    assert_eq!(column(&ranks, "CUDA_VISIBLE_DEVICES"), ["0,1", "0,1"]);
 }

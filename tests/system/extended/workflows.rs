@@ -7,21 +7,12 @@ fn recipe(language: &str, word: &str) -> String {
     examples("docs/guide.md", language).into_iter().find(|recipe| recipe.contains(word)).unwrap()
 }
 
-/// Snakemake's inner srun loses `SLURM_CONF`, and this cluster has no accounting.
-const FOR_SNAKEMAKE: &str = r#"mkdir bin; PATH=$PWD/bin:$PATH
-    for name in srun scontrol squeue; do printf '#!/bin/sh\nSLURM_CONF=%s exec /usr/bin/%s "$@"\n' $SLURM_CONF $name >bin/$name; done
-    chmod +x bin/*
-    snakemake() {
-        command snakemake --quiet --slurm-no-account --slurm-status-command squeue --slurm-init-seconds-before-status-checks 1 \
-            --seconds-between-status-checks 1 "$@" >&2
-        cat aligned.* counted plot
-    }"#;
-
 #[test]
 fn snakemake_runs_each_rule_with_the_request_of_our_profile() {
     let cluster = Cluster::new();
     std::fs::copy(repository().join("tests/programs/Snakefile"), cluster.scratch.path().join("Snakefile")).unwrap();
-    let text = cluster.run(&format!("set -e; {FOR_SNAKEMAKE}\n{}", recipe("bash", "snakemake"))).ok().stdout;
+    let command = "snakemake() { private-snakemake \"$@\" >&2; cat aligned.* counted plot; }";
+    let text = cluster.run(&format!("set -e; {command}\n{}", recipe("bash", "snakemake"))).ok().stdout;
     let profile = cluster.run("cat sized/config.yaml").stdout;
     let value = |rule: &str, key: &str| {
         let entries = profile.split_once(&format!("  {rule}:{key} "))?.1;
@@ -34,7 +25,7 @@ fn snakemake_runs_each_rule_with_the_request_of_our_profile() {
         ("plot", 1, "1 1,2000M,30:00", 512..513),
     ] {
         let size = value(rule, "\n    mem_mb:").filter(|size| mebibytes.contains(size)).expect(&profile);
-        // Other tests may have starved it, and it then keeps its threads and its time.
+        // A rule that other processes have starved keeps its threads and its time. tests/replay has a run without any.
         let is_starved = profile.contains(&format!("# {rule} keeps its threads and its runtime, because other"));
         assert_eq!(value(rule, ""), (!is_starved).then_some(1), "{profile}");
         let [cpus, _, time] = had.split(',').collect::<Vec<_>>()[..] else { unreachable!() };
@@ -51,7 +42,8 @@ fn snakemake_runs_each_rule_with_the_request_of_our_profile() {
 fn submitit_gives_its_jobs_a_view_and_a_verdict() {
     let cluster = Cluster::new();
     std::fs::write(cluster.scratch.path().join("submit.py"), recipe("python", "submitit")).unwrap();
-    let text = cluster.run("python3 submit.py | tail -1; drained; launch summary --job 1").ok().stdout;
+    let job = cluster.next_job();
+    let text = cluster.run(&format!("python3 submit.py | tail -1; drained; launch summary --job {job}")).ok().stdout;
     assert!(text.starts_with(&format!("{}\nOn n", NODE.cores[0].len())) && text.contains("(count) ran for"), "{text}");
 }
 

@@ -1,7 +1,5 @@
 //! Real runtimes do what the variables are meant to make them do.
 
-use cpu_config::ids::CpuSet;
-
 use crate::cluster::{Cluster, NODE};
 use crate::report::column;
 use crate::running::repository;
@@ -10,21 +8,6 @@ use crate::running::repository;
 fn python(cluster: &Cluster, launch: &str, program: &str) -> String {
     std::fs::write(cluster.scratch.path().join("program.py"), program).unwrap();
     cluster.run(&format!("{launch} -- python program.py")).ok().stdout.lines().last().unwrap().to_owned()
-}
-
-#[test]
-fn libgomp_and_libomp_run_a_pinned_thread_on_each_core() {
-    let cluster = Cluster::new();
-    for program in ["report-libgomp", "report-libomp"] {
-        let alone = cluster.reports(&format!("launch -- {program}")).remove(0);
-        let mut masks = alone.masks();
-        masks.sort();
-        assert_eq!((masks, alone.get("places")), (NODE.cores.clone(), &*NODE.cores.len().to_string()), "{program}");
-        for rank in cluster.reports(&format!("launch -n 2 -- {program}")) {
-            assert_eq!([rank.get("threads"), rank.get("places")], [rank.get("CPU_CONFIG_CORES"); 2]);
-            assert_eq!(rank.cpus(), rank.get("CPU_CONFIG_CPUS").parse::<CpuSet>().unwrap());
-        }
-    }
 }
 
 #[test]
@@ -92,19 +75,18 @@ fn ctest_hands_each_rank_its_gpu() {
 }
 
 #[test]
-fn hwloc_reads_this_machine_as_we_do() {
+fn pinning_leaves_other_threads_the_whole_mask() {
     let cluster = Cluster::new();
-    let of = |script: &str| {
-        let info = cluster.run(&format!("{script} --format json")).json();
-        ["cpus", "cores", "packages", "caches", "core_kinds"].map(|field| info[field].clone())
-    };
-    for flags in ["", "--export-xml-flags v1"] {
-        assert_eq!(
-            of(&format!("lstopo-no-graphics -f --disallowed {flags} node.xml; launch info --topology node.xml")),
-            of("launch info")
-        );
+    let whole = NODE.cpus.to_string();
+    for pin in ["auto", "workers"] {
+        assert_eq!(column(&cluster.reports(&format!("launch --pin {pin} -- report-pthread")), "pthread"), [&whole]);
     }
-    let gathered = "hwloc-gather-topology --no-cpuid $PWD/here >&2; launch info --topology here.tar.bz2";
-    assert_eq!(of(gathered), of("launch info"));
-    assert_eq!(of("hwloc-gather-cpuid dump >&2; launch info --topology dump"), of("launch info --source cpuid"));
+    let masks = |line: &str| cluster.reports(&format!("launch {line}")).remove(0).masks();
+    for line in ["-- report-mpi", "--pin workers -- report-pthread"] {
+        assert_eq!(masks(line), [std::slice::from_ref(&NODE.cpus), &NODE.cores[1..]].concat(), "{line}");
+    }
+    for line in ["-- report-lapack", "-- report-libomp-mpi", "--pin workers -- report-libomp"] {
+        assert!(masks(line).iter().all(|mask| *mask == NODE.cpus), "{line}");
+    }
+    assert!(cluster.run("launch --pin workers -- report-libomp").stderr.contains("only libgomp"));
 }

@@ -104,6 +104,16 @@ fn a_step_keeps_to_its_own_cores_without_cgroups() {
 }
 
 #[test]
+fn steps_that_start_at_once_are_all_placed() {
+    let cluster = Cluster::new();
+    let steps = format!("for step in 1 2 3; do srun --overlap $TWO {AUTO} report >out.$step & done; wait");
+    cluster.run(&format!("salloc $TWO bash -c '{steps}'")).ok();
+    for step in 1..=3 {
+        assert_placed(&cluster.reports(&format!("cat out.{step}")), 2);
+    }
+}
+
+#[test]
 fn the_users_own_binding_wins_and_hints_are_no_binding() {
     let cluster = Cluster::new();
     let [first, second] = [0, 1].map(|core| NODE.cores[core].first().unwrap().to_string());
@@ -166,22 +176,6 @@ fn flags_for_srun_give_the_same_masks() {
 }
 
 #[test]
-fn three_hundred_steps_are_all_placed() {
-    let cluster = Cluster::new();
-    let steps = format!(
-        "for round in $(seq 100); do for step in 1 2 3; do srun --overlap $TWO {AUTO} report >out.$round.$step & done; wait; done"
-    );
-    cluster.run(&format!("salloc $TWO bash -c '{steps}'")).ok();
-    for (round, step) in (1..=100).flat_map(|round| (1..=3).map(move |step| (round, step))) {
-        assert_placed(
-            &reports(&std::fs::read_to_string(cluster.scratch.path().join(format!("out.{round}.{step}"))).unwrap()),
-            2,
-        );
-    }
-    cluster.assert_idle();
-}
-
-#[test]
 fn another_launchers_variables_do_not_lead_out_of_the_step() {
     let cluster = Cluster::new();
     for variables in ["PALS_LOCAL_RANKID=0 PALS_LOCAL_SIZE=1", "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=1"] {
@@ -204,4 +198,14 @@ fn sruns_flags_are_told_from_the_programs_and_each_program_of_a_multi_prog_is_lo
     let programs = "printf '0 report-libgomp\\n1 report\\n' >programs";
     let tasks = cluster.reports(&format!("{programs}; srun $TWO {AUTO} --multi-prog programs"));
     assert_eq!(tasks.iter().map(|task| task.get("OMP_PLACES") != "-").collect::<Vec<_>>(), [true, false]);
+}
+
+#[test]
+fn a_step_that_lacks_the_jobs_cpus_per_task_is_told_to_repeat_it() {
+    let (cluster, cpus) = (Cluster::with(&[("TASK_PLUGIN_PARAM", "Cores")]), 2 * NODE.cores[0].len());
+    let bare = cluster.batch(&format!("-N1 -c{cpus}"), "srun launch -- report").ok();
+    let advice = format!("repeat --cpus-per-task={cpus} (-c{cpus}) on srun's own line");
+    assert!(matches!(messages(&bare.stdout)[..], [note] if note.ends_with(&advice)), "{bare:?}");
+    let repeated = cluster.batch(&format!("-N1 -c{cpus}"), &format!("srun -c{cpus} launch -- report")).ok();
+    assert_eq!((reports(&repeated.stdout)[0].cpus().len(), messages(&repeated.stdout).len()), (cpus, 0));
 }

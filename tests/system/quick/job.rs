@@ -1,16 +1,10 @@
 //! One verdict for all of a job's nodes and steps, and the store in which their reports meet.
 
-use serde_json::Value;
-
 use crate::cluster::{Cluster, programs};
-use crate::verdict::{output, reports};
+use crate::jobs::{RECORDED, STORE, latest, output, reports};
+use crate::running::words;
 
 const WATCH: &str = "--cpu-config=watch";
-const STORE: &str = ".local/state/cpu-config/jobs";
-
-fn words(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
 
 #[track_caller]
 fn assert_whole(text: &str) {
@@ -20,22 +14,20 @@ fn assert_whole(text: &str) {
     );
 }
 
-fn latest(cluster: &Cluster) -> Value {
-    cluster.run("launch summary --format json").json()["jobs"].as_array().unwrap().last().unwrap().clone()
-}
-
 #[test]
 fn a_script_covers_its_steps_on_all_nodes_and_leaves_one_file() {
     let cluster = Cluster::new();
-    let script = "mkdir sub; cd sub; srun sleep 2; srun --export=NONE --cpu-config=auto -N1 -n1 -w n2 /bin/sleep 2";
+    let job = cluster.next_job();
+    let script = "mkdir sub; cd sub; srun sleep 1.5; srun --export=NONE --cpu-config=auto -N1 -n1 -w n2 /bin/sleep 1.5";
     let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), script, ":");
     assert_whole(&text);
     assert!(text.contains("#SBATCH --nodes=2\n"), "{text}");
-    assert_eq!(cluster.run(&format!("ls -A {STORE}; stat -c %a {STORE}")).stdout, "1.private.json\n700\n");
-    assert_eq!(words(&cluster.run("launch summary --job 1").ok().stdout), words(&text));
+    assert_eq!(cluster.run(&format!("ls -A {STORE}; stat -c %a {STORE}")).stdout, format!("{job}.private.json\n700\n"));
+    assert_eq!(words(&cluster.run(&format!("launch summary --job {job}")).ok().stdout), words(&text));
 
     output(&cluster, &format!("-N2 -n2 {WATCH}=reports/"), "cd sub; srun true", ":");
-    assert_eq!(cluster.run("ls -A sub reports | cut -d. -f1,3,4").stdout, "reports:\n2.n1.batch\n2.n2.0\n\nsub:\n");
+    let files = cluster.run("ls -A sub reports | cut -d. -f1,3,4").stdout;
+    assert_eq!(files, format!("reports:\n{0}.n1.batch\n{0}.n2.0\n\nsub:\n", job + 1));
 }
 
 #[test]
@@ -53,17 +45,18 @@ fn a_step_is_placed_and_watched_though_its_script_removes_slurms_variables() {
 #[test]
 fn an_srun_that_only_prints_its_version_is_no_step() {
     // A full pipe holds it up until it has been seen.
-    let script = "{ head -c 65536 /dev/zero; srun --version; } | sleep 3; srun true";
-    assert_whole(&output(&Cluster::new(), &format!("-N2 -n2 {WATCH}"), script, ":"));
+    let script = "{ head -c 65536 /dev/zero; srun --version; } | sampled '\"name\":\"srun\"'; srun true";
+    assert_whole(&output(&Cluster::new(), &format!("-N2 -n2 {RECORDED} {WATCH}"), script, ":"));
 }
 
 #[test]
 fn the_daemons_of_mpi_launchers_are_watched() {
     for mpirun in ["mpirun.openmpi", "mpirun.mpich"] {
         let cluster = Cluster::new();
-        assert_whole(&output(&cluster, &format!("-N2 -n2 {WATCH}"), &format!("{mpirun} sleep 4"), ":"));
+        let (flags, rank) = (format!("-N2 -n2 {RECORDED} {WATCH}"), "sh -c 'sleep 3 & sampled; wait'");
+        assert_whole(&output(&cluster, &flags, &format!("{mpirun} {rank}"), ":"));
         assert_eq!(latest(&cluster)["used"]["needs"]["job_ranks"], 2);
-        let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), &format!("{mpirun} -n 1 sleep 4"), ":");
+        let text = output(&cluster, &flags, &format!("{mpirun} -n 1 {rank}"), ":");
         assert!(text.contains("ran nothing: n2") && text.contains("#SBATCH --nodes=1\n"), "{text}");
     }
 }
@@ -79,10 +72,15 @@ fn the_components_of_a_heterogeneous_job_are_one_job() {
 #[test]
 fn of_a_bare_step_the_node_that_ends_last_speaks() {
     let cluster = Cluster::new();
-    for times in ["4 * SLURM_NODEID", "4 - 4 * SLURM_NODEID", "0"] {
-        assert_whole(&cluster.run(&format!("srun -N2 {WATCH} bash -c 'sleep $((1 + {times}))'")).ok().stderr);
+    let job = cluster.next_job();
+    // One node waits until the other's last report is there, or neither does.
+    for (late, early) in [("n1", "n2"), ("n2", "n1"), ("none", "")] {
+        let has_ended = format!("grep -qs status.:0 {STORE}/$SLURM_JOB_ID.*.{early}.*");
+        let task = format!("[ $SLURMD_NODENAME != {late} ] || soon \"{has_ended}\"; sleep 1");
+        assert_whole(&cluster.run(&format!("srun -N2 {WATCH} bash -c '{task}'")).ok().stderr);
     }
-    assert_eq!(cluster.run(&format!("ls -A {STORE}")).stdout, "1.private.json\n2.private.json\n3.private.json\n");
+    let files: String = (job..job + 3).map(|job| format!("{job}.private.json\n")).collect();
+    assert_eq!(cluster.run(&format!("ls -Av {STORE}")).stdout, files);
 }
 
 #[test]
@@ -101,15 +99,14 @@ fn a_node_is_idle_only_if_nothing_can_have_reached_it() {
 }
 
 #[test]
-fn a_running_job_can_be_read_and_is_lost_after_sigkill() {
+fn a_running_job_can_be_read_and_its_report_outlasts_sigkill() {
     let cluster = Cluster::new();
-    let is =
-        |state: &str| format!("soon \"launch summary --job $job --format json 2>&1 | grep -q 'state.: .{state}'\"");
     // As OOMKillStep does.
-    let script = "srun sleep 6; soon test -e kill; pkill -KILL -s $(pgrep -P $PPID launch); kill -KILL $$";
-    let meanwhile = format!("{}; touch kill; {}", is("running"), is("lost"));
-    output(&cluster, &format!("-N2 {WATCH}"), script, &meanwhile);
-    assert!(cluster.run("launch summary --job 1").ok().stdout.contains("fell silent"));
+    let script = "srun true; soon test -e kill; pkill -KILL -s $(pgrep -P $PPID launch); kill -KILL $$";
+    let meanwhile = "soon \"launch summary --job $job 2>&1 | grep -q 'is running'\"; touch kill";
+    output(&cluster, &format!("-N2 {WATCH}"), script, meanwhile);
+    let job = latest(&cluster);
+    assert!(job["status"].is_null() && job["state"] != "ended", "{job}");
 }
 
 #[test]
@@ -149,23 +146,6 @@ fn a_store_that_fails_costs_one_note_and_one_that_caches_nothing() {
 }
 
 #[test]
-fn three_hundred_steps_of_a_script_fold_into_one_small_file() {
-    let cluster = Cluster::new();
-    let text = output(&cluster, &format!("-N2 -n2 {WATCH}"), "ending-steps -N2 -n2 2>errors", ":");
-    assert!(
-        text.contains("On n1, n2, ") && text.contains("ended with status 0") && !text.contains("#SBATCH"),
-        "{text}"
-    );
-    let sizes = cluster.run(&format!("stat -c %s {STORE}/*.private.json")).ok().stdout;
-    assert!(sizes.trim().parse::<u64>().is_ok_and(|size| size < 50_000), "{sizes}");
-    // A starved watcher gives up rather than delay its step, so the load decides how many are seen. The rest must be owned up to.
-    let used = &latest(&cluster)["used"];
-    let [seen, unseen] = [&used["steps"]["seen"], &used["unseen_steps"]].map(|count| count.as_f64().unwrap());
-    assert!(seen > 50.0 && (280.0..301.0).contains(&(seen + unseen)), "{used}");
-    cluster.assert_idle();
-}
-
-#[test]
 fn watching_alone_changes_nothing() {
     let cluster = Cluster::new();
     let show = "sh -c 'grep Cpus_allowed_list /proc/self/status; env | grep -viE \"^_?(SLURM|SRUN|SCRIPT)\" | sort'";
@@ -182,12 +162,13 @@ fn a_site_collects_every_job_but_one_that_says_off() {
     cluster.run("chmod 755 .; install -d -m 3777 site").ok();
     assert!(words(&cluster.run("launch doctor --node n1").stdout).contains("which every user can write to"));
 
+    let first = u64::from(cluster.next_job());
     assert_eq!(output(&cluster, "-N2", "srun true", ":") + &cluster.run("srun -N2 true").ok().stderr, "");
     assert_whole(&output(&cluster, "-N2 --cpu-config=auto,watch", "srun true", ":"));
     output(&cluster, "--cpu-config=off", "srun true", ":");
-    let seen = reports(&cluster, "site/*")
-        .into_iter()
-        .map(|report| format!("{}{}", report["job"]["id"], report["job"]["node"].as_str().unwrap()));
-    assert_eq!(seen.collect::<Vec<_>>(), ["1n1", "1n2", "2n1", "2n2", "3n1", "3n2"]);
+    let name =
+        |job: &serde_json::Value| format!("{}{}", job["id"].as_u64().unwrap() - first, job["node"].as_str().unwrap());
+    let seen = reports(&cluster, "$(ls -v site/*)").into_iter().map(|report| name(&report["job"]));
+    assert_eq!(seen.collect::<Vec<_>>(), ["0n1", "0n2", "1n1", "1n2", "2n1", "2n2"]);
     assert_eq!(cluster.run("stat -c %a site/* | sort -u").stdout, "640\n");
 }

@@ -13,7 +13,7 @@ mask=$(grep Cpus_allowed_list /proc/self/status | cut -f2)
 const TUNE: &str = "launch tune --ranks 1,2 --vary cores=1 --metric 'rate (.*)' --higher --format json";
 
 fn with_app(script: &str) -> Cluster {
-    let cluster = Cluster::alone();
+    let cluster = Cluster::new();
     std::fs::write(cluster.scratch.path().join("text"), format!("#!/bin/sh\n{script}\n")).unwrap();
     cluster.run("install text app").ok();
     cluster

@@ -1,7 +1,6 @@
 //! Programs with ideas of their own about threads give the same results with us, on no more threads than CPUs.
 
 use crate::cluster::{Cluster, NODE, programs};
-use crate::report::column;
 
 /// A command's result and how many of its threads were busy.
 fn observe(cluster: &Cluster, command: &str) -> (String, usize) {
@@ -19,7 +18,7 @@ fn assert_unharmed(cluster: &Cluster, command: &str) {
 
 #[test]
 fn gromacs_keeps_its_own_thread_flags() {
-    let cluster = Cluster::alone();
+    let cluster = Cluster::new();
     // Long enough to outweigh the tenth of a second for which OpenBLAS's idle pool spins when it is loaded.
     let script =
         "gmx -nobackup mdrun -reprod -nsteps 600 -s water.tpr \\\"\\$@\\\" && echo result \\$(md5sum <confout.gro)";
@@ -32,31 +31,14 @@ fn gromacs_keeps_its_own_thread_flags() {
 
 #[test]
 fn joblibs_workers_divide_the_cores() {
-    let (cluster, fit) = (Cluster::alone(), format!("python {}/fit.py", programs().display()));
+    let (cluster, fit) = (Cluster::new(), format!("python {}/fit.py", programs().display()));
     assert_unharmed(&cluster, &fit);
     assert!(observe(&cluster, &format!("launch --threads {} -- {fit}", NODE.cpus.len())).1 > NODE.cpus.len());
 }
 
 #[test]
 fn so_do_those_of_a_torchrun_that_a_script_starts() {
-    let cluster = Cluster::alone();
+    let cluster = Cluster::new();
     cluster.run(&format!("echo 'torchrun --nproc_per_node 2 {}/train.py 60' >train", programs().display())).ok();
     assert_unharmed(&cluster, "sh train");
-}
-
-#[test]
-fn pinning_leaves_other_threads_the_whole_mask() {
-    let cluster = Cluster::alone();
-    let whole = NODE.cpus.to_string();
-    for pin in ["auto", "workers"] {
-        assert_eq!(column(&cluster.reports(&format!("launch --pin {pin} -- report-pthread")), "pthread"), [&whole]);
-    }
-    let masks = |line: &str| cluster.reports(&format!("launch {line}")).remove(0).masks();
-    for line in ["-- report-mpi", "--pin workers -- report-pthread"] {
-        assert_eq!(masks(line), [std::slice::from_ref(&NODE.cpus), &NODE.cores[1..]].concat(), "{line}");
-    }
-    for line in ["-- report-lapack", "-- report-libomp-mpi", "--pin workers -- report-libomp"] {
-        assert!(masks(line).iter().all(|mask| *mask == NODE.cpus), "{line}");
-    }
-    assert!(cluster.run("launch --pin workers -- report-libomp").stderr.contains("only libgomp"));
 }
