@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use crate::decide::{Decision, folded};
 use crate::env::Variable;
 use crate::error::{Error, Result};
-use crate::job::{MaskSource, MemoryBinding, Needs, Task, record};
+use crate::job::{MaskSource, MemoryBinding, Task, record};
 use crate::launchers::Identity;
 use crate::node::Node;
 use crate::options::{Mem, Options, View};
@@ -137,20 +137,16 @@ fn enter_view(node: &Node, options: &Options, task: &Task) -> Result<Option<Stri
     if view::enter_privileged(&mask, true)? {
         return Ok(None);
     }
-    let instead = "put launch --cpu-config=fit -- before only the program that counts the CPUs";
-    match &task.program.needs {
-        Needs { privileges: Some(name), .. } => {
-            withheld(&format!("{name} needs a setuid program, which would lose its rights; {instead}"))
-        }
-        Needs { owners: Some(name), .. } => withheld(&format!(
-            "{name} would go wrong in a user namespace; give the option to sbatch or srun, whose plugin may need none, or {instead}"
-        )),
-        _ if task.has_mpi_neighbours => withheld(
+    if let Some(reason) = task.program.needs.reason() {
+        return Ok(Some(reason));
+    }
+    if task.has_mpi_neighbours {
+        return withheld(
             "MPI ranks in separate user namespaces cannot exchange large messages; give the option to mpirun itself, or \
             use srun --mpi=none for tasks that need no MPI",
-        ),
-        _ => view::enter_unprivileged(&mask).map(|()| None),
+        );
     }
+    view::enter_unprivileged(&mask).map(|()| None)
 }
 
 fn bind_memory(decision: &Decision, share: &Share) -> Result<()> {

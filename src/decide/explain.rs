@@ -1,9 +1,9 @@
 //! Why a plan is as it is, in sentences.
 
 use super::{Decision, overruled_by};
-use crate::env::RankView;
+use crate::env::{self, RankView};
 use crate::ids::CpuSet;
-use crate::job::{Entry, GpuBinding, OwnThreads, Task};
+use crate::job::{Entry, GpuBinding, Task};
 use crate::options::{Given, Mem, Order};
 use crate::wording::{count, joined};
 
@@ -95,9 +95,8 @@ impl Decision {
             ));
         }
 
-        if let Some(OwnThreads::Flag(flag)) = &task.program.own_threads {
-            lines.push(format!("The program takes its thread count from {flag}."));
-        }
+        let of_script = self.view(rank, task).into_iter().flat_map(env::script_reasons);
+        lines.extend(of_script.chain(task.program.needs.reason()).map(|reason| reason + "."));
         let changed = self.variables(rank, task);
         let watched =
             ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND", "KMP_AFFINITY", "GOMP_CPU_AFFINITY", "XLA_FLAGS"];

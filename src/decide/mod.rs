@@ -159,7 +159,7 @@ impl Decision {
 
     /// The variables and the notes of a batch script that is this job's one rank.
     pub fn for_script(&self, task: &Task, counts: env::script::Counts) -> (Vec<Variable>, Vec<String>) {
-        let told = |view| (env::script::variables(view, counts), env::script::notes(view));
+        let told = |view| (env::script::variables(view, counts), env::script::notes(view, counts));
         self.view(0, task).map(told).unwrap_or_default()
     }
 

@@ -4,14 +4,25 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
 use super::{Changes, RankView};
+use crate::job::CleanContainer;
 use crate::job::gpus::{self, AMD_FILTERS};
 use crate::node::Vendor;
 use crate::options::Container;
 
+/// The script's container, unless the option `container` decides.
+fn implied(view: RankView<'_>) -> Option<&CleanContainer> {
+    let follows_script = view.job.asked && view.options.origin("container").is_none();
+    if follows_script { view.task.program.clean_container.as_ref() } else { None }
+}
+
+pub(super) fn reason(view: RankView<'_>) -> Option<String> {
+    let cause = &implied(view)?.cause;
+    Some(format!("{cause}, so the variables get copies that reach the container; container=none leaves those out"))
+}
+
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    let implied =
-        view.task.program.cleaning_runtime.filter(|_| view.job.asked && view.options.origin("container").is_none());
-    let prefix = match implied.and_then(|runtime| Container::parse(runtime).ok()).unwrap_or(view.options.container) {
+    let implied = implied(view).and_then(|container| Container::parse(&container.runtime).ok());
+    let prefix = match implied.unwrap_or(view.options.container) {
         Container::None => return,
         Container::Apptainer => "APPTAINERENV_",
         Container::Singularity => "SINGULARITYENV_",

@@ -53,19 +53,17 @@ pub(super) fn note(view: RankView<'_>) -> Option<String> {
     let RankView { options, task, .. } = view;
     let has_chosen = options.preset.is_some() || options.view == View::Share || options.origin("view").is_some();
     // A view shows the mask, so it cannot correct a count where the mask is the whole node.
-    if has_chosen || !view.job.asked || view.share.cpus == view.node.cpus || task.program.starts_workers() {
+    if has_chosen || !view.job.asked || view.share.cpus == view.node.cpus || view.may_start_workers() {
         return None;
     }
     let (own, all) = (count(view.share.cpus.len(), "CPU"), view.node.cpus.len());
     Some(match task.program.counts_node.as_ref()? {
-        CountsNode::Workers(call) => format!(
-            "the script's {call} may start a worker for each of the node's {all} CPUs, though this task has {own}; \
+        CountsNode::Workers(cause) => format!(
+            "{cause}, which may start a worker for each of the node's {all} CPUs, though this task has {own}; \
             use --cpu-config=pool"
         ),
-        CountsNode::Only(call) => {
-            format!(
-                "the script's {call} may count all {all} of the node's CPUs, though this task has {own}; use --cpu-config=fit"
-            )
-        }
+        CountsNode::Only(cause) => format!(
+            "{cause}, which may count all {all} of the node's CPUs, though this task has {own}; use --cpu-config=fit"
+        ),
     })
 }

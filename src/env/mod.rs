@@ -101,6 +101,13 @@ pub fn variables(view: RankView<'_>) -> Vec<Variable> {
     changes.list.into_iter().map(|(variable, _)| variable).collect()
 }
 
+/// All that the rank's script has changed in its variables, also where that is worth no note.
+pub fn script_reasons(view: RankView<'_>) -> impl Iterator<Item = String> {
+    [threads::withheld_reason(view), openmp::nproc_note(view), xla::note(view), container::reason(view)]
+        .into_iter()
+        .flatten()
+}
+
 /// On what a rank's variables cannot do, each with a number for its kind.
 pub fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
     let notes = [
@@ -109,6 +116,8 @@ pub fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
         counts::note(view),
         counts::booked_view_note(view),
         openmp::note(view),
+        openmp::nproc_note(view),
+        xla::note(view),
         network::note(view),
         workers::note(view),
         supplied::note(view),

@@ -2,7 +2,7 @@
 
 use super::Changes;
 use super::RankView;
-use crate::job::Pinnable;
+use crate::job::{Cause, Pinnable};
 use crate::options::{Count, Pin, Smt};
 use crate::wording::joined;
 
@@ -32,10 +32,9 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
         (None, Smt::On) => "a thread for each hardware thread".into(),
         (None, _) => "a thread for each core".into(),
     };
-    let program = &view.task.program;
-    if !(program.runs_nproc && options.is_presets("threads") && threads < view.share.cpus.len()) {
+    if misled_nproc(view).is_none() {
         changes.offer("OMP_NUM_THREADS", threads.to_string(), options.has_users_threads(), &reason);
-    } else if !program.sets_threads {
+    } else if !view.task.program.sets_threads {
         for name in LIBRARIES_COUNTS {
             changes.offer(name, threads.to_string(), true, "in place of OMP_NUM_THREADS, which nproc would print");
         }
@@ -48,6 +47,21 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
             "numexpr runs on one thread above its limit of 64",
         );
     }
+}
+
+/// Where the script counts its CPUs with nproc, if a preset's `OMP_NUM_THREADS` would lower that count.
+fn misled_nproc(view: RankView<'_>) -> Option<&Cause> {
+    let is_lower = view.gets_thread_count() && view.threads() < view.share.cpus.len();
+    view.task.program.runs_nproc.as_ref().filter(|_| is_lower && view.options.is_presets("threads"))
+}
+
+pub(super) fn nproc_note(view: RankView<'_>) -> Option<String> {
+    Some(format!(
+        "{}, so OMP_NUM_THREADS is not set, since nproc would print it; numpy, R and PyTorch need nothing more, but \
+        for other OpenMP programs add threads={}",
+        misled_nproc(view)?,
+        view.threads()
+    ))
 }
 
 fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {

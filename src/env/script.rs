@@ -34,7 +34,12 @@ pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
 }
 
 /// A script that has its tasks placed hears from those instead.
-pub fn notes(view: RankView<'_>) -> Vec<String> {
-    let notes = [threads::withheld_note(view), counts::note(view), counts::booked_view_note(view)];
-    notes.into_iter().flatten().filter(|_| !view.task.program.places_tasks).collect()
+pub fn notes(view: RankView<'_>, counts: Counts) -> Vec<String> {
+    if view.task.program.places_tasks {
+        return Vec::new();
+    }
+    let notes =
+        [threads::withheld_note(view), openmp::nproc_note(view), counts::note(view), counts::booked_view_note(view)];
+    let xla = if counts == Counts::All { xla::note(view) } else { None };
+    notes.into_iter().flatten().chain(xla).collect()
 }

@@ -1,7 +1,7 @@
 //! How many threads a rank will run. Its variables, its report and the notes all take the count from here.
 
 use super::{RankView, supplied};
-use crate::job::OwnThreads;
+use crate::job::{Cause, OwnThreads};
 use crate::options::Count;
 use crate::wording::count;
 
@@ -15,13 +15,25 @@ impl RankView<'_> {
     /// Whether the rank is told how many threads to run. Without a count, runtimes start one for each CPU of the mask.
     pub(super) fn gets_thread_count(self) -> bool {
         let is_lone_and_unasked = !self.job.asked && self.job.size == 1 && self.options.origin("threads").is_none();
-        let is_welcome = self.task.program.own_threads.is_none() || self.options.has_users_threads();
+        let has_own_threads = self.task.program.own_threads.is_some() || self.may_start_workers();
+        let is_welcome = !has_own_threads || self.options.has_users_threads();
         self.options.threads != Count::Off && !is_lone_and_unasked && is_welcome
+    }
+
+    /// Whether the rank should be left to count for itself, since workers of its own would each inherit our counts.
+    pub(super) fn may_start_workers(self) -> bool {
+        self.task.program.starts_workers() || self.python_with_gpus().is_some()
+    }
+
+    /// Inference servers and their like start a worker for each GPU, and no table can know them all.
+    fn python_with_gpus(self) -> Option<Cause> {
+        let (python, gpus) = (self.task.program.runs_python.as_ref()?, self.share.gpus.len());
+        (gpus > 1).then(|| format!("{python}, which may start a worker for each of its {gpus} GPUs"))
     }
 
     /// Whether the rank may be told how many CPUs it has. A launcher's workers would each take them all for their own.
     pub(super) fn gets_cpu_count(self) -> bool {
-        self.options.threads != Count::Off && !self.task.program.starts_workers()
+        self.options.threads != Count::Off && !self.may_start_workers()
     }
 
     fn planned_threads(self) -> usize {
@@ -45,15 +57,24 @@ impl RankView<'_> {
     }
 }
 
-pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
-    let is_settled =
-        view.options.threads == Count::Off || view.places_workers() || view.task.inherited.users.has(VARIABLE);
-    match view.task.program.own_threads.as_ref().filter(|_| !is_settled && !view.gets_thread_count())? {
-        OwnThreads::Workers(name) => Some(format!(
-            "{VARIABLE} is not set, since each worker that {name} starts would inherit it; give threads=N or threads=off"
-        )),
-        OwnThreads::Managed | OwnThreads::Flag(_) => None,
+/// Why the rank gets no thread count, where that follows from its script.
+pub(super) fn withheld_reason(view: RankView<'_>) -> Option<String> {
+    if view.gets_thread_count() || view.options.threads == Count::Off {
+        return None;
     }
+    let (cause, chooser) = match &view.task.program.own_threads {
+        Some(OwnThreads::Workers(cause) | OwnThreads::Managed(cause)) => (cause.clone(), "its workers"),
+        Some(OwnThreads::Flag(cause)) => (cause.clone(), "that flag"),
+        None => (view.python_with_gpus()?, "those workers"),
+    };
+    Some(format!(
+        "{cause}, so the thread count is left to {chooser}; you need do nothing, but threads=N sets {VARIABLE} anyway"
+    ))
+}
+
+pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
+    let is_settled = view.places_workers() || view.task.inherited.users.has(VARIABLE);
+    if is_settled { None } else { withheld_reason(view) }
 }
 
 pub(super) fn excess_note(view: RankView<'_>) -> Option<String> {

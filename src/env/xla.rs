@@ -20,13 +20,26 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     set_devices(view, changes);
 }
 
+/// Whether the rank gets a device for each core unless its script stands in the way.
+fn has_default_devices(view: RankView<'_>) -> bool {
+    view.options.xla == Count::Auto && view.share.gpus.is_empty()
+}
+
+/// With `setdefault` or the like, a script would silently lose its own flags to ours.
+pub(super) fn note(view: RankView<'_>) -> Option<String> {
+    let cause = view.task.program.sets_xla_flags.as_ref()?;
+    let is_withheld = has_default_devices(view) && !view.may_start_workers();
+    is_withheld.then(|| {
+        format!("{cause}, so XLA's devices are left to it; you need do nothing, but xla=N sets their count anyway")
+    })
+}
+
 pub(super) fn set_devices(view: RankView<'_>, changes: &mut Changes<'_>) {
+    let insists = view.options.xla != Count::Auto && view.options.is_users("xla");
     let (devices, reason) = match view.options.xla {
-        _ if view.task.program.starts_workers() => return,
-        // With `setdefault` or the like, it would silently lose its own flags.
-        Count::Auto if view.task.program.sets_xla_flags => return,
+        _ if view.may_start_workers() && !insists => return,
         Count::Exactly(count) => (count, "xla="),
-        Count::Auto if view.share.gpus.is_empty() => {
+        _ if has_default_devices(view) && view.task.program.sets_xla_flags.is_none() => {
             (host_devices(view), "a host device for each core of the smallest rank without GPUs")
         }
         _ => return,
@@ -34,7 +47,6 @@ pub(super) fn set_devices(view: RankView<'_>, changes: &mut Changes<'_>) {
     let inherited = changes.current("XLA_FLAGS").unwrap_or_default();
     let is_count = |flag: &[u8]| flag.starts_with(FLAG.as_bytes());
     let has_count = inherited.as_bytes().split(u8::is_ascii_whitespace).any(is_count);
-    let insists = view.options.xla != Count::Auto && view.options.is_users("xla");
     // A value that does not start with a dash is the name of a file.
     let rest = without_words(inherited, is_count);
     if inherited.as_bytes().trim_ascii().first().is_some_and(|&first| first != b'-') || has_count && !insists {

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
 pub use gpus::{Entry, Gpus, KeptFor};
 pub use kokkos::{Kokkos, pick};
-pub use task::{CountsNode, Inherited, Needs, OwnThreads, Pinnable, Program, Task, World};
+pub use task::{Cause, CleanContainer, CountsNode, Inherited, Needs, OwnThreads, Pinnable, Program, Task, World};
 
 use crate::ids::{CpuSet, NumaSet};
 

@@ -50,23 +50,26 @@ impl Inherited {
     }
 }
 
+/// Where a script does something that changes its task, as a clause for a note: "job.sh:7 runs mpirun".
+pub type Cause = String;
+
 /// What the command is.
 #[derive(Clone, Debug, Default)]
 pub struct Program {
     pub own_threads: Option<OwnThreads>,
+    pub runs_python: Option<Cause>,
     pub pinnable: Pinnable,
     pub is_torchrun: bool,
     /// Whether it gives each of its workers a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
     pub deals_gpus: bool,
     /// Looked for only where a view is wanted.
     pub needs: Needs,
-    /// Whether it may count its CPUs with a program that prints `OMP_NUM_THREADS`.
-    pub runs_nproc: bool,
+    /// Set if it may count its CPUs with a program that prints `OMP_NUM_THREADS`.
+    pub runs_nproc: Option<Cause>,
     /// Whether its script may give `OMP_NUM_THREADS`, or `XLA_FLAGS`, a value of its own.
     pub sets_threads: bool,
-    pub sets_xla_flags: bool,
-    /// `apptainer` or `singularity`, if it tells that to drop the task's variables.
-    pub cleaning_runtime: Option<&'static str>,
+    pub sets_xla_flags: Option<Cause>,
+    pub clean_container: Option<CleanContainer>,
     pub counts_node: Option<CountsNode>,
     /// Whether it runs `srun` or `launch`.
     pub places_tasks: bool,
@@ -74,33 +77,41 @@ pub struct Program {
     pub exports: Vec<String>,
 }
 
-/// What a command would lose in a view, each by the name of something that needs it.
+/// A container that is told to drop the task's variables.
+#[derive(Clone, Debug)]
+pub struct CleanContainer {
+    /// `apptainer` or `singularity`.
+    pub runtime: String,
+    pub cause: Cause,
+}
+
+/// What a command would lose in a view.
 #[derive(Clone, Debug, Default)]
 pub struct Needs {
-    /// The rights of a setuid program.
-    pub privileges: Option<String>,
+    /// The rights of a setuid program, or a file's capabilities.
+    pub privileges: Option<Cause>,
     /// The owners of files, the user's further groups and the user's keyring, which only a user namespace hides.
-    pub owners: Option<String>,
+    pub owners: Option<Cause>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.
 #[derive(Clone, Debug)]
 pub enum CountsNode {
     /// It starts a worker for each.
-    Workers(String),
+    Workers(Cause),
     /// It only counts them, as far as the script shows.
-    Only(String),
+    Only(Cause),
 }
 
 /// Why a program is better off without a thread count of ours.
 #[derive(Clone, Debug)]
 pub enum OwnThreads {
-    /// What is named starts workers, each of which would inherit a count meant for all of them.
-    Workers(String),
+    /// It starts workers, each of which would inherit a count meant for all of them.
+    Workers(Cause),
     /// A workflow manager or its like divides the cores, and tells each worker its own count.
-    Managed,
-    /// This flag gives a count, and the program stops if the variable disagrees.
-    Flag(String),
+    Managed(Cause),
+    /// A flag gives a count, and the program stops if the variable disagrees.
+    Flag(Cause),
 }
 
 /// Which OpenMP threads of a program can be pinned. Of a script nothing is known.
@@ -114,8 +125,26 @@ pub struct Pinnable {
     pub is_libgomp: bool,
 }
 
+impl Needs {
+    /// Why a view that the task makes for itself is withheld, and what to do instead.
+    pub fn reason(&self) -> Option<String> {
+        let instead = "put launch --cpu-config=fit -- before only the program that counts the CPUs";
+        match (&self.privileges, &self.owners) {
+            (Some(cause), _) => Some(format!(
+                "{cause}, which needs a setuid program or file capabilities, so view=share is withheld; {instead}, or \
+                ask the site for mounts = true"
+            )),
+            (None, Some(cause)) => Some(format!(
+                "{cause}, which would go wrong in a user namespace, so view=share is withheld unless root makes it; give \
+                the option to sbatch or srun, or {instead}"
+            )),
+            (None, None) => None,
+        }
+    }
+}
+
 impl Program {
     pub fn starts_workers(&self) -> bool {
-        matches!(self.own_threads, Some(OwnThreads::Workers(_) | OwnThreads::Managed))
+        matches!(self.own_threads, Some(OwnThreads::Workers(_) | OwnThreads::Managed(_)))
     }
 }

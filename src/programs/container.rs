@@ -1,35 +1,31 @@
 //! Whether Apptainer or Singularity is told to start its container without the task's variables.
 
-use super::table::stem;
+use super::findings::entries;
+use super::script::Run;
+use super::table::{Kind, Known};
 
 const RUNTIMES: [&str; 2] = ["apptainer", "singularity"];
 const SUBCOMMANDS: [&str; 6] = ["exec", "run", "shell", "test", "instance", "start"];
 const CLEANING_FLAGS: [&str; 3] = ["--cleanenv", "--containall", "--compat"];
 
-/// The first runtime that a command line or a script runs with such a flag.
-pub(super) fn cleaning_runtime(text: &str) -> Option<&'static str> {
-    if !RUNTIMES.iter().any(|runtime| text.contains(runtime)) {
+/// Only the flags before the image count, since those after it are the program's.
+pub(super) fn cleaning_flag<'a>(run: &'a Run, table: &[Known]) -> Option<&'a str> {
+    if !RUNTIMES.contains(&run.name.as_str()) {
         return None;
     }
-    let text = text.replace("\r\n", "\n").replace("\\\n", " ");
-    text.lines().filter(|line| !line.trim_start().starts_with('#')).find_map(|line| {
-        let mut words = line.split(|c: char| c.is_whitespace() || "\"'(;".contains(c)).filter(|word| !word.is_empty());
-        let runtime = words.find_map(|word| RUNTIMES.into_iter().find(|&runtime| stem(word) == runtime))?;
-        own_flags(words).any(is_cleaning).then_some(runtime)
-    })
-}
-
-/// The flags before the image, after which come those of the program in it. A word that follows a flag may be that
-/// flag's value, so it ends the list only if it is named like an image.
-fn own_flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = &'a str> {
-    let mut may_be_value = false;
-    let is_before_image = move |word: &&str| {
-        let is_image = word.contains("://") || [".sif", ".simg", ".img"].iter().any(|suffix| word.ends_with(suffix));
-        let goes_on = word.starts_with('-') || SUBCOMMANDS.contains(word) || may_be_value && !is_image;
-        may_be_value = word.starts_with('-') && !word.contains('=');
-        goes_on
-    };
-    words.take_while(is_before_image).filter(|word| word.starts_with('-'))
+    let runtime = entries(table, Kind::Shell).find(|known| known.commands.hold_program(&run.name))?;
+    let mut words = run.arguments();
+    while let Some((word, rest)) = words.split_first() {
+        if word.is_flag() && is_cleaning(word.text()) {
+            return Some(word.text());
+        }
+        let is_image = !word.is_flag() && !SUBCOMMANDS.contains(&word.text());
+        if is_image && !(word.starts_hidden() && rest.first().is_some_and(|next| next.is_flag())) {
+            break;
+        }
+        words = &rest[usize::from(runtime.takes_value(word, rest))..];
+    }
+    None
 }
 
 /// Short flags can be joined, as in `-Ce`, up to one that takes a value.
@@ -41,6 +37,15 @@ fn is_cleaning(flag: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::environ::Environ;
+    use crate::programs::script::Script;
+    use crate::site::Site;
+
+    fn is_clean(text: &str) -> bool {
+        let table = Site::default().programs().unwrap();
+        let script = Script::of_shell("job", text, &Environ::default(), &table);
+        script.runs.iter().any(|run| cleaning_flag(run, &table).is_some())
+    }
 
     #[test]
     fn only_the_runtimes_own_flags_count() {
@@ -49,19 +54,21 @@ mod tests {
             "/usr/bin/apptainer -q run -B /data -ce docker://python",
             "cd /x\r\ntime apptainer exec \\\r\n  --bind /a:/b \\\r\n  --cleanenv $IMAGE app\r\n",
             "apptainer instance start --containall=true box name",
+            "apptainer exec $BINDS -e $IMAGE app",
+            "sh -c 'singularity shell --compat x.sif'",
         ] {
-            assert_eq!(cleaning_runtime(line), Some("apptainer"), "{line}");
+            assert!(is_clean(line), "{line}");
         }
-        assert_eq!(cleaning_runtime("sh -c 'singularity shell --compat x.sif'"), Some("singularity"));
         for line in [
             "apptainer exec --nv image.sif grep -e x",
             "apptainer exec --nv box/ perl -e 1",
             "apptainer run box -C",
             "apptainer exec -c -B/etc --env A=1 image.sif app",
             "# apptainer exec -C image.sif app",
+            "echo apptainer exec -C image.sif app",
             "module load apptainer\nset -e",
         ] {
-            assert_eq!(cleaning_runtime(line), None, "{line}");
+            assert!(!is_clean(line), "{line}");
         }
     }
 }

@@ -1,44 +1,46 @@
 //! What a command needs that it would lose in a view.
 
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use itertools::Itertools;
 
-use super::script::Mentions;
-use super::table::stem;
-use super::{Kind, Known, on_path};
+use super::findings::{entries, first_use};
+use super::script::{Run, Script};
+use super::{Kind, Known};
 use crate::environ::Environ;
 use crate::host::files::Files;
-use crate::job::Needs;
+use crate::job::{Cause, Needs};
 
-/// Each costs a search of `PATH`.
-const MOST_COMMANDS: usize = 100;
+/// Each costs a look at its file.
+const MOST_PROGRAMS: usize = 200;
 const SETUID: u32 = 0o4000;
 /// The bit for setgid means something else on a file that its group cannot run.
 const SETGID: u32 = 0o2010;
 
-pub(super) fn of(mentions: &Mentions, environ: &Environ, table: &[Known]) -> Needs {
-    let entries = |kind: Kind| table.iter().filter(move |known| known.kind == kind);
-    let named = |kind: Kind| entries(kind).find_map(|known| mentions.name_of(known));
-    let starts = mentions.starts.iter().unique().take(MOST_COMMANDS);
-    let setuid = || starts.clone().find(|word| file_of(word, environ).is_some_and(|file| gains_rights(&file)));
-    let is_container = |word: &&String| entries(Kind::Container).any(|known| known.commands.hold(stem(word)));
-    // The word may also be a module's or a folder's name, which says nothing about the program.
-    let container = || {
-        let words = mentions.commands.iter().filter(is_container).unique().take(MOST_COMMANDS).collect_vec();
-        let files = words.iter().filter_map(|word| file_of(word, environ)).collect_vec();
-        words.first().copied().filter(|_| files.is_empty() || files.iter().any(|file| has_setuid_starter(file)))
-    };
+pub(super) fn of(script: &Script, environ: &Environ, table: &[Known]) -> Needs {
+    let ssh = first_use(script, table, Kind::Ssh);
     let has_tickets = environ.get("KRB5CCNAME").is_some_and(|cache| cache.starts_with("KEYRING:"));
-    let (ssh, by_file) = (named(Kind::Ssh), || setuid().or_else(container).map(|word| stem(word)));
+    let tickets = has_tickets.then(|| "KRB5CCNAME names a keyring of Kerberos".into());
     Needs {
-        privileges: named(Kind::Setuid)
-            .or_else(by_file)
-            .or_else(|| ssh.filter(|_| ssh_signs_for_hosts()))
-            .map(Into::into),
-        owners: ssh.or_else(|| named(Kind::Owners)).or(has_tickets.then_some("Kerberos")).map(Into::into),
+        privileges: privileged_program(script, table).or_else(|| ssh.clone().filter(|_| ssh_signs_for_hosts())),
+        owners: ssh.or_else(|| first_use(script, table, Kind::Owners)).or(tickets),
     }
+}
+
+fn privileged_program(script: &Script, table: &[Known]) -> Option<Cause> {
+    let needs_privileges = |run: &&Run| {
+        let is_container = entries(table, Kind::Container).any(|known| known.name_in(run).is_some());
+        match &run.file {
+            Some(file) => gains_rights(file) || is_container && has_setuid_starter(file),
+            // A module may yet bring a runtime of either kind.
+            None => is_container,
+        }
+    };
+    let mut programs = script.runs.iter().unique_by(|run| (&run.name, &run.file)).take(MOST_PROGRAMS);
+    first_use(script, table, Kind::Setuid).or_else(|| {
+        programs.find(needs_privileges).map(|run| format!("{} runs {}", run.place, run.name.escape_debug()))
+    })
 }
 
 /// Many clusters let users go from node to node in this way.
@@ -49,11 +51,6 @@ fn ssh_signs_for_hosts() -> bool {
     let is_on =
         |line: &str| line.split([' ', '\t', '=']).collect::<String>().eq_ignore_ascii_case("EnableSSHKeysignYes");
     paths.filter_map(|path| files.text(&path)).any(|text| text.lines().any(is_on))
-}
-
-fn file_of(word: &str, environ: &Environ) -> Option<PathBuf> {
-    let by_path = || Some(PathBuf::from(word)).filter(|path| word.contains('/') && path.is_file());
-    on_path(word.as_ref(), environ).next().or_else(by_path)
 }
 
 fn gains_rights(file: &Path) -> bool {

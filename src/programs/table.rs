@@ -1,5 +1,6 @@
 //! One entry of the table of programs.
 
+use super::script::{Run, Word};
 use crate::options::choice;
 
 choice!(Kind {
@@ -9,6 +10,7 @@ choice!(Kind {
     Torchrun = "torchrun",
     Daemon = "daemon",
     Shell = "shell",
+    Environment = "environment",
     Container = "container",
     Setuid = "setuid",
     Owners = "owners",
@@ -27,25 +29,26 @@ choice!(Kind {
     Lock = "lock"
 });
 
-const MOST_FLAGS: usize = 8;
-
 /// Names, of which one that ends in `*` stands for all that start so.
 #[derive(Clone, Debug, Default)]
 pub struct Patterns(pub Vec<String>);
 
 impl Patterns {
-    /// The name of two words that is `first` and the next of `rest`. A flag may also come later in the statement.
-    pub(super) fn pair(&self, first: &str, rest: &[String]) -> Option<&str> {
-        let is_given = |name: &&String| {
-            let Some(second) = name.strip_prefix(first).and_then(|tail| tail.strip_prefix(' ')) else { return false };
-            let statement = rest.iter().take_while(|word| !word.is_empty());
-            statement.take(if second.starts_with('-') { MOST_FLAGS } else { 1 }).any(|word| matches(second, word))
-        };
-        self.0.iter().find(is_given).map(|name| name.trim_end_matches('*'))
-    }
-
     pub fn hold(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| matches(pattern, name))
+    }
+
+    /// Whether it has this program, with or without a subcommand.
+    pub fn hold_program(&self, name: &str) -> bool {
+        self.0.iter().any(|pattern| matches(pattern.split(' ').next().unwrap_or_default(), name))
+    }
+
+    /// The one of these that is this module, or a package that holds it.
+    pub(super) fn package_of(&self, module: &str) -> Option<&str> {
+        let holds = |package: &&String| {
+            matches(package, module) || module.strip_prefix(package.as_str()).is_some_and(|rest| rest.starts_with('.'))
+        };
+        self.0.iter().find(holds).map(|package| package.trim_end_matches('*'))
     }
 }
 
@@ -59,7 +62,8 @@ pub struct Known {
     pub kind: Kind,
     /// File names up to their first dot, each with or without a subcommand or a flag after a space.
     pub commands: Patterns,
-    /// What gives it away anywhere in a script, such as a Python module. For an MPI, texts in a program that holds it.
+    /// Modules that a script imports, functions with their module, and keyword arguments.
+    /// For an MPI, texts in a program that holds it.
     pub words: Patterns,
     /// Functions that a script calls, without their module.
     pub calls: Patterns,
@@ -69,6 +73,39 @@ pub struct Known {
     pub symbols: Patterns,
     /// Its flags that `OMP_NUM_THREADS` could contradict.
     pub thread_flags: Patterns,
+    /// Its flags whose value is the next word, and could be taken for a command or a subcommand.
+    pub value_flags: Patterns,
+    /// How many arguments besides flags and a subcommand come before the command that it runs.
+    pub operands: usize,
+}
+
+impl Known {
+    /// The name by which this command is the program, if it is: `mpirun`, or `ray start`.
+    pub fn name_in<'a>(&'a self, run: &'a Run) -> Option<&'a str> {
+        self.commands.0.iter().find_map(|pattern| match pattern.split_once(' ') {
+            None => matches(pattern, &run.name).then_some(run.name.as_str()),
+            Some((program, _)) if !matches(program, &run.name) => None,
+            Some((_, argument)) => self.has_argument(run, argument).then(|| pattern.trim_end_matches('*')),
+        })
+    }
+
+    /// A flag may stand anywhere, and a subcommand comes first after the flags.
+    fn has_argument(&self, run: &Run, pattern: &str) -> bool {
+        let mut words = run.arguments();
+        if pattern.starts_with('-') {
+            return words.iter().any(|word| matches(pattern, word.text()));
+        }
+        while let Some((flag, rest)) = words.split_first().filter(|(first, _)| first.is_flag()) {
+            words = &rest[usize::from(self.takes_value(flag, rest))..];
+        }
+        words.first().is_some_and(|word| matches(pattern, word.text()))
+    }
+
+    /// Whether the first of `rest` is the value of `word`.
+    pub(super) fn takes_value(&self, word: &Word, rest: &[Word]) -> bool {
+        let needs_value = self.value_flags.hold(word.text()) && word.text() != "--" && !word.text().contains('=');
+        needs_value && rest.first().is_some_and(|next| !next.is_flag())
+    }
 }
 
 /// A file's name without its folder or a suffix such as `.openmpi` or `.so.1`.

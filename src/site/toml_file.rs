@@ -12,6 +12,8 @@ use crate::programs::{Kind, Known, Patterns};
 use crate::wording::{line_at, quoted, suggestion};
 
 const VERSION: &str = "1";
+const PROGRAM_KEYS: [&str; 9] =
+    ["kind", "commands", "words", "calls", "libraries", "symbols", "thread_flags", "value_flags", "operands"];
 
 type Value<'a> = Spanned<DeValue<'a>>;
 /// An offset in the text, and what is wrong there.
@@ -196,6 +198,12 @@ fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
                 known.kind = Kind::parse(text.trim()).map_err(|problem| at(value)(format!("kind: {problem}")))?;
                 continue;
             }
+            "operands" => {
+                let problem = |_| at(value)(format!("operands: {} is no count; write one such as 1", quoted(&text)));
+                known.operands = text.trim().parse::<u8>().map_err(problem)?.into();
+                continue;
+            }
+            "value_flags" => &mut known.value_flags,
             "commands" => &mut known.commands,
             "words" => &mut known.words,
             "calls" => &mut known.calls,
@@ -203,8 +211,7 @@ fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
             "symbols" => &mut known.symbols,
             "thread_flags" => &mut known.thread_flags,
             _ => {
-                let advice =
-                    suggestion(key, &["kind", "commands", "words", "calls", "libraries", "symbols", "thread_flags"]);
+                let advice = suggestion(key, &PROGRAM_KEYS);
                 return Err(at(value)(format!("{} says nothing about a program; {advice}", quoted(key))));
             }
         };

@@ -21,7 +21,7 @@ use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
 use crate::options::View;
-use crate::programs::{Command, Kind};
+use crate::programs::{Command, Kind, stem};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
 use crate::watched::Watched;
@@ -105,7 +105,9 @@ impl Request {
     pub fn launcher_in_command(&self) -> Result<Option<usize>> {
         let programs = Site::for_wrapper(&self.environ).programs()?;
         let kind = |word: &OsString| Command(vec![word.clone()]).kind(&programs);
-        let is_behind = self.command.first().and_then(kind) == Some(Kind::Shell);
+        let first = self.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
+        let is_behind =
+            programs.iter().any(|known| known.kind == Kind::Shell && known.commands.hold_program(stem(&first)));
         let is_launcher = |word: &OsString| {
             let is_known = kind(word) == Some(Kind::Launcher) || std::path::Path::new(word).ends_with("launch");
             // After `sh -c`, one word is a whole script.

@@ -15,31 +15,58 @@ fn none_where_workers_would_each_inherit_it_or_a_flag_would_contradict_it() {
         ("echo 'import joblib.parallel' >a.py", "sh -c 'cd . && python3 -u a.py'", "joblib"),
         (r#"echo 'run(["mpirun", "a"])' >a.py"#, "env A=1 python a.py", "mpirun"),
         ("export CPU_CONFIG=auto,workers=off", "python -m torch.distributed.run a.py", "torch.distributed.run"),
-        ("", "snakemake --cores 8", ""),
-        ("echo 'module load java; nextflow run main.nf' >run", "sh run", ""),
-        ("echo 'from distributed import Client' >a.py", "python a.py", ""),
-        ("", "gmx_mpi_d mdrun -ntomp 3", ""),
-        ("echo 'gmx mdrun \"$@\"' >run", "./run -nt 4", ""),
+        ("", "snakemake --cores 8", "the command runs snakemake"),
+        ("echo 'module load java; nextflow run main.nf' >run", "sh run", "run:1 runs nextflow"),
+        ("echo 'from distributed import Client' >a.py", "python a.py", "a.py:1 imports distributed.Client"),
+        ("", "gmx_mpi_d mdrun -ntomp 3", "runs gmx_mpi_d -ntomp"),
+        ("echo 'gmx mdrun \"$@\"' >run", "./run -nt 4", "run:1 runs gmx -nt"),
+        ("printf 'export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}\\nmpirun a' >run", "sh run", "run:2 runs mpirun"),
+        ("echo 'search.fit(x, n_jobs=-1)' >a.py", "python a.py", "a.py:1 calls fit() with n_jobs"),
     ] {
         let (threads, notes) = count(setup, &format!("-- {command}"));
-        assert!(threads == "-" && notes.contains(named), "{command}: {threads} {notes}");
+        assert!(threads == "-" && notes.contains(named) && notes.contains("threads=N"), "{command}: {threads} {notes}");
     }
 }
 
 #[test]
-fn a_mere_mention_or_a_script_that_reads_it_changes_nothing() {
+fn a_mere_mention_changes_nothing() {
     for (setup, command) in [
         ("printf '# start with srun\\n./a # not mpirun\\n' >run", "-- ./run"),
         ("printf 'import deepspeed\\n\"\"\"Use torchrun.\"\"\"\\n' >a.py", "-- python a.py"),
         ("echo 'gmx mdrun -ntomp $OMP_NUM_THREADS' >run", "-- sh run"),
         ("echo 'from torch import distributed' >a.py", "-- python a.py"),
         ("echo 'make -j$(nproc)' >run", "-- sh run"),
+        ("echo 'conda activate snakemake; n_jobs=2; ./a >nextflow.log' >run", "-- sh run"),
         ("mkfifo pipe", "-- sh pipe"),
         ("", "-- gmx mdrun"),
         ("", "-- echo srun -nt"),
         ("", "--threads 16 -- mpirun a"),
     ] {
         assert_eq!(count(setup, command), ("16".into(), "[]".into()), "{command}");
+    }
+}
+
+#[test]
+fn python_with_several_gpus_gets_only_the_counts_that_the_user_gives() {
+    let names = ["OMP_NUM_THREADS", "PYTHON_CPU_COUNT", "JAX_LOCAL_DEVICE_IDS"];
+    let told = |line: &str| variables_of(2, "#!/usr/bin/python3\n", line, &names);
+    assert_eq!(["-- ./script", "-- sh -c 'python -m server'"].map(told), ["- - 0,1"; 2]);
+    assert_eq!(["--threads 3 -- ./script", "--cpu-config pool -- ./script"].map(told), ["3 - 0,1", "1 - 0,1"]);
+    assert_eq!(["-- Rscript a.R", "-- ./app"].map(told), ["32 32 0,1"; 2]);
+}
+
+#[test]
+fn the_explanation_names_each_line_that_changed_the_task() {
+    let script = "export XLA_FLAGS=--own\nmake\nsudo x\nsingularity exec -e x.sif app";
+    let line = "launch plan -n 4 --topology $NODE --cpu-config pool,xla=auto,gpus=none,quiet --explain --format json -- sh job";
+    let text = run(&format!("echo '{script}' >job; {line}")).json()["ranks"][0]["explanation"].to_string();
+    for (cause, option) in [
+        ("job:1 sets XLA_FLAGS", "xla=N"),
+        ("job:2 runs make", "threads=1"),
+        ("job:3 runs sudo", "mounts = true"),
+        ("job:4 runs singularity -e", "container=none"),
+    ] {
+        assert!(text.contains(cause) && text.contains(option), "{cause}: {text}");
     }
 }
 
@@ -99,9 +126,13 @@ fn a_container_that_drops_the_variables_gets_copies_and_its_gpu_list() {
 }
 
 fn variables(script: &str, line: &str, names: &[&str]) -> String {
+    variables_of(4, script, line, names)
+}
+
+fn variables_of(ranks: usize, script: &str, line: &str, names: &[&str]) -> String {
     let scratch = Scratch::new();
     std::fs::write(scratch.0.path().join("script"), script).unwrap();
-    let plan = scratch.run(&format!("launch plan -n 4 --topology $NODE --format json {line}")).json();
+    let plan = scratch.run(&format!("launch plan -n {ranks} --topology $NODE --format json {line}")).json();
     names.iter().map(|name| plan["ranks"][0]["env"][name].as_str().unwrap_or("-")).collect::<Vec<_>>().join(" ")
 }
 
@@ -132,6 +163,7 @@ fn a_script_that_may_set_xla_flags_keeps_control_of_them() {
     let has_ours = |script, line| variables(script, &format!("--gpus none {line} script"), &["XLA_FLAGS"]) != "-";
     let python = "os.environ.setdefault('XLA_FLAGS', '--own')";
     assert!(!has_ours(python, "-- python") && has_ours(python, "--xla 2 -- python"));
+    assert!(!has_ours("mpirun a", "-- sh") && has_ours("mpirun a", "--xla 2 -- sh"));
     for (script, expected) in [
         ("export XLA_FLAGS=${XLA_FLAGS:---own}", false),
         (": ${XLA_FLAGS:=--own}", false),

@@ -70,7 +70,7 @@ fn a_user_namespace_is_withheld_from_what_it_would_break() {
             "mkdir ssh; echo ' EnableSSHKeysign yes' >ssh/ssh_config; echo 'false && scp a b:' >>job; \
             unshare -m $( ((EUID)) && echo -r) sh -c \"mount --bind ssh /etc/ssh; \
             ${ORDINARY:-setpriv --bounding-set=-all} launch --view share --cores 1 -- sh job\"",
-            "scp needs a setuid",
+            "runs scp, which needs a setuid",
         ),
         ("KRB5CCNAME=KEYRING:persistent:1 $ORDINARY launch --view share --cores 1 -- sh job", "Kerberos"),
         (&format!("{APPTAINER}; chmod u+s $starter; $ORDINARY launch --view share --cores 1 -- sh job"), "apptainer"),

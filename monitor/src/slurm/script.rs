@@ -2,15 +2,21 @@
 
 use std::ffi::OsString;
 
+use cpu_config::environ::Environ;
 use cpu_config::launchers::slurm::{SrunLine, flags};
+use cpu_config::programs::script::{self, Run};
+use cpu_config::site::Site;
 
 /// The flags with which a step asks for a part of its job.
 const STEP_FLAGS: &str = "cpus-per-task cpus-per-gpu tres-per-task mem mem-per-cpu mem-per-gpu gpus gpus-per-node \
     gpus-per-socket gpus-per-task gres relative r";
 const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "ibrun"];
-/// Programs and flags with which a script reaches other nodes without a step.
-pub const REMOTE_SHELLS: [&str; 9] =
-    ["ssh", "rsh", "mrsh", "pdsh", "clush", "sshlogin", "sshloginfile", "slf", "hostnames"];
+/// Programs with which a script reaches other nodes without a step.
+pub const REMOTE_SHELLS: [&str; 5] = ["ssh", "rsh", "mrsh", "pdsh", "clush"];
+/// The flags with which GNU parallel does so.
+const REMOTE_FLAGS: [&str; 3] = ["-S", "--sshlogin", "--slf"];
+/// The script is read with this text as the value of `SLURM_CPUS_PER_TASK`, to see where that ends up.
+const JOBS_CPUS: &str = "jobs_cpus_per_task";
 const TASK_COUNTS: [&str; 4] = ["SLURM_NTASKS", "SLURM_NPROCS", "SLURM_NTASKS_PER_NODE", "SLURM_TASKS_PER_NODE"];
 
 #[derive(Clone, Debug, Default)]
@@ -28,17 +34,17 @@ pub struct Script {
 impl Script {
     pub fn read(text: &str) -> Self {
         let directives = text.lines().filter_map(|line| line.strip_prefix("#SBATCH")).flat_map(str::split_whitespace);
-        let code: Vec<&str> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
-        let words = || code.iter().flat_map(|line| line.split(|c: char| !c.is_alphanumeric() && c != '_'));
-        let names = |wanted: &[&str]| words().any(|word| wanted.contains(&word));
-        let packed = code.concat().replace([' ', '=', '"', '{'], "").to_lowercase();
+        let environ = Environ::from_iter([("SLURM_CPUS_PER_TASK", JOBS_CPUS)]);
+        let script = script::Script::of_shell("", text, &environ, &Site::default().programs().unwrap_or_default());
+        let runs = |names: &[&str]| script.runs.iter().any(|run| names.contains(&run.name.as_str()));
+        let by_variable = |set: &script::Assignment| set.name == "SRUN_CPUS_PER_TASK" && set.value.text() == JOBS_CPUS;
         Self {
-            names_launcher: names(&LAUNCHERS),
-            counts_tasks: names(&TASK_COUNTS),
-            has_remote_shell: names(&REMOTE_SHELLS),
-            has_trap: names(&["trap"]),
+            names_launcher: runs(&LAUNCHERS),
+            counts_tasks: TASK_COUNTS.iter().any(|&name| script.reads.contains(name)),
+            has_remote_shell: runs(&REMOTE_SHELLS) || script.runs.iter().any(is_remote_parallel),
+            has_trap: runs(&["trap"]),
             signal: flags::signal(directives).map(|value| value.trim_matches(['"', '\'']).to_owned()),
-            passes_cpus_on: ["-c", "task"].iter().any(|flag| packed.contains(&format!("{flag}$slurm_cpus_per_task"))),
+            passes_cpus_on: script.runs.iter().any(passes_cpus_on) || script.assignments.iter().any(by_variable),
         }
     }
 
@@ -46,6 +52,17 @@ impl Script {
     pub fn fixes(&self, flag: &str) -> bool {
         !(self.passes_cpus_on && flag.starts_with("--cpus-per-task="))
     }
+}
+
+fn is_remote_parallel(run: &Run) -> bool {
+    let is_remote = |word: &script::Word| REMOTE_FLAGS.iter().any(|flag| word.text().starts_with(flag));
+    run.name == "parallel" && run.arguments().iter().any(is_remote)
+}
+
+fn passes_cpus_on(run: &Run) -> bool {
+    let words: Vec<OsString> = run.arguments().iter().map(|word| word.text().into()).collect();
+    let is_jobs_count = |(name, value): &(String, String)| name == "cpus-per-task" && value == JOBS_CPUS;
+    run.name == "srun" && SrunLine::read(&words).flags.iter().any(is_jobs_count)
 }
 
 /// How long before the job's end a `--signal` such as `B:USR2@30` is sent.
@@ -77,5 +94,21 @@ mod tests {
         let fixes = |line: &str| Script::read(line).fixes("--cpus-per-task=2");
         assert!(fixes("OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK srun -c2 app"));
         assert!(!fixes("srun -c \"${SLURM_CPUS_PER_TASK}\" app") && !fixes("SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"));
+        assert!(!fixes("cpus=${SLURM_CPUS_PER_TASK:-1}; srun -n1 --cpus-per-task=$cpus app"));
+    }
+
+    #[test]
+    fn a_word_that_is_not_run_says_nothing() {
+        let text = "scontrol show hostnames >hosts\necho \"no ssh, trap or srun for $SLURM_NTASKS tasks\"";
+        let Script { names_launcher, counts_tasks, has_trap, has_remote_shell, .. } = Script::read(text);
+        assert_eq!([names_launcher, counts_tasks, has_trap, has_remote_shell], [false; 4]);
+        for text in ["for n in $(scontrol show hostnames); do ssh $n app & done", "parallel --slf hosts app ::: a"] {
+            assert!(Script::read(text).has_remote_shell, "{text}");
+        }
+        for text in
+            ["app -t $((SLURM_NTASKS - 1))", "echo nproc=$SLURM_NTASKS >in", "cat >in <<END\n$SLURM_NTASKS\nEND"]
+        {
+            assert!(Script::read(text).counts_tasks, "{text}");
+        }
     }
 }

@@ -1,0 +1,99 @@
+//! What a script's commands, imports and assignments mean for its task, by the table of known programs.
+
+use super::script::{Call, OldValue, Run, Script};
+use super::table::{Kind, Known};
+use super::{container, installed_as};
+use crate::environ::Environ;
+use crate::job::{Cause, CleanContainer, CountsNode, OwnThreads, Program};
+
+const THREADS: &str = "OMP_NUM_THREADS";
+
+/// All but what only the program's own file or a view concerns.
+pub(super) fn program(script: &Script, environ: &Environ, table: &[Known]) -> Program {
+    let uses = |kind: Kind| first_use(script, table, kind);
+    let workers = || uses(Kind::Torchrun).or_else(|| uses(Kind::Launcher)).map(OwnThreads::Workers);
+    let assignments = || script.assignments.iter();
+    let setting = |name: &str| assignments().find(|set| set.name == name && set.old_value != OldValue::Extended);
+    let exports = assignments().filter(|set| set.is_exported && set.old_value == OldValue::Replaced);
+    let is_torchrun = |run: &&Run| entries(table, Kind::Torchrun).any(|known| known.name_in(run).is_some());
+    let torchruns: Vec<&Run> = script.runs.iter().filter(is_torchrun).collect();
+    Program {
+        own_threads: uses(Kind::Manager)
+            .map(OwnThreads::Managed)
+            .or_else(workers)
+            .or_else(|| thread_flag(script, table)),
+        runs_python: script.python.as_ref().map(|run| format!("{} runs Python", run.place)),
+        runs_nproc: uses(Kind::Nproc),
+        sets_threads: setting(THREADS).is_some(),
+        sets_xla_flags: setting("XLA_FLAGS").map(|set| format!("{} sets XLA_FLAGS", set.place)),
+        is_torchrun: torchruns.iter().any(|run| run.place.file.is_none()),
+        deals_gpus: script.runs.iter().any(deals_gpus),
+        clean_container: script.runs.iter().find_map(|run| clean_container(run, environ, table)),
+        counts_node: counts_node(script, table),
+        places_tasks: script.runs.iter().any(|run| ["srun", "launch"].contains(&run.name.as_str())),
+        exports: exports.map(|set| set.name.clone()).collect(),
+        ..Program::default()
+    }
+}
+
+pub(super) fn entries(table: &[Known], kind: Kind) -> impl Iterator<Item = &Known> {
+    table.iter().filter(move |known| known.kind == kind)
+}
+
+/// Where the script runs, imports or calls a program of this kind.
+pub(super) fn first_use(script: &Script, table: &[Known], kind: Kind) -> Option<Cause> {
+    let run = script.runs.iter().find_map(|run| {
+        let name = entries(table, kind).find_map(|known| known.name_in(run))?;
+        Some(format!("{} runs {}", run.place, name.escape_debug()))
+    });
+    run.or_else(|| entries(table, kind).find_map(|known| library_use(script, known)))
+}
+
+fn library_use(script: &Script, known: &Known) -> Option<Cause> {
+    for import in &script.imports {
+        if let Some(module) = known.words.package_of(&import.module) {
+            return Some(format!("{} imports {module}", import.place));
+        }
+    }
+    script.calls.iter().find_map(|call| {
+        if call.name.contains('.') && known.words.hold(&call.name) {
+            return Some(calling(call));
+        }
+        let keyword = call.keywords.iter().find(|keyword| known.words.hold(keyword))?;
+        Some(format!("{} with {keyword}", calling(call)))
+    })
+}
+
+fn calling(call: &Call) -> Cause {
+    format!("{} calls {}()", call.place, call.function())
+}
+
+/// A line that hands `OMP_NUM_THREADS` itself to the flag cannot disagree with it, and needs it to be set.
+fn thread_flag(script: &Script, table: &[Known]) -> Option<OwnThreads> {
+    script.runs.iter().find_map(|run| {
+        let known = table.iter().find(|known| !known.thread_flags.0.is_empty() && known.name_in(run).is_some())?;
+        let mut flags = run.arguments().iter().filter_map(|word| word.text().split('=').next());
+        let flag = flags.find(|flag| known.thread_flags.hold(flag))?;
+        let passes_variable = run.arguments().iter().any(|word| word.is_hidden() && word.text().ends_with(THREADS));
+        (!passes_variable).then(|| OwnThreads::Flag(format!("{} runs {} {flag}", run.place, run.name.escape_debug())))
+    })
+}
+
+fn deals_gpus(run: &Run) -> bool {
+    run.arguments().iter().any(|word| ["--virtual-local-rank", "--virtual_local_rank"].contains(&word.text()))
+}
+
+fn clean_container(run: &Run, environ: &Environ, table: &[Known]) -> Option<CleanContainer> {
+    let flag = container::cleaning_flag(run, table)?;
+    let cause = format!("{} runs {} {}", run.place, run.name, flag.escape_debug());
+    Some(CleanContainer { runtime: installed_as(&run.name, environ).to_owned(), cause })
+}
+
+/// A pool counts the node if it is left to choose its size, and is taken to if the script counts the node anywhere.
+fn counts_node(script: &Script, table: &[Known]) -> Option<CountsNode> {
+    let is_of = |kind: Kind, call: &Call| entries(table, kind).any(|known| known.calls.hold(call.function()));
+    let counter = script.calls.iter().find(|call| is_of(Kind::Counter, call)).map(calling);
+    let counter = counter.or_else(|| first_use(script, table, Kind::Counter));
+    let pool = script.calls.iter().find(|call| is_of(Kind::Pool, call) && (call.takes_default || counter.is_some()));
+    pool.map(calling).map(CountsNode::Workers).or(counter.map(CountsNode::Only))
+}

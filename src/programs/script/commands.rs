@@ -1,0 +1,204 @@
+//! Following a command into what it starts: its script, or the command in its arguments.
+
+use std::path::PathBuf;
+
+use super::files::Text;
+use super::shell::{Reader, Stdin};
+use super::tokens::Language;
+use super::{Import, OldValue, Run, Word};
+use crate::environ::Environ;
+use crate::programs::table::{Kind, Known, stem};
+
+const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh"];
+/// These are not looked for on `PATH`. The last few are functions on most clusters.
+const BUILT_IN: &str = ": . [ alias break cd continue echo eval exec exit export false getopts hash kill let mapfile \
+    popd printf pushd pwd read readarray return set shift shopt source test time trap true type ulimit umask unset wait \
+    module ml conda mamba micromamba spack deactivate";
+/// A file with one of these is a script of the user's, whatever else its name is.
+const SCRIPT_SUFFIXES: [&str; 7] = [".sh", ".bash", ".slurm", ".sbatch", ".py", ".R", ".r"];
+const IMAGE_SUFFIXES: [&str; 4] = [".sif", ".simg", ".img", ".sqsh"];
+
+/// Empty if the name is hidden.
+fn program_name(word: &Word) -> &str {
+    let file = word.text().rsplit('/').next().unwrap_or_default();
+    match file {
+        _ if file.contains(super::HIDDEN) => "",
+        _ if file == "." || SCRIPT_SUFFIXES.iter().any(|suffix| file.ends_with(suffix)) => file,
+        _ => stem(file),
+    }
+}
+
+fn language_by_suffix(word: &Word) -> Option<Language> {
+    match word.text().rsplit_once('.')?.1 {
+        "py" => Some(Language::Python),
+        "R" | "r" => Some(Language::R),
+        _ => None,
+    }
+}
+
+/// False for what a flag that we do not know may have as its value, such as a number, a setting or an image.
+fn may_be_program(word: &Word) -> bool {
+    let text = word.text();
+    let is_image = text.contains("://") || IMAGE_SUFFIXES.iter().any(|suffix| text.ends_with(suffix));
+    let is_value = is_image || text.starts_with(|c: char| c.is_ascii_digit()) || text.contains(['=', ',', '{']);
+    text.contains(' ') || !is_value && !program_name(word).is_empty()
+}
+
+impl Reader<'_> {
+    pub(super) fn record(&mut self, words: &[Word], file: Option<PathBuf>) -> Run {
+        let name = program_name(&words[0]).to_owned();
+        let run = Run { name, words: words.to_vec(), file, place: self.place.clone() };
+        self.script.runs.push(run.clone());
+        run
+    }
+
+    /// Starts a program, and reads what that runs in turn.
+    pub(super) fn start(&mut self, words: &[Word], input: Option<&Stdin>) {
+        let Some(program) = words.first() else { return };
+        let is_built_in = BUILT_IN.split(' ').any(|name| name == program.text());
+        let file = if is_built_in { None } else { self.find(program) };
+        let run = self.record(words, file);
+        let table = self.table;
+        let entry = |kind: Kind| table.iter().find(|known| known.kind == kind && known.name_in(&run).is_some());
+        self.has_environment |= entry(Kind::Environment).is_some();
+
+        if SHELLS.contains(&run.name.as_str()) {
+            self.start_shell(run.arguments(), input);
+        } else if let Some(language) = self.language_of(&run.name) {
+            self.start_interpreter(&run, language, input);
+        } else if let Some(wrapper) = entry(Kind::Shell) {
+            self.nested(|reader| reader.start_behind(wrapper, &run, input));
+        } else if run.name == "find" {
+            let command = words.split(|word| word.text().starts_with("-exec")).nth(1);
+            self.nested(|reader| reader.start(command.unwrap_or_default(), None));
+        } else if run.name.is_empty() && run.file.is_none() {
+            self.start_hidden(&run, input);
+        } else if !is_built_in && table.iter().all(|known| known.name_in(&run).is_none()) {
+            self.start_unknown(&run);
+        }
+    }
+
+    fn find(&mut self, program: &Word) -> Option<PathBuf> {
+        let path = self.value("PATH").and_then(|value| value.into_iter().next()).unwrap_or_default();
+        let file = self.files.program(program, path.text())?;
+        // A script may write a file under a name that we cannot work out, and then run it.
+        (!program.is_hidden() || self.files.text(&file).is_some()).then_some(file)
+    }
+
+    fn language_of(&self, name: &str) -> Option<Language> {
+        let is_known = self.table.iter().any(|known| known.kind == Kind::Python && known.commands.hold(name));
+        is_known.then_some(if ["R", "Rscript"].contains(&name) { Language::R } else { Language::Python })
+    }
+
+    /// `$PYTHON train.py` is Python, whatever the variable holds.
+    fn start_hidden(&mut self, run: &Run, input: Option<&Stdin>) {
+        let mut operands = run.arguments().iter().filter(|word| !word.is_flag());
+        if let Some(language) = operands.next().and_then(language_by_suffix) {
+            self.start_interpreter(run, language, input);
+        }
+    }
+
+    /// Reads a program that the table does not know, if it is a script.
+    fn start_unknown(&mut self, run: &Run) {
+        let Some(text) = run.file.as_ref().and_then(|file| self.files.text(file)) else {
+            let is_in_environment = run.file.is_none() && self.has_environment && self.files.may_search();
+            if is_in_environment || language_by_suffix(&run.words[0]) == Some(Language::Python) {
+                self.script.python.get_or_insert_with(|| run.clone());
+            }
+            return;
+        };
+        let first_line = text.code.lines().next().and_then(|line| line.strip_prefix("#!"));
+        let interpreters: Vec<&str> = first_line.unwrap_or_default().split_whitespace().map(stem).collect();
+        let language = interpreters.iter().find_map(|name| self.language_of(name));
+        if let Some(language) = language.or(language_by_suffix(&run.words[0])) {
+            self.read_code(run, Some(&text), language);
+        } else if interpreters.is_empty() || interpreters.iter().any(|name| SHELLS.contains(name)) {
+            let path = Word(run.file.as_deref().unwrap_or("".as_ref()).to_string_lossy().into_owned());
+            self.read_in_child_shell(&text, &[&[path], run.arguments()].concat());
+        }
+    }
+
+    fn script_in(&mut self, input: Option<&Stdin>) -> Option<Text> {
+        match input? {
+            Stdin::Text(text) => Some(text.clone()),
+            Stdin::File(path) => self.files.named(path),
+        }
+    }
+
+    fn start_shell(&mut self, mut arguments: &[Word], input: Option<&Stdin>) {
+        let mut letters = String::new();
+        while let [flag, rest @ ..] = arguments
+            && flag.text().starts_with(['-', '+'])
+        {
+            let is_short = !flag.text().starts_with("--");
+            let has_value = is_short && flag.text().ends_with(['o', 'O']) || flag.text().ends_with("file");
+            letters.push_str(if is_short { flag.text() } else { "" });
+            arguments = rest.get(usize::from(has_value)..).unwrap_or_default();
+        }
+        let (text, words) = match arguments {
+            [code, words @ ..] if letters.contains('c') => (Some(Text::of_word(code)), words),
+            [path, ..] if !letters.contains('s') => (self.files.named(path), arguments),
+            _ => (self.script_in(input), &[][..]),
+        };
+        if let Some(text) = text {
+            self.read_in_child_shell(&text, words);
+        }
+    }
+
+    fn start_interpreter(&mut self, run: &Run, language: Language, input: Option<&Stdin>) {
+        let mut arguments = run.arguments();
+        let text = loop {
+            let Some((first, rest)) = arguments.split_first() else { break self.script_in(input) };
+            arguments = match (language, first.text(), rest) {
+                (_, "-V" | "--version", _) => return,
+                (_, "-", _) => break self.script_in(input),
+                (Language::Python, "-c" | "-uc", [code, ..]) | (Language::R, "-e", [code, ..]) => {
+                    break Some(Text::of_word(code));
+                }
+                (Language::Python, "-m" | "-um", [_, ..]) => return self.start_module(run, rest),
+                (Language::Python, "-W" | "-X", [_, rest @ ..]) | (Language::R, "CMD", [_, rest @ ..]) => rest,
+                (_, flag, _) if flag.starts_with("--file=") => break self.files.named(&Word(flag[7..].into())),
+                _ if first.is_flag() || first.is_hidden() && !rest.is_empty() && program_name(first).is_empty() => rest,
+                _ => break self.files.named(first),
+            };
+        };
+        self.read_code(run, text.as_ref(), language);
+    }
+
+    /// `words` are the module after `python -m`, and its arguments.
+    fn start_module(&mut self, python: &Run, words: &[Word]) {
+        let (name, place) = (words[0].text().to_owned(), self.place.clone());
+        self.script.imports.push(Import { module: name.clone(), place: place.clone() });
+        self.script.runs.push(Run { name, words: words.to_vec(), file: None, place });
+        // A module such as cProfile or mpi4py runs the script in its arguments.
+        let script = words.iter().find(|word| language_by_suffix(word) == Some(Language::Python));
+        let text = script.and_then(|path| self.files.named(path));
+        self.read_code(python, text.as_ref(), Language::Python);
+    }
+
+    /// Starts the command in the arguments of `env`, `timeout` or their like.
+    fn start_behind(&mut self, wrapper: &Known, run: &Run, input: Option<&Stdin>) {
+        let has_subcommand = wrapper.name_in(run).is_some_and(|name| name.contains(' '));
+        let mut operands_left = wrapper.operands + usize::from(has_subcommand);
+        let mut words = run.arguments();
+        while let Some((first, rest)) = words.split_first() {
+            let assignment = first.text().split_once('=').filter(|(name, _)| Environ::is_name(name));
+            if let Some((name, value)) = assignment {
+                self.set(name, vec![vec![Word(value.into())]], OldValue::Replaced, true);
+            } else if wrapper.takes_value(first, rest) {
+                words = &rest[1..];
+                continue;
+            } else if !first.is_flag() && operands_left > 0 {
+                operands_left -= 1;
+            } else if !first.is_flag() && may_be_program(first) {
+                break;
+            }
+            words = rest;
+        }
+        // GNU parallel and `flock -c` take a whole line as one argument.
+        match words.first() {
+            Some(line) if line.text().contains(' ') => self.read_in_child_shell(&Text::of_word(line), &[]),
+            _ => self.run(words, input),
+        }
+    }
+}
