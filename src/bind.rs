@@ -140,6 +140,12 @@ fn enter_view(node: &Node, options: &Options, task: &Task) -> Result<Option<Stri
     if let Some(reason) = task.program.needs.reason() {
         return Ok(Some(reason));
     }
+    if view::needs_nvidia_modprobe(node, options) {
+        return withheld(
+            "CUDA must first make /dev/nvidia-uvm with a setuid program; ask the site to make it at boot, or add \
+            gpus=none for a program that uses no GPU",
+        );
+    }
     if task.has_mpi_neighbours {
         return withheld(
             "MPI ranks in separate user namespaces cannot exchange large messages; give the option to mpirun itself, or \

@@ -22,7 +22,8 @@ impl RankView<'_> {
 
     /// Whether the rank should be left to count for itself, since workers of its own would each inherit our counts.
     pub(super) fn may_start_workers(self) -> bool {
-        self.task.program.starts_workers() || self.python_with_gpus().is_some()
+        let is_unknown = matches!(self.task.program.own_threads, Some(OwnThreads::Unknown(_)));
+        self.task.program.starts_workers() || is_unknown || self.python_with_gpus().is_some()
     }
 
     /// Inference servers and their like start a worker for each GPU, and no table can know them all.
@@ -65,6 +66,7 @@ pub(super) fn withheld_reason(view: RankView<'_>) -> Option<String> {
     let (cause, chooser) = match &view.task.program.own_threads {
         Some(OwnThreads::Workers(cause) | OwnThreads::Managed(cause)) => (cause.clone(), "its workers"),
         Some(OwnThreads::Flag(cause)) => (cause.clone(), "that flag"),
+        Some(OwnThreads::Unknown(cause)) => (cause.clone(), "the program"),
         None => (view.python_with_gpus()?, "those workers"),
     };
     Some(format!(

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use serde::{Deserialize, Serialize};
+
 use crate::environ::Environ;
 
 #[derive(Clone, Debug, Default)]
@@ -54,7 +56,7 @@ impl Inherited {
 pub type Cause = String;
 
 /// What the command is.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
     pub own_threads: Option<OwnThreads>,
     pub runs_python: Option<Cause>,
@@ -78,7 +80,7 @@ pub struct Program {
 }
 
 /// A container that is told to drop the task's variables.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CleanContainer {
     /// `apptainer` or `singularity`.
     pub runtime: String,
@@ -86,16 +88,18 @@ pub struct CleanContainer {
 }
 
 /// What a command would lose in a view.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Needs {
     /// The rights of a setuid program, or a file's capabilities.
     pub privileges: Option<Cause>,
     /// The owners of files, the user's further groups and the user's keyring, which only a user namespace hides.
     pub owners: Option<Cause>,
+    /// Set if its scripts could not be read.
+    pub unknown: Option<Cause>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CountsNode {
     /// It starts a worker for each.
     Workers(Cause),
@@ -104,7 +108,7 @@ pub enum CountsNode {
 }
 
 /// Why a program is better off without a thread count of ours.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OwnThreads {
     /// It starts workers, each of which would inherit a count meant for all of them.
     Workers(Cause),
@@ -112,10 +116,12 @@ pub enum OwnThreads {
     Managed(Cause),
     /// A flag gives a count, and the program stops if the variable disagrees.
     Flag(Cause),
+    /// Its scripts could not be read, so it may do any of these.
+    Unknown(Cause),
 }
 
 /// Which OpenMP threads of a program can be pinned. Of a script nothing is known.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Pinnable {
     /// No other thread or process would inherit the main thread's one core.
     pub all_safely: bool,
@@ -138,7 +144,7 @@ impl Needs {
                 "{cause}, which would go wrong in a user namespace, so view=share is withheld unless root makes it; give \
                 the option to sbatch or srun, or {instead}"
             )),
-            (None, None) => None,
+            (None, None) => self.unknown.as_ref().map(|cause| format!("{cause}, so view=share is withheld; {instead}")),
         }
     }
 }

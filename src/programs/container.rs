@@ -28,6 +28,12 @@ pub(super) fn cleaning_flag<'a>(run: &'a Run, table: &[Known]) -> Option<&'a str
     None
 }
 
+/// Apptainer is also installed under its old name, and then remarks on every variable that has the old prefix.
+pub(super) fn installed_as(run: &Run) -> &str {
+    let real = run.file.as_ref().and_then(|file| file.canonicalize().ok());
+    if real.is_some_and(|path| path.ends_with("apptainer")) { "apptainer" } else { &run.name }
+}
+
 /// Short flags can be joined, as in `-Ce`, up to one that takes a value.
 fn is_cleaning(flag: &str) -> bool {
     let mut letters = flag[1..].chars().take_while(|letter| letter.is_ascii_alphabetic() && !"BHSWo".contains(*letter));

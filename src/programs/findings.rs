@@ -1,15 +1,14 @@
 //! What a script's commands, imports and assignments mean for its task, by the table of known programs.
 
+use super::container;
 use super::script::{Call, OldValue, Run, Script};
 use super::table::{Kind, Known};
-use super::{container, installed_as};
-use crate::environ::Environ;
 use crate::job::{Cause, CleanContainer, CountsNode, OwnThreads, Program};
 
 const THREADS: &str = "OMP_NUM_THREADS";
 
 /// All but what only the program's own file or a view concerns.
-pub(super) fn program(script: &Script, environ: &Environ, table: &[Known]) -> Program {
+pub(super) fn program(script: &Script, table: &[Known]) -> Program {
     let uses = |kind: Kind| first_use(script, table, kind);
     let workers = || uses(Kind::Torchrun).or_else(|| uses(Kind::Launcher)).map(OwnThreads::Workers);
     let assignments = || script.assignments.iter();
@@ -28,7 +27,7 @@ pub(super) fn program(script: &Script, environ: &Environ, table: &[Known]) -> Pr
         sets_xla_flags: setting("XLA_FLAGS").map(|set| format!("{} sets XLA_FLAGS", set.place)),
         is_torchrun: torchruns.iter().any(|run| run.place.file.is_none()),
         deals_gpus: script.runs.iter().any(deals_gpus),
-        clean_container: script.runs.iter().find_map(|run| clean_container(run, environ, table)),
+        clean_container: script.runs.iter().find_map(|run| clean_container(run, table)),
         counts_node: counts_node(script, table),
         places_tasks: script.runs.iter().any(|run| ["srun", "launch"].contains(&run.name.as_str())),
         exports: exports.map(|set| set.name.clone()).collect(),
@@ -83,10 +82,10 @@ fn deals_gpus(run: &Run) -> bool {
     run.arguments().iter().any(|word| ["--virtual-local-rank", "--virtual_local_rank"].contains(&word.text()))
 }
 
-fn clean_container(run: &Run, environ: &Environ, table: &[Known]) -> Option<CleanContainer> {
+fn clean_container(run: &Run, table: &[Known]) -> Option<CleanContainer> {
     let flag = container::cleaning_flag(run, table)?;
     let cause = format!("{} runs {} {}", run.place, run.name, flag.escape_debug());
-    Some(CleanContainer { runtime: installed_as(&run.name, environ).to_owned(), cause })
+    Some(CleanContainer { runtime: container::installed_as(run).to_owned(), cause })
 }
 
 /// A pool counts the node if it is left to choose its size, and is taken to if the script counts the node anywhere.

@@ -20,7 +20,7 @@ pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf,
     if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
         return Ok(own);
     }
-    if would_escape_selinux() {
+    if gives_selinux_context() {
         return Err("launch would run outside the job's SELinux context; start the command with launch".into());
     }
     // A script of this name is somebody else's, and must not be run.
@@ -43,7 +43,7 @@ fn answers(path: &Path, environ: &Environ) -> bool {
 }
 
 /// A slurmstepd that was built for SELinux gives a task its context only after the plugin's last hook.
-fn would_escape_selinux() -> bool {
+pub fn gives_selinux_context() -> bool {
     std::fs::read("/sys/fs/selinux/enforce").is_ok_and(|mode| mode.starts_with(b"1"))
         && open("/proc/self/exe".as_ref()).is_some_and(|daemon| linked::calls(daemon, "setexeccon"))
 }

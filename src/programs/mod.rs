@@ -3,6 +3,7 @@
 
 mod container;
 mod findings;
+mod inspection;
 pub mod kokkos;
 pub mod launch;
 mod linked;
@@ -21,12 +22,11 @@ use std::path::{Path, PathBuf};
 use std::process::{self, Stdio};
 use std::time::Duration;
 
+pub use inspection::Inspection;
 use itertools::Itertools;
 pub use table::{Kind, Known, Patterns, kind_of, stem};
 
 use crate::environ::Environ;
-use crate::job::{Needs, Program};
-use script::{Reach, Script};
 
 const MOST_ARGUMENTS: usize = 32;
 const LONGEST_ANSWER: u64 = 1 << 20;
@@ -34,10 +34,6 @@ const LONGEST_ANSWER: u64 = 1 << 20;
 /// The program and its arguments; empty when a plan is shown without one.
 #[derive(Clone, Debug, Default)]
 pub struct Command(pub Vec<OsString>);
-
-fn kind_of_command(word: &str, table: &[Known]) -> Option<Kind> {
-    kind_of(table, |known| known.commands.hold(stem(word)))
-}
 
 impl Command {
     /// The command as it would be unwatched: without `launch watch` and its flags, wherever they stand in it.
@@ -51,7 +47,8 @@ impl Command {
     }
 
     pub fn kind(&self, table: &[Known]) -> Option<Kind> {
-        kind_of_command(&self.0.first()?.to_string_lossy(), table)
+        let name = self.0.first()?.to_string_lossy();
+        kind_of(table, |known| known.commands.hold(stem(&name)))
     }
 
     /// The largest count that the command line itself gives to a known program's thread flag.
@@ -68,25 +65,10 @@ impl Command {
         self.0.first().and_then(|name| open(&on_path(name, environ).next().unwrap_or(name.into())))
     }
 
-    /// This reads scripts that the user names, so the plugin asks only with the user's effective ids.
-    pub fn needs(&self, environ: &Environ, table: &[Known]) -> Needs {
-        needs::of(&Script::of_command(&self.0, environ, table, Reach::Files), environ, table)
-    }
-
-    /// This also reads programs, so the plugin asks only once it has no ids but the user's.
-    pub fn inspect(&self, environ: &Environ, table: &[Known], wants_view: bool) -> Program {
-        let script = Script::of_command(&self.0, environ, table, Reach::Files);
-        let mut program = findings::program(&script, environ, table);
-        if self.is_bare_shell(table) {
-            program.runs_nproc = Some("the command is a shell, into which you may type nproc".into());
-        }
-        if self.kind(table).is_none() {
-            program.pinnable = self.file(environ).and_then(|file| linked::pinnable(file, table)).unwrap_or_default();
-        }
-        if wants_view {
-            program.needs = needs::of(&script, environ, table);
-        }
-        program
+    /// Whether the table knows the program, with or without its subcommand.
+    fn is_known(&self, table: &[Known]) -> bool {
+        let name = self.0.first().map(|word| word.to_string_lossy()).unwrap_or_default();
+        table.iter().any(|known| known.commands.hold_program(stem(&name)))
     }
 
     /// Such as `salloc`'s. What will be typed into it is unknown.
@@ -96,12 +78,6 @@ impl Command {
             && words.next().is_some_and(|name| name.ends_with(b"sh"))
             && words.all(|word| word.starts_with(b"-"))
     }
-}
-
-/// Apptainer is also installed under its old name, and then remarks on every variable that has the old prefix.
-fn installed_as<'a>(runtime: &'a str, environ: &Environ) -> &'a str {
-    let real = on_path(runtime.as_ref(), environ).next().and_then(|path| path.canonicalize().ok());
-    if real.is_some_and(|path| path.ends_with("apptainer")) { "apptainer" } else { runtime }
 }
 
 /// The programs that a command's name can mean, in the order of `PATH`.

@@ -11,6 +11,7 @@ use super::{Kind, Known};
 use crate::environ::Environ;
 use crate::host::files::Files;
 use crate::job::{Cause, Needs};
+use crate::sys;
 
 /// Each costs a look at its file.
 const MOST_PROGRAMS: usize = 200;
@@ -25,6 +26,7 @@ pub(super) fn of(script: &Script, environ: &Environ, table: &[Known]) -> Needs {
     Needs {
         privileges: privileged_program(script, table).or_else(|| ssh.clone().filter(|_| ssh_signs_for_hosts())),
         owners: ssh.or_else(|| first_use(script, table, Kind::Owners)).or(tickets),
+        unknown: None,
     }
 }
 
@@ -54,7 +56,8 @@ fn ssh_signs_for_hosts() -> bool {
 }
 
 fn gains_rights(file: &Path) -> bool {
-    file.metadata().is_ok_and(|found| [SETUID, SETGID].iter().any(|bits| found.mode() & bits == *bits))
+    let sets_ids = file.metadata().is_ok_and(|found| [SETUID, SETGID].iter().any(|bits| found.mode() & bits == *bits));
+    sets_ids || sys::has_capabilities(file)
 }
 
 /// Apptainer and Singularity have this program only where they are installed to use it.

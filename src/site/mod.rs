@@ -13,7 +13,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-pub use rules::{Enable, Rule};
+pub use rules::{Enable, Mounts, Rule};
 pub use stage::Stage;
 pub use submission::Submission;
 
@@ -64,7 +64,7 @@ impl Site {
                 "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
                 SlurmRelease::TRUST if value.is_none() => Ok(()),
                 "log" => switch(value.unwrap_or("on")).map(|log| rule.log = Some(log)),
-                "mounts" => switch(value.unwrap_or("on")).map(|mounts| rule.mounts = Some(mounts)),
+                "mounts" => switch(value.unwrap_or("on")).map(|is_on| rule.mounts = Some(Mounts::of_switch(is_on))),
                 _ => Setting::parse(
                     key,
                     value.map(|value| value.replace('+', ",")).as_deref(),
@@ -199,7 +199,7 @@ impl Site {
     pub fn allows_mounts(&self) -> bool {
         let (defaults, rules): (Vec<&Rule>, Vec<&Rule>) =
             self.contents.rules.iter().partition(|rule| rule.name.is_none());
-        Stage::of(&defaults).mounts != Some(false) || rules.iter().any(|rule| rule.mounts == Some(true))
+        Stage::of(&defaults).mounts != Mounts::Off || rules.iter().any(|rule| rule.mounts() == Some(Mounts::WithSetuid))
     }
 
     /// Whether a batch step that did not ask might get a view or be watched.

@@ -18,6 +18,7 @@ impl Site {
         let mut layers: Vec<&Layer> = self.contents.presets.iter().map(|(_, layer)| layer).collect();
         for rule in &self.contents.rules {
             found.extend(unknown_names(rule, &hardware.processor()?.microarchitecture, conf));
+            found.extend(ignored_mounts(rule));
             if rule.fits(&hardware)? {
                 found.extend(missing_cpus(&rule.layer, &hardware)?);
             }
@@ -27,6 +28,15 @@ impl Site {
         found.extend(misspelt.filter_map(|note| note.rsplit_once("; ").map(|(what, fix)| (what.into(), fix.into()))));
         Ok(found)
     }
+}
+
+fn ignored_mounts(rule: &Rule) -> Option<(String, String)> {
+    let key = JobKey::NAMES[rule.forgeable_key_to_setuid()? as usize];
+    let problem = format!("mounts = true in {} has no effect, since users can forge their {key}", rule.layer.origin);
+    Some((
+        problem,
+        "put it at the top of the file, or into a rule that matches only on user, group, node or hardware".into(),
+    ))
 }
 
 fn unknown_names(rule: &Rule, own: &str, conf: Option<&SlurmConf>) -> Vec<(String, String)> {
@@ -96,13 +106,14 @@ mod tests {
         assert!(mistakes("[[rule]]\nmatch.microarchitecture = 'zen-4'").ends_with("did you mean \"zen4\"?"));
         assert!(mistakes("reserve = '900'").contains("CPUs 900, which this node lacks"));
         assert!(mistakes("[preset.p]\nenv.N = '{thread}'").ends_with("write {threads}"));
+        assert!(mistakes("[[rule]]\nmatch = { user = 0, qos = 'high' }\nmounts = true").contains("forge their qos"));
         assert!(Site::from_text("[[rule]]\nmatch.partition = 'gpu*'").unwrap_err().contains("no wildcards"));
     }
 
     #[test]
     fn what_is_right_here_or_on_other_nodes_passes() {
         let site = "env = { A = '${CORES} {\"a\": 1} {threads}' }\n[[rule]]\nreserve = '900'\n\
-            match = { partition = 'gpu', microarchitecture = 'Zen4' }";
+            match = { partition = 'gpu', microarchitecture = 'Zen4' }\nmounts = false\n[[rule]]\nmatch.user = 0\nmounts = true";
         assert_eq!(mistakes(site), "");
     }
 }

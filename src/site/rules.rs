@@ -10,6 +10,24 @@ use crate::wording::{quoted, suggestion};
 
 choice!(Enable { OptIn = "opt-in", Audit = "audit", WholeNode = "whole-node", All = "all" });
 
+/// Whether the plugin makes a task's view as root.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mounts {
+    /// It does, with a guard: the task can gain no privileges. This holds where the site has no key `mounts`.
+    #[default]
+    Guarded,
+    /// `mounts = true`: it does, and setuid programs work in the view.
+    WithSetuid,
+    /// `mounts = false`: each task makes its own, in a user namespace.
+    Off,
+}
+
+impl Mounts {
+    pub(super) fn of_switch(is_on: bool) -> Self {
+        if is_on { Self::WithSetuid } else { Self::Off }
+    }
+}
+
 /// One key under a rule's `match`. It holds if any of its values does, but every feature must.
 #[derive(Clone, Debug)]
 pub(super) enum Condition {
@@ -119,14 +137,29 @@ pub struct Rule {
     pub enable: Option<Enable>,
     /// Whether each step gets a line in slurmd's log.
     pub log: Option<bool>,
-    /// Whether the plugin may make a view as root.
-    pub mounts: Option<bool>,
+    /// As it is written. [`Self::mounts`] gives what takes effect.
+    pub(super) mounts: Option<Mounts>,
     /// The folder that gets the reports of the jobs that it matches, or none.
     pub collect: Option<Option<std::path::PathBuf>>,
     pub layer: Layer,
 }
 
 impl Rule {
+    pub(super) fn mounts(&self) -> Option<Mounts> {
+        if self.forgeable_key_to_setuid().is_some() { None } else { self.mounts }
+    }
+
+    /// The key by which a user could make this rule match, if the rule would then lift the guard of root's view.
+    pub(super) fn forgeable_key_to_setuid(&self) -> Option<JobKey> {
+        if self.mounts != Some(Mounts::WithSetuid) {
+            return None;
+        }
+        self.conditions.iter().find_map(|condition| match *condition {
+            Condition::Job(key @ (JobKey::Partition | JobKey::Account | JobKey::Qos), _) => Some(key),
+            _ => None,
+        })
+    }
+
     /// Whether it names `view` or `watch`.
     pub(super) fn is_for_scripts(&self) -> bool {
         self.layer.settings.iter().any(|setting| ["view", "watch"].contains(&setting.info.name))

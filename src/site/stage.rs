@@ -1,14 +1,13 @@
 //! How far a site has switched the plugin on, and what that means for a job that did not ask.
 
-use super::{Enable, Rule};
+use super::{Enable, Mounts, Rule};
 
 /// What some rules say, between them, about the plugin's part.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stage {
     pub enable: Enable,
     pub logs: bool,
-    /// Whether root makes a task's view. Unless the site says, it does for a task that can then gain no privileges.
-    pub mounts: Option<bool>,
+    pub mounts: Mounts,
     /// Whether a rule, rather than the site's defaults, names `view` or `watch`.
     rule_is_for_scripts: bool,
 }
@@ -18,11 +17,10 @@ impl Stage {
 
     pub fn of(rules: &[&Rule]) -> Self {
         let enable = rules.iter().rev().find_map(|rule| rule.enable).unwrap_or_default();
-        let last = |switch: fn(&Rule) -> Option<bool>| rules.iter().rev().find_map(|rule| switch(rule));
         Self {
             enable,
-            logs: enable == Enable::Audit || last(|rule| rule.log) == Some(true),
-            mounts: last(|rule| rule.mounts),
+            logs: enable == Enable::Audit || rules.iter().rev().find_map(|rule| rule.log) == Some(true),
+            mounts: rules.iter().rev().find_map(|rule| rule.mounts()).unwrap_or_default(),
             rule_is_for_scripts: rules.iter().any(|rule| rule.name.is_some() && rule.is_for_scripts()),
         }
     }

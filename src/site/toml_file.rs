@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::rules::{Condition, Enable, Rule};
+use super::rules::{Condition, Enable, Mounts, Rule};
 use crate::environ::Environ;
 use crate::options::{LATER_OPTIONS, Layer, OPTIONS, Origin, Setting, Supplied, switch};
 use crate::programs::{Kind, Known, Patterns};
@@ -105,7 +105,7 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
                 }
             }
             "log" => defaults.log = Some(read_switch("log", value)?),
-            "mounts" => defaults.mounts = Some(read_switch("mounts", value)?),
+            "mounts" => defaults.mounts = Some(Mounts::of_switch(read_switch("mounts", value)?)),
             "collect" => defaults.collect = Some(read_folder(value)?),
             "enable" => defaults.enable = Some(read_enable(value)?),
             _ => read_entry(
@@ -157,7 +157,7 @@ fn read_rule(source: &DeTable<'_>, number: usize, place: &str) -> Result<Rule, P
         match key.to_ascii_lowercase().as_str() {
             "name" => {}
             "log" => rule.log = Some(read_switch("log", value)?),
-            "mounts" => rule.mounts = Some(read_switch("mounts", value)?),
+            "mounts" => rule.mounts = Some(Mounts::of_switch(read_switch("mounts", value)?)),
             "collect" => rule.collect = Some(read_folder(value)?),
             "enable" => rule.enable = Some(read_enable(value)?),
             "match" => {

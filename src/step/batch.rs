@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::launchers::Nesting;
-use crate::launchers::slurm::batch;
+use crate::launchers::slurm::{batch, inspect};
 use crate::node::Node;
 use crate::options::{Options, View, Watch};
 use crate::programs::{Command, Known};
@@ -55,7 +55,7 @@ impl Step {
             return progress.skip(Stage::NOT_ASKED);
         }
 
-        // So is any other failure, unless the job may have no steps.
+        // The steps report any other failure too. A script that is the job's only task may start none, so it reports its own.
         let gets_counts = asked && batch::is_only_task(&host.environ);
         progress.policy = FailurePolicy { silent: !gets_counts, ..FailurePolicy::default() };
         let (items, programs) = (self.items(), site.programs()?);
@@ -95,7 +95,7 @@ impl BatchInputs {
 
     /// Returns the variables to change in the script's process, which `host` is.
     pub(super) fn enter(&self, host: &Host, watched: Option<Watched>) -> Result<Vec<Variable>> {
-        let program = self.script.inspect(&host.environ, &self.programs, self.options.view == View::Share);
+        let program = inspect(&self.script, &host.environ, &self.programs, self.options.view == View::Share);
         let (job, task) = batch::script(host, &self.node, program)?;
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let told = |counts| Some(decide(&self.node, &job, &self.options).ok()?.for_script(&task, counts));

@@ -1,13 +1,15 @@
 //! The plugin's decision, made once for a node in slurmstepd's `user_init`.
 //!
-//! The real user id is still root's there. So only `root_view` opens a file that the user names, and all that the user
+//! The real user id is still root's there. So nothing here opens a file that the user names, and all that the user
 //! wrote is parsed within fixed limits; see docs/security.md.
 #![forbid(unsafe_code)]
 
 mod batch;
+mod entering;
 mod log_line;
 mod prepared;
 mod root_view;
+mod tasks;
 mod watchers;
 
 use std::ffi::OsString;
@@ -15,15 +17,18 @@ use std::ffi::OsString;
 pub use log_line::LogLine;
 pub use prepared::PreparedStep;
 pub use prepared::Progress;
-use prepared::{Inputs, StepInputs};
+use prepared::State;
 use root_view::RootView;
+use tasks::StepInputs;
 use watchers::Watchers;
 
+use crate::bind::Topic;
 use crate::decide::decide;
 use crate::discover::Topology;
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::{Error, Result};
+use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::launchers::slurm::batch::{SHELL, local_command};
@@ -33,6 +38,7 @@ use crate::options::{Head, OptionString, Watch};
 use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage, Submission};
+use crate::sys::SharedFlags;
 use crate::watched::Watched;
 
 /// What Slurm says about a step on this node.
@@ -93,31 +99,43 @@ impl Step {
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
     pub fn prepare(mut self, site: Site) -> PreparedStep {
-        let (mut progress, mut watching) = (Progress::default(), None);
-        let inputs = Error::catch(|| {
-            progress.note = self.ignore_foreign_variable(&site);
+        let (mut progress, mut watched, mut note) = (Progress::default(), None, None);
+        let state = Error::catch(|| {
+            note = self.ignore_foreign_variable(&site);
             let (host, topology) = (&Host::live(self.environ.clone()), &Topology::live());
-            watching = self.watching(host, topology, &site);
-            Ok(if self.items().is_script() {
-                self.read_batch(host, topology, site, &mut progress)?.map(|batch| Inputs::Batch(Box::new(batch)))
-            } else {
-                self.read(host, topology, site, &mut progress)?.map(|tasks| Inputs::Tasks(Box::new(tasks)))
-            })
+            watched = self.watching(host, topology, &site);
+            self.state(host, topology, site, &mut progress)
         });
+        let state = state.unwrap_or_else(State::Failed);
+        if progress.is_audit() {
+            (progress.policy, note) = (FailurePolicy { silent: true, ..FailurePolicy::default() }, None);
+        }
+        let root_view = RootView::new(&self, &state, progress.stage.mounts);
+        let watchers = watched.and_then(|watched| self.watchers(Watched { watch: progress.watch, ..watched }));
+        let is_idle = matches!(state, State::Skipped(_)) && note.is_none() && watchers.is_none();
+        let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + self.tasks as usize).ok() };
         let line = progress.stage.logs.then(|| LogLine::of(&self));
-        let watch = std::mem::take(&mut progress.watch);
-        let is_wanted = |watched: &Watched| {
-            watched.watch != Watch::Off
-                || watched.collect.is_some()
-                || watched.script.is_none() && Watched::is_in_script(&self.environ)
-        };
-        let watched = watching.map(|watched| Watched { watch, ..watched }).filter(is_wanted);
-        let watchers =
-            watched.zip(self.user_id).map(|(watched, user)| Watchers::new(watched, user, self.tasks as usize));
-        let placed = inputs.as_ref().ok().and_then(Option::as_ref);
-        let placed = placed.filter(|_| !progress.stage.only_audits(progress.policy.asked));
-        let root_view = placed.and_then(|inputs| RootView::new(&self, inputs, progress.stage.mounts));
-        PreparedStep::new(inputs, progress, line, self.tasks as usize, root_view, watchers)
+        PreparedStep { state, policy: progress.policy, note, line, flags, root_view, watchers }
+    }
+
+    fn state(&self, host: &Host, topology: &Topology, site: Site, progress: &mut Progress) -> Result<State> {
+        if self.items().is_script() {
+            let batch = self.read_batch(host, topology, site, progress)?;
+            return Ok(batch.map_or(State::Skipped(progress.skipped), |batch| State::Batch(Box::new(batch))));
+        }
+        Ok(match self.read(host, topology, site, progress)? {
+            None => State::Skipped(progress.skipped),
+            Some(tasks) if progress.is_audit() => State::Audited(Box::new(tasks)),
+            Some(tasks) => State::Placed(Box::new(tasks)),
+        })
+    }
+
+    /// `None` unless the option, the site's `collect` or a watched batch script wants the tasks watched.
+    fn watchers(&self, watched: Watched) -> Option<Watchers> {
+        let is_in_watched_script = || watched.script.is_none() && Watched::is_in_script(&self.environ);
+        let is_wanted = watched.watch != Watch::Off || watched.collect.is_some() || is_in_watched_script();
+        let user = self.user_id?;
+        is_wanted.then(|| Watchers::new(watched, user, self.tasks as usize))
     }
 
     /// How the step is watched apart from its option `watch`, unless it must not be.

@@ -9,10 +9,14 @@ use std::time::{Duration, Instant};
 use nix::unistd::geteuid;
 
 use super::Step;
-use super::prepared::Inputs;
+use super::prepared::State;
 use crate::ids::CpuSet;
-use crate::options::View;
-use crate::programs::Command;
+use crate::launchers::slurm::pyxis;
+use crate::node::Node;
+use crate::options::{Options, View};
+use crate::programs::launch::gives_selinux_context;
+use crate::programs::{Command, Inspection, Known};
+use crate::site::Mounts;
 use crate::sys::{self, SharedFlags};
 use crate::view;
 
@@ -27,19 +31,15 @@ pub(super) struct RootView {
 }
 
 impl RootView {
-    /// `mounts` is the site's. No task can leave a view, so what would be lost in it must be known by now. That is read
-    /// from the job's scripts, with the effective ids that Slurm has taken on for the user.
-    pub(super) fn new(step: &Step, inputs: &Inputs, mounts: Option<bool>) -> Option<Self> {
-        let (_, options, programs) = inputs.parts();
-        let loses_nothing = || {
-            // A task of root's own makes its view itself.
-            let is_user = !geteuid().is_root() && step.user_id == Some(geteuid().as_raw());
-            is_user && Command::new(&step.command).needs(&step.environ, programs).privileges.is_none()
+    /// `None` unless root is to make a view for this step.
+    pub(super) fn new(step: &Step, state: &State, mounts: Mounts) -> Option<Self> {
+        let (node, options, table) = inputs(state).filter(|(_, options, _)| options.view == View::Share)?;
+        let allows_setuid = match mounts {
+            Mounts::WithSetuid => true,
+            Mounts::Guarded if bears_the_guard(step, node, options, table) => false,
+            Mounts::Guarded | Mounts::Off => return None,
         };
-        if options.view != View::Share || !mounts.unwrap_or_else(loses_nothing) {
-            return None;
-        }
-        Some(Self { released: SharedFlags::new(step.tasks as usize).ok()?, allows_setuid: mounts.is_some() })
+        Some(Self { released: SharedFlags::new(step.tasks as usize).ok()?, allows_setuid })
     }
 
     pub(super) fn release(&self, rank: usize) {
@@ -47,7 +47,7 @@ impl RootView {
     }
 
     /// A failure is not reported here, since the task tries again as the user and reports that.
-    pub(super) fn enter(&self, inputs: &Inputs, rank: usize) {
+    pub(super) fn enter(&self, state: &State, rank: usize) {
         let start = Instant::now();
         while !self.released.is_claimed(rank) {
             if start.elapsed() > LONGEST_WAIT {
@@ -55,17 +55,39 @@ impl RootView {
             }
             std::thread::sleep(PAUSE);
         }
-        let mask = sys::own_affinity().ok().and_then(|given| final_mask(inputs, rank, given));
-        let (node, options, _) = inputs.parts();
-        if let Some(mask) = mask.filter(|mask| !view::shows(mask) && !view::would_break_rocm(mask, node, options)) {
+        let mask = sys::own_affinity().ok().and_then(|given| final_mask(state, rank, given));
+        if let (Some(mask), Some((node, options, _))) = (mask, inputs(state))
+            && !view::shows(&mask)
+            && !view::would_break_rocm(&mask, node, options)
+        {
             let _ = view::enter_privileged(&mask, self.allows_setuid);
         }
     }
 }
 
+fn inputs(state: &State) -> Option<(&Node, &Options, &[Known])> {
+    match state {
+        State::Placed(tasks) => Some((&tasks.node, &tasks.options, &tasks.programs)),
+        State::Batch(batch) => Some((&batch.node, &batch.options, &batch.programs)),
+        State::Skipped(_) | State::Failed(_) | State::Audited(_) => None,
+    }
+}
+
+/// Whether the step loses nothing by `no_new_privs`. No task can take that back, so it must be known by now.
+fn bears_the_guard(step: &Step, node: &Node, options: &Options, table: &[Known]) -> bool {
+    // A task of root's own makes its view itself.
+    let is_user = !geteuid().is_root() && step.user_id == Some(geteuid().as_raw());
+    let inspection = Inspection { environ: &step.environ, table, wants_view: true, may_fork: true };
+    is_user
+        && !gives_selinux_context()
+        && pyxis::needs_privileges(&step.environ).is_none()
+        && !view::needs_nvidia_modprobe(node, options)
+        && inspection.needs_no_privileges(&Command::new(&step.command))
+}
+
 /// The mask that a task will run with, if that is certain once Slurm has `given` it one.
-fn final_mask(inputs: &Inputs, rank: usize, given: CpuSet) -> Option<CpuSet> {
-    let Inputs::Tasks(step) = inputs else { return Some(given) };
+fn final_mask(state: &State, rank: usize, given: CpuSet) -> Option<CpuSet> {
+    let State::Placed(step) = state else { return Some(given) };
     let Some((job, decision)) = &step.expected else { return step.step.keeps_slurms_masks().then_some(given) };
     // Slurm may yet bind a GPU to each task, and its masks may show that slurm.conf numbers the cores otherwise.
     let is_certain = job.size == 1 || job.gpus.allocated.is_empty();

@@ -1,7 +1,10 @@
-//! Affinity and memory policy on Linux. The masks grow with the machine, which `cpu_set_t` does not.
+//! Affinity, memory policy and file capabilities on Linux. The masks grow with the machine, which `cpu_set_t` does not.
 
 use std::ffi::{c_int, c_long, c_ulong};
 use std::io;
+use std::path::Path;
+
+use nix::NixPath;
 
 use super::Policy;
 use crate::ids::{Cpu, CpuSet, Id, LIMIT, NumaSet, Set};
@@ -51,4 +54,13 @@ pub fn set_memory_policy(policy: Policy, nodes: &NumaSet) -> io::Result<()> {
         Policy::Interleave => set(libc::MPOL_INTERLEAVE),
     }
     .map(drop)
+}
+
+/// Whether `setcap` has given a program capabilities.
+pub fn has_capabilities(program: &Path) -> bool {
+    let name = c"security.capability";
+    // SAFETY: both texts end in a NUL, and with a size of 0 the kernel writes nothing.
+    let size =
+        program.with_nix_path(|path| unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) });
+    size.is_ok_and(|size| size > 0)
 }

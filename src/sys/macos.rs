@@ -28,6 +28,15 @@ pub use {
     unshare_mounts as try_user_namespace,
 };
 
+pub fn has_capabilities(_: &std::path::Path) -> bool {
+    false
+}
+
+/// There is no plugin here, and the system's libraries are not safe in a child that does not exec.
+pub fn in_child(_: super::Child, _: u32, work: impl FnOnce() -> Vec<u8>) -> Option<Vec<u8>> {
+    Some(work())
+}
+
 /// A key's value as the `sysctl` command prints it.
 pub fn sysctl(key: &str) -> Option<String> {
     let (name, mut value) = (CString::new(key).ok()?, [0u8; 256]);

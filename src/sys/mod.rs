@@ -1,6 +1,8 @@
 //! What the operating system and the processor are asked directly. The library's only `unsafe`.
 #![allow(unsafe_code)]
 
+#[cfg(target_os = "linux")]
+mod child;
 mod flags;
 #[cfg(target_os = "linux")]
 mod linux;
@@ -16,13 +18,15 @@ pub mod socket;
 
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
+#[cfg(target_os = "linux")]
+pub use child::in_child;
 pub use flags::SharedFlags;
 #[cfg(target_os = "linux")]
-pub use linux::{affinity, set_affinity, set_memory_policy};
+pub use linux::{affinity, has_capabilities, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, enter_user_namespace, forbid_new_privileges, set_affinity, set_memory_policy, socket,
-    start_sibling, sysctl, try_user_namespace, unshare_mounts,
+    affinity, become_child_of, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child, set_affinity,
+    set_memory_policy, socket, start_sibling, sysctl, try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub use namespaces::{enter_user_namespace, forbid_new_privileges, try_user_namespace, unshare_mounts};
@@ -36,6 +40,14 @@ pub enum Policy {
     Preferred,
     Bind,
     Interleave,
+}
+
+/// The kind of process that [`in_child`] starts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Child {
+    SameIds,
+    /// It keeps only the caller's effective ids, and is nobody's child that Slurm waits for.
+    WithoutRoot,
 }
 
 pub fn own_affinity() -> Result<CpuSet> {

@@ -11,6 +11,7 @@ mod layout;
 mod mounts;
 
 use std::io;
+use std::path::Path;
 
 use crate::error::{Error, Result};
 use crate::host::files::CPUS;
@@ -29,6 +30,12 @@ pub fn shows(cpus: &CpuSet) -> bool {
 pub fn would_break_rocm(cpus: &CpuSet, node: &Node, options: &Options) -> bool {
     let has_amd_gpu = node.gpus.iter().any(|gpu| gpu.vendor == Vendor::Amd && gpu.accessible);
     has_amd_gpu && options.gpus != GpuChoice::None && cpus.iter().any(|cpu| cpu.0 as usize >= cpus.len())
+}
+
+/// The first program to use CUDA on a node makes this device with the setuid nvidia-modprobe, unless the site has.
+pub fn needs_nvidia_modprobe(node: &Node, options: &Options) -> bool {
+    let has_nvidia_gpu = node.gpus.iter().any(|gpu| gpu.vendor == Vendor::Nvidia && gpu.accessible);
+    has_nvidia_gpu && options.gpus != GpuChoice::None && !Path::new("/dev/nvidia-uvm").exists()
 }
 
 /// Makes the view with this process's own right to mount. Without that right it returns false and changes nothing.

@@ -21,7 +21,7 @@ use crate::job::Job;
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
 use crate::options::View;
-use crate::programs::{Command, Kind, stem};
+use crate::programs::{Command, Inspection, Kind, stem};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Submission};
 use crate::watched::Watched;
@@ -41,7 +41,7 @@ pub struct Request {
     pub ranks: Option<usize>,
     /// The `ranks` are the slots of a task farm, and each is a job of its own.
     pub is_farm: bool,
-    /// The caller has one thread and is about to become the command, so the option `watch` may fork it.
+    /// The caller has one thread and is about to become the command, so it may be forked to read scripts or to watch.
     pub may_fork: bool,
     /// Overrides the launcher's local rank.
     pub local_rank: Option<usize>,
@@ -190,8 +190,9 @@ impl Request {
         let mut job = Job { is_farm: self.is_farm, ..process.job(kokkos)? };
         let own_gpus = if options.is_users("gpus") { None } else { process.take_own_gpus(&mut job) };
         let for_node = Cow::Owned(decide(&node, &job, &options)?);
-        let task =
-            launchers::task(&identity, nesting, command.inspect(&self.environ, &programs, options.view == View::Share));
+        let wants_view = options.view == View::Share;
+        let inspection = Inspection { environ: &self.environ, table: &programs, wants_view, may_fork: self.may_fork };
+        let task = launchers::task(&identity, nesting, inspection.program(command));
         // Wrappers cannot race for shares, so each takes that of its rank.
         let rank = identity.rank;
         let assignment = Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ)?;

@@ -5,15 +5,16 @@ use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
 use super::variables::{FIRST_SPECIAL_STEP, SCRIPT_STEPS, count, has_cyclic_sockets, most_tasks};
-use super::{SRUN, multi_prog, whole_node};
+use super::{SRUN, multi_prog, pyxis, whole_node};
+use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Job, Kokkos, Task};
+use crate::job::{Job, Kokkos, Program, Task};
 use crate::launchers::own_gpus::OwnGpus;
 use crate::launchers::{self, Identity, Nesting, Process, threads};
 use crate::node::{Gpu, Node};
-use crate::programs::{Command, Known};
+use crate::programs::{Command, Inspection, Known};
 
 /// What a container's image may have written over the job's variables by the time that a task's hook runs.
 const IMAGE_DEFAULTS: [&str; 3] = ["OMP_NUM_THREADS", "OMP_PLACES", "OMP_PROC_BIND"];
@@ -146,9 +147,16 @@ impl PluginStep {
     }
 }
 
+/// What the command of a task or a batch script is, for its own process to ask in `task_init`.
+pub fn inspect(command: &Command, environ: &Environ, table: &[Known], wants_view: bool) -> Program {
+    let mut program = Inspection { environ, table, wants_view, may_fork: true }.program(command);
+    program.needs.privileges = program.needs.privileges.or_else(|| pyxis::needs_privileges(environ));
+    program
+}
+
 impl PluginTask {
     pub fn task(&self, programs: &[Known], wants_view: bool) -> Task {
-        let program = self.command.inspect(&self.nesting.inherited.users, programs, wants_view);
+        let program = inspect(&self.command, &self.nesting.inherited.users, programs, wants_view);
         launchers::task(&self.identity, &self.nesting, program)
     }
 
