@@ -21,7 +21,7 @@ pub(super) fn program(script: &Script, table: &[Known]) -> Program {
             .map(OwnThreads::Managed)
             .or_else(workers)
             .or_else(|| thread_flag(script, table)),
-        runs_python: script.python.as_ref().map(|run| format!("{} runs Python", run.place)),
+        runs_python: script.python.as_ref().map(running),
         runs_nproc: uses(Kind::Nproc),
         sets_threads: setting(THREADS).is_some(),
         sets_xla_flags: setting("XLA_FLAGS").map(|set| format!("{} sets XLA_FLAGS", set.place)),
@@ -63,6 +63,11 @@ fn library_use(script: &Script, known: &Known) -> Option<Cause> {
     })
 }
 
+pub(super) fn running(run: &Run) -> Cause {
+    let name = if run.name.is_empty() { "a program" } else { &run.name };
+    format!("{} runs {}", run.place, name.escape_debug())
+}
+
 fn calling(call: &Call) -> Cause {
     format!("{} calls {}()", call.place, call.function())
 }
@@ -74,7 +79,7 @@ fn thread_flag(script: &Script, table: &[Known]) -> Option<OwnThreads> {
         let mut flags = run.arguments().iter().filter_map(|word| word.text().split('=').next());
         let flag = flags.find(|flag| known.thread_flags.hold(flag))?;
         let passes_variable = run.arguments().iter().any(|word| word.is_hidden() && word.text().ends_with(THREADS));
-        (!passes_variable).then(|| OwnThreads::Flag(format!("{} runs {} {flag}", run.place, run.name.escape_debug())))
+        (!passes_variable).then(|| OwnThreads::Flag(format!("{} {flag}", running(run))))
     })
 }
 
@@ -84,7 +89,7 @@ fn deals_gpus(run: &Run) -> bool {
 
 fn clean_container(run: &Run, table: &[Known]) -> Option<CleanContainer> {
     let flag = container::cleaning_flag(run, table)?;
-    let cause = format!("{} runs {} {}", run.place, run.name, flag.escape_debug());
+    let cause = format!("{} {}", running(run), flag.escape_debug());
     Some(CleanContainer { runtime: container::installed_as(run).to_owned(), cause })
 }
 

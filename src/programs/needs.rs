@@ -5,7 +5,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::findings::{entries, first_use};
+use super::findings::{entries, first_use, running};
 use super::script::{Run, Script};
 use super::{Kind, Known};
 use crate::environ::Environ;
@@ -40,9 +40,7 @@ fn privileged_program(script: &Script, table: &[Known]) -> Option<Cause> {
         }
     };
     let mut programs = script.runs.iter().unique_by(|run| (&run.name, &run.file)).take(MOST_PROGRAMS);
-    first_use(script, table, Kind::Setuid).or_else(|| {
-        programs.find(needs_privileges).map(|run| format!("{} runs {}", run.place, run.name.escape_debug()))
-    })
+    first_use(script, table, Kind::Setuid).or_else(|| programs.find(needs_privileges).map(running))
 }
 
 /// Many clusters let users go from node to node in this way.

@@ -82,9 +82,12 @@ pub struct Known {
 impl Known {
     /// The name by which this command is the program, if it is: `mpirun`, or `ray start`.
     pub fn name_in<'a>(&'a self, run: &'a Run) -> Option<&'a str> {
+        // `gmx_*` stands for the builds of a program, and not for a user's gmx_run.sh.
+        let is_script = is_script(&run.name);
+        let is_program = |pattern: &str| if is_script { pattern == run.name } else { matches(pattern, &run.name) };
         self.commands.0.iter().find_map(|pattern| match pattern.split_once(' ') {
-            None => matches(pattern, &run.name).then_some(run.name.as_str()),
-            Some((program, _)) if !matches(program, &run.name) => None,
+            None => is_program(pattern).then_some(run.name.as_str()),
+            Some((program, _)) if !is_program(program) => None,
             Some((_, argument)) => self.has_argument(run, argument).then(|| pattern.trim_end_matches('*')),
         })
     }
@@ -106,6 +109,11 @@ impl Known {
         let needs_value = self.value_flags.hold(word.text()) && word.text() != "--" && !word.text().contains('=');
         needs_value && rest.first().is_some_and(|next| !next.is_flag())
     }
+}
+
+/// Whether a file's name is that of a user's script, whatever program it is named after.
+pub(super) fn is_script(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, suffix)| ["sh", "bash", "slurm", "sbatch", "py", "R", "r"].contains(&suffix))
 }
 
 /// A file's name without its folder or a suffix such as `.openmpi` or `.so.1`.

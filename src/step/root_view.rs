@@ -80,7 +80,7 @@ fn bears_the_guard(step: &Step, node: &Node, options: &Options, table: &[Known])
     let inspection = Inspection { environ: &step.environ, table, wants_view: true, may_fork: true };
     is_user
         && !gives_selinux_context()
-        && pyxis::needs_privileges(&step.environ).is_none()
+        && pyxis::needs_privileges(&step.environ, &step.command).is_none()
         && !view::needs_nvidia_modprobe(node, options)
         && inspection.needs_no_privileges(&Command::new(&step.command))
 }

@@ -28,6 +28,8 @@ pub(super) enum Flag {
     /// The step is meant to hold less than its job: `--exact`, or any srun inside an allocation.
     Exact,
     MultiProg,
+    /// An option with which pyxis starts a container.
+    Pyxis,
 }
 
 impl Flag {
@@ -39,18 +41,20 @@ impl Flag {
             Self::Cyclic => "cyclic",
             Self::Exact => "exact",
             Self::MultiProg => "multi-prog",
+            Self::Pyxis => "pyxis",
         }
     }
 }
 
 /// Each flag with the shortest forms that srun takes, and whether its value makes it count.
 type Form = (Flag, &'static [&'static str], fn(&str) -> bool);
-const FORMS: [Form; 5] = [
+const FORMS: [Form; 6] = [
     (Flag::CpuBind, &["--cpu-b", "--cpu_b"], is_binding),
     (Flag::AccelBind, &["--acce"], |value| value.contains('g')),
     (Flag::Cyclic, &["--dist", "-m"], |value| value.contains("cyclic") || value.contains("plane")),
     (Flag::Exact, &["--exa"], |_| true),
     (Flag::MultiProg, &["--mu"], |_| true),
+    (Flag::Pyxis, &["--container-im", "--container-n", "--environment"], |_| true),
 ];
 
 fn is_binding(value: &str) -> bool {

@@ -150,7 +150,9 @@ impl PluginStep {
 /// What the command of a task or a batch script is, for its own process to ask in `task_init`.
 pub fn inspect(command: &Command, environ: &Environ, table: &[Known], wants_view: bool) -> Program {
     let mut program = Inspection { environ, table, wants_view, may_fork: true }.program(command);
-    program.needs.privileges = program.needs.privileges.or_else(|| pyxis::needs_privileges(environ));
+    if wants_view && program.needs.privileges.is_none() {
+        program.needs.privileges = pyxis::needs_privileges(environ, &command.0);
+    }
     program
 }
 

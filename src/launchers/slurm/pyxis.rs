@@ -1,14 +1,18 @@
 //! NVIDIA's container plugin, whose hook runs in the task before ours.
 
+use std::ffi::OsString;
+
+use super::flags::{self, Flag};
 use crate::environ::Environ;
 use crate::job::Cause;
 
-/// Slurm records each option of a plugin in such a variable. pyxis also reads its options from variables of its own.
-const OPTIONS: [&str; 3] = ["_SLURM_SPANK_OPTION_pyxis_", "SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_", "PYXIS_CONTAINER_"];
+/// sbatch and salloc pass a plugin's options on in the first kind of variable, and pyxis also reads the second.
+const OPTIONS: [&str; 2] = ["SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_", "PYXIS_CONTAINER_"];
 
 /// pyxis imports an image with programs that have file capabilities.
-pub fn needs_privileges(environ: &Environ) -> Option<Cause> {
+pub fn needs_privileges(environ: &Environ, command: &[OsString]) -> Option<Cause> {
     let is_option = |name: &str| OPTIONS.iter().any(|start| name.starts_with(start));
-    let is_used = environ.pairs().any(|(name, _)| name.to_str().is_some_and(is_option));
+    let is_inherited = environ.pairs().any(|(name, _)| name.to_str().is_some_and(is_option));
+    let is_used = is_inherited || flags::read(environ, command).contains(&Flag::Pyxis);
     is_used.then(|| "the step starts a container with pyxis".into())
 }

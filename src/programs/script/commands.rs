@@ -7,15 +7,14 @@ use super::shell::{Reader, Stdin};
 use super::tokens::Language;
 use super::{Import, OldValue, Run, Word};
 use crate::environ::Environ;
-use crate::programs::table::{Kind, Known, stem};
+use crate::programs::table::{Kind, Known, is_script, stem};
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh"];
-/// These are not looked for on `PATH`. The last few are functions on most clusters.
+/// These are not looked for on `PATH`.
 const BUILT_IN: &str = ": . [ alias break cd continue echo eval exec exit export false getopts hash kill let mapfile \
-    popd printf pushd pwd read readarray return set shift shopt source test time trap true type ulimit umask unset wait \
-    module ml conda mamba micromamba spack deactivate";
-/// A file with one of these is a script of the user's, whatever else its name is.
-const SCRIPT_SUFFIXES: [&str; 7] = [".sh", ".bash", ".slurm", ".sbatch", ".py", ".R", ".r"];
+    popd printf pushd pwd read readarray return set shift shopt source test time trap true type ulimit umask unset wait";
+/// These are long functions on most clusters. They only change variables, in ways that we cannot work out.
+pub(super) const SETUP_FUNCTIONS: [&str; 7] = ["module", "ml", "conda", "mamba", "micromamba", "spack", "deactivate"];
 const IMAGE_SUFFIXES: [&str; 4] = [".sif", ".simg", ".img", ".sqsh"];
 
 /// Empty if the name is hidden.
@@ -23,7 +22,7 @@ fn program_name(word: &Word) -> &str {
     let file = word.text().rsplit('/').next().unwrap_or_default();
     match file {
         _ if file.contains(super::HIDDEN) => "",
-        _ if file == "." || SCRIPT_SUFFIXES.iter().any(|suffix| file.ends_with(suffix)) => file,
+        _ if file == "." || is_script(file) => file,
         _ => stem(file),
     }
 }
@@ -55,7 +54,7 @@ impl Reader<'_> {
     /// Starts a program, and reads what that runs in turn.
     pub(super) fn start(&mut self, words: &[Word], input: Option<&Stdin>) {
         let Some(program) = words.first() else { return };
-        let is_built_in = BUILT_IN.split(' ').any(|name| name == program.text());
+        let is_built_in = BUILT_IN.split(' ').chain(SETUP_FUNCTIONS).any(|name| name == program.text());
         let file = if is_built_in { None } else { self.find(program) };
         let run = self.record(words, file);
         let table = self.table;
@@ -87,7 +86,11 @@ impl Reader<'_> {
 
     fn language_of(&self, name: &str) -> Option<Language> {
         let is_known = self.table.iter().any(|known| known.kind == Kind::Python && known.commands.hold(name));
-        is_known.then_some(if ["R", "Rscript"].contains(&name) { Language::R } else { Language::Python })
+        (is_known && !is_script(name)).then_some(if ["R", "Rscript"].contains(&name) {
+            Language::R
+        } else {
+            Language::Python
+        })
     }
 
     /// `$PYTHON train.py` is Python, whatever the variable holds.

@@ -5,6 +5,7 @@ use std::mem;
 use std::path::Path;
 use std::rc::Rc;
 
+use super::commands::SETUP_FUNCTIONS;
 use super::expansion::{Choice, Value};
 use super::files::{Files, Reach, Text};
 use super::syntax::{self, Command, Input, Output, Part, Parts, Statement, literal};
@@ -161,6 +162,7 @@ impl<'a> Reader<'a> {
             self.spend(0);
             match statement {
                 Statement::Command(command) => printed = self.command(command, printed),
+                Statement::Function(name, _) if SETUP_FUNCTIONS.contains(&name.as_str()) => {}
                 Statement::Function(name, body) => {
                     let (place, first_line) = (self.place.clone(), self.first_line);
                     self.functions.insert(name.clone(), Function { body: body.clone(), place, first_line });
@@ -338,10 +340,8 @@ impl<'a> Reader<'a> {
 
     /// `words` are the file's path and its arguments.
     fn source(&mut self, path: &Word, words: &[Word]) {
-        let Some(text) = self.files.named(path) else {
-            self.has_environment |= path.text().ends_with("activate");
-            return;
-        };
+        self.has_environment |= path.text().ends_with("activate");
+        let Some(text) = self.files.named(path) else { return };
         let outer_source = self.variables.insert("BASH_SOURCE".into(), vec![vec![path.clone()]]);
         let outer_arguments = (words.len() > 1).then(|| mem::replace(&mut self.arguments, words.to_vec()));
         self.read_shell(&text);

@@ -126,20 +126,20 @@ fn an_assignment_says_what_becomes_of_the_old_value() {
 #[test]
 fn the_scripts_that_it_starts_are_read_and_no_others() {
     let script = with_files(&[
-        ("job", "cp unused.sh /tmp; . ./settings\ncd sub; ./inner $2; sh $0"),
+        ("job", "cp unused.sh /tmp; . ./settings\ncd sub; ./python_run.sh $2; sh $0"),
         ("unused.sh", "ssh"),
         ("settings", "export PROGRAM=x"),
-        ("sub/inner", "#!/bin/sh\nhere=$(cd $(dirname $0) && pwd)\n$PROGRAM $1\n$PYTHON -u $here/a.py"),
+        ("sub/python_run.sh", "#!/bin/sh\nhere=$(cd $(dirname $0) && pwd)\n$PROGRAM $1\n$PYTHON -u $here/a.py"),
         ("sub/a.py", "\nimport ray"),
     ]);
-    assert_eq!((lines(&script, "x"), lines(&script, "ssh")), (vec!["inner:3 x|two".to_owned()], vec![]));
+    assert_eq!((lines(&script, "x"), lines(&script, "ssh")), (vec!["python_run.sh:3 x|two".to_owned()], vec![]));
     assert_eq!(script.imports.iter().map(|import| import.place.to_string()).collect_vec(), ["a.py:2"]);
 }
 
 #[test]
 fn python_is_known_by_its_name_its_first_line_or_its_environment() {
     let runs_python = |job| with_files(&[("job", job), ("serve", "#!/usr/bin/env python3\n")]).python.is_some();
-    assert_eq!(["python3.12 -m a", "./serve", "conda activate a; server"].map(runs_python), [true; 3]);
+    assert_eq!(["python3.12 -m a", "./serve", "conda() { :; }; conda activate a; server"].map(runs_python), [true; 3]);
     assert_eq!(["python -V", "cat serve", "conda activate a; ./app", "Rscript a.R"].map(runs_python), [false; 4]);
 }
 
