@@ -44,13 +44,12 @@ fn is_cleaning(flag: &str) -> bool {
 mod tests {
     use super::*;
     use crate::environ::Environ;
+    use crate::programs::BUILT_IN;
     use crate::programs::script::Script;
-    use crate::site::Site;
 
     fn is_clean(text: &str) -> bool {
-        let table = Site::default().programs().unwrap();
-        let script = Script::of_shell("job", text, &Environ::default(), &table);
-        script.runs.iter().any(|run| cleaning_flag(run, &table).is_some())
+        let script = Script::of_shell("job", text, &Environ::default(), BUILT_IN);
+        script.runs.iter().any(|run| cleaning_flag(run, BUILT_IN).is_some())
     }
 
     #[test]

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 pub use inspection::Inspection;
 use itertools::Itertools;
-pub use table::{Kind, Known, Patterns, kind_of, stem};
+pub use table::{BUILT_IN, Kind, Known, Patterns, kind_of, stem};
 
 use crate::environ::Environ;
 

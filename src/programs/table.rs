@@ -1,4 +1,4 @@
-//! One entry of the table of programs.
+//! The table of programs, and what each entry says.
 
 use super::script::{Run, Word};
 use crate::options::choice;
@@ -29,9 +29,12 @@ choice!(Kind {
     Lock = "lock"
 });
 
+/// The entries of etc/programs.toml, in its order.
+pub const BUILT_IN: &[Known] = include!(concat!(env!("OUT_DIR"), "/programs.rs"));
+
 /// Names, of which one that ends in `*` stands for all that start so.
-#[derive(Clone, Debug, Default)]
-pub struct Patterns(pub Vec<String>);
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Patterns(pub &'static [&'static str]);
 
 impl Patterns {
     pub fn hold(&self, name: &str) -> bool {
@@ -45,8 +48,8 @@ impl Patterns {
 
     /// The one of these that is this module, or a package that holds it.
     pub(super) fn package_of(&self, module: &str) -> Option<&str> {
-        let holds = |package: &&String| {
-            matches(package, module) || module.strip_prefix(package.as_str()).is_some_and(|rest| rest.starts_with('.'))
+        let holds = |package: &&&str| {
+            matches(package, module) || module.strip_prefix(**package).is_some_and(|rest| rest.starts_with('.'))
         };
         self.0.iter().find(holds).map(|package| package.trim_end_matches('*'))
     }
@@ -56,9 +59,9 @@ fn matches(pattern: &str, name: &str) -> bool {
     pattern.strip_suffix('*').map_or(pattern == name, |start| name.starts_with(start))
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Known {
-    pub name: String,
+    pub name: &'static str,
     pub kind: Kind,
     /// File names up to their first dot, each with or without a subcommand or a flag after a space.
     pub commands: Patterns,
@@ -80,6 +83,22 @@ pub struct Known {
 }
 
 impl Known {
+    pub const EMPTY: Self = {
+        let none = Patterns(&[]);
+        Self {
+            name: "",
+            kind: Kind::Unknown,
+            commands: none,
+            words: none,
+            calls: none,
+            libraries: none,
+            symbols: none,
+            thread_flags: none,
+            value_flags: none,
+            operands: 0,
+        }
+    };
+
     /// The name by which this command is the program, if it is: `mpirun`, or `ray start`.
     pub fn name_in<'a>(&'a self, run: &'a Run) -> Option<&'a str> {
         // `gmx_*` stands for the builds of a program, and not for a user's gmx_run.sh.

@@ -23,14 +23,13 @@ use crate::error::{Error, Result};
 use crate::host::files::{as_text, read_limited};
 use crate::launchers::SlurmRelease;
 use crate::options::{Head, LATER_OPTIONS, Layer, OptionString, Origin, Setting, switch};
-use crate::programs::Known;
+use crate::programs::{self, Known};
 use crate::wording::{quoted, suggestion};
 use toml_file::Contents;
 use trust::check_writers;
 
 const DEFAULT_FILE: &str = "/etc/cpu-config/config.toml";
 const BUILT_IN_PRESETS: &str = include_str!("../../etc/presets.toml");
-const BUILT_IN_PROGRAMS: &str = include_str!("../../etc/programs.toml");
 
 /// A site's defaults, rules and presets.
 #[derive(Debug, Default)]
@@ -156,12 +155,10 @@ impl Site {
     }
 
     /// The site's entries, and then those of ours that it has not replaced.
-    pub fn programs(&self) -> Result<Vec<Known>> {
-        let built_in =
-            toml_file::parse(BUILT_IN_PROGRAMS, "").map_err(|problem| Error::file("programs.toml", problem))?;
+    pub fn programs(&self) -> Vec<Known> {
         let own = &self.contents.programs;
-        let kept = built_in.programs.into_iter().filter(|known| own.iter().all(|entry| entry.name != known.name));
-        Ok(own.iter().cloned().chain(kept).collect())
+        let kept = programs::BUILT_IN.iter().filter(|known| own.iter().all(|entry| entry.name != known.name));
+        own.iter().chain(kept).copied().collect()
     }
 
     /// The layers that hold whatever the node is.

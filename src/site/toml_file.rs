@@ -1,4 +1,4 @@
-//! The format of the site file and of the built-in presets and programs. Every complaint names its line.
+//! The format of the site file and of the built-in presets. Every complaint names its line.
 
 use std::path::{Path, PathBuf};
 
@@ -190,7 +190,8 @@ fn read_preset(name: &str, source: &Value<'_>) -> Result<(String, Layer), Proble
 }
 
 fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
-    let mut known = Known { name: name.to_ascii_lowercase(), ..Known::default() };
+    // Our own entries are constants, so a site's last as long as the process too.
+    let mut known = Known { name: name.to_ascii_lowercase().leak(), ..Known::EMPTY };
     for (key, value) in entries(table(source, "[program.NAME]")?) {
         let text = text_of(key, value)?;
         let list = match key.to_ascii_lowercase().as_str() {
@@ -215,7 +216,8 @@ fn read_program(name: &str, source: &Value<'_>) -> Result<Known, Problem> {
                 return Err(at(value)(format!("{} says nothing about a program; {advice}", quoted(key))));
             }
         };
-        *list = Patterns(text.split(',').map(str::trim).filter(|word| !word.is_empty()).map(str::to_owned).collect());
+        let words: Vec<&str> = text.leak().split(',').map(str::trim).filter(|word| !word.is_empty()).collect();
+        *list = Patterns(words.leak());
     }
     Ok(known)
 }
@@ -250,4 +252,13 @@ fn read_entry(layer: &mut Layer, key: &str, value: &Value<'_>, others: &[&str]) 
         });
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn our_own_programs_are_compiled_as_a_sites_would_be_read() {
+        let read = super::parse(include_str!("../../etc/programs.toml"), "").unwrap();
+        assert_eq!(read.programs, crate::programs::BUILT_IN);
+    }
 }

@@ -58,7 +58,7 @@ impl Step {
         // The steps report any other failure too. A script that is the job's only task may start none, so it reports its own.
         let gets_counts = asked && batch::is_only_task(&host.environ);
         progress.policy = FailurePolicy { silent: !gets_counts, ..FailurePolicy::default() };
-        let (items, programs) = (self.items(), site.programs()?);
+        let (items, programs) = (self.items(), site.programs());
         let context = Context { topology, nesting, command: &items.command, submission, show_adapters: false };
         let resolved =
             user.for_script().resolve(site, &context, &mut FailurePolicy { asked, ..FailurePolicy::default() });

@@ -213,7 +213,7 @@ impl Step {
             // A broken file might have switched placement on, which is worth a message but never a job.
             return site.check().and_then(|()| progress.skip(Stage::NOT_ASKED));
         }
-        let programs = site.programs()?;
+        let programs = site.programs();
         if items.command.kind(&programs) == Some(Kind::Daemon) {
             return progress.skip("it is an MPI launcher's daemon");
         }

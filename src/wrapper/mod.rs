@@ -102,8 +102,8 @@ impl Request {
     }
 
     /// The place of the word that makes the command a launcher's line: the first, or one behind such as `env`.
-    pub fn launcher_in_command(&self) -> Result<Option<usize>> {
-        let programs = Site::for_wrapper(&self.environ).programs()?;
+    pub fn launcher_in_command(&self) -> Option<usize> {
+        let programs = Site::for_wrapper(&self.environ).programs();
         let kind = |word: &OsString| Command(vec![word.clone()]).kind(&programs);
         let first = self.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
         let is_behind =
@@ -113,7 +113,7 @@ impl Request {
             // After `sh -c`, one word is a whole script.
             is_known && !word.as_encoded_bytes().contains(&b' ')
         };
-        Ok(self.command.iter().take(if is_behind { usize::MAX } else { 1 }).position(is_launcher))
+        self.command.iter().take(if is_behind { usize::MAX } else { 1 }).position(is_launcher)
     }
 
     /// Whether the user has switched placement off. An error is a mistake in the options.
@@ -184,7 +184,7 @@ impl Request {
         let topology = self.topology.as_ref().unwrap_or(&live);
         let submission = &Submission::of_this_process(&self.environ);
         let context = Context { topology, nesting, command, submission, show_adapters: self.show_adapters };
-        let programs = if self.command.is_empty() { Vec::new() } else { site.programs()? };
+        let programs = site.programs();
         let Resolved { node, options, kokkos, .. } = user.resolve(site, &context, policy)?;
         let process = Process { host, node: &node, identity: &identity, nesting };
         let mut job = Job { is_farm: self.is_farm, ..process.job(kokkos)? };

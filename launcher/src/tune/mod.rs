@@ -84,7 +84,7 @@ pub fn run(settings: &Settings) -> Result<i32> {
 fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocation)> {
     let mut request = Request { environ: environ.clone(), command: command.to_vec(), ..Request::default() };
     request.environ.set("CPU_CONFIG", None);
-    let line = Line::new(command.to_vec(), request.launcher_in_command()?, environ);
+    let line = Line::new(command.to_vec(), request.launcher_in_command(), environ);
     let job = JobCounts::read(environ);
     check_line(&line, &job)?;
 

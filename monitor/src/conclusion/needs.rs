@@ -22,7 +22,7 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
     };
     let is_step = history.endings.has_steps() || booked.job.as_ref().is_some_and(|job| job.step.is_some());
     // An MPI launcher starts its daemon on every node, also where it has no ranks.
-    let table = Site::default().programs().unwrap_or_default();
+    let table = Site::default().programs();
     let is_daemon = |rank: &&AuditedRank| {
         Command(rank.program.iter().map(|name| (**name).into()).collect()).kind(&table) == Some(Kind::Daemon)
     };

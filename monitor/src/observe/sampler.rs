@@ -77,7 +77,7 @@ impl Sampler {
             family: Family::default(),
             reapers: BTreeMap::new(),
             heard_from: Vec::new(),
-            profiler: Profiler::new(SITE.programs().unwrap_or_default()),
+            profiler: Profiler::new(SITE.programs()),
             gpus: GpuReader::default(),
             nvidia: Nvidia::default(),
             opened_gpus: BTreeSet::new(),

@@ -99,6 +99,6 @@ fn contents<'a>(elf: &'a mut Elf, name: &str) -> Option<(SectionHeader, &'a [u8]
 /// An MPI names its own functions in its messages.
 fn has_texts_of_mpi(elf: &mut Elf, table: &[Known]) -> Option<bool> {
     let (_, texts) = contents(elf, ".rodata")?;
-    let mut words = table.iter().filter(|known| known.kind == Kind::Mpi).flat_map(|known| &known.words.0);
+    let mut words = table.iter().filter(|known| known.kind == Kind::Mpi).flat_map(|known| known.words.0);
     Some(words.any(|word| memchr::memmem::find(texts, word.as_bytes()).is_some()))
 }

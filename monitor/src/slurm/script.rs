@@ -4,8 +4,8 @@ use std::ffi::OsString;
 
 use cpu_config::environ::Environ;
 use cpu_config::launchers::slurm::{SrunLine, flags};
+use cpu_config::programs::BUILT_IN;
 use cpu_config::programs::script::{self, Run};
-use cpu_config::site::Site;
 
 /// The flags with which a step asks for a part of its job.
 const STEP_FLAGS: &str = "cpus-per-task cpus-per-gpu tres-per-task mem mem-per-cpu mem-per-gpu gpus gpus-per-node \
@@ -35,7 +35,7 @@ impl Script {
     pub fn read(text: &str) -> Self {
         let directives = text.lines().filter_map(|line| line.strip_prefix("#SBATCH")).flat_map(str::split_whitespace);
         let environ = Environ::from_iter([("SLURM_CPUS_PER_TASK", JOBS_CPUS)]);
-        let script = script::Script::of_shell("", text, &environ, &Site::default().programs().unwrap_or_default());
+        let script = script::Script::of_shell("", text, &environ, BUILT_IN);
         let runs = |names: &[&str]| script.runs.iter().any(|run| names.contains(&run.name.as_str()));
         let by_variable = |set: &script::Assignment| set.name == "SRUN_CPUS_PER_TASK" && set.value.text() == JOBS_CPUS;
         Self {

@@ -5,11 +5,11 @@ use std::fs;
 use itertools::Itertools;
 
 use super::*;
-use crate::site::Site;
+use crate::programs::BUILT_IN;
 
 fn shell(text: &str) -> Script {
     let environ = Environ::from_iter([("GIVEN", "given")]);
-    Script::of_shell("job", text, &environ, &Site::default().programs().unwrap())
+    Script::of_shell("job", text, &environ, BUILT_IN)
 }
 
 fn names(script: &Script) -> String {
@@ -31,7 +31,7 @@ fn with_files(files: &[(&str, &str)]) -> Script {
         fs::write(path, text).unwrap();
     }
     let command = ["sh", "-c", "cd \"$0\"; sh job one two", folder.path().to_str().unwrap()].map(OsString::from);
-    Script::of_command(&command, &Environ::default(), &Site::default().programs().unwrap(), Reach::Files)
+    Script::of_command(&command, &Environ::default(), BUILT_IN, Reach::Files)
 }
 
 fn python(code: &str) -> Script {

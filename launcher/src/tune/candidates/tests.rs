@@ -30,7 +30,7 @@ fn entries(variables: &str, vary: &str, ranks: &[usize], command: &str) -> Resul
         command: command.split(' ').map(Into::into).collect(),
         ..Request::default()
     };
-    let line = Line::new(request.command.clone(), request.launcher_in_command()?, &environ);
+    let line = Line::new(request.command.clone(), request.launcher_in_command(), &environ);
     let node = topology().unwrap().read()?.node;
     let allocation = Allocation::new(node.clone(), node.cpus, None, 4, &job, &line);
     Chooser { topology, ..Chooser::new(&line, &allocation, &environ)? }.choose(&vary, ranks)
