@@ -26,7 +26,7 @@ pub(super) fn program(script: &Script, table: &[Known]) -> Program {
         sets_threads: setting(THREADS).is_some(),
         sets_xla_flags: setting("XLA_FLAGS").map(|set| format!("{} sets XLA_FLAGS", set.place)),
         is_torchrun: torchruns.iter().any(|run| run.place.file.is_none()),
-        deals_gpus: script.runs.iter().any(deals_gpus),
+        deals_gpus: torchruns.iter().any(|run| deals_gpus(run)),
         clean_container: script.runs.iter().find_map(|run| clean_container(run, table)),
         counts_node: counts_node(script, table),
         places_tasks: script.runs.iter().any(|run| ["srun", "launch"].contains(&run.name.as_str())),

@@ -32,9 +32,10 @@ impl Inspection<'_> {
         let mut magic = [0; 4];
         let compiled = file.filter(|file| file.read_exact_at(&mut magic, 0).is_ok() && magic == *b"\x7fELF");
         let mut program = if compiled.is_some() || command.0.is_empty() || !self.may_fork {
-            self.read(command)
+            let has_files = compiled.is_none() || self.wants_view;
+            self.read(command, if has_files { Reach::Files } else { Reach::Text })
         } else {
-            let read = || serde_json::to_vec(&self.read(command)).unwrap_or_default();
+            let read = || serde_json::to_vec(&self.read(command, Reach::Files)).unwrap_or_default();
             let answer = sys::in_child(Child::SameIds, TIMEOUT_SECONDS, read);
             answer.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_else(|| self.unread(command))
         };
@@ -48,12 +49,12 @@ impl Inspection<'_> {
     /// Whether the command surely works where it can gain no privileges. This is for slurmstepd, while its real id is
     /// root's and its effective id the user's. Only a child that has given up root looks at the command.
     pub fn needs_no_privileges(self, command: &Command) -> bool {
-        let read = || vec![self.read(command).needs.privileges.is_none().into()];
+        let read = || vec![self.read(command, Reach::Files).needs.privileges.is_none().into()];
         sys::in_child(Child::WithoutRoot, TIMEOUT_SECONDS, read) == Some(vec![1])
     }
 
-    fn read(self, command: &Command) -> Program {
-        let script = Script::of_command(&command.0, self.environ, self.table, Reach::Files);
+    fn read(self, command: &Command, reach: Reach) -> Program {
+        let script = Script::of_command(&command.0, self.environ, self.table, reach);
         let mut program = findings::program(&script, self.table);
         if self.wants_view {
             program.needs = needs::of(&script, self.environ, self.table);

@@ -11,10 +11,12 @@ use crate::programs::table::{Kind, Known, is_script, stem};
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh"];
 /// These are not looked for on `PATH`.
-const BUILT_IN: &str = ": . [ alias break cd continue echo eval exec exit export false getopts hash kill let mapfile \
+const BUILT_IN_COMMANDS: &str = ": . [ alias break cd continue echo eval exec exit export false getopts hash kill let mapfile \
     popd printf pushd pwd read readarray return set shift shopt source test time trap true type ulimit umask unset wait";
 /// These are long functions on most clusters. They only change variables, in ways that we cannot work out.
 pub(super) const SETUP_FUNCTIONS: [&str; 7] = ["module", "ml", "conda", "mamba", "micromamba", "spack", "deactivate"];
+/// These modules of Python run the script in their arguments.
+const SCRIPT_RUNNERS: [&str; 6] = ["cProfile", "profile", "pdb", "coverage", "memory_profiler", "mpi4py"];
 const IMAGE_SUFFIXES: [&str; 4] = [".sif", ".simg", ".img", ".sqsh"];
 
 /// Empty if the name is hidden.
@@ -54,7 +56,8 @@ impl Reader<'_> {
     /// Starts a program, and reads what that runs in turn.
     pub(super) fn start(&mut self, words: &[Word], input: Option<&Stdin>) {
         let Some(program) = words.first() else { return };
-        let is_built_in = BUILT_IN.split(' ').chain(SETUP_FUNCTIONS).any(|name| name == program.text());
+        let is_built_in = BUILT_IN_COMMANDS.split(' ').any(|name| name == program.text())
+            || SETUP_FUNCTIONS.contains(&program_name(program));
         let file = if is_built_in { None } else { self.find(program) };
         let run = self.record(words, file);
         let table = self.table;
@@ -78,8 +81,7 @@ impl Reader<'_> {
     }
 
     fn find(&mut self, program: &Word) -> Option<PathBuf> {
-        let path = self.value("PATH").and_then(|value| value.into_iter().next()).unwrap_or_default();
-        let file = self.files.program(program, path.text())?;
+        let file = self.files.program(program)?;
         // A script may write a file under a name that we cannot work out, and then run it.
         (!program.is_hidden() || self.files.text(&file).is_some()).then_some(file)
     }
@@ -93,18 +95,24 @@ impl Reader<'_> {
         })
     }
 
-    /// `$PYTHON train.py` is Python, whatever the variable holds.
+    /// `$PYTHON train.py` is Python, whatever the variable holds. In `$PREFIX mpirun app` it may be empty.
     fn start_hidden(&mut self, run: &Run, input: Option<&Stdin>) {
         let mut operands = run.arguments().iter().filter(|word| !word.is_flag());
+        let is_bare_name = |word: &Word| !word.is_flag() && !word.text().contains(['.', '/']);
         if let Some(language) = operands.next().and_then(language_by_suffix) {
             self.start_interpreter(run, language, input);
+        } else if run.arguments().first().is_some_and(is_bare_name) {
+            self.nested(|reader| reader.run(run.arguments(), input));
         }
     }
 
     /// Reads a program that the table does not know, if it is a script.
     fn start_unknown(&mut self, run: &Run) {
-        let Some(text) = run.file.as_ref().and_then(|file| self.files.text(file)) else {
-            let is_in_environment = run.file.is_none() && self.has_environment && self.files.may_search();
+        // `uv run` and its like take a script that is not on `PATH`.
+        let file = run.file.clone().or_else(|| is_script(&run.name).then(|| self.files.path(&run.words[0])));
+        let Some((text, file)) = file.and_then(|file| Some((self.files.text(&file)?, file))) else {
+            let is_in_environment =
+                run.file.is_none() && !is_script(&run.name) && self.has_environment && self.files.may_search();
             if is_in_environment || language_by_suffix(&run.words[0]) == Some(Language::Python) {
                 self.script.python.get_or_insert_with(|| run.clone());
             }
@@ -116,8 +124,7 @@ impl Reader<'_> {
         if let Some(language) = language.or(language_by_suffix(&run.words[0])) {
             self.read_code(run, Some(&text), language);
         } else if interpreters.is_empty() || interpreters.iter().any(|name| SHELLS.contains(name)) {
-            let path = Word(run.file.as_deref().unwrap_or("".as_ref()).to_string_lossy().into_owned());
-            self.read_in_child_shell(&text, &[&[path], run.arguments()].concat());
+            self.read_in_child_shell(&text, &[&[Word::of_path(&file)], run.arguments()].concat());
         }
     }
 
@@ -173,9 +180,13 @@ impl Reader<'_> {
         let (name, place) = (words[0].text().to_owned(), self.place.clone());
         self.script.imports.push(Import { module: name.clone(), place: place.clone() });
         self.script.runs.push(Run { name, words: words.to_vec(), file: None, place });
-        // A module such as cProfile or mpi4py runs the script in its arguments.
-        let script = words.iter().find(|word| language_by_suffix(word) == Some(Language::Python));
-        let text = script.and_then(|path| self.files.named(path));
+        let text = if SCRIPT_RUNNERS.contains(&words[0].text()) {
+            let script = words.iter().find(|word| language_by_suffix(word) == Some(Language::Python));
+            script.and_then(|path| self.files.named(path))
+        } else {
+            let path = words[0].text().replace('.', "/");
+            [".py", "/__main__.py"].iter().find_map(|ending| self.files.named(&Word(format!("{path}{ending}"))))
+        };
         self.read_code(python, text.as_ref(), Language::Python);
     }
 

@@ -64,7 +64,7 @@ impl Fields {
     }
 }
 
-fn size(value: &[Word]) -> usize {
+pub(super) fn size(value: &[Word]) -> usize {
     value.iter().map(|word| word.text().len() + OVERHEAD).sum()
 }
 
@@ -123,9 +123,9 @@ impl Reader<'_> {
     }
 
     fn substitute(&mut self, statements: &[Statement]) -> Word {
-        let outer = (mem::replace(&mut self.is_captured, true), self.files.folder.clone(), self.place.line);
+        let outer = (mem::replace(&mut self.is_captured, true), self.files.location.clone(), self.place.line);
         let printed = self.nested(|reader| reader.statements(statements));
-        (self.is_captured, self.files.folder, self.place.line) = outer;
+        (self.is_captured, self.files.location, self.place.line) = outer;
         let printed = printed.filter(|text| self.spend(text.code.len()));
         printed.map_or(Word::hidden(""), |text| Word(text.code.trim_end().to_owned()))
     }
@@ -171,7 +171,7 @@ impl Reader<'_> {
                 values[self.choice.index.min(values.len() - 1)].clone()
             }
             ("BASH_SOURCE", ..) => self.arguments[..1].to_vec(),
-            ("PWD", ..) => vec![Word(std::path::Path::new(".").join(&self.files.folder).to_string_lossy().into())],
+            ("PWD", ..) => vec![Word::of_path(&self.files.location.folder)],
             _ => vec![Word(self.environ.text(name)?.into_owned())],
         };
         self.spend(size(&value)).then_some(value)

@@ -1,6 +1,7 @@
 //! Finding the programs that a script runs and reading those that are scripts, within fixed limits.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,8 +14,9 @@ use crate::programs::{in_folders, open};
 const HEAD: u64 = 64 << 10;
 /// A compiled program has a NUL this early, so its code is never read.
 const SAMPLE: u64 = 64;
-const MOST_SCRIPTS: usize = 16;
-const MOST_SEARCHES: usize = 200;
+const MOST_SCRIPTS: usize = 32;
+/// Looking for a program is one, and so is looking into a file.
+const MOST_SEARCHES: usize = 300;
 
 /// How far the reader may look.
 #[derive(Clone, Copy, PartialEq)]
@@ -45,42 +47,55 @@ impl Text {
     }
 }
 
-pub(super) struct Files {
-    reach: Reach,
+/// Where a shell looks for files. A child's changes to it end with the child.
+#[derive(Clone)]
+pub(super) struct Location {
     /// Where the script has gone with `cd`.
     pub(super) folder: PathBuf,
-    /// By the name and the `PATH`.
-    programs: HashMap<(PathBuf, String), Option<PathBuf>>,
+    /// The value of `PATH`.
+    pub(super) search_path: Rc<OsStr>,
+}
+
+pub(super) struct Files {
+    reach: Reach,
+    pub(super) location: Location,
+    /// By its name, each with the `PATH` that it was looked for on.
+    programs: HashMap<String, (Rc<OsStr>, Option<PathBuf>)>,
     texts: HashMap<PathBuf, Option<Text>>,
     /// What the script itself writes into files.
     written: HashMap<PathBuf, String>,
+    searches: usize,
     scripts_read: usize,
 }
 
 impl Files {
-    pub(super) fn new(reach: Reach) -> Self {
+    pub(super) fn new(reach: Reach, search_path: &OsStr) -> Self {
+        let location = Location { folder: PathBuf::new(), search_path: search_path.into() };
         let (programs, texts, written) = Default::default();
-        Self { reach, folder: PathBuf::new(), programs, texts, written, scripts_read: 0 }
+        Self { reach, location, programs, texts, written, searches: 0, scripts_read: 0 }
     }
 
-    /// The file that a shell with this `PATH` would run.
-    pub(super) fn program(&mut self, name: &Word, path: &str) -> Option<PathBuf> {
+    /// The file that a shell would run.
+    pub(super) fn program(&mut self, name: &Word) -> Option<PathBuf> {
         if name.text().contains('/') {
             return Some(self.path(name));
         }
-        let key = (PathBuf::from(name.text()), path.to_owned());
-        if !self.programs.contains_key(&key) && self.may_search() {
-            self.programs.insert(key.clone(), in_folders(name.text().as_ref(), path.as_ref()).next());
+        let search_path = &self.location.search_path;
+        let is_known = self.programs.get(name.text()).is_some_and(|(searched, _)| Rc::ptr_eq(searched, search_path));
+        if !is_known && self.may_search() {
+            self.searches += 1;
+            let found = in_folders(name.text().as_ref(), search_path).next();
+            self.programs.insert(name.text().to_owned(), (search_path.clone(), found));
         }
-        self.programs.get(&key)?.clone()
+        self.programs.get(name.text())?.1.clone()
     }
 
     pub(super) fn may_search(&self) -> bool {
-        self.reach == Reach::Files && self.programs.len() + self.texts.len() < MOST_SEARCHES
+        self.reach == Reach::Files && self.searches < MOST_SEARCHES
     }
 
     pub(super) fn path(&self, name: &Word) -> PathBuf {
-        self.folder.join(name.text().trim_start_matches("./"))
+        self.location.folder.join(name.text().trim_start_matches("./"))
     }
 
     /// The script that a word names. A `cd` may have been in a subshell, so the task's own folder is tried too.
@@ -95,6 +110,7 @@ impl Files {
             return Some(named(code));
         }
         if !self.texts.contains_key(path) && self.may_search() && self.scripts_read < MOST_SCRIPTS {
+            self.searches += 1;
             let code = open(path).and_then(|file| head(&file));
             self.scripts_read += usize::from(code.is_some());
             self.texts.insert(path.to_owned(), code.as_deref().map(named));

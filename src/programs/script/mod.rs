@@ -17,7 +17,7 @@ mod tokens;
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 pub use files::Reach;
@@ -157,6 +157,11 @@ impl Word {
 
     fn hidden(variable: &str) -> Self {
         Self(format!("{HIDDEN}{variable}"))
+    }
+
+    /// The task's own folder is an empty path, which a shell would write as a dot.
+    fn of_path(path: &Path) -> Self {
+        Self(Path::new(".").join(path).to_string_lossy().into_owned())
     }
 
     fn joined(words: &[Self]) -> Self {

@@ -1,12 +1,13 @@
 //! Following a shell's statements: its variables, its functions and its built-in commands.
 
 use std::collections::HashMap;
+use std::ffi::OsStr;
 use std::mem;
 use std::path::Path;
 use std::rc::Rc;
 
 use super::commands::SETUP_FUNCTIONS;
-use super::expansion::{Choice, Value};
+use super::expansion::{Choice, Value, size};
 use super::files::{Files, Reach, Text};
 use super::syntax::{self, Command, Input, Output, Part, Parts, Statement, literal};
 use super::{Assignment, OldValue, Place, Script, Word};
@@ -31,7 +32,7 @@ pub(super) struct Reader<'a> {
     pub(super) files: Files,
     pub(super) place: Place,
     /// The values that each may have, with the latest first.
-    pub(super) variables: HashMap<String, Vec<Value>>,
+    pub(super) variables: HashMap<Rc<str>, Rc<[Value]>>,
     pub(super) choice: Choice,
     /// `$0`, `$1` and so on.
     pub(super) arguments: Vec<Word>,
@@ -94,7 +95,7 @@ impl<'a> Reader<'a> {
             script: Script::default(),
             environ,
             table,
-            files: Files::new(reach),
+            files: Files::new(reach, environ.raw("PATH").unwrap_or_default()),
             place: Place::default(),
             variables: HashMap::new(),
             choice: Choice::default(),
@@ -169,7 +170,7 @@ impl<'a> Reader<'a> {
                 }
                 Statement::Loop(name, words) => {
                     let values = self.fields(words).into_iter().take(MOST_VALUES).map(|word| vec![word]);
-                    self.variables.insert(name.clone(), values.collect());
+                    self.variables.insert(name.as_str().into(), values.collect());
                 }
             }
         }
@@ -225,14 +226,13 @@ impl<'a> Reader<'a> {
     fn printed_by(&self, words: &[Word], input: Option<&Stdin>) -> Option<Text> {
         let (name, arguments) = words.split_first()?;
         let operands = &arguments[arguments.iter().take_while(|word| word.is_flag()).count()..];
-        let path = |path: &Path| Word(Path::new(".").join(path).to_string_lossy().into_owned());
         let printed = match (name.text(), operands, input) {
             ("cat", [], Some(Stdin::Text(text))) => return Some(text.clone()),
             ("echo", ..) => Word::joined(operands),
             ("which" | "realpath" | "readlink", [operand], _) => operand.clone(),
             ("command", [operand], _) if arguments[0].text() == "-v" => operand.clone(),
-            ("dirname", [operand], _) if !operand.is_hidden() => path(Path::new(operand.text()).parent()?),
-            ("pwd", ..) => path(&self.files.folder),
+            ("dirname", [operand], _) if !operand.is_hidden() => Word::of_path(Path::new(operand.text()).parent()?),
+            ("pwd", ..) => Word::of_path(&self.files.location.folder),
             _ => return None,
         };
         Some(Text::of_word(&printed))
@@ -268,16 +268,23 @@ impl<'a> Reader<'a> {
 
     pub(super) fn set(&mut self, name: &str, mut values: Vec<Value>, old_value: OldValue, keeps_others: bool) {
         let value = values.first().map(|value| Word::joined(value)).unwrap_or_default();
+        if name == "PATH" && !keeps_others {
+            self.files.location.search_path = OsStr::new(value.text()).into();
+        }
         let place = self.place.clone();
         self.latest_assignments.insert(name.to_owned(), self.script.assignments.len());
         self.script.assignments.push(Assignment { name: name.to_owned(), value, old_value, is_exported: false, place });
         if self.is_conditional || keeps_others {
-            let others = self.variables.remove(name).unwrap_or_default();
-            let others: Vec<Value> = others.into_iter().filter(|other| !values.contains(other)).collect();
-            values.extend(others);
+            let inherited = || [vec![Word(self.environ.text(name).unwrap_or_default().into())]].into();
+            let others = self.variables.get(name).cloned().unwrap_or_else(inherited);
+            for other in others.iter() {
+                if !values.contains(other) && self.spend(size(other)) {
+                    values.push(other.clone());
+                }
+            }
         }
         values.truncate(MOST_VALUES);
-        self.variables.insert(name.to_owned(), values);
+        self.variables.insert(name.into(), values.into());
     }
 
     /// Runs a function, a built-in command or a program.
@@ -308,7 +315,7 @@ impl<'a> Reader<'a> {
             }
             ("read", [.., variable]) => {
                 let value = if let Some(Stdin::Text(text)) = input { &text.code } else { "\0" };
-                self.variables.insert(variable.text().to_owned(), vec![vec![Word(value.replace("\\\n", ""))]]);
+                self.variables.insert(variable.text().into(), [vec![Word(value.replace("\\\n", ""))]].into());
             }
             ("setenv", [variable, value]) => {
                 self.set(variable.text(), vec![vec![value.clone()]], OldValue::Replaced, false);
@@ -322,7 +329,7 @@ impl<'a> Reader<'a> {
         const LONGEST_PATH: usize = 4096;
         let path = self.files.path(folder);
         if path.as_os_str().len() < LONGEST_PATH {
-            self.files.folder = path;
+            self.files.location.folder = path;
         }
     }
 
@@ -342,7 +349,7 @@ impl<'a> Reader<'a> {
     fn source(&mut self, path: &Word, words: &[Word]) {
         self.has_environment |= path.text().ends_with("activate");
         let Some(text) = self.files.named(path) else { return };
-        let outer_source = self.variables.insert("BASH_SOURCE".into(), vec![vec![path.clone()]]);
+        let outer_source = self.variables.insert("BASH_SOURCE".into(), [vec![path.clone()]].into());
         let outer_arguments = (words.len() > 1).then(|| mem::replace(&mut self.arguments, words.to_vec()));
         self.read_shell(&text);
         self.variables.insert("BASH_SOURCE".into(), outer_source.unwrap_or_default());
@@ -354,11 +361,14 @@ impl<'a> Reader<'a> {
     /// Reads a script as a shell of its own does. `words` are its `$0` and its arguments.
     pub(super) fn read_in_child_shell(&mut self, text: &Text, words: &[Word]) {
         let words = if words.is_empty() { vec![Word::hidden("")] } else { words.to_vec() };
-        let outer = (mem::replace(&mut self.arguments, words), self.files.folder.clone(), self.is_conditional);
-        // A child's assignments must not take the place of its parent's.
-        self.is_conditional |= !self.variables.is_empty();
+        if !self.spend(self.variables.len() * OVERHEAD) {
+            return;
+        }
+        let outer = (mem::replace(&mut self.arguments, words), self.variables.clone(), self.files.location.clone());
+        let was_conditional = mem::take(&mut self.is_conditional);
         self.read_shell(text);
-        (self.arguments, self.files.folder, self.is_conditional) = outer;
+        (self.arguments, self.variables, self.files.location) = outer;
+        self.is_conditional = was_conditional;
     }
 }
 

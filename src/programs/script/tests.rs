@@ -51,6 +51,7 @@ fn prose_paths_and_arguments_run_nothing() {
         ("unused() { rsync a b; }; CMD='mpirun a'; echo $CMD", "echo"),
         ("conda run -n snakemake app; time -o make app; ./nextflow.sh", "conda app time nextflow.sh"),
         ("apptainer exec -B make snakemake.sif app", "apptainer app"),
+        ("$APP nextflow.log; A=ssh; A=app; $A", "app"),
         ("echo a#b; c ${#x} ${x#*;ssh} \\\n make", "echo c"),
     ] {
         assert_eq!(names(&shell(text)), expected, "{text}");
@@ -91,6 +92,8 @@ fn a_command_is_found_wherever_it_is_run() {
         "if a; then L=target; else L=''; fi; $L app",
         "for program in a target; do $program; done",
         "${LAUNCHER:-target} a",
+        "[ $DRY ] && PREFIX=echo; $PREFIX target",
+        "A=target; sh -c 'A=other'; $A",
         "$(which target) a",
         "$PREFIX/bin/target",
         "echo it\\'s $'a\\'b' \"${x:-it's}\"\ntarget",
@@ -134,6 +137,17 @@ fn the_scripts_that_it_starts_are_read_and_no_others() {
     ]);
     assert_eq!((lines(&script, "x"), lines(&script, "ssh")), (vec!["python_run.sh:3 x|two".to_owned()], vec![]));
     assert_eq!(script.imports.iter().map(|import| import.place.to_string()).collect_vec(), ["a.py:2"]);
+}
+
+#[test]
+fn a_program_in_python_is_found_however_it_is_started() {
+    let imports_ray = |job| {
+        let script = with_files(&[("job", job), ("a/b.py", "import ray"), ("c.py", "import ray")]);
+        script.imports.iter().any(|import| import.module == "ray")
+    };
+    let started = ["python -m a.b", "python -m cProfile -o out c.py", "uv run c.py", "python -W ignore <c.py"];
+    assert_eq!(started.map(imports_ray), [true; 4]);
+    assert_eq!(["python -m black c.py", "python other.py c.py"].map(imports_ray), [false; 2]);
 }
 
 #[test]
