@@ -4,6 +4,7 @@
 //! scripts, and the task goes on without its answer after a moment.
 
 use std::os::unix::fs::FileExt;
+use std::time::Duration;
 
 use super::script::{Reach, Script};
 use super::{Command, Known, findings, linked, needs};
@@ -11,7 +12,7 @@ use crate::environ::Environ;
 use crate::job::{OwnThreads, Program};
 use crate::sys::{self, Child};
 
-const TIMEOUT_SECONDS: u32 = 2;
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// What to find out, and how.
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl Inspection<'_> {
             self.read(command, if has_files { Reach::Files } else { Reach::Text })
         } else {
             let read = || serde_json::to_vec(&self.read(command, Reach::Files)).unwrap_or_default();
-            let answer = sys::in_child(Child::SameIds, TIMEOUT_SECONDS, read);
+            let answer = sys::in_child(Child::SameIds, TIMEOUT, read);
             answer.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_else(|| self.unread(command))
         };
         program.pinnable = compiled.and_then(|file| linked::pinnable(file, self.table)).unwrap_or_default();
@@ -50,7 +51,7 @@ impl Inspection<'_> {
     /// root's and its effective id the user's. Only a child that has given up root looks at the command.
     pub fn needs_no_privileges(self, command: &Command) -> bool {
         let read = || vec![self.read(command, Reach::Files).needs.privileges.is_none().into()];
-        sys::in_child(Child::WithoutRoot, TIMEOUT_SECONDS, read) == Some(vec![1])
+        sys::in_child(Child::WithoutRoot, TIMEOUT, read) == Some(vec![1])
     }
 
     fn read(self, command: &Command, reach: Reach) -> Program {
@@ -66,7 +67,7 @@ impl Inspection<'_> {
     fn unread(self, command: &Command) -> Program {
         let script = Script::of_command(&command.0, self.environ, self.table, Reach::Text);
         let mut program = findings::program(&script, self.table);
-        let cause = format!("the command's scripts could not be read within {TIMEOUT_SECONDS} s");
+        let cause = format!("the command's scripts could not be read within {} s", TIMEOUT.as_secs());
         program.own_threads.get_or_insert_with(|| OwnThreads::Unknown(cause.clone()));
         program.needs.unknown = self.wants_view.then_some(cause);
         program

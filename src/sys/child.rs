@@ -1,10 +1,10 @@
 //! Doing work that may hang in a child process, which the caller waits for only so long.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::wait::{WaitPidFlag, waitpid};
@@ -12,27 +12,45 @@ use nix::unistd::{self, ForkResult};
 
 use super::Child;
 
-const LONGEST_ANSWER: u64 = 1 << 20;
+const LONGEST_ANSWER: usize = 1 << 20;
+/// A child that only lacks a CPU is waited for this long. Every child ends by itself then.
+const LIFETIME: Duration = Duration::from_secs(10);
 
-/// What `work` returns, unless it takes longer than `seconds` or cannot be started. The child then ends by itself.
-pub fn in_child(child: Child, seconds: u32, work: impl FnOnce() -> Vec<u8>) -> Option<Vec<u8>> {
+/// What `work` returns, unless it cannot be started, or is asleep when `timeout` has passed.
+pub fn in_child(child: Child, timeout: Duration, work: impl FnOnce() -> Vec<u8>) -> Option<Vec<u8>> {
     let (ours, theirs) = UnixStream::pair().ok()?;
-    ours.set_read_timeout(Some(Duration::from_secs(seconds.into()))).ok()?;
     // SAFETY: the child takes no lock that another thread may hold, apart from malloc's, which fork hands over.
     let ForkResult::Parent { child: pid } = unsafe { unistd::fork() }.ok()? else {
-        let _ = catch_unwind(AssertUnwindSafe(|| answer(child, seconds, &theirs, work)));
+        let _ = catch_unwind(AssertUnwindSafe(|| answer(child, &theirs, work)));
         exit();
     };
     drop(theirs);
-    let mut bytes = Vec::new();
-    let has_ended =
-        ours.take(LONGEST_ANSWER).read_to_end(&mut bytes).is_ok_and(|length| (length as u64) < LONGEST_ANSWER);
+    let bytes = receive(&ours, timeout);
     // The socket ends only when the child exits, so this wait is short.
-    let _ = waitpid(pid, if has_ended { None } else { Some(WaitPidFlag::WNOHANG) });
-    (has_ended && !bytes.is_empty()).then_some(bytes)
+    let _ = waitpid(pid, if bytes.is_some() { None } else { Some(WaitPidFlag::WNOHANG) });
+    bytes
 }
 
-fn answer(child: Child, seconds: u32, mut socket: &UnixStream, work: impl FnOnce() -> Vec<u8>) -> nix::Result<()> {
+/// The child sends its process id before it does anything that may hang, and then its answer.
+fn receive(mut socket: &UnixStream, timeout: Duration) -> Option<Vec<u8>> {
+    let (start, mut pid, mut bytes) = (Instant::now(), [0; 4], Vec::new());
+    socket.set_read_timeout(Some(LIFETIME)).and_then(|()| socket.read_exact(&mut pid)).ok()?;
+    socket.set_read_timeout(Some(timeout)).ok()?;
+    let is_only_slow = || start.elapsed() < LIFETIME && is_runnable(u32::from_ne_bytes(pid));
+    loop {
+        match socket.take((LONGEST_ANSWER - bytes.len()) as u64).read_to_end(&mut bytes) {
+            Ok(_) => return (bytes.len() < LONGEST_ANSWER).then_some(bytes),
+            Err(error) if error.kind() == ErrorKind::WouldBlock && is_only_slow() => {}
+            Err(_) => return None,
+        }
+    }
+}
+
+fn is_runnable(pid: u32) -> bool {
+    std::fs::read_to_string(format!("/proc/{pid}/status")).is_ok_and(|status| status.contains("State:\tR"))
+}
+
+fn answer(child: Child, mut socket: &UnixStream, work: impl FnOnce() -> Vec<u8>) -> nix::Result<()> {
     if child == Child::WithoutRoot {
         // Slurm drains a node where a child of slurmstepd hangs, but does not wait for a grandchild.
         // SAFETY: this process has one thread.
@@ -44,9 +62,9 @@ fn answer(child: Child, seconds: u32, mut socket: &UnixStream, work: impl FnOnce
     // SAFETY: the default runs no code of ours.
     unsafe { signal::signal(Signal::SIGALRM, SigHandler::SigDfl) }?;
     SigSet::from(Signal::SIGALRM).thread_unblock()?;
-    unistd::alarm::set(seconds);
+    unistd::alarm::set(LIFETIME.as_secs() as u32);
     close_all_but(socket.as_raw_fd());
-    let _ = socket.write_all(&work());
+    let _ = socket.write_all(&std::process::id().to_ne_bytes()).and_then(|()| socket.write_all(&work()));
     Ok(())
 }
 

@@ -33,7 +33,7 @@ pub fn has_capabilities(_: &std::path::Path) -> bool {
 }
 
 /// There is no plugin here, and the system's libraries are not safe in a child that does not exec.
-pub fn in_child(_: super::Child, _: u32, work: impl FnOnce() -> Vec<u8>) -> Option<Vec<u8>> {
+pub fn in_child(_: super::Child, _: std::time::Duration, work: impl FnOnce() -> Vec<u8>) -> Option<Vec<u8>> {
     Some(work())
 }
 
