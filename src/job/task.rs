@@ -141,8 +141,8 @@ impl Needs {
                 ask the site for mounts = true"
             )),
             (None, Some(cause)) => Some(format!(
-                "{cause}, which would go wrong in a user namespace, so view=share is withheld unless root makes it; give \
-                the option to sbatch or srun, or {instead}"
+                "{cause}, which would go wrong in a user namespace, so view=share is withheld; give the option to \
+                sbatch or srun, whose plugin may need none, or {instead}"
             )),
             (None, None) => self.unknown.as_ref().map(|cause| format!("{cause}, so view=share is withheld; {instead}")),
         }

@@ -38,7 +38,7 @@ pub(super) struct Text {
 
 impl Text {
     pub(super) fn of_file(code: &str) -> Self {
-        let code = code.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let code = code.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
         Self { code: code.into(), name: None, first_line: Some(1) }
     }
 
