@@ -46,6 +46,22 @@ fn a_rootless_apptainer_gets_its_view() {
 }
 
 #[test]
+fn a_word_that_is_not_run_costs_no_view() {
+    let job = "echo 'echo \"no sudo or ssh\" >/dev/null; DATA=$HOME/shifter; getconf _NPROCESSORS_ONLN' >job";
+    assert_eq!(for_anybody(&format!("{job}; $ORDINARY launch --view share --cpus 0 -- sh job")).ok().stdout, "1\n");
+}
+
+#[test]
+fn cuda_gets_a_view_only_once_its_device_has_been_made() {
+    // The model's namespace would let the task mount as root does, which takes no privileges away.
+    let view = "setpriv --bounding-set=-all launch --view share --cpus 0 -- getconf _NPROCESSORS_ONLN";
+    let gpu_node = repository().join("tests/programs/gpu-node");
+    let outcome = run(&format!("{} nvidia sh -c '{view}; touch /dev/nvidia-uvm; {view}'", gpu_node.display())).ok();
+    assert_eq!(outcome.stderr.matches("CUDA must first make /dev/nvidia-uvm").count(), 1, "{outcome:?}");
+    assert!(!outcome.stdout.starts_with("1\n"), "{outcome:?}");
+}
+
+#[test]
 fn a_flag_counts_only_for_the_command_of_its_statement() {
     let is_withheld = |statements: &str| {
         let script = format!("cat >job <<'END'\nexit\n{statements}\nEND");

@@ -69,7 +69,7 @@ fn its_steps_and_new_jobs_compute_their_own_counts() {
 fn a_script_whose_program_starts_a_pool_hears_of_the_preset() {
     let cluster = Cluster::new();
     let output = cluster.run("echo 'multiprocessing.Pool()' >map.py").ok().stdout
-        + &cluster.batch("$CORE --cpu-config=auto", "true python3 map.py").ok().stdout;
+        + &cluster.batch("$CORE --cpu-config=auto", "true || python3 map.py").ok().stdout;
     assert!(matches!(messages(&output)[..], [note] if note.ends_with("--cpu-config=pool")), "{output}");
 }
 
