@@ -3,9 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include <slurm/slurm_version.h>
 #include <slurm/spank.h>
 
-SPANK_PLUGIN(pyxis, 1)
+const char plugin_name[] = "pyxis";
+const char plugin_type[] = "spank";
+const unsigned int plugin_version = SLURM_VERSION_NUMBER;
 
 static char *command;
 

@@ -74,8 +74,8 @@ fn under_pool_nproc_counts_the_jobs_cpus_and_numpy_gets_one_thread() {
     let cluster = Cluster::new();
     let threads = "import numpy, threadpoolctl; print(threadpoolctl.threadpool_info()[0]['num_threads'])";
     let script = format!("seq 2 | xargs -P $(nproc) -I@ python3 -c \"{threads}\"; nproc");
-    assert_eq!(
-        cluster.batch("--exclusive --cpu-config=pool", &script).ok().stdout,
-        format!("1\n1\n{}\n", NODE.cpus.len())
-    );
+    let output = cluster.batch("--exclusive --cpu-config=pool", &script).ok().stdout;
+    let (note, counts) = output.split_once('\n').unwrap();
+    assert!(note.contains("slurm_script:2 runs nproc"), "{output}");
+    assert_eq!(counts, format!("1\n1\n{}\n", NODE.cpus.len()));
 }
