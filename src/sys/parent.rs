@@ -37,11 +37,20 @@ pub fn become_child_of(program: &mut Command) -> io::Result<()> {
     result
 }
 
-/// Starts `program` as another child of our parent.
+/// Starts `program` as another child of our parent, and returns once that has a session of its own. So nothing that the
+/// caller then does to its process group reaches the program.
 pub fn start_sibling(program: &mut Command) -> io::Result<()> {
-    let run = Box::new(|| program.exec().raw_os_error().unwrap_or(1) as isize);
+    let (mut has_left, open_until_then) = io::pipe()?;
+    let mut open_until_then = Some(open_until_then);
+    let run = Box::new(|| {
+        let _ = unistd::setsid();
+        drop(open_until_then.take());
+        program.exec().raw_os_error().unwrap_or(1) as isize
+    });
     let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     // SAFETY: the caller has one thread, and the child has its own copy of all memory, the ample stack included.
     let started = unsafe { sched::clone(run, &mut vec![0; 1 << 20], CloneFlags::CLONE_PARENT, Some(libc::SIGCHLD)) };
-    Ok(mask.thread_set_mask().and(started).map(drop)?)
+    drop(open_until_then);
+    mask.thread_set_mask().and(started)?;
+    has_left.read_to_end(&mut Vec::new()).map(drop)
 }

@@ -10,7 +10,7 @@ use cpu_config::host::stat::{ProcessStat, TICK_MS, uptime_ms};
 use cpu_config::watched::Ending;
 use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::SigSet;
-use nix::unistd::{self, Pid};
+use nix::unistd::Pid;
 
 use super::line::{Line, Occasion};
 use crate::Result;
@@ -29,8 +29,6 @@ fn own_start() -> Instant {
 }
 
 pub fn run(task: Pid, occasion: Occasion, settings: &Settings) -> Result<i32> {
-    // What the task does to its process group is not meant for us.
-    let _ = unistd::setsid();
     let (signals, inherited) = (Signals::block(SigSet::all())?, helper::descriptors());
     let Some(mut line) = Line::open(task, own_start(), occasion, settings, &inherited) else { return Ok(0) };
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
