@@ -121,8 +121,9 @@ int main(void)
     print_step();
     for (char **variable = environ; *variable; variable++)
         for (size_t prefix = 0; prefix < sizeof prefixes / sizeof *prefixes; prefix++)
-            if (!strncmp(*variable, prefixes[prefix], strlen(prefixes[prefix])) && strncmp(*variable, "OMPI_MCA", 8))
-                printf("\t%s", *variable);
+            if (!strncmp(*variable, prefixes[prefix], strlen(prefixes[prefix])) && strncmp(*variable, "OMPI_", 5))
+                /* Slurm mixes the tasks' lines if they are longer than 1,024 bytes. */
+                printf("\t%.72s", *variable);
     puts("");
     return 0;
 }
