@@ -7,7 +7,7 @@ fn the_fullest_node_decides() {
     let case = Case {
         settings: "DefMemPerCPU=800",
         threads_per_core: 1,
-        flags: "-N2 -n4 -c2 --mem=6G".into(),
+        flags: "-N2 --ntasks-per-node=2 -c2 --mem=6G".into(),
         command: "srun workload 5 500".into(),
         uses_one_gpu: false,
     };
