@@ -25,6 +25,7 @@ fn wanted(job: &Job, options: &Options) -> Visible {
         _ if matches!(job.binding.gpus, Some(GpuBinding::PerTask(_))) || job.kokkos.has_device_argument() => {
             Visible::Keep
         }
+        _ if job.gpus.kept_for == Some(KeptFor::Unnamed) => Visible::Keep,
         Visible::ByRank if job.is_farm => Visible::Own,
         Visible::ByRank if job.one_rank.is_some() => Visible::Keep,
         wanted => wanted,

@@ -30,6 +30,8 @@ pub struct Gpus {
 pub enum KeptFor {
     /// The user told the launcher so.
     User,
+    /// The launcher has counted the job's GPUs without naming them. No option overrides this.
+    Unnamed,
     /// The list of a client of CUDA's MPS counts the server's GPUs.
     Mps,
     /// SYCL's selector picks from the list in a way that we do not follow.

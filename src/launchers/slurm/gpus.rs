@@ -5,8 +5,8 @@ use itertools::Itertools;
 use super::variables::{count, in_step};
 use crate::environ::Environ;
 use crate::job::gpus::variable;
-use crate::job::{Entry, Gpus};
-use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, PciAddress};
+use crate::job::{Entry, Gpus, KeptFor};
+use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, PciAddress, Vendor};
 
 /// Slurm's numbers for the GPUs of the step, or of the job outside one. No device cgroup renumbers these.
 fn numbers(environ: &Environ) -> Vec<usize> {
@@ -40,8 +40,19 @@ pub fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
     }
     let card = |entry: &Entry| entry.gpu.map(|gpu| node.gpus[gpu.0].pci());
     let numbers = numbers(environ);
-    if count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(numbers.len()) < gpus.allocated.iter().map(card).unique().count()
-    {
+    let held = count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(numbers.len()).min(MOST_GPUS);
+    let shown_cards = gpus.allocated.iter().map(card).unique().collect_vec();
+    if held > 0 && numbers.is_empty() && (held < shown_cards.len() || node.gpus.is_empty()) {
+        // Nothing says which they are. Programs count from the first, and no list of ours may hide the others.
+        if node.gpus.is_empty() {
+            gpus.shown =
+                (0..held).map(|word| Entry { vendor: Vendor::Nvidia, word: word.to_string(), gpu: None }).collect();
+            gpus.allocated = gpus.shown.clone();
+        } else {
+            gpus.allocated.retain(|entry| shown_cards[..held].contains(&card(entry)));
+        }
+        gpus.kept_for = Some(KeptFor::Unnamed);
+    } else if held < shown_cards.len() {
         let can_open = |gpu: &Gpu| gpus.openable.iter().any(|entry| entry.gpu == Some(gpu.index));
         let own = cards(node, &numbers, can_open).unwrap_or_default();
         gpus.allocated.retain(|entry| card(entry).is_some_and(|card| own.contains(&card)));
