@@ -142,7 +142,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// HIP picks again from the `count` GPUs of ROCm's list, and Ray refuses that list unless HIP's is set too.
 fn filter_nothing(view: RankView<'_>, count: usize, changes: &mut Changes<'_>) {
     let [hip, others @ ..] = AMD_FILTERS;
-    if view.task.program.deals_gpus {
+    if view.task.program.torchrun.as_ref().is_some_and(|torchrun| torchrun.deals_gpus) {
         changes.unset(hip, "HIP would follow it in place of the GPU that torchrun gives each worker");
     } else {
         changes.narrow(hip, joined(0..count, ","), "all of ROCR_VISIBLE_DEVICES, as Ray and vLLM want it said");

@@ -4,18 +4,20 @@
 
 mod container;
 mod counts;
+mod frameworks;
 mod gpus;
 mod kokkos;
 mod network;
 mod openmp;
 mod record;
+mod rendezvous;
 pub mod script;
 mod supplied;
 #[cfg(test)]
 mod tests;
 mod threads;
+mod torchrun;
 mod view;
-mod workers;
 mod xla;
 
 use std::ffi::{OsStr, OsString};
@@ -96,16 +98,23 @@ pub fn variables(view: RankView<'_>) -> Vec<Variable> {
     kokkos::set(view, &mut changes);
     xla::set(view, &mut changes);
     network::set(view, &mut changes);
-    workers::set(view, &mut changes);
+    rendezvous::set(view, &mut changes);
+    torchrun::set(view, &mut changes);
     record::set(view, &mut changes);
     changes.list.into_iter().map(|(variable, _)| variable).collect()
 }
 
 /// All that the rank's script has changed in its variables, also where that is worth no note.
 pub fn script_reasons(view: RankView<'_>) -> impl Iterator<Item = String> {
-    [threads::withheld_reason(view), openmp::nproc_note(view), xla::note(view), container::reason(view)]
-        .into_iter()
-        .flatten()
+    [
+        threads::withheld_reason(view),
+        openmp::nproc_note(view),
+        xla::note(view),
+        container::reason(view),
+        torchrun::reason(view),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// On what a rank's variables cannot do, each with a number for its kind.
@@ -119,7 +128,9 @@ pub fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
         openmp::nproc_note(view),
         xla::note(view),
         network::note(view),
-        workers::note(view),
+        torchrun::interpreter_note(view),
+        torchrun::rendezvous_note(view),
+        frameworks::note(view),
         supplied::note(view),
     ];
     notes.into_iter().enumerate().filter_map(|(kind, note)| Some((kind, note?)))

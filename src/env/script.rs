@@ -1,6 +1,6 @@
-//! A batch script is told its counts, and nothing that would bind or choose for its steps.
+//! A batch script is told its counts and where the job's ranks meet, and nothing that would bind or choose for its steps.
 
-use super::{Changes, RankView, Variable, container, counts, openmp, record, threads, xla};
+use super::{Changes, RankView, Variable, container, counts, openmp, record, rendezvous, threads, torchrun, xla};
 use crate::job::record::fact_variable;
 
 /// With these alone a launch inside the script is not nested, and plans the job afresh.
@@ -13,11 +13,16 @@ pub enum Counts {
     All,
     /// Only a count of threads that the user gave, as with `pool`, holds however many tasks the job has.
     Threads,
+    None,
 }
 
 pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
-    openmp::set_count(view, &mut changes);
+    rendezvous::set(view, &mut changes);
+    torchrun::set(view, &mut changes);
+    if counts != Counts::None {
+        openmp::set_count(view, &mut changes);
+    }
     if counts == Counts::All {
         counts::set(view, &mut changes);
         xla::set_devices(view, &mut changes);
@@ -33,13 +38,14 @@ pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
     changes.list.into_iter().map(|(variable, _)| variable).collect()
 }
 
-/// A script that has its tasks placed hears from those instead.
+/// A script that has its tasks placed hears of its counts from those instead.
 pub fn notes(view: RankView<'_>, counts: Counts) -> Vec<String> {
-    if view.task.program.places_tasks {
-        return Vec::new();
+    let on_torchrun = [torchrun::interpreter_note(view), torchrun::rendezvous_note(view)].into_iter().flatten();
+    if view.task.program.places_tasks || counts == Counts::None {
+        return on_torchrun.collect();
     }
     let notes =
         [threads::withheld_note(view), openmp::nproc_note(view), counts::note(view), counts::booked_view_note(view)];
     let xla = if counts == Counts::All { xla::note(view) } else { None };
-    notes.into_iter().flatten().chain(xla).collect()
+    notes.into_iter().flatten().chain(xla).chain(on_torchrun).collect()
 }

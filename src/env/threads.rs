@@ -75,7 +75,8 @@ pub(super) fn withheld_reason(view: RankView<'_>) -> Option<String> {
 }
 
 pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
-    let is_settled = view.places_workers() || view.task.inherited.users.has(VARIABLE);
+    let is_settled =
+        view.places_workers() && view.task.program.torchrun.is_some() || view.task.inherited.users.has(VARIABLE);
     if is_settled { None } else { withheld_reason(view) }
 }
 

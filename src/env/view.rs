@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::ids::CpuSet;
 use crate::job::record::FACTS;
-use crate::job::{Entry, Job, Task};
+use crate::job::{Entry, Job, Task, World};
 use crate::node::Node;
 use crate::options::{NicVariable, Options, Visible};
 use crate::plan::{Plan, Share};
@@ -30,6 +30,11 @@ impl<'a> RankView<'a> {
     /// The local rank and size that its program is told.
     pub(super) fn local_position(self) -> (usize, usize) {
         if self.job.is_farm { (0, 1) } else { (self.rank, self.job.size) }
+    }
+
+    /// Where it stands among the ranks of all nodes, as its program is told.
+    pub(super) fn world(self) -> Option<World> {
+        if self.job.is_farm { Some(World { first_rank: 0, size: Some(1) }) } else { self.task.world }
     }
 
     /// Its place among the ranks that were planned.

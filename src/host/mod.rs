@@ -19,18 +19,31 @@ pub struct Host {
     pub files: Files,
     /// `None` where it cannot be read, or says nothing about the node that is planned for.
     pub affinity: Option<CpuSet>,
+    /// 0 where this process says nothing about that node either.
+    pub pid: u32,
     pub parent: i32,
 }
 
 impl Host {
     /// This process, with the variables that its command would inherit.
     pub fn live(environ: Environ) -> Self {
-        Self { files: Files::under("/"), affinity: sys::affinity(None).ok(), ..Self::detached(environ) }
+        Self {
+            files: Files::under("/"),
+            affinity: sys::affinity(None).ok(),
+            pid: std::process::id(),
+            ..Self::detached(environ)
+        }
     }
 
     /// Only variables: nothing of this machine's cgroups or affinity.
     pub fn detached(environ: Environ) -> Self {
-        Self { environ, files: Files::in_memory(Tree::new()), affinity: None, parent: nix::unistd::getppid().as_raw() }
+        Self {
+            environ,
+            files: Files::in_memory(Tree::new()),
+            affinity: None,
+            pid: 0,
+            parent: nix::unistd::getppid().as_raw(),
+        }
     }
 
     fn status(&self, process: impl std::fmt::Display, name: &str) -> Option<String> {

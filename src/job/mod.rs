@@ -5,6 +5,7 @@ mod binding;
 pub mod gpus;
 mod kokkos;
 pub mod record;
+mod rendezvous;
 mod task;
 
 use std::ops::Range;
@@ -12,7 +13,11 @@ use std::ops::Range;
 pub use binding::{Binding, CpuBinding, GpuBinding, Mask, MaskSource, MemoryBinding};
 pub use gpus::{Entry, Gpus, KeptFor};
 pub use kokkos::{Kokkos, pick};
-pub use task::{Cause, CleanContainer, CountsNode, Inherited, Needs, OwnThreads, Pinnable, Program, Task, World};
+pub use rendezvous::{Endpoint, LaunchId, NodePosition, Rendezvous};
+pub use task::{
+    Cause, CleanContainer, CountsNode, Inherited, Needs, OwnRendezvous, OwnThreads, Pinnable, Program, Task, Torchrun,
+    World,
+};
 
 use crate::ids::{CpuSet, NumaSet};
 

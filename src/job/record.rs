@@ -31,6 +31,9 @@ pub const NARROWED: &str = "CPU_CONFIG_NARROWED";
 pub const FACTS: [&str; 10] =
     ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics", "role", "helper_cpus"];
 
+/// The same, for where the ranks meet. Each is set only where the launcher tells it.
+pub const RENDEZVOUS: [&str; 4] = ["head", "port", "nodes", "node_rank"];
+
 /// What only a site's or a preset's variables get.
 pub const PLACEHOLDERS: [&str; 3] = ["global_rank", "global_size", "gpu_ordinal"];
 

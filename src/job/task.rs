@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::Rendezvous;
 use crate::environ::Environ;
 
 #[derive(Clone, Debug, Default)]
@@ -14,6 +15,7 @@ pub struct Task {
     pub outer_role: Option<String>,
     /// Where local rank 0 stands among the ranks of all nodes, if the launcher says.
     pub world: Option<World>,
+    pub rendezvous: Rendezvous,
     /// The wrapper's program. It is looked for only where it is to start torchrun's workers.
     pub launch: Option<PathBuf>,
     /// Words that tell a nested launch which step and launchers this placement has accounted for.
@@ -61,9 +63,9 @@ pub struct Program {
     pub own_threads: Option<OwnThreads>,
     pub runs_python: Option<Cause>,
     pub pinnable: Pinnable,
-    pub is_torchrun: bool,
-    /// Whether it gives each of its workers a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
-    pub deals_gpus: bool,
+    pub torchrun: Option<Torchrun>,
+    /// Whether its script reads `LOCAL_RANK`, and imports no library that this variable would stop.
+    pub needs_local_rank: bool,
     /// Looked for only where a view is wanted.
     pub needs: Needs,
     /// Set if it may count its CPUs with a program that prints `OMP_NUM_THREADS`.
@@ -77,6 +79,31 @@ pub struct Program {
     pub places_tasks: bool,
     /// The variables that its script exports, whatever they held.
     pub exports: Vec<String>,
+}
+
+/// How a task starts torchrun's workers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Torchrun {
+    /// Whether torchrun is on the task's command line, and not in a file.
+    pub is_command: bool,
+    /// Whether it gives each worker a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
+    pub deals_gpus: bool,
+    /// Whether the script changes the visible GPUs.
+    pub picks_gpus: bool,
+    pub own_rendezvous: Option<OwnRendezvous>,
+}
+
+impl Torchrun {
+    /// With one of these, the user has chosen another shape or way of meeting than ours.
+    pub const OVERRULING_VARIABLES: [&str; 4] =
+        ["PET_NNODES", "PET_STANDALONE", "PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"];
+}
+
+/// Where a script itself tells torchrun how its nodes meet, or may do so.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum OwnRendezvous {
+    Given(Cause),
+    Hidden(Cause),
 }
 
 /// A container that is told to drop the task's variables.

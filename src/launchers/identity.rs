@@ -17,6 +17,8 @@ pub struct Identity {
     pub launcher: Option<&'static Launcher>,
     /// The process that started the ranks, where that matters and can be found.
     pub(super) launcher_pid: Option<i32>,
+    /// A process that all these ranks know, and that has started no other ranks which run meanwhile.
+    pub common_pid: Option<u32>,
     /// Whether cpu-config has already placed this very rank.
     pub placed: bool,
     /// Whether it is rank 0 of several only because nothing says otherwise.
@@ -31,7 +33,16 @@ impl Identity {
         } else if rank >= size {
             Err(Error::variable(source, format!("is {rank}, but the ranks on this node go from 0 to {}", size - 1)))
         } else {
-            Ok(Self { rank, size, group, launcher: None, launcher_pid: None, placed: false, guessed: false })
+            Ok(Self {
+                rank,
+                size,
+                group,
+                launcher: None,
+                launcher_pid: None,
+                common_pid: None,
+                placed: false,
+                guessed: false,
+            })
         }
     }
 
@@ -41,14 +52,18 @@ impl Identity {
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
         // Whatever its variables look like, srun has started a process whose launcher is slurmstepd.
         let is_real = |launcher: &&Launcher| {
-            launcher.name == slurm::SRUN.name
-                || !launcher.rank_variable(environ).is_some_and(|name| slurm::has_set(host, name))
+            launcher.name == slurm::SRUN.name || !launcher.sign(environ).is_some_and(|name| slurm::has_set(host, name))
         };
         let launcher = LAUNCHERS.into_iter().filter(is_new).find(is_real);
         let agrees = |own: &Self| rank.is_none_or(|rank| rank == own.rank) && size.is_none_or(|size| size == own.size);
         let placed_as = nesting.parent.as_ref().and_then(|parent| parent.identity.clone());
         if let Some(own) = placed_as.filter(|own| launcher.is_none() && agrees(own)) {
-            return Ok(Self { placed: true, ..own });
+            let common_pid = own.group.strip_prefix("pid-").and_then(|pid| pid.parse().ok());
+            return Ok(Self {
+                placed: true,
+                common_pid: if own.size == 1 { Some(host.pid) } else { common_pid },
+                ..own
+            });
         }
 
         let variable = match launcher {
@@ -69,10 +84,14 @@ impl Identity {
         let size = size.ok_or_else(|| Error::variable(source, advice))?;
 
         let named = launcher.and_then(|launcher| (launcher.group)(environ));
-        let launcher_pid = variable.filter(|_| named.is_none()).and_then(|variable| host.ancestor_without(variable));
+        let sign = launcher.map_or(variable, |launcher| launcher.sign(environ));
+        let launcher_pid = sign.filter(|_| named.is_none()).and_then(|sign| host.ancestor_without(sign));
+        // Ranks that a script starts by hand may or may not have one parent.
+        let by_launcher = launcher.and(launcher_pid).map(|pid| pid as u32);
+        let common_pid = if size == 1 { Some(host.pid) } else { by_launcher };
         let group = named.unwrap_or_else(|| format!("pid-{}", launcher_pid.unwrap_or(host.parent)));
         let guessed = rank.is_none() && size > 1;
-        Ok(Self { launcher, launcher_pid, guessed, ..Self::new(rank.unwrap_or(0), size, group, source)? })
+        Ok(Self { launcher, launcher_pid, common_pid, guessed, ..Self::new(rank.unwrap_or(0), size, group, source)? })
     }
 
     /// Another of the same ranks.

@@ -8,6 +8,7 @@ mod mpi;
 mod nested;
 mod own_gpus;
 mod pbs;
+mod rendezvous;
 pub mod slurm;
 #[cfg(test)]
 mod tests;
@@ -24,7 +25,7 @@ use crate::environ::Environ;
 use crate::error::{Error, Result};
 use crate::host::Host;
 use crate::ids::CpuSet;
-use crate::job::{Gpus, Job, Kokkos, Program, Task, World};
+use crate::job::{Gpus, Job, Kokkos, Program, Rendezvous, Task, World};
 use crate::node::{Gpu, Node};
 use crate::wording::stable_hash;
 
@@ -41,12 +42,16 @@ pub struct Launcher {
     ranks: &'static [&'static str],
     /// Whether such a variable is really its own.
     is_behind: fn(&Environ) -> bool,
+    /// A variable that only its ranks have, where the task around it may have been given a local rank too.
+    own_variables: &'static [&'static str],
     /// The local rank, where that variable does not hold the true one.
     hidden_rank: fn(&Environ) -> Option<usize>,
     /// How many ranks this node has.
     size: fn(&Environ) -> Result<Option<usize>>,
     /// The variables of the rank among all nodes' ranks, and of their count.
     world: [&'static str; 2],
+    /// Where its ranks meet, as far as it says.
+    rendezvous: fn(&Self, &Environ) -> Rendezvous,
     /// Its own name for this launch on this node, if it has one.
     group: fn(&Environ) -> Option<String>,
     /// What its ranks hold, given the job that a process without a launcher would be.
@@ -76,9 +81,11 @@ impl Launcher {
         unbinding: None,
         ranks: &[],
         is_behind: |_| true,
+        own_variables: &[],
         hidden_rank: |_| None,
         size: |_| Ok(None),
         world: [""; 2],
+        rendezvous: |_, _| Rendezvous::default(),
         group: |_| None,
         job: |_, job| Ok(job),
         default_threads: None,
@@ -87,6 +94,11 @@ impl Launcher {
     /// The variable that holds the local rank, if this launcher is behind `environ`.
     pub fn rank_variable(&self, environ: &Environ) -> Option<&'static str> {
         self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
+    }
+
+    /// The variable that its ranks have and its own process lacks.
+    fn sign(&self, environ: &Environ) -> Option<&'static str> {
+        self.own_variables.iter().copied().find(|name| environ.has(name)).or(self.rank_variable(environ))
     }
 
     /// Changes when this launcher starts something anew.
@@ -173,6 +185,7 @@ pub fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     let outer_role = nesting.parent.as_ref().and(environ.get("CPU_CONFIG_ROLE")).map(Into::into);
     Task {
         world: world(identity, environ),
+        rendezvous: rendezvous::of(identity, environ),
         launch: None,
         outer_role,
         affinity_switches: mpi::affinity_switches(identity, environ),
@@ -183,15 +196,20 @@ pub fn task(identity: &Identity, nesting: &Nesting, program: Program) -> Task {
     }
 }
 
+/// The launcher that has started a process or the task around it, and whether the process is one of its own ranks.
+fn outer_launcher(identity: &Identity, environ: &Environ) -> Option<(&'static Launcher, bool)> {
+    let present = || LAUNCHERS.into_iter().find(|launcher| launcher.rank_variable(environ).is_some());
+    let launcher = identity.launcher.or_else(present)?;
+    let has_its_size = (launcher.size)(environ).is_ok_and(|size| size == Some(identity.size));
+    Some((launcher, identity.launcher.is_some() || identity.placed && has_its_size))
+}
+
 /// Where a node's ranks stand among those of all nodes.
 pub fn world(identity: &Identity, environ: &Environ) -> Option<World> {
-    let present = LAUNCHERS.into_iter().find(|launcher| launcher.rank_variable(environ).is_some());
-    let Some(launcher) = identity.launcher.or(present) else {
+    let Some((launcher, is_its_rank)) = outer_launcher(identity, environ) else {
         return Some(World { first_rank: 0, size: Some(identity.size) });
     };
     let [rank, size] = launcher.world.map(|name| environ.get(name)?.parse::<usize>().ok());
-    let is_its_rank =
-        identity.launcher.is_some() || identity.placed && (launcher.size)(environ).ok()? == Some(identity.size);
     Some(if is_its_rank {
         World { first_rank: rank?.checked_sub(identity.rank)?, size }
     } else {

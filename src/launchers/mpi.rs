@@ -1,9 +1,11 @@
 //! The MPI launchers. They may bind each rank to a part of the allocation, and keep the whole for their own process.
 
+use super::rendezvous::in_jobs_order;
 use super::{Identity, LAUNCHERS, Launcher, Process, first_number, slurm};
 use crate::environ::Environ;
 use crate::ids::CpuSet;
 use crate::job::{Job, Mask, MaskSource, OneRank};
+use crate::wording::stable_hash;
 
 pub(super) const BINDING: Launcher =
     Launcher { job: |process, job| Ok(Job { cpus: allocation(process, &job.cpus), ..job }), ..Launcher::PLAIN };
@@ -17,6 +19,10 @@ pub(super) const OPEN_MPI: Launcher = Launcher {
     world: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
     ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
     size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
+    // The ranks on mpirun's own node are in no step.
+    rendezvous: |launcher, environ| {
+        in_jobs_order(launcher, environ, environ.get("PMIX_NAMESPACE").map(|name| stable_hash(&name) as u32))
+    },
     job: |process, job| Ok(Job { cpus: within_cpu_set(process, allocation(process, &job.cpus), &job.cpus), ..job }),
     ..BINDING
 };
@@ -27,6 +33,7 @@ pub(super) const MVAPICH: Launcher = Launcher {
     name: "mvapich",
     world: ["PMI_RANK", "PMI_SIZE"],
     ranks: &["MV2_COMM_WORLD_LOCAL_RANK", MVAPICH_3_RANK],
+    rendezvous: HYDRA.rendezvous,
     size: |environ| {
         first_number(environ, &["MV2_COMM_WORLD_LOCAL_SIZE", "MVP_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"])
     },
@@ -38,6 +45,7 @@ pub(super) const HYDRA: Launcher = Launcher {
     unbinding: Some(("-bind-to none", &[("HYDRA_BINDING", "none"), ("I_MPI_PIN", "off")])),
     world: ["PMI_RANK", "PMI_SIZE"],
     ranks: &["MPI_LOCALRANKID"],
+    rendezvous: |launcher, environ| in_jobs_order(launcher, environ, slurm::head::launch_number(environ)),
     size: |environ| environ.number("MPI_LOCALNRANKS"),
     ..BINDING
 };

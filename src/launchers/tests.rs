@@ -25,7 +25,8 @@ fn inside(placement: &Placement, mut environ: Environ) -> Environ {
 fn virtual_worker(rank: usize, mut environ: Environ) -> (Box<Placement>, Environ) {
     let (global, gpu) = ((4 + rank).to_string(), rank.to_string());
     let own = [("TORCHELASTIC_RUN_ID", "none"), ("LOCAL_RANK", "0"), ("LOCAL_WORLD_SIZE", "4"), ("WORLD_SIZE", "8")];
-    for (name, value) in own.into_iter().chain([("RANK", &*global), ("CUDA_VISIBLE_DEVICES", &*gpu)]) {
+    let meeting = [("MASTER_ADDR", "n1"), ("MASTER_PORT", "29500"), ("GROUP_RANK", "1"), ("GROUP_WORLD_SIZE", "2")];
+    for (name, value) in own.into_iter().chain(meeting).chain([("RANK", &*global), ("CUDA_VISIBLE_DEVICES", &*gpu)]) {
         environ.set(name, Some(value.as_ref()));
     }
     let placement = placed(&Request { environ: environ.clone(), ..amd_node().request(0, "pytorch", &[]) }).unwrap();
@@ -70,7 +71,13 @@ fn on_nodes_of_unequal_sizes_a_workers_folder_gives_its_rank() {
 #[test]
 fn a_variable_that_a_preset_cannot_fill_gets_a_note() {
     let under_pals = |more: &[(&str, &str)]| {
-        let own = [("PALS_LOCAL_RANKID", "1"), ("PALS_LOCAL_SIZE", "2")];
+        let own = [
+            ("PALS_LOCAL_RANKID", "1"),
+            ("PALS_LOCAL_SIZE", "2"),
+            ("MASTER_ADDR", "n1"),
+            ("MASTER_PORT", "5000"),
+            ("PL_TRAINER_NUM_NODES", "4"),
+        ];
         let placement = placed(&Machine::new(1, 1, 1, 2).request(0, "pytorch", &[&own, more].concat())).unwrap();
         let [rank, size] = ["RANK", "WORLD_SIZE"].map(|name| value(&placement.variables(1), name));
         format!("{rank} {size} {}", placement.notes().concat())
@@ -79,7 +86,7 @@ fn a_variable_that_a_preset_cannot_fill_gets_a_note() {
     assert_eq!(under_pals(&[rank, ("PMI_SIZE", "8")]), "5 8 ");
     assert_eq!(under_pals(&[rank, ("WORLD_SIZE", "8")]), "5 - ");
     assert!(under_pals(&[rank]).starts_with("5 - WORLD_SIZE is not set, since the launcher does not say how many"));
-    assert!(under_pals(&[]).starts_with("- - RANK and WORLD_SIZE are not set"));
+    assert!(under_pals(&[]).starts_with("- - RANK, WORLD_SIZE are not set"));
 }
 
 #[test]

@@ -7,9 +7,12 @@ use crate::environ::Environ;
 use crate::host::Host;
 use crate::job::gpus::AMD_FILTERS;
 use crate::job::record::{Narrowed, PYTHON, WORKERS};
+use crate::job::{Endpoint, NodePosition, Rendezvous};
 
 const RANK: &str = "LOCAL_RANK";
 const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
+/// torchrun's and DeepSpeed's.
+const OWN_VARIABLES: [&str; 2] = ["TORCHELASTIC_RUN_ID", "LOCAL_SIZE"];
 
 pub(super) const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
@@ -20,11 +23,23 @@ pub(super) const TORCHRUN: Launcher = Launcher {
     is_behind: |environ| {
         environ.has("TORCHELASTIC_RUN_ID") || rank_and_size(environ).is_some_and(|own| !is_copied(own, environ))
     },
+    own_variables: &OWN_VARIABLES,
+    rendezvous: |_, environ| rendezvous(environ),
     hidden_rank: virtual_workers_rank,
     size: |environ| first_number(environ, &SIZES),
     default_threads: Some("1"),
     ..Launcher::PLAIN
 };
+
+fn rendezvous(environ: &Environ) -> Rendezvous {
+    let [address, port] = ["MASTER_ADDR", "MASTER_PORT"].map(|name| environ.get(name).map(String::from));
+    let number = |names: [&str; 2]| first_number(environ, &names).ok().flatten();
+    let position = number(["GROUP_RANK", "CROSS_RANK"]).zip(number(["GROUP_WORLD_SIZE", "CROSS_SIZE"]));
+    Rendezvous {
+        endpoint: address.zip(port).map(|(address, port)| Endpoint::Given { address, port }),
+        position: position.map(|(rank, nodes)| NodePosition { rank, nodes }),
+    }
+}
 
 /// The rank and the size, if both are set. They are compared as text, so that nonsense is refused later, by name.
 fn rank_and_size(environ: &Environ) -> Option<[String; 2]> {
@@ -74,7 +89,8 @@ pub(super) fn bare_rank_variable(environ: &Environ) -> Option<&'static str> {
 
 /// Whether torchrun has set this variable, though its value may be the one that we gave the task around it.
 pub(super) fn has_set(name: &str, environ: &Environ) -> bool {
-    [RANK, SIZES[0], "RANK", "WORLD_SIZE"].contains(&name) && environ.has("TORCHELASTIC_RUN_ID")
+    [RANK, SIZES[0], "RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT"].contains(&name)
+        && OWN_VARIABLES.iter().any(|own| environ.has(own))
 }
 
 /// The interpreter and the option string, if torchrun has started this process in place of Python.

@@ -22,7 +22,7 @@ pub use values::*;
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
 use crate::job::Program;
-use crate::job::record::{FACTS, PLACEHOLDERS};
+use crate::job::record::{FACTS, PLACEHOLDERS, RENDEZVOUS};
 use crate::node::Nic;
 use crate::wording::{likely, quoted};
 
@@ -61,7 +61,7 @@ impl Supplied {
     /// On a word in braces that is nearly a placeholder. Other braces are just text.
     pub fn misspelling(&self) -> Option<String> {
         let mut words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
-        let known = [&FACTS[..], &PLACEHOLDERS].concat();
+        let known = [&FACTS[..], &PLACEHOLDERS, &RENDEZVOUS].concat();
         let is_shells = |word: &str| self.value.contains(&format!("${{{word}}}"));
         let (word, meant) = words.find_map(|word| {
             Some((word, likely(word.trim(), &known).filter(|_| !known.contains(&word) && !is_shells(word))?))
@@ -112,6 +112,8 @@ pub struct Options {
     pub nic: NicVariable,
     pub xla: Count,
     pub workers: Workers,
+    pub head: HeadAddress,
+    pub ports: Ports,
     pub container: Container,
     pub view: View,
     pub watch: Watch,
@@ -119,6 +121,8 @@ pub struct Options {
     pub verbose: bool,
     pub quiet: bool,
     pub variables: Vec<Supplied>,
+    /// Whether `MASTER_ADDR` is one of those, as under the preset `pytorch`. torchrun is then told the same.
+    pub supplies_master_address: bool,
     /// The adapters to deal out, which are read only for `nic=` or for a plan that is shown.
     pub nics: Vec<Nic>,
     /// The domains of each level that `subset` names.
@@ -154,6 +158,7 @@ impl Options {
                 is_new: reach == Reach::Node,
             });
         }
+        self.supplies_master_address |= layer.variables.iter().any(|variable| variable.name == "MASTER_ADDR");
         self.variables.extend(layer.variables.iter().filter(|_| reach > Reach::Script).cloned());
         Ok(())
     }
@@ -183,7 +188,7 @@ impl Options {
     }
 
     pub fn places_workers(&self, asked: bool, program: &Program) -> bool {
-        self.workers == Workers::On || self.workers == Workers::Auto && asked && program.is_torchrun
+        self.workers == Workers::On || self.workers == Workers::Auto && asked && program.torchrun.is_some()
     }
 
     /// Passes the blame for an impossible option to the site, if that is where it came from.

@@ -7,8 +7,8 @@ use crate::wording::{quoted, suggestion};
 /// The longest option string, and so the longest value.
 pub const LONGEST: usize = 4096;
 
-/// The first release let presets and variables have these names, so a site's file still may.
-pub const LATER_OPTIONS: [&str; 5] = ["roles", "helpers", "workers", "view", "watch"];
+/// Earlier releases let presets and variables have these names, so a site's file still may.
+pub const LATER_OPTIONS: [&str; 7] = ["roles", "helpers", "workers", "view", "watch", "head", "ports"];
 
 /// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,9 +111,14 @@ pub static OPTIONS: &[OptionInfo] = &[
         "Tell this network library to use the adapter nearest to each rank"),
     option!(xla, Script, Other, Count::NAMES, Some("N"), Count::parse,
         "How many CPU devices XLA gives a JAX program. With auto, a rank without GPUs gets one for each core"),
-    option!(workers, Rank, Other, Workers::NAMES, None, Workers::parse,
-        "Whether the workers that torchrun starts are placed too. With auto, they are if the command is torchrun and \
-        you asked for placement yourself"),
+    option!(workers, Script, Other, Workers::NAMES, None, Workers::parse,
+        "Whether the workers that torchrun starts are placed too. With auto, they are if you asked for placement \
+        yourself, and the command or its script runs torchrun or accelerate launch"),
+    option!(head, Script, Other, &["auto"], Some("TEXT"), HeadAddress::parse,
+        "The address at which the ranks reach the node of rank 0. With auto, it is the one that slurm.conf gives that \
+        node, or else its name. In a text such as {host}-ib, {host} is Slurm's name for the node"),
+    option!(ports, Script, Other, &[], Some("A-B"), Ports::parse,
+        "The ports from which each job and step gets one for its ranks to meet on. The default is 20000-26764"),
     option!(container, Rank, Other, Container::NAMES, None, Container::parse,
         "Also set prefixed copies of the variables, which this runtime keeps under --cleanenv"),
     option!(view, Script, Other, View::NAMES, None, View::parse,

@@ -1,5 +1,7 @@
 //! The values that options take, and how they are written.
 
+use std::ops::RangeInclusive;
+
 use crate::ids::{CpuSet, LIMIT};
 use crate::node::{GpuIndex, MOST_GPUS, PciAddress};
 use crate::wording::{quoted, suggestion};
@@ -33,6 +35,59 @@ pub enum Watch {
 impl Watch {
     pub fn parse(text: &str) -> Result<Self, String> {
         Ok(switch(text).map_or_else(|_| Self::Into(text.into()), |is_on| if is_on { Self::On } else { Self::Off }))
+    }
+}
+
+/// How the address of a launch's head follows from its name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum HeadAddress {
+    #[default]
+    Auto,
+    Pattern(String),
+}
+
+impl HeadAddress {
+    const HOST: &str = "{host}";
+
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let is_plain = text.replace(Self::HOST, "").chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c));
+        match text {
+            _ if text.eq_ignore_ascii_case("auto") => Ok(Self::Auto),
+            _ if text.contains(Self::HOST) && is_plain => Ok(Self::Pattern(text.into())),
+            _ => Err(format!(
+                "{} is neither auto nor a host's name with {{host}} in it, such as {{host}}-ib",
+                quoted(text)
+            )),
+        }
+    }
+
+    /// `usual` is the address that the node has without a pattern, unless that is its name.
+    pub fn address(&self, host: &str, usual: Option<&str>) -> String {
+        match self {
+            Self::Auto => usual.unwrap_or(host).into(),
+            Self::Pattern(pattern) => pattern.replace(Self::HOST, host),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ports(pub RangeInclusive<u16>);
+
+/// These lie above those of Ray's workers, and below torchrun's own and the kernel's ephemeral ones. Their count is
+/// a Fibonacci number, which a golden section divides best.
+impl Default for Ports {
+    fn default() -> Self {
+        Self(20_000..=26_764)
+    }
+}
+
+impl Ports {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        match [first, last].map(|word| word.trim().parse::<u16>()) {
+            [Ok(first @ 1024..), Ok(last)] if first <= last => Ok(Self(first..=last)),
+            _ => Err(format!("{} is not a range of ports from 1024 to 65535, such as 20000-20999", quoted(text))),
+        }
     }
 }
 

@@ -1,8 +1,8 @@
 //! What a script's commands, imports and assignments mean for its task, by the table of known programs.
 
-use super::container;
 use super::script::{Call, OldValue, Run, Script};
 use super::table::{Kind, Known};
+use super::{container, torchrun};
 use crate::job::{Cause, CleanContainer, CountsNode, OwnThreads, Program};
 
 const THREADS: &str = "OMP_NUM_THREADS";
@@ -10,12 +10,11 @@ const THREADS: &str = "OMP_NUM_THREADS";
 /// All but what only the program's own file or a view concerns.
 pub(super) fn program(script: &Script, table: &[Known]) -> Program {
     let uses = |kind: Kind| first_use(script, table, kind);
-    let workers = || uses(Kind::Torchrun).or_else(|| uses(Kind::Launcher)).map(OwnThreads::Workers);
+    let workers =
+        || [Kind::Torchrun, Kind::Accelerate, Kind::Launcher].into_iter().find_map(uses).map(OwnThreads::Workers);
     let assignments = || script.assignments.iter();
     let setting = |name: &str| assignments().find(|set| set.name == name && set.old_value != OldValue::Extended);
     let exports = assignments().filter(|set| set.is_exported && set.old_value == OldValue::Replaced);
-    let is_torchrun = |run: &&Run| entries(table, Kind::Torchrun).any(|known| known.name_in(run).is_some());
-    let torchruns: Vec<&Run> = script.runs.iter().filter(is_torchrun).collect();
     Program {
         own_threads: uses(Kind::Manager)
             .map(OwnThreads::Managed)
@@ -25,8 +24,8 @@ pub(super) fn program(script: &Script, table: &[Known]) -> Program {
         runs_nproc: uses(Kind::Nproc),
         sets_threads: setting(THREADS).is_some(),
         sets_xla_flags: setting("XLA_FLAGS").map(|set| format!("{} sets XLA_FLAGS", set.place)),
-        is_torchrun: torchruns.iter().any(|run| run.place.file.is_none()),
-        deals_gpus: torchruns.iter().any(|run| deals_gpus(run)),
+        torchrun: torchrun::read(script, table),
+        needs_local_rank: script.reads.contains("LOCAL_RANK") && uses(Kind::Lightning).is_none(),
         clean_container: script.runs.iter().find_map(|run| clean_container(run, table)),
         counts_node: counts_node(script, table),
         places_tasks: script.runs.iter().any(|run| ["srun", "launch"].contains(&run.name.as_str())),
@@ -81,10 +80,6 @@ fn thread_flag(script: &Script, table: &[Known]) -> Option<OwnThreads> {
         let passes_variable = run.arguments().iter().any(|word| word.is_hidden() && word.text().ends_with(THREADS));
         (!passes_variable).then(|| OwnThreads::Flag(format!("{} {flag}", running(run))))
     })
-}
-
-fn deals_gpus(run: &Run) -> bool {
-    run.arguments().iter().any(|word| ["--virtual-local-rank", "--virtual_local_rank"].contains(&word.text()))
 }
 
 fn clean_container(run: &Run, table: &[Known]) -> Option<CleanContainer> {

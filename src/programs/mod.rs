@@ -10,6 +10,7 @@ mod linked;
 mod needs;
 pub mod script;
 mod table;
+mod torchrun;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;

@@ -8,6 +8,8 @@ choice!(Kind {
     Launcher = "launcher",
     Manager = "manager",
     Torchrun = "torchrun",
+    Accelerate = "accelerate",
+    Lightning = "lightning",
     Daemon = "daemon",
     Shell = "shell",
     Environment = "environment",

@@ -12,9 +12,10 @@ use crate::error::Result;
 use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::launchers::Nesting;
-use crate::launchers::slurm::{batch, inspect};
+use crate::launchers::slurm::{batch, head, inspect};
 use crate::node::Node;
 use crate::options::{Options, View, Watch};
+use crate::programs::launch::find_launch;
 use crate::programs::{Command, Known};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage};
@@ -27,7 +28,7 @@ pub struct BatchInputs {
     pub(super) options: Options,
     script: Command,
     pub(super) programs: Vec<Known>,
-    /// `None` if it gets none.
+    /// `None` if it gets no variables, since it did not ask.
     counts: Option<Counts>,
 }
 
@@ -72,8 +73,12 @@ impl Step {
             return progress.skip(why);
         }
         progress.watch = options.watch.clone();
-        let has_own_count = asked && options.has_users_threads();
-        let counts = gets_counts.then_some(Counts::All).or(has_own_count.then_some(Counts::Threads));
+        let counts = match options.has_users_threads() {
+            _ if !asked => None,
+            _ if gets_counts => Some(Counts::All),
+            true => Some(Counts::Threads),
+            false => Some(Counts::None),
+        };
         if counts.is_none() && options.view == View::Node && options.watch == Watch::Off {
             return progress.skip(LEFT_TO_STEPS);
         }
@@ -85,18 +90,26 @@ impl Step {
 impl BatchInputs {
     /// What slurmd's log says of it.
     pub(super) fn summary(&self) -> &'static str {
-        match (self.counts.is_some(), self.options.view) {
-            (true, View::Share) => "the batch script gets its counts and a view",
-            (true, View::Node) => "the batch script gets its counts",
-            (false, View::Share) => "the batch script gets a view",
-            (false, View::Node) => "the batch script is watched",
+        match (self.counts, self.options.view) {
+            (Some(Counts::All | Counts::Threads), View::Share) => "the batch script gets its counts and a view",
+            (Some(Counts::All | Counts::Threads), View::Node) => "the batch script gets its counts",
+            (_, View::Share) => "the batch script gets a view",
+            (Some(Counts::None), View::Node) => "the batch script learns where the job's ranks meet",
+            (None, View::Node) => "the batch script is watched",
         }
     }
 
     /// Returns the variables to change in the script's process, which `host` is.
     pub(super) fn enter(&self, host: &Host, watched: Option<Watched>) -> Result<Vec<Variable>> {
         let program = inspect(&self.script, &host.environ, &self.programs, self.options.view == View::Share);
-        let (job, task) = batch::script(host, &self.node, program)?;
+        let (job, mut task) = batch::script(host, &self.node, program)?;
+        if self.counts.is_some() {
+            task.rendezvous.resolve(head::address_of);
+            // Most scripts leave torchrun to their steps.
+            if task.program.torchrun.is_some() && self.options.places_workers(true, &task.program) {
+                task.launch = find_launch(&host.environ, None).ok();
+            }
+        }
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let told = |counts| Some(decide(&self.node, &job, &self.options).ok()?.for_script(&task, counts));
         bind_script(self.counts.and_then(told).unwrap_or_default(), &self.node, &self.options, &task, watched.as_ref())

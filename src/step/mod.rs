@@ -32,7 +32,7 @@ use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::ids::CpuSet;
 use crate::launchers::slurm::batch::{SHELL, local_command};
-use crate::launchers::slurm::{Items, PluginStep, flags, for_steps, submitted_options};
+use crate::launchers::slurm::{Items, PluginStep, flags, for_steps, head, submitted_options};
 use crate::launchers::{self, Nesting};
 use crate::options::{Head, OptionString, Watch};
 use crate::programs::{Command, Kind};
@@ -80,9 +80,11 @@ impl Step {
             is_srun.then(|| Variable::new(flags::RECORD, Some(flags::record(environ, arguments).as_ref()), ""));
         let signal = flags::signal(arguments.iter().filter_map(|word| word.to_str()));
         let signal = Variable::new(flags::SIGNAL, signal.map(AsRef::as_ref), "");
+        let first_nodes = if is_srun { head::record(environ, arguments) } else { None };
+        let first_nodes = Variable::new(head::FIRST_NODES, first_nodes.as_ref().map(AsRef::as_ref), "");
         let restored = for_steps::restored(environ).filter(|_| is_srun).unwrap_or_default();
         let outlived = launchers::widened(environ).chain(launchers::leftovers(environ));
-        outlived.chain(restored).chain(record).chain([signal]).collect()
+        outlived.chain(restored).chain(record).chain([signal, first_nodes]).collect()
     }
 
     /// For salloc to say where it runs its shell or command itself, which no plugin can reach.

@@ -161,7 +161,12 @@ impl Request {
     fn identity_on(&self, host: &Host, nesting: &Nesting) -> Result<Identity> {
         let group = || format!("pid-{}", std::process::id());
         match self.ranks {
-            Some(ranks) => Identity::new(self.local_rank.unwrap_or(0), ranks, group(), "--local-rank"),
+            Some(ranks) => {
+                let mut identity = Identity::new(self.local_rank.unwrap_or(0), ranks, group(), "--local-rank")?;
+                // A process that plans for one of several ranks has not started the others.
+                identity.common_pid = (self.local_rank.is_none() || ranks == 1).then_some(host.pid);
+                Ok(identity)
+            }
             None => Identity::find(host, nesting, self.local_rank, self.local_size),
         }
     }
@@ -192,7 +197,8 @@ impl Request {
         let for_node = Cow::Owned(decide(&node, &job, &options)?);
         let wants_view = options.view == View::Share;
         let inspection = Inspection { environ: &self.environ, table: &programs, wants_view, may_fork: self.may_fork };
-        let task = launchers::task(&identity, nesting, inspection.program(command));
+        let mut task = launchers::task(&identity, nesting, inspection.program(command));
+        task.rendezvous.resolve(launchers::slurm::head::address_of);
         // Wrappers cannot race for shares, so each takes that of its rank.
         let rank = identity.rank;
         let assignment = Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ)?;

@@ -28,9 +28,9 @@ impl Report {
     }
 
     pub fn is_placed(&self) -> bool {
-        self.0.keys().any(|name| {
-            name.starts_with("CPU_CONFIG_") && !["CPU_CONFIG_FILE", "CPU_CONFIG_TEST_PANIC"].contains(&name.as_str())
-        })
+        // The tests set two of these, and a batch script that has asked gets the others.
+        let others = ["FILE", "TEST_PANIC", "HEAD", "PORT", "NODES", "NODE_RANK", "SET"];
+        self.0.keys().filter_map(|name| name.strip_prefix("CPU_CONFIG_")).any(|name| !others.contains(&name))
     }
 }
 

@@ -7,8 +7,9 @@ fn a_capture_of_this_machine_reads_back_packed_or_not() {
     let scratch = Scratch::new();
     scratch.run("launch capture node.tar && mkdir node && tar -xf node.tar -C node").ok();
     let allowed = scratch.run("launch info --format json").json()["allowed_cpus"].clone();
-    let of =
-        |topology: &str| scratch.run(&format!("launch plan -n 2 --cpus {allowed} {topology} --format json")).json();
+    let of = |topology: &str| {
+        scratch.run(&format!("launch plan -n 2 --cpus {allowed} --ports 5000 {topology} --format json")).json()
+    };
     assert_eq!([of("--topology node.tar"), of("--topology node")], [of(""), of("")]);
     assert!(scratch.run("launch capture node.tar").stderr.contains("exists"));
 }

@@ -4,12 +4,12 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use super::variables::{count, job_id};
-use super::{SlurmConf, SrunLine};
+use super::{SlurmConf, SrunLine, head};
 use crate::env::Variable;
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
-use crate::job::{Job, Kokkos, Program, Task};
+use crate::job::{Job, Kokkos, Program, Task, World};
 use crate::launchers::{self, Identity, Nesting, Process};
 use crate::node::Node;
 use crate::programs::stem;
@@ -48,7 +48,9 @@ pub fn is_only_task(environ: &Environ) -> bool {
 pub fn script(host: &Host, node: &Node, program: Program) -> Result<(Job, Task)> {
     let (identity, nesting) = (&Identity::new(0, 1, String::new(), "")?, &Nesting::afresh(&host.environ));
     let job = Process { host, node, identity, nesting }.job(Kokkos::default())?;
-    Ok((job, launchers::task(identity, nesting, program)))
+    let rendezvous = head::of_job(&host.environ).unwrap_or_default();
+    let world = Some(World { first_rank: 0, size: Some(1) });
+    Ok((job, Task { rendezvous, world, ..launchers::task(identity, nesting, program) }))
 }
 
 pub const SHELL: &str = "its shell";

@@ -1,13 +1,14 @@
 //! The few things that we need from slurm.conf.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::hostlist::{host_at, lists_host, position};
 use crate::error::{Error, Result};
 use crate::host::files::read_limited;
-use crate::ids::LIMIT;
 
 const USUAL_PLACES: [&str; 4] =
     ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/etc/slurm-llnl/slurm.conf", "/usr/local/etc/slurm.conf"];
@@ -25,31 +26,39 @@ impl SlurmConf {
     /// Reads the file that this process's own `SLURM_CONF` names, or the usual one. In slurmstepd that variable is
     /// slurmd's, never a job's.
     pub fn read() -> Result<Self> {
-        let usual = || USUAL_PLACES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(USUAL_PLACES[0]).into();
-        Self::open(std::env::var_os("SLURM_CONF").map_or_else(usual, PathBuf::from))
+        Self::open(Self::usual_path())
+    }
+
+    /// The same with only the line of one node, which is much quicker.
+    pub(super) fn read_node(node: &str) -> Result<Self> {
+        Self::open_with(Self::usual_path(), Some(node))
+    }
+
+    fn usual_path() -> PathBuf {
+        let found = || USUAL_PLACES.into_iter().find(|path| Path::new(path).exists()).unwrap_or(USUAL_PLACES[0]).into();
+        std::env::var_os("SLURM_CONF").map_or_else(found, PathBuf::from)
     }
 
     /// Any file of this syntax, such as cgroup.conf.
     pub fn open(path: PathBuf) -> Result<Self> {
-        let mut conf = Self { path, lines: Vec::new() };
-        conf.add_file(&conf.path.clone(), 0).map(|()| conf)
+        Self::open_with(path, None)
     }
 
-    fn add_file(&mut self, path: &Path, depth: usize) -> Result<()> {
+    fn open_with(path: PathBuf, only_node: Option<&str>) -> Result<Self> {
+        let mut conf = Self { path, lines: Vec::new() };
+        conf.add_file(&conf.path.clone(), 0, only_node).map(|()| conf)
+    }
+
+    fn add_file(&mut self, path: &Path, depth: usize, only_node: Option<&str>) -> Result<()> {
         let bytes = read_limited(File::open(path).map_err(|error| Error::read(path, error))?, path, 32)?;
         let text = String::from_utf8_lossy(&bytes);
-        // Comments go first, so one may follow the backslash that continues a line.
-        let mut lines = text
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .map(|line| line.split('#').next().unwrap_or_default().trim_end());
-        for line in lines.join("\n").replace("\\\n", "").lines() {
+        for line in whole_lines(&text).filter(|line| only_node.is_none_or(|node| concerns(line, node))) {
             let line = line.split('=').map(str::trim).join("=");
             let words: Vec<&str> = line.split_whitespace().collect();
             match words[..] {
                 [keyword, name] if keyword.eq_ignore_ascii_case("include") && depth < DEEPEST_INCLUDE => {
                     let name = name.replace("%c", &self.get("ClusterName").unwrap_or_default().to_ascii_lowercase());
-                    self.add_file(&self.path.with_file_name("").join(name), depth + 1)?;
+                    self.add_file(&self.path.with_file_name("").join(name), depth + 1, only_node)?;
                 }
                 _ => {
                     let pairs = words.iter().filter_map(|word| word.split_once('='));
@@ -101,62 +110,39 @@ impl SlurmConf {
         }
         None
     }
+
+    /// A node's `NodeAddr`, or else its `NodeHostname`. Each is a list with an entry for each of the line's names.
+    pub(super) fn address_of(&self, node: &str) -> Option<String> {
+        let place_in = |line: &[(String, String)]| position(value(line, "NodeName")?, node);
+        let (line, place) = self.lines.iter().find_map(|line| Some((line, place_in(line)?)))?;
+        let addresses = value(line, "NodeAddr").or(value(line, "NodeHostname"))?;
+        host_at(addresses, place).or_else(|| host_at(addresses, 0))
+    }
+}
+
+/// The lines without their comments. Those go first, so one may follow the backslash that continues a line.
+fn whole_lines(text: &str) -> impl Iterator<Item = Cow<'_, str>> {
+    let lines = text.trim_start_matches('\u{feff}').lines();
+    let lines = lines.map(|line| Cow::Borrowed(line.split('#').next().unwrap_or_default().trim_end()));
+    lines.coalesce(|line, next| match line.strip_suffix('\\') {
+        Some(start) => Ok(format!("{start}{next}").into()),
+        None => Err((line, next)),
+    })
+}
+
+/// Whether a line defines this node, or is needed to find the file that does.
+fn concerns(line: &str, node: &str) -> bool {
+    let is_gap = |c: char| c == '=' || c.is_ascii_whitespace();
+    let Some((key, rest)) = line.trim_start().split_once(is_gap) else { return false };
+    if key.eq_ignore_ascii_case("NodeName") {
+        let names = rest.trim_start_matches(is_gap).split(is_gap).next().unwrap_or_default();
+        return lists_host(names.trim_matches('"'), node);
+    }
+    key.eq_ignore_ascii_case("Include") || key.eq_ignore_ascii_case("ClusterName")
 }
 
 fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {
     line.iter().find(|(name, _)| name.eq_ignore_ascii_case(key)).map(|(_, value)| value.as_str())
-}
-
-/// The parts of a list such as `login,rack[1-2]n[001-064]`.
-fn patterns(list: &str) -> impl Iterator<Item = &str> {
-    let mut inside = false;
-    list.split(move |c: char| {
-        inside = c == '[' || inside && c != ']';
-        c == ',' && !inside
-    })
-}
-
-pub fn lists_host(list: &str, host: &str) -> bool {
-    patterns(list).any(|pattern| matches_pattern(pattern, host))
-}
-
-/// The hosts of such a list, up to a limit that no job reaches.
-pub fn hosts_of(list: &str) -> Vec<String> {
-    patterns(list).filter(|pattern| !pattern.is_empty()).flat_map(expanded).take(LIMIT as usize).collect()
-}
-
-fn expanded(pattern: &str) -> Vec<String> {
-    let (mut hosts, mut rest) = (vec![String::new()], pattern);
-    while let Some((prefix, (ranges, suffix))) =
-        rest.split_once('[').and_then(|(prefix, rest)| Some((prefix, rest.split_once(']')?)))
-    {
-        let numbers = ranges.split(',').flat_map(|range| {
-            let (low, high) = range.split_once('-').unwrap_or((range, range));
-            let [first, last] = [low, high].map(|digits| digits.parse::<u64>().unwrap_or(0));
-            (first..=last).map(move |number| format!("{prefix}{number:0width$}", width = low.len()))
-        });
-        let longer = hosts.iter().flat_map(|host| numbers.clone().map(move |part| format!("{host}{part}")));
-        (hosts, rest) = (longer.take(LIMIT as usize).collect(), suffix);
-    }
-    hosts.into_iter().map(|host| host + rest).collect()
-}
-
-fn matches_pattern(pattern: &str, host: &str) -> bool {
-    let Some((prefix, (ranges, suffix))) =
-        pattern.split_once('[').and_then(|(prefix, rest)| Some((prefix, rest.split_once(']')?)))
-    else {
-        return pattern == host;
-    };
-    let Some(rest) = host.strip_prefix(prefix) else { return false };
-    let is_listed = |digits: &str| {
-        ranges.split(',').any(|range| {
-            let (low, high) = range.split_once('-').unwrap_or((range, range));
-            let [Ok(number), Ok(first), Ok(last)] = [digits, low, high].map(str::parse::<u64>) else { return false };
-            (first..=last).contains(&number) && format!("{number:0width$}", width = low.len()) == digits
-        })
-    };
-    (1..=rest.bytes().take_while(u8::is_ascii_digit).count())
-        .any(|end| is_listed(&rest[..end]) && matches_pattern(suffix, &rest[end..]))
 }
 
 #[cfg(test)]
@@ -164,10 +150,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn host_lists() {
-        let list = "login,rack[1-2]n[008-011,100],nid[100000-100003]";
-        assert!(["login", "rack2n009", "rack1n100", "nid100002"].iter().all(|host| lists_host(list, host)));
-        assert!(!["rack3n009", "rack1n9", "rack1n012", "log"].iter().any(|host| lists_host(list, host)));
+    fn a_nodes_address_is_at_its_own_place_in_the_list() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = "NodeName=a[1-2,7] NodeAddr=10.0.0.[9-11] NodeHostname=x[1-3]\nnodename = b \\\n nodehostname=y\nNodeName=c";
+        std::fs::write(&file, text).unwrap();
+        let address = |node: &str| SlurmConf::open_with(file.path().into(), Some(node)).unwrap().address_of(node);
+        assert_eq!(["a7", "b", "c", "d"].map(address), [Some("10.0.0.11".into()), Some("y".into()), None, None]);
     }
 
     #[test]

@@ -9,6 +9,8 @@ pub mod flags;
 pub mod for_steps;
 mod gpu_bind;
 mod gpus;
+pub mod head;
+mod hostlist;
 mod multi_prog;
 mod plugin;
 pub mod pyxis;
@@ -20,10 +22,11 @@ mod tests;
 pub mod variables;
 mod whole_node;
 
-pub use conf::{SlurmConf, hosts_of, lists_host};
+pub use conf::SlurmConf;
 pub use counts::JobCounts;
 pub use gpus::surely_held;
 pub(super) use gpus::{has_given_gpus, own_gpus};
+pub use hostlist::{hosts_of, lists_host};
 pub use plugin::{Items, PluginStep, PluginTask, inspect};
 pub use release::SlurmRelease;
 pub use srun_line::SrunLine;
@@ -45,6 +48,7 @@ pub(super) const SRUN: Launcher = Launcher {
     ranks: &["SLURM_LOCALID"],
     is_behind: in_step,
     size: variables::local_tasks,
+    rendezvous: |_, environ| head::rendezvous(environ).unwrap_or_default(),
     group: |environ| Some(step_name(environ)),
     job: wrappers_job,
     ..Launcher::PLAIN
@@ -53,6 +57,11 @@ pub(super) const SRUN: Launcher = Launcher {
 /// This node's name in slurm.conf. In slurmstepd the variable is slurmd's, never a job's.
 pub fn node_name() -> Option<String> {
     std::env::var("SLURMD_NODENAME").ok().or_else(host_name)
+}
+
+/// The same for a task with these variables.
+pub(super) fn own_node(environ: &Environ) -> Option<String> {
+    environ.get("SLURMD_NODENAME").map(Into::into).or_else(host_name)
 }
 
 fn host_name() -> Option<String> {

@@ -5,7 +5,7 @@ use super::flags::{self, Flag};
 use super::gpus::confined_to;
 use super::step::{Cores, PER_TASK_GPUS, Step, TaskState, cpuset};
 use super::variables::{FIRST_SPECIAL_STEP, SCRIPT_STEPS, count, has_cyclic_sockets, most_tasks};
-use super::{SRUN, multi_prog, pyxis, whole_node};
+use super::{SRUN, head, multi_prog, pyxis, whole_node};
 use crate::environ::Environ;
 use crate::error::Result;
 use crate::host::Host;
@@ -56,6 +56,8 @@ pub struct PluginStep {
     nesting: Nesting,
     plain: Job,
     command: Command,
+    /// What slurm.conf gives the step's head.
+    head_address: Option<String>,
 }
 
 /// One task of a [`PluginStep`].
@@ -64,6 +66,7 @@ pub struct PluginTask {
     nesting: Nesting,
     state: TaskState,
     command: Command,
+    head_address: Option<String>,
 }
 
 impl PluginStep {
@@ -104,7 +107,8 @@ impl PluginStep {
             flags,
             mem_bind: mem_bind(environ, node, items.tasks, Some(items.cpu_count)),
         };
-        Ok(Self { step, identity, nesting, plain, command: items.command.clone() })
+        let head_address = head::of_step(environ).and_then(|host| head::address_of(&host));
+        Ok(Self { step, identity, nesting, plain, command: items.command.clone(), head_address })
     }
 
     /// The job that the tasks will find, unless Slurm still has a choice to make for them.
@@ -138,7 +142,8 @@ impl PluginStep {
         let listed = global_rank.filter(|_| self.step.flags.contains(&Flag::MultiProg));
         let command = listed.and_then(|rank| multi_prog::command_of(&self.command, rank));
         let command = command.unwrap_or_else(|| self.command.clone());
-        PluginTask { state: TaskState::read(host, node, &identity, &self.step, gpus), identity, nesting, command }
+        let state = TaskState::read(host, node, &identity, &self.step, gpus);
+        PluginTask { state, identity, nesting, command, head_address: self.head_address.clone() }
     }
 
     /// The job of all the node's tasks, from facts that every one of them sees alike.
@@ -159,7 +164,9 @@ pub fn inspect(command: &Command, environ: &Environ, table: &[Known], wants_view
 impl PluginTask {
     pub fn task(&self, programs: &[Known], wants_view: bool) -> Task {
         let program = inspect(&self.command, &self.nesting.inherited.users, programs, wants_view);
-        launchers::task(&self.identity, &self.nesting, program)
+        let mut task = launchers::task(&self.identity, &self.nesting, program);
+        task.rendezvous.resolve(|_| self.head_address.clone());
+        task
     }
 
     /// Set where Slurm has chosen them.

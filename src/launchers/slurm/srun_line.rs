@@ -13,8 +13,16 @@ const SWITCHES: &str = "bcast compress consolidate-segments contiguous disable-s
     wait-for-children whole x11";
 /// The flags with a value that we ask about, or whose name is the start of a switch's.
 const WITH_VALUE: &str = "cpu-config cpus-per-gpu cpus-per-task gpus gpus-per-node gpus-per-socket gpus-per-task gres \
-    hint mem mem-per-cpu mem-per-gpu nodes ntasks ntasks-per-gpu ntasks-per-node threads-per-core tres-per-task wait";
-const SHORT_NAMES: [(char, &str); 4] = [('c', "cpus-per-task"), ('G', "gpus"), ('N', "nodes"), ('n', "ntasks")];
+    distribution hint mem mem-per-cpu mem-per-gpu nodes nodefile nodelist ntasks ntasks-per-gpu ntasks-per-node threads-per-core tres-per-task wait";
+const SHORT_NAMES: [(char, &str); 7] = [
+    ('c', "cpus-per-task"),
+    ('F', "nodefile"),
+    ('G', "gpus"),
+    ('m', "distribution"),
+    ('N', "nodes"),
+    ('n', "ntasks"),
+    ('w', "nodelist"),
+];
 
 #[derive(Debug, Default)]
 pub struct SrunLine {

@@ -33,6 +33,10 @@ pub fn step_name(environ: &Environ) -> String {
 pub fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
     const NAME: &str = "SLURM_STEP_TASKS_PER_NODE";
     let Some(list) = environ.get(NAME) else { return Ok(None) };
+    // Of a heterogeneous step, that list is sorted by the nodes' names and their ids are not.
+    if let Some(own) = environ.get("SLURM_GTIDS").filter(|_| list.contains(',')) {
+        return Ok(Some(own.split(',').count()));
+    }
     let mut node: usize = environ.get("SLURM_NODEID").and_then(|id| id.parse().ok()).unwrap_or(0);
     let found = list.split(',').map_while(|entry| {
         let (tasks, nodes) = entry.strip_suffix(')').and_then(|entry| entry.split_once("(x")).unwrap_or((entry, "1"));

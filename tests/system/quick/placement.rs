@@ -56,6 +56,7 @@ fn sbatch_and_salloc_pass_the_option_to_steps_but_are_not_placed_themselves() {
     let (placed, unplaced): (Vec<_>, Vec<_>) = reports(&output).into_iter().partition(|task| task.is_placed());
     assert_placed(&placed, 2);
     assert_unplaced(&unplaced, 3);
+    assert_eq!(column(&unplaced, "CPU_CONFIG_NODES"), ["1", "-", "-"]);
 
     let shell = cluster.reports(&format!(
         "echo 'report; srun $TWO report; exit' | SHELL=/bin/sh script -qec 'salloc $TWO {AUTO}' /dev/null | tr -d '\\r'"

@@ -139,6 +139,7 @@ impl Srun {
         }
         let affinity = rank.map_or(self.machine.node().cpus, |rank| self.mask(rank));
         Host {
+            pid: 0,
             environ: variables.into_iter().collect(),
             files: Files::in_memory(files),
             affinity: Some(affinity),
