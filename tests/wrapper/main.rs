@@ -15,6 +15,7 @@ mod show;
 mod slots;
 mod summary;
 mod topologies;
+mod training;
 mod tune;
 mod verdict;
 mod view;

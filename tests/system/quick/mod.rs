@@ -7,6 +7,7 @@ mod failures;
 mod job;
 mod launchers;
 mod placement;
+mod rendezvous;
 mod rollout;
 mod root_view;
 mod runtimes;
