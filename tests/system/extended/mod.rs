@@ -7,6 +7,7 @@ mod guide;
 mod ordinary;
 mod runtimes;
 mod share;
+mod training;
 mod tune;
 mod uneven;
 mod watch;
