@@ -35,6 +35,26 @@ def startup(_: Path) -> None:
     compare("launch -- true", ours, "hwloc-bind", peer)
 
 
+def nodes(scratch: Path) -> None:
+    """The peer has the same variables, but the one that names the step's nodes is misspelt."""
+    racks = [f"NodeName=n[{n:05}-{n + 255:05}] NodeAddr=10.1.{n // 256}.[0-255]" for n in range(0, 12800, 256)]
+    singles = [f"NodeName=n{n:05} NodeAddr=10.1.{n // 256}.{n % 256}" for n in range(12800)]
+    scattered = ",".join(f"{n:05}-{n + 4:05}" for n in range(500, 12500, 6))
+    step = "SLURM_JOB_ID=7 SLURM_STEP_ID=0 SLURM_STEP_NUM_NODES=10000 SLURM_NTASKS=10000 SLURM_NODEID=9999"
+    step += f" SLURM_PROCID=9999 SLURM_LOCALID=0 SLURM_STEP_TASKS_PER_NODE=1(x10000) SLURM_CONF={scratch}/slurm.conf"
+    for what, lines, hosts in [
+        ("one range of nodes", racks, "00500-10499"),
+        ("2,000 ranges", racks, scattered),
+        ("a line of slurm.conf for each node", singles, "00500-10499"),
+    ]:
+        settings = [f"Setting{number}=its/value # and a comment" for number in range(100)]
+        (scratch / "slurm.conf").write_text("".join(f"{line}\n" for line in settings + lines))
+        ours, peer = ([*step.split(), f"SLURM_STEP_{name}=n[{hosts}]", "launch", "--"] for name in ("NODELIST", "X"))
+        assert output("env", *ours, "printenv", "CPU_CONFIG_HEAD") == "10.1.1.244\n"
+        told, untold = medians(2000, [[*ours, "true"]], [[*peer, "true"]])
+        compare(f"a rank on one of 10,000 nodes, with {what}", told, "one that learns no head", untold)
+
+
 def large(_: Path) -> None:
     if tree := os.environ.get("LARGE_TREE"):
         cores = len(json.loads(output("launch", "info", "--topology", tree, "--format", "json"))["cores"])
@@ -156,7 +176,7 @@ def plugin(scratch: Path) -> None:
 
 PARTS: dict[str, Callable[[Path], None]] = {
     part.__name__: part
-    for part in (startup, large, emulated, files, memory, scale, plugin, watch, mpi, summary, view, gain, tune)
+    for part in (startup, nodes, large, emulated, files, memory, scale, plugin, watch, mpi, summary, view, gain, tune)
 }
 
 if __name__ == "__main__":

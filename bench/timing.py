@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 from statistics import median
 
@@ -14,14 +15,17 @@ def output(*words: str | Path) -> str:
 
 
 def wall_time(*commands: list[str]) -> float:
-    """Seconds until all of the commands, started together, have ended."""
-    paths = [shutil.which(words[0]) for words in commands]
+    """Seconds until all of the commands, started together, have ended. Each may start with NAME=value words."""
+    settings = [list(takewhile(lambda word: "=" in word, words)) for words in commands]
+    programs = [words[len(own) :] for words, own in zip(commands, settings, strict=True)]
+    paths = [shutil.which(words[0]) for words in programs]
     quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
-    environment = dict(os.environb)
+    inherited = dict(os.environ)
+    environments = [inherited | dict(word.split("=", 1) for word in own) for own in settings]
     start = time.perf_counter()
     pids = [
         os.posix_spawn(path, words, environment, file_actions=quiet)
-        for path, words in zip(paths, commands, strict=True)
+        for path, words, environment in zip(paths, programs, environments, strict=True)
     ]
     statuses = [os.waitpid(pid, 0)[1] for pid in pids]
     if any(statuses):
