@@ -52,7 +52,8 @@ fn dasks_workers_keep_their_one_thread() {
     let cluster = Cluster::new();
     std::fs::write(cluster.scratch.path().join("work.py"), recipe("python", "dask")).unwrap();
     let text = cluster.batch("--exclusive --cpu-config=auto", "python3 work.py 2>errors").ok().stdout;
-    assert_eq!(text, "{'1'}\n");
+    let (note, threads) = text.split_once('\n').unwrap();
+    assert!(note.contains("work.py:2 imports dask.distributed") && threads == "{'1'}\n", "{text}");
 }
 
 #[test]
