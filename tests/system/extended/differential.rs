@@ -30,7 +30,10 @@ impl Run {
         let others = text.lines().filter(|line| !line.contains("\tpolicy=") && !line.starts_with("srun: "));
         let mut output: Vec<String> = others.map(str::to_owned).collect();
         output.sort();
-        Self { tasks: reports(&text).into_iter().map(|task| task.without("pages")).collect(), output }
+        // srun leaves a heterogeneous step its record of the nodes' order, in case a task runs `launch`.
+        let tasks =
+            reports(&text).into_iter().map(|task| task.without("pages").without("SLURM_CPU_CONFIG_FIRST_NODES"));
+        Self { tasks: tasks.collect(), output }
     }
 
     fn beside<'a>(&'a self, task: &'a Report) -> impl Iterator<Item = &'a Report> {

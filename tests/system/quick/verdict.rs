@@ -120,7 +120,8 @@ fn a_watched_task_keeps_its_terminal_and_its_group_under_each_tracking() {
 #[test]
 fn a_daemon_that_the_script_leaves_to_init_is_counted() {
     let cluster = Cluster::new();
-    let daemon = "(setsid sh -c 'dd if=/dev/zero bs=100M count=1 status=none | { head -c1; sampled; sampled; }; touch over' &)";
+    let daemon =
+        "(setsid sh -c 'dd if=/dev/zero bs=100M count=1 status=none | { head -c1; sampled; sampled; }; touch over' &)";
     output(&cluster, &format!("{RECORDED} {WATCH}=report"), &format!("{daemon}; soon test -e over"), ":");
     let report = &reports(&cluster, "report")[0];
     assert!(peak_mib(report) >= 100 && report["ranks"].as_array().unwrap().len() == 1, "{report}");
