@@ -1,8 +1,8 @@
 //! How many threads a rank will run. Its variables, its report and the notes all take the count from here.
 
 use super::{RankView, supplied};
-use crate::job::{Cause, OwnThreads};
-use crate::options::Count;
+use crate::job::{Cause, OwnThreads, Torchrun};
+use crate::options::{Count, Workers};
 use crate::wording::count;
 
 const VARIABLE: &str = "OMP_NUM_THREADS";
@@ -75,8 +75,10 @@ pub(super) fn withheld_reason(view: RankView<'_>) -> Option<String> {
 }
 
 pub(super) fn withheld_note(view: RankView<'_>) -> Option<String> {
-    let is_settled =
-        view.places_workers() && view.task.program.torchrun.is_some() || view.task.inherited.users.has(VARIABLE);
+    // What follows only from a line in a file is always said.
+    let is_plain = |torchrun: &Torchrun| torchrun.is_command || view.options.workers == Workers::On;
+    let is_settled = view.places_workers() && view.task.program.torchrun.as_ref().is_some_and(is_plain)
+        || view.task.inherited.users.has(VARIABLE);
     if is_settled { None } else { withheld_reason(view) }
 }
 

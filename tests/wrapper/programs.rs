@@ -10,7 +10,7 @@ fn count(setup: &str, command: &str) -> (String, String) {
 #[test]
 fn none_where_workers_would_each_inherit_it_or_a_flag_would_contradict_it() {
     for (setup, command, named) in [
-        ("echo 'exec /opt/bin/torchrun x.py' >run; export CPU_CONFIG=auto,workers=off", "./run", "torchrun"),
+        ("echo 'exec /opt/bin/torchrun x.py' >run", "./run", "torchrun"),
         ("printf 'cd a\\r\\nmpiexec.hydra ./a\\r\\n' >'my run'", "bash -e 'my run'", "mpiexec"),
         ("echo 'import joblib.parallel' >a.py", "sh -c 'cd . && python3 -u a.py'", "joblib"),
         (r#"echo 'run(["mpirun", "a"])' >a.py"#, "env A=1 python a.py", "mpirun"),
