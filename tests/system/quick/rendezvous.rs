@@ -67,8 +67,8 @@ fn mpiruns_ranks_meet_on_the_jobs_first_node_unless_rank_0_is_elsewhere() {
     }
     let reversed =
         "mpirun.openmpi -n 1 -H n2 RANK : -n 1 -H n1 RANK".replace("RANK", "launch --cpu-config pytorch -- report");
-    let outcome = cluster.run(&format!("salloc -N2 -n2 {reversed}")).ok();
-    assert_eq!(column(&reports(&outcome.stdout), "CPU_CONFIG_HEAD"), ["-", "-"]);
+    let outcome = cluster.run(&format!("salloc -N2 -n2 sh -c '{reversed}'")).ok();
+    assert_eq!(column(&reports(&outcome.stdout), "CPU_CONFIG_HEAD"), ["-", "-"], "{outcome:?}");
     assert!(messages(&outcome.stderr)[0].contains("does not say where rank 0 runs"), "{outcome:?}");
 }
 
