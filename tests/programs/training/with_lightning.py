@@ -19,7 +19,7 @@ class Line(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
-devices = {"devices": int(count) for count in sys.argv[1:]}
+devices = {"devices": int(sys.argv[1])} if sys.argv[1:] else {}
 trainer, model = lightning.Trainer(max_steps=5, barebones=True, **devices), Line()
 trainer.fit(model, torch.utils.data.DataLoader(torch.rand(64, 1), batch_size=4))
 os.write(1, b"trained %d %f\n" % (trainer.world_size, model.line.weight.item()))
