@@ -113,9 +113,10 @@ fn a_report_goes_to_any_descriptor_and_its_failure_costs_nothing() {
 #[test]
 fn check_and_watch_agree_about_a_process() {
     let rank = "MPI_LOCALRANKID=1 MPI_LOCALNRANKS=2 launch -- sh -c 'echo >ready; exec sleep 600' & soon test -e ready";
-    // A watcher that has blocked SIGTERM takes it only after it has attached.
-    let watch =
-        "launch watch --format json --pid $rank 2>&1 & soon \"grep -q '^SigBlk.*4...$' /proc/$!/status\"; kill $!";
+    // A watcher that catches SIGCHLD has blocked SIGTERM, and takes that only after it has attached. The kernel hides the
+    // blocking itself while the watcher waits.
+    let is_ready = "grep -qx launch /proc/$!/comm && grep -q '^SigCgt.*1....$' /proc/$!/status";
+    let watch = format!("launch watch --format json --pid $rank 2>&1 & soon \"{is_ready}\"; kill $!");
     let output = run(&format!("{rank}; rank=$!; launch check --format json --pid $rank; {watch}; wait $!; kill $rank"))
         .ok()
         .stdout;
