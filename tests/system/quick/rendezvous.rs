@@ -57,7 +57,7 @@ fn a_script_gets_the_jobs_head_at_slurms_address_and_each_step_a_port_of_its_own
 }
 
 #[test]
-fn mpiruns_ranks_meet_on_the_jobs_first_node_unless_rank_0_is_elsewhere() {
+fn mpiruns_ranks_meet_on_the_jobs_first_node() {
     let cluster = Cluster::new();
     let rank = format!("launch --cpu-config {OPTIONS} -- report");
     for mpirun in ["mpirun.openmpi", "mpirun.mpich"] {
@@ -65,6 +65,11 @@ fn mpiruns_ranks_meet_on_the_jobs_first_node_unless_rank_0_is_elsewhere() {
         assert_eq!(told(&ranks), ["n1 n1-ib 0 2", "n1 n1-ib 0 2", "n2 n1-ib 1 2", "n2 n1-ib 1 2"], "{mpirun}");
         assert_eq!(told(&cluster.reports(&format!("{mpirun} -n 2 launch -- report"))), ["- 127.0.0.1 0 1"; 2]);
     }
+}
+
+#[test]
+fn no_head_is_guessed_where_mpiruns_rank_0_is_elsewhere() {
+    let cluster = Cluster::new();
     let reversed =
         "mpirun.openmpi -n 1 -H n2 RANK : -n 1 -H n1 RANK".replace("RANK", "launch --cpu-config pytorch -- report");
     let outcome = cluster.run(&format!("salloc -N2 -n2 sh -c '{reversed}'")).ok();
