@@ -106,7 +106,8 @@ fn sallocs_shell_gets_what_a_script_gets_or_a_note_where_it_is_on_the_login_node
     assert!(!terminal.contains("start programs with srun"), "{terminal}");
 
     let conf = "grep -v use_interactive_step $SLURM_CONF >slurm.conf; export SLURM_CONF=$PWD/slurm.conf";
-    let terminal = cluster.run(&format!("{conf}; {salloc}")).ok().stdout;
+    // Here salloc runs the account's own shell, which may be nologin.
+    let terminal = cluster.run(&format!("{conf}; {salloc}")).stdout;
     assert_eq!(terminal.matches("start programs with srun").count(), 1, "{terminal}");
     assert!(cluster.run("salloc -Q --cpu-config=fit true").ok().stderr.contains("salloc runs true on this node"));
     assert_eq!(cluster.run("salloc -Q --cpu-config=fit srun true").ok().stderr, "");
