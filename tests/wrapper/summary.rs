@@ -110,7 +110,7 @@ fn a_shared_folder_leads_with_its_users_and_nothing_planted_in_it_counts() {
         .ok();
     scratch.run("cd site; mkfifo pipe; ln -s /dev/zero zeros; ln -s ../4.private.json link; truncate -s 1T holes").ok();
     // Only root can give a file away, and a reader believes its own files.
-    let is_root = scratch.run("chown daemon site/[23].*").status == 0;
+    let is_root = scratch.run("((EUID == 0)) && chown daemon site/[23].*").status == 0;
     let outcome = scratch.run("launch summary site").ok();
     assert!(
         outcome.stdout.starts_with("The hours that were left idle") && !outcome.stdout.contains("linked"),
