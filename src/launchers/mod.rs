@@ -96,6 +96,11 @@ impl Launcher {
         self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
     }
 
+    /// The rank among all nodes and the count of all ranks, each if it says so.
+    fn rank_and_size(&self, environ: &Environ) -> [Option<usize>; 2] {
+        self.world.map(|name| environ.get(name)?.parse().ok())
+    }
+
     /// The variable that its ranks have and its own process lacks.
     fn sign(&self, environ: &Environ) -> Option<&'static str> {
         self.own_variables.iter().copied().find(|name| environ.has(name)).or(self.rank_variable(environ))
@@ -209,7 +214,7 @@ pub fn world(identity: &Identity, environ: &Environ) -> Option<World> {
     let Some((launcher, is_its_rank)) = outer_launcher(identity, environ) else {
         return Some(World { first_rank: 0, size: Some(identity.size) });
     };
-    let [rank, size] = launcher.world.map(|name| environ.get(name)?.parse::<usize>().ok());
+    let [rank, size] = launcher.rank_and_size(environ);
     Some(if is_its_rank {
         World { first_rank: rank?.checked_sub(identity.rank)?, size }
     } else {
