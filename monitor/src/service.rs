@@ -87,7 +87,7 @@ struct Service {
 
 /// Watches until the last report is due. Returns the time from which the clients that are left have waited for it.
 pub fn serve(watcher: &mut Watcher, source: &mut impl Source, config: ServiceConfig) -> Duration {
-    let must_announce = config.must_announce && watcher.seat().nodes > 1;
+    let must_announce = config.must_announce && watcher.position().nodes > 1;
     let mut service = Service { awaited: config.clients, must_announce, ..Service::default() };
     loop {
         let outcome = service.run(watcher, source);

@@ -15,9 +15,9 @@ use crate::findings::Machine;
 use crate::findings::account::{self, Account};
 use crate::history::History;
 use crate::observation::Observation;
-use crate::report::{Check, Doubt, NodeReport, RankReport, SHORTEST_MS};
+use crate::report::{Check, NodeReport, RankReport, SHORTEST_MS, WithheldReason};
 use crate::sample::Sample;
-use crate::slurm::{Answer, Booked, Script};
+use crate::slurm::{Answer, Script, SlurmContext};
 use crate::{conclusion, slurm};
 
 /// What is known before the first sample, besides the hardware.
@@ -40,7 +40,7 @@ pub struct Watcher {
     node: Node,
     nics: Vec<Nic>,
     history: History,
-    booked: Booked,
+    slurm: SlurmContext,
     reports: ReportCadence,
 }
 
@@ -49,7 +49,7 @@ impl Watcher {
         let environ: Environ = context.variables.iter().collect();
         let script = context.script.as_deref().map(Script::read).unwrap_or_default();
         Self {
-            booked: Booked { script, ..slurm::booked(&environ, context.started_ms) },
+            slurm: SlurmContext { script, ..slurm::context(&environ, context.started_ms) },
             history: History::new(node.isolated.clone()),
             reports: ReportCadence::default(),
             context,
@@ -67,18 +67,18 @@ impl Watcher {
         &self.node
     }
 
-    pub fn seat(&self) -> slurm::Seat {
-        slurm::seat(&self.environ)
+    pub fn position(&self) -> slurm::NodePosition {
+        slurm::position(&self.environ)
     }
 
     /// Says that the processes belong to the job with these variables, and not to the watcher's own.
     pub fn belong_to(&mut self, environ: &Environ) {
-        self.booked = slurm::booked(environ, self.context.started_ms);
+        self.slurm = slurm::context(environ, self.context.started_ms);
     }
 
     /// Says that one of the commands is the job's batch script.
     pub fn cover_script(&mut self) {
-        if let Some(job) = &mut self.booked.job {
+        if let Some(job) = &mut self.slurm.job {
             job.is_batch = true;
         }
     }
@@ -101,12 +101,12 @@ impl Watcher {
         let has_first_rank = slurm::is_first_node(environ) && self.history.ranks(&self.node).iter().any(is_first);
 
         let answer = ask(has_first_rank.then_some(query));
-        self.booked.adds_sizes = answer.adds_sizes();
-        self.booked.record = None;
+        self.slurm.adds_sizes = answer.adds_sizes();
+        self.slurm.record = None;
         if let Some(record) = &answer.record {
-            self.booked.learn(record, environ);
+            self.slurm.learn(record, environ);
         }
-        self.booked.record.as_ref().is_some_and(|record| record.is_running)
+        self.slurm.record.as_ref().is_some_and(|record| record.is_running)
     }
 
     fn judged<T>(&self, judge: impl FnOnce(&Machine<'_>) -> T) -> T {
@@ -116,7 +116,7 @@ impl Watcher {
 
     /// What the processes have done so far.
     pub fn report(&self) -> NodeReport {
-        self.judged(|machine| conclusion::report(machine, &self.history, &self.booked))
+        self.judged(|machine| conclusion::report(machine, &self.history, &self.slurm))
     }
 
     /// The same for a job that is still running after `age`, if it is time for that or it is wanted `at_once`.
@@ -128,7 +128,8 @@ impl Watcher {
         self.reports.after_report(age);
         let due_ms = self.context.started_ms + self.reports.latest(self.context.interval).as_millis() as u64;
         let mut report = NodeReport { due_ms: Some(due_ms), status: None, ..self.report() };
-        report.used.doubts = report.used.doubts.into_iter().chain([Doubt::Unfinished]).sorted().dedup().collect();
+        report.used.doubts =
+            report.used.doubts.into_iter().chain([WithheldReason::Unfinished]).sorted().dedup().collect();
         Some(report)
     }
 

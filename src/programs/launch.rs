@@ -13,7 +13,7 @@ use crate::environ::Environ;
 /// copies of `launch`, say to each other.
 pub const HANDSHAKE: &str = "--cpu-config-handshake=1";
 /// A parallel file system may be slow to hand one program to thousands of tasks.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// This very program, or else the first that answers the handshake: one that is `known`, the package's, or one on the task's `PATH`.
 pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf, String> {
@@ -38,7 +38,7 @@ pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf,
 }
 
 fn answers(path: &Path, environ: &Environ) -> bool {
-    let answer = answer_of(Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()), PATIENCE);
+    let answer = answer_of(Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()), TIMEOUT);
     answer.is_some_and(|answer| answer == HANDSHAKE)
 }
 

@@ -92,10 +92,10 @@ fn in_folders(name: &OsStr, folders: &OsStr) -> impl Iterator<Item = PathBuf> {
     std::env::split_paths(folders).map(move |folder| folder.join(name)).filter(is_program)
 }
 
-/// What a program prints, unless it is silent for longer than `patience`. It is killed afterwards.
-pub fn answer_of(program: &mut process::Command, patience: Duration) -> Option<String> {
+/// What a program prints, unless it is silent for longer than `timeout`. It is killed afterwards.
+pub fn answer_of(program: &mut process::Command, timeout: Duration) -> Option<String> {
     let ((ours, theirs), mut answer) = (UnixStream::pair().ok()?, Vec::new());
-    ours.set_read_timeout(Some(patience)).ok()?;
+    ours.set_read_timeout(Some(timeout)).ok()?;
     let mut child = program.stdin(Stdio::null()).stdout(OwnedFd::from(theirs)).stderr(Stdio::null()).spawn().ok()?;
     // Our own copy of its end would keep the answer from ending.
     program.stdout(Stdio::null());

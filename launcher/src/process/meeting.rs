@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use super::rendezvous::{self, Rendezvous};
 use crate::Result;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_MESSAGE: u64 = 16 << 20;
 
@@ -28,13 +28,13 @@ pub struct Meeting<'a> {
 }
 
 fn send(stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    stream.set_write_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(TIMEOUT))?;
     socket::send(stream, message)
 }
 
-pub fn receive<T: DeserializeOwned>(stream: &UnixStream, patience: Duration) -> io::Result<T> {
+pub fn receive<T: DeserializeOwned>(stream: &UnixStream, timeout: Duration) -> io::Result<T> {
     let mut line = String::new();
-    stream.set_read_timeout(Some(patience))?;
+    stream.set_read_timeout(Some(timeout))?;
     BufReader::new(stream.take(LONGEST_MESSAGE)).read_line(&mut line)?;
     Ok(serde_json::from_str(&line)?)
 }
@@ -52,11 +52,11 @@ impl Meeting<'_> {
         if self.identity.rank > 0 {
             return self.visit(&said);
         }
-        let mut guests = Vec::new();
-        let answer = self.host(said, &mut guests).and_then(conclude).map_err(|error| error.to_string());
-        for guest in guests {
+        let mut clients = Vec::new();
+        let answer = self.host(said, &mut clients).and_then(conclude).map_err(|error| error.to_string());
+        for client in clients {
             // A rank that has gone needs no answer.
-            let _ = send(&guest, &answer);
+            let _ = send(&client, &answer);
         }
         Ok(answer?)
     }
@@ -65,25 +65,25 @@ impl Meeting<'_> {
         Rendezvous::new(self.purpose, &format!("{} {}", self.identity.group, self.identity.size))
     }
 
-    fn host<T: DeserializeOwned>(&self, own: T, guests: &mut Vec<UnixStream>) -> Result<Vec<T>> {
+    fn host<T: DeserializeOwned>(&self, own: T, clients: &mut Vec<UnixStream>) -> Result<Vec<T>> {
         let failed = |error: io::Error| format!("cannot hear from the other ranks: {error}");
         let listener = self.rendezvous().host().map_err(failed)?;
-        let (size, deadline) = (self.identity.size, Instant::now() + PATIENCE);
+        let (size, deadline) = (self.identity.size, Instant::now() + TIMEOUT);
         let mut said = BTreeMap::from([(0, own)]);
         while said.len() < size {
             if Instant::now() > deadline {
                 let absent = ranks(&Vec::from_iter((0..size).filter(|rank| !said.contains_key(rank))));
-                return Err(format!("{absent} did not arrive within {} s; {}", PATIENCE.as_secs(), self.advice).into());
+                return Err(format!("{absent} did not arrive within {} s; {}", TIMEOUT.as_secs(), self.advice).into());
             }
             sleep(PAUSE);
-            for (guest, _) in rendezvous::guests(&listener).map_err(failed)? {
+            for (client, _) in rendezvous::clients(&listener).map_err(failed)? {
                 // A second rank of one number belongs to another meeting, and finds that once we hang up.
-                if let Ok((rank, message)) = receive::<(usize, T)>(&guest, PATIENCE)
+                if let Ok((rank, message)) = receive::<(usize, T)>(&client, TIMEOUT)
                     && rank < size
                     && !said.contains_key(&rank)
                 {
                     said.insert(rank, message);
-                    guests.push(guest);
+                    clients.push(client);
                 }
             }
         }
@@ -91,10 +91,10 @@ impl Meeting<'_> {
     }
 
     fn visit<A: DeserializeOwned>(&self, said: &impl Serialize) -> Result<A> {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         let ask = |host: UnixStream| {
             send(&host, &(self.identity.rank, said)).ok()?;
-            receive::<std::result::Result<A, String>>(&host, 2 * PATIENCE).ok()
+            receive::<std::result::Result<A, String>>(&host, 2 * TIMEOUT).ok()
         };
         while Instant::now() < deadline {
             if let Some(answer) = self.rendezvous().hosts().find_map(ask) {
@@ -102,6 +102,6 @@ impl Meeting<'_> {
             }
             sleep(PAUSE);
         }
-        Err(format!("rank 0 did not answer within {} s; {}", PATIENCE.as_secs(), self.advice).into())
+        Err(format!("rank 0 did not answer within {} s; {}", TIMEOUT.as_secs(), self.advice).into())
     }
 }

@@ -1,7 +1,7 @@
 //! How processes of one user find each other on a node.
 //!
 //! A host listens on an abstract Unix socket. Its name ends in a random number, so that no other user can take it first,
-//! and guests look it up in /proc/net/unix.
+//! and clients look it up in /proc/net/unix.
 
 use std::hash::{BuildHasher, RandomState};
 use std::io;
@@ -45,18 +45,18 @@ impl Rendezvous {
     }
 }
 
-/// The guests that are waiting, as far as they are this user's or root's, each with its process id.
-pub fn guests(listener: &UnixListener) -> io::Result<Vec<(UnixStream, u32)>> {
-    let mut guests = Vec::new();
+/// The clients that are waiting, as far as they are this user's or root's, each with its process id.
+pub fn clients(listener: &UnixListener) -> io::Result<Vec<(UnixStream, u32)>> {
+    let mut clients = Vec::new();
     for stream in listener.incoming().take(MOST_AT_ONCE) {
         match stream {
             Ok(stream) => {
                 let peer = socket::peer(&stream).filter(|(user, _)| [0, geteuid().as_raw()].contains(user));
-                guests.extend(peer.map(|(_, pid)| (stream, pid)));
+                clients.extend(peer.map(|(_, pid)| (stream, pid)));
             }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock || !guests.is_empty() => break,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock || !clients.is_empty() => break,
             Err(error) => return Err(error),
         }
     }
-    Ok(guests)
+    Ok(clients)
 }

@@ -74,12 +74,12 @@ impl Signals {
 
     /// The next signal that comes in time. News of a child ends the wait, but is none.
     #[cfg(target_os = "linux")]
-    pub fn next(&self, patience: Duration) -> Option<Received> {
-        let patience = nix::sys::time::TimeSpec::from(patience);
+    pub fn next(&self, timeout: Duration) -> Option<Received> {
+        let timeout = nix::sys::time::TimeSpec::from(timeout);
         // SAFETY: zeros are a valid `siginfo_t`, which the call fills in. Its code says which fields it has.
         unsafe {
             let mut info: libc::siginfo_t = std::mem::zeroed();
-            let number = libc::sigtimedwait(self.awaited.as_ref(), &mut info, patience.as_ref());
+            let number = libc::sigtimedwait(self.awaited.as_ref(), &mut info, timeout.as_ref());
             let is_from_kernel = info.si_code > 0;
             (number > 0 && !(number == libc::SIGCHLD && is_from_kernel)).then(|| Received {
                 number,
@@ -91,8 +91,8 @@ impl Signals {
     }
 
     #[cfg(not(target_os = "linux"))]
-    pub fn next(&self, patience: Duration) -> Option<Received> {
-        std::thread::sleep(patience.min(Duration::from_millis(10)));
+    pub fn next(&self, timeout: Duration) -> Option<Received> {
+        std::thread::sleep(timeout.min(Duration::from_millis(10)));
         let mut pending = *SigSet::empty().as_ref();
         // SAFETY: the call fills in a valid set.
         let pending =

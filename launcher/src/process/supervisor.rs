@@ -88,12 +88,12 @@ impl Supervisor {
         self.spared.extend(self.witness.as_ref().map(|witness| witness.pid));
     }
 
-    /// Waits for an event, for no longer than `patience`. A signal comes before the end that it has caused.
-    pub fn next(&mut self, patience: Duration) -> Event {
+    /// Waits for an event, for no longer than `timeout`. A signal comes before the end that it has caused.
+    pub fn next(&mut self, timeout: Duration) -> Event {
         let due = self.ours.front().map(|(arrived, _)| WINDOW.saturating_sub(arrived.elapsed()));
         let until_kill = self.kill_at.and_then(|moment| moment.checked_duration_since(Instant::now()));
         self.sleep = (self.sleep * 2).clamp(Duration::from_millis(1), LONGEST_SLEEP);
-        let sleep = [patience, self.sleep].into_iter().chain(due).chain(until_kill).min().unwrap_or_default();
+        let sleep = [timeout, self.sleep].into_iter().chain(due).chain(until_kill).min().unwrap_or_default();
         let has_news = self.reap() || self.ours.front().is_some_and(|(_, signal)| signal.has_reached_children);
         let mut received = self.signals.next(if has_news { Duration::ZERO } else { sleep });
         self.reap();

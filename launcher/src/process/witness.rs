@@ -14,7 +14,7 @@ use super::helper;
 use super::signals::{Received, Signals};
 
 /// A witness that takes longer to answer has been stopped, or the node is beyond help.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The kernel hands out the highest signal last, so this one, from the supervisor, marks the end of those so far.
 const MARK: i32 = 64;
@@ -32,7 +32,7 @@ impl Witness {
     pub fn start(signals: &Signals) -> Option<Self> {
         let (inherited, parent) = (helper::descriptors(), unistd::getpid());
         let (sightings, mut report) = UnixStream::pair().ok().filter(|_| cfg!(target_os = "linux"))?;
-        sightings.set_read_timeout(Some(PATIENCE)).ok()?;
+        sightings.set_read_timeout(Some(TIMEOUT)).ok()?;
         let testify = || {
             // Under our name, `pkill launch` would look like a signal to all.
             #[cfg(target_os = "linux")]

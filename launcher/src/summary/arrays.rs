@@ -1,6 +1,6 @@
 //! One request for all the tasks of an array.
 
-use cpu_config_monitor::report::Doubt;
+use cpu_config_monitor::report::WithheldReason;
 use cpu_config_monitor::verdict::next::NextRequest;
 use itertools::Itertools;
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub struct Array<'a> {
     /// One that fits every task.
     request: NextRequest,
     #[serde(skip)]
-    doubt: Option<Doubt>,
+    doubt: Option<WithheldReason>,
     #[serde(skip)]
     rows: Vec<&'a Job>,
 }

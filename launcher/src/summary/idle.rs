@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cpu_config::faults::Fault;
-use cpu_config_monitor::report::Doubt;
+use cpu_config_monitor::report::WithheldReason;
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -44,10 +44,10 @@ pub struct Idle {
 impl Hours {
     pub fn of(Job { used, verdict, .. }: &Job) -> Self {
         let hours = |time_ms: u64| time_ms as f64 / HOUR_MS;
-        let is_seen = used.unseen_steps == 0 && !used.doubts.contains(&Doubt::UnseenNodes);
+        let is_seen = used.unseen_steps == 0 && !used.doubts.contains(&WithheldReason::UnseenNodes);
         let mut own =
             Self { jobs: 1, core_hours: hours(used.core_ms), gpu_hours: hours(used.gpu_ms), ..Self::default() };
-        if is_seen && !used.doubts.contains(&Doubt::UnseenTime) {
+        if is_seen && !used.doubts.contains(&WithheldReason::UnseenTime) {
             // Time that was lost to neighbours is not this user's waste.
             own.idle_core_hours = hours(used.core_ms.saturating_sub(used.running_ms).saturating_sub(used.starved_ms));
         } else {

@@ -1,6 +1,6 @@
 //! One request for each kind of job: a rule of Snakemake's, a process of Nextflow's, or else a job's name.
 
-use cpu_config_monitor::report::Doubt;
+use cpu_config_monitor::report::WithheldReason;
 use cpu_config_monitor::verdict::next::NextRequest;
 use itertools::Itertools;
 use serde::Serialize;
@@ -20,7 +20,7 @@ pub struct Kind<'a> {
     outliers: Vec<Outlier>,
     request: NextRequest,
     #[serde(skip)]
-    doubt: Option<Doubt>,
+    doubt: Option<WithheldReason>,
     #[serde(skip)]
     latest: &'a Job,
 }
@@ -48,7 +48,7 @@ impl<'a> Kind<'a> {
     }
 
     fn why_not(&self) -> &'static str {
-        self.doubt.map_or("Slurm's record of the job's own flags is missing", Doubt::reason)
+        self.doubt.map_or("Slurm's record of the job's own flags is missing", WithheldReason::reason)
     }
 }
 
@@ -70,7 +70,11 @@ fn of_workflow<'a>(all: &[&'a Job], latest: &'a Job) -> (&'a Job, Vec<&'a Job>) 
     };
     let largest = run.clone().max_by_key(|job| size(job)).unwrap_or(latest);
     let was_retried = |job: &&Job| {
-        let has_run_out = job.used.doubts.iter().any(|doubt| [Doubt::OutOfMemory, Doubt::OutOfTime].contains(doubt));
+        let has_run_out = job
+            .used
+            .doubts
+            .iter()
+            .any(|doubt| [WithheldReason::OutOfMemory, WithheldReason::OutOfTime].contains(doubt));
         has_run_out && size(job) < size(largest) && job.used.started_ms < largest.used.started_ms
     };
     (largest, run.filter(|job| !was_retried(job)).collect())

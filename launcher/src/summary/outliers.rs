@@ -1,7 +1,7 @@
 //! The odd ones among jobs that do the same.
 
 use cpu_config::wording::duration;
-use cpu_config_monitor::report::{Doubt, Used};
+use cpu_config_monitor::report::{Used, WithheldReason};
 use itertools::Itertools;
 use serde::Serialize;
 
@@ -28,7 +28,8 @@ pub fn of(jobs: &[&Job]) -> Vec<Outlier> {
     let exceeds = |own: u64, usual: u64, least: u64| own / 2 > usual && own - usual >= least;
     let outlier = |job: &&Job| {
         let Used { elapsed_ms, peak_kibibytes, busy_cpus, doubts, .. } = &job.used;
-        let ends = [Doubt::OutOfMemory, Doubt::OutOfTime, Doubt::Killed, Doubt::Failed];
+        let ends =
+            [WithheldReason::OutOfMemory, WithheldReason::OutOfTime, WithheldReason::Killed, WithheldReason::Failed];
         let reasons = [
             doubts.iter().find(|doubt| ends.contains(doubt)).map(|doubt| doubt.reason().to_owned()),
             exceeds(*elapsed_ms, time_ms, 2000)

@@ -90,8 +90,8 @@ impl Timer {
     }
 
     /// Says how the command has ended, if it just has.
-    fn wait(&mut self, patience: Duration) -> Option<End> {
-        match self.supervisor.next(patience) {
+    fn wait(&mut self, timeout: Duration) -> Option<End> {
+        match self.supervisor.next(timeout) {
             Event::Ended(end) => return Some(end),
             Event::Signal(signal) => self.interruption = self.interruption.or(signal.name()),
             Event::Nothing => {}

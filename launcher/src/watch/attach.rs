@@ -14,7 +14,7 @@ use crate::process::signals::{ENDING, Signals};
 const REDRAW: Duration = Duration::from_millis(400);
 
 /// Nothing waits for us, so a slow file system may take long.
-const PATIENCE: Duration = Duration::from_secs(600);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 /// Samples until the processes end or we are told to, and returns 1 if the report has a fault.
 pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
@@ -33,6 +33,6 @@ pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
         }
     }
     let report = watcher.report();
-    Destination::new(settings).deliver(&report, watcher.seat(), Instant::now() + PATIENCE)?;
+    Destination::new(settings).deliver(&report, watcher.position(), Instant::now() + TIMEOUT)?;
     Ok(i32::from(has_fault(&report.findings)))
 }

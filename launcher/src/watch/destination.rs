@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use cpu_config_monitor::report::NodeReport;
-use cpu_config_monitor::slurm::Seat;
+use cpu_config_monitor::slurm::NodePosition;
 use cpu_config_monitor::store::{Store, file, names};
 use cpu_config_monitor::verdict::JobVerdict;
 use nix::fcntl::{FcntlArg, fcntl};
@@ -144,7 +144,7 @@ impl Destination {
     }
 
     /// Saves and shows the last report, by the `deadline`. One that cannot be saved goes to standard error.
-    pub fn deliver(&mut self, report: &NodeReport, seat: Seat, deadline: Instant) -> Result<()> {
+    pub fn deliver(&mut self, report: &NodeReport, position: NodePosition, deadline: Instant) -> Result<()> {
         self.save(report)?;
         let after =
             |parts: u32, of: u32| Instant::now() + deadline.saturating_duration_since(Instant::now()) * parts / of;
@@ -153,8 +153,8 @@ impl Destination {
         match (self.store.clone().filter(|_| self.own.is_some()), saved) {
             (None, Ok(())) => self.show(&text::of(report, self.json)?),
             (None, Err(problem)) => self.warn(&format!("{problem}; here is the report"), &text::of(report, self.json)?),
-            (Some(store), Ok(())) => self.conclude(store, report, seat, [after(3, 4), deadline]),
-            (Some(_), Err(problem)) if seat.node == 0 => {
+            (Some(store), Ok(())) => self.conclude(store, report, position, [after(3, 4), deadline]),
+            (Some(_), Err(problem)) if position.node == 0 => {
                 let note =
                     plain(&format!("cpu-config: {problem}; this verdict is not kept, and covers only this node"));
                 self.show(&format!("{note}\n{}", text::of(report, false)?));
@@ -166,15 +166,21 @@ impl Destination {
     }
 
     /// Shows the whole job's verdict, if that falls to this node. The other nodes have until the first deadline.
-    fn conclude(&self, store: Store, report: &NodeReport, seat: Seat, [for_others, deadline]: [Instant; 2]) {
+    fn conclude(
+        &self,
+        store: Store,
+        report: &NodeReport,
+        position: NodePosition,
+        [for_others, deadline]: [Instant; 2],
+    ) {
         let (own, (sender, verdict)) = (report.clone(), mpsc::channel());
         let tidied = in_background(move || {
-            let verdict = store.conclude(&own, seat, for_others);
+            let verdict = store.conclude(&own, position, for_others);
             let is_last = verdict.is_some();
             let _ = sender.send(verdict);
             is_last.then(|| store.tidy(&own))
         });
-        let alone = || (seat.node == 0).then(|| JobVerdict::of(report, &[]));
+        let alone = || (position.node == 0).then(|| JobVerdict::of(report, &[]));
         if let Some(verdict) = by(deadline - Duration::from_millis(50), &verdict).unwrap_or_else(alone) {
             self.show(&text::page(&verdict, if verdict.nodes.len() > 1 { &[] } else { &report.ranks }));
         }

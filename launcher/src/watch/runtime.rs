@@ -18,7 +18,7 @@ use nix::sys::wait::{WaitPidFlag, waitpid};
 use crate::process::{helper, meeting};
 
 /// A driver that is not kept loaded takes seconds to start. The other ranks wait for a minute.
-const PATIENCE: Duration = Duration::from_secs(15);
+const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// An error follows the runtime's name in a sentence.
 type Answer<T> = Result<T, String>;
@@ -32,11 +32,11 @@ pub fn ask(vendor: Vendor) -> Answer<Vec<PciAddress>> {
         let _ = socket::send(&theirs, &addresses(vendor));
     });
     let child = child.map_err(|error| failed(&error))?;
-    let heard = meeting::receive::<Answer<Vec<String>>>(&ours, PATIENCE);
+    let heard = meeting::receive::<Answer<Vec<String>>>(&ours, TIMEOUT);
     // One that is stuck in its driver cannot be waited for.
     let _ = kill(child, Signal::SIGKILL).and_then(|()| waitpid(child, Some(WaitPidFlag::WNOHANG)));
     let texts = heard.map_err(|error| match error.kind() {
-        ErrorKind::WouldBlock => format!("did not answer within {} s", PATIENCE.as_secs()),
+        ErrorKind::WouldBlock => format!("did not answer within {} s", TIMEOUT.as_secs()),
         _ => "crashed".into(),
     })??;
     let addresses: Option<Vec<PciAddress>> = texts.iter().map(|text| PciAddress::parse(text)).collect();

@@ -2,7 +2,7 @@
 
 use cpu_config::wording::{duration, listed};
 use cpu_config_monitor::live::now_ms;
-use cpu_config_monitor::report::{Division, Doubt, JobName, ProgramUsage, Used};
+use cpu_config_monitor::report::{Division, JobName, ProgramUsage, Used, WithheldReason};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
 use itertools::Itertools;
 
@@ -51,7 +51,7 @@ pub fn usage(verdict: &JobVerdict) -> String {
     let JobVerdict { asked: JobAllocation { all_cpus, first_node: asked }, used, .. } = verdict;
     let average = used.running_ms as f64 / used.elapsed_ms.max(1) as f64;
     let mut cpus = format!("{average:.1} on average");
-    if !used.doubts.contains(&Doubt::TooShort) {
+    if !used.doubts.contains(&WithheldReason::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
     let about = if used.is_peak_estimated { "about " } else { "" };
@@ -73,7 +73,7 @@ pub fn usage(verdict: &JobVerdict) -> String {
     let gpus =
         (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(asked.gpus.map(|gpus| gpus.to_string())), gpus(used)]);
     let mut text = table(["", "ASKED", "USED"], rows.into_iter().chain(gpus));
-    if used.spent.files_ms.is_some() && !used.doubts.contains(&Doubt::TooShort) {
+    if used.spent.files_ms.is_some() && !used.doubts.contains(&WithheldReason::TooShort) {
         text += &wrapped("The cores' time: ", &format!("{}.", shares(&used.division())));
     }
     if used.may_spin && used.spent.mpi_ms.is_none() {

@@ -13,8 +13,8 @@ use crate::evidence::{AuditedRank, Gap};
 use crate::findings::happened::{Run, TOLERATED};
 use crate::findings::{Machine, Standard, findings, time};
 use crate::history::History;
-use crate::report::{Check, Doubt, Finding, NodeReport, SCHEMA, SHORTEST_MS, Spent, Steps, Used};
-use crate::slurm::{Booked, REMOTE_SHELLS};
+use crate::report::{Check, Finding, NodeReport, SCHEMA, SHORTEST_MS, Spent, Steps, Used, WithheldReason};
+use crate::slurm::{REMOTE_SHELLS, SlurmContext};
 
 pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Check {
     let findings = findings(machine, ranks, gaps, Standard::Allowed);
@@ -26,22 +26,22 @@ pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Chec
     }
 }
 
-pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> NodeReport {
+pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) -> NodeReport {
     let (node, ranks) = (machine.node, &history.ranks(machine.node)[..]);
-    let ends = [endings::out_of_memory(history, booked), endings::out_of_time(history, booked)].into_iter().flatten();
+    let ends = [endings::out_of_memory(history, slurm), endings::out_of_time(history, slurm)].into_iter().flatten();
     let findings = ends.chain(findings(machine, ranks, &history.gaps(), Standard::Happened)).collect_vec();
 
-    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (endings::run_ms(history, booked), history.peak());
-    let (needs, cpus_per_task) = needs::of(history, ranks, node, booked, &allocation(ranks));
-    let (tasks, run) = (tasks(ranks, booked), Run::new(machine, ranks));
+    let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (endings::run_ms(history, slurm), history.peak());
+    let (needs, cpus_per_task) = needs::of(history, ranks, node, slurm, &allocation(ranks));
+    let (tasks, run) = (tasks(ranks, slurm), Run::new(machine, ranks));
     let unseen_steps = |gap: Gap| if let Gap::Tasks { steps, .. } = gap { steps } else { 0 };
-    let has_remote_shell = booked.script.has_remote_shell || history.has_program(|name| REMOTE_SHELLS.contains(&name));
+    let has_remote_shell = slurm.script.has_remote_shell || history.has_program(|name| REMOTE_SHELLS.contains(&name));
     let mut used = Used {
-        started_ms: booked.started_ms,
+        started_ms: slurm.started_ms,
         elapsed_ms,
         running_ms: run.ranks.iter().map(|(_, usage)| usage.running_ms).sum(),
         spent: Spent::total(run.ranks.iter().map(|(_, usage)| (usage.spent(), usage.running_ms))),
-        core_ms: (held_cores(ranks, node, booked, tasks) * elapsed_ms as f64) as u64,
+        core_ms: (held_cores(ranks, node, slurm, tasks) * elapsed_ms as f64) as u64,
         busy_cpus: history.cpus_needed(),
         cpus_per_task,
         tasks,
@@ -54,11 +54,11 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         starved_ms: run.ranks.iter().map(|(_, usage)| usage.others_ms).sum(),
         steps: Steps { has_remote_shell, ..history.endings.steps },
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
-        ..gpus(ranks, booked, elapsed_ms)
+        ..gpus(ranks, slurm, elapsed_ms)
     };
-    used.doubts = doubts(&findings, &used, history, ranks, booked);
-    let name = booked.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
-    let teams = teams::of(&run, name, booked.started_ms, history.lacks_hits);
+    used.doubts = doubts(&findings, &used, history, ranks, slurm);
+    let name = slurm.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
+    let teams = teams::of(&run, name, slurm.started_ms, history.lacks_hits);
     NodeReport {
         schema: SCHEMA,
         host: machine.host.into(),
@@ -69,18 +69,18 @@ pub fn report(machine: &Machine<'_>, history: &History, booked: &Booked) -> Node
         timeline: history.timeline(),
         status: history.endings.status(),
         due_ms: None,
-        job: booked.job.clone(),
-        asked: booked.job.as_ref().map(|_| booked.asked.clone()),
-        requested: booked.record.as_ref().map(|record| record.request.clone()),
+        job: slurm.job.clone(),
+        asked: slurm.job.as_ref().map(|_| slurm.asked.clone()),
+        requested: slurm.record.as_ref().map(|record| record.request.clone()),
         used,
         programs: history.programs(),
     }
 }
 
 /// The tasks that were watched: all of a batch job's, and otherwise those that a launcher outside had started.
-fn tasks(ranks: &[AuditedRank], booked: &Booked) -> usize {
-    match &booked.job {
-        Some(job) if job.step.is_none() => booked.asked.tasks.unwrap_or(1),
+fn tasks(ranks: &[AuditedRank], slurm: &SlurmContext) -> usize {
+    match &slurm.job {
+        Some(job) if job.step.is_none() => slurm.asked.tasks.unwrap_or(1),
         _ => ranks.iter().filter(|rank| rank.evidence.is_root).count().max(1),
     }
 }
@@ -91,19 +91,19 @@ fn allocation(ranks: &[AuditedRank]) -> CpuSet {
 
 /// Where the job is not confined to its CPUs, it holds no more cores than it has CPUs. Some tasks of a step hold their
 /// part of the step's.
-fn held_cores(ranks: &[AuditedRank], node: &Node, booked: &Booked, tasks: usize) -> f64 {
-    let cores = node.cores_of(&allocation(ranks)).count().min(booked.asked.cpus.unwrap_or(usize::MAX));
-    cores as f64 * tasks as f64 / booked.asked.tasks.unwrap_or(tasks).max(tasks) as f64
+fn held_cores(ranks: &[AuditedRank], node: &Node, slurm: &SlurmContext, tasks: usize) -> f64 {
+    let cores = node.cores_of(&allocation(ranks)).count().min(slurm.asked.cpus.unwrap_or(usize::MAX));
+    cores as f64 * tasks as f64 / slurm.asked.tasks.unwrap_or(tasks).max(tasks) as f64
 }
 
 /// The fields on GPUs. A figure is known only if it is known for each GPU.
-fn gpus(ranks: &[AuditedRank], booked: &Booked, elapsed_ms: u64) -> Used {
-    let holds = |rank: &&AuditedRank| rank.setup().lists_gpus || booked.asked.gpus.is_some();
+fn gpus(ranks: &[AuditedRank], slurm: &SlurmContext, elapsed_ms: u64) -> Used {
+    let holds = |rank: &&AuditedRank| rank.setup().lists_gpus || slurm.asked.gpus.is_some();
     let in_use: Vec<&GpuIndex> = ranks.iter().flat_map(|rank| &rank.evidence.gpus_in_use).unique().collect();
     let held = ranks.iter().filter(holds).flat_map(|rank| &rank.observation.gpus).chain(in_use.iter().copied());
     let held: Vec<usize> = held.map(|gpu| gpu.0).unique().collect();
     if held.is_empty() {
-        return Used { gpu_ms: booked.asked.gpus.unwrap_or(0) as u64 * elapsed_ms, ..Used::default() };
+        return Used { gpu_ms: slurm.asked.gpus.unwrap_or(0) as u64 * elapsed_ms, ..Used::default() };
     }
     let usages = || ranks.iter().filter_map(|rank| rank.usage.as_ref());
     let of = |gpu: usize| {
@@ -127,7 +127,13 @@ fn gpus(ranks: &[AuditedRank], booked: &Booked, elapsed_ms: u64) -> Used {
     }
 }
 
-fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[AuditedRank], booked: &Booked) -> Vec<Doubt> {
+fn doubts(
+    findings: &[Finding],
+    used: &Used,
+    history: &History,
+    ranks: &[AuditedRank],
+    slurm: &SlurmContext,
+) -> Vec<WithheldReason> {
     let has = |kinds: &[Fault]| findings.iter().any(|found| found.fault && kinds.contains(&found.kind));
     let is_partial = |rank: &AuditedRank| {
         let launched = || ranks.iter().filter(|other| other.launch == rank.launch).count();
@@ -135,24 +141,30 @@ fn doubts(findings: &[Finding], used: &Used, history: &History, ranks: &[Audited
     };
     let (status, is_signal) = (history.endings.status(), |status: i32| (129..=128 + 64).contains(&status));
     let all = [
-        (Doubt::OutOfMemory, has(&[Fault::OutOfMemory])),
-        (Doubt::OutOfTime, has(&[Fault::OutOfTime])),
-        (Doubt::Killed, status.is_some_and(is_signal) || endings::was_ended(history, booked)),
+        (WithheldReason::OutOfMemory, has(&[Fault::OutOfMemory])),
+        (WithheldReason::OutOfTime, has(&[Fault::OutOfTime])),
+        (WithheldReason::Killed, status.is_some_and(is_signal) || endings::was_ended(history, slurm)),
         (
-            Doubt::Failed,
+            WithheldReason::Failed,
             status.is_some_and(|status| status != 0 && !is_signal(status)) || history.endings.has_failed_step(),
         ),
-        (Doubt::Unfinished, status.is_none()),
-        (Doubt::UnseenNodes, booked.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty())),
-        (Doubt::UnseenSteps, used.unseen_steps > 0),
-        (Doubt::UnseenTasks, ranks.iter().any(|rank| is_partial(rank) && !rank.setup().is_slot())),
-        (Doubt::Heterogeneous, booked.is_heterogeneous),
-        (Doubt::TooShort, used.elapsed_ms < SHORTEST_MS),
-        (Doubt::Thrashed, history.overheads.has_thrashed),
-        (Doubt::Starved, used.starved_ms * 100 >= (used.running_ms + used.starved_ms).max(SHORTEST_MS) * TOLERATED * 2),
-        (Doubt::Misplaced, has(&[Fault::PiledThreads, Fault::EscapedThreads, Fault::Throttled]) || is_cramped(ranks)),
-        (Doubt::UnseenTime, history.gaps().iter().any(|gap| matches!(gap, Gap::Children { .. }))),
-        (Doubt::UnseenWaiting, history.gaps().contains(&Gap::Waiting)),
+        (WithheldReason::Unfinished, status.is_none()),
+        (WithheldReason::UnseenNodes, slurm.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty())),
+        (WithheldReason::UnseenSteps, used.unseen_steps > 0),
+        (WithheldReason::UnseenTasks, ranks.iter().any(|rank| is_partial(rank) && !rank.setup().is_slot())),
+        (WithheldReason::Heterogeneous, slurm.is_heterogeneous),
+        (WithheldReason::TooShort, used.elapsed_ms < SHORTEST_MS),
+        (WithheldReason::Thrashed, history.overheads.has_thrashed),
+        (
+            WithheldReason::Starved,
+            used.starved_ms * 100 >= (used.running_ms + used.starved_ms).max(SHORTEST_MS) * TOLERATED * 2,
+        ),
+        (
+            WithheldReason::Misplaced,
+            has(&[Fault::PiledThreads, Fault::EscapedThreads, Fault::Throttled]) || is_cramped(ranks),
+        ),
+        (WithheldReason::UnseenTime, history.gaps().iter().any(|gap| matches!(gap, Gap::Children { .. }))),
+        (WithheldReason::UnseenWaiting, history.gaps().contains(&Gap::Waiting)),
     ];
     all.into_iter().filter_map(|(doubt, holds)| holds.then_some(doubt)).collect()
 }

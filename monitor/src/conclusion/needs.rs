@@ -8,19 +8,19 @@ use cpu_config::site::Site;
 use crate::evidence::AuditedRank;
 use crate::history::History;
 use crate::report::Needs;
-use crate::slurm::Booked;
+use crate::slurm::SlurmContext;
 
 /// How much of its files a job that has thrashed would hold is unknown, so it gets twice what it had.
 const THRASHED_PERCENT: u64 = 200;
 
 /// Also returns the CPUs that the busiest rank needs, or all of them if there are no ranks. `held` are the job's.
-pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, held: &CpuSet) -> (Needs, usize) {
+pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmContext, held: &CpuSet) -> (Needs, usize) {
     // The size of its launch, if a launcher has started it.
     let size = |rank: &AuditedRank| {
         let position = rank.setup().position.filter(|_| !rank.setup().is_slot())?;
         (position.size > 1 || rank.setup().launcher.name.is_some()).then_some(position.size)
     };
-    let is_step = history.endings.has_steps() || booked.job.as_ref().is_some_and(|job| job.step.is_some());
+    let is_step = history.endings.has_steps() || slurm.job.as_ref().is_some_and(|job| job.step.is_some());
     // An MPI launcher starts its daemon on every node, also where it has no ranks.
     let table = Site::default().programs();
     let is_daemon = |rank: &&AuditedRank| {
@@ -31,7 +31,7 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
     let ranks = || all.iter().filter(|rank| node_ranks > 0 && rank.setup().position.is_some());
 
     // A thread should have a core, and the scheduler may count each hardware thread as a CPU.
-    let per_core = booked.asked.cpus.map_or(1, |cpus| (cpus / node.cores_of(held).count().max(1)).max(1));
+    let per_core = slurm.asked.cpus.map_or(1, |cpus| (cpus / node.cores_of(held).count().max(1)).max(1));
     let cpus = |threads: usize| if threads == 1 { 1 } else { threads * per_core };
     let threads = all.iter().map(|rank| threads_of(rank, node)).max().unwrap_or(1);
     let rank_cpus =
@@ -39,7 +39,7 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
 
     let overheads = &history.overheads;
     let besides_kib = overheads.mapped_kib + overheads.kernel_kib;
-    let node_kibibytes = (history.peak().0 + besides_kib).max(if booked.adds_sizes { overheads.sizes_kib } else { 0 });
+    let node_kibibytes = (history.peak().0 + besides_kib).max(if slurm.adds_sizes { overheads.sizes_kib } else { 0 });
     let largest_kib = ranks().filter_map(|rank| rank.usage.as_ref()?.peak_kibibytes).max().unwrap_or(0);
     let needs = Needs {
         nodes: 1,
@@ -51,9 +51,9 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, booked: &Booked, 
         rank_kibibytes: (largest_kib + besides_kib).max(node_kibibytes / node_ranks.max(1) as u64),
         java_kibibytes: overheads.java_kib,
         pressed_percent: if overheads.has_thrashed { THRASHED_PERCENT } else { 0 },
-        step_flags: history.endings.step_flags.iter().filter(|flag| booked.fixes(flag)).cloned().collect(),
-        names_launcher: booked.script.names_launcher,
-        counts_tasks: booked.script.counts_tasks,
+        step_flags: history.endings.step_flags.iter().filter(|flag| slurm.fixes(flag)).cloned().collect(),
+        names_launcher: slurm.script.names_launcher,
+        counts_tasks: slurm.script.counts_tasks,
     };
     (needs, rank_cpus)
 }

@@ -6,7 +6,7 @@ use cpu_config::wording::duration;
 
 use super::advice::Advice;
 use super::launches::{Launch, launches};
-use crate::report::{Activity, Doubt, Finding, SHORTEST_MS, Team, Used};
+use crate::report::{Activity, Finding, SHORTEST_MS, Team, Used, WithheldReason};
 
 /// A shorter wait for files is only a note, since it may be no more than the loading of the program.
 const LEAST_FAULTY_WAIT_MS: u64 = 5000;
@@ -69,7 +69,13 @@ fn waiting_for_files(used: &Used) -> Option<Finding> {
 
 /// A job may be waiting for its GPUs, or for tasks that were not seen.
 fn asleep(used: &Used) -> Option<Finding> {
-    let gaps = [Doubt::UnseenNodes, Doubt::UnseenSteps, Doubt::UnseenTasks, Doubt::UnseenTime, Doubt::UnseenWaiting];
+    let gaps = [
+        WithheldReason::UnseenNodes,
+        WithheldReason::UnseenSteps,
+        WithheldReason::UnseenTasks,
+        WithheldReason::UnseenTime,
+        WithheldReason::UnseenWaiting,
+    ];
     let can_tell = !used.doubts.iter().any(|doubt| gaps.contains(doubt)) && (used.gpu_ms == 0 || used.gpus == Some(0));
     let awake_ms = used.running_ms.saturating_add(used.starved_ms).saturating_add(used.spent.files_ms?);
     let share = 100_u64.saturating_sub(percent(awake_ms, used.elapsed_ms));

@@ -136,7 +136,7 @@ impl NodeReport {
                 .flat_map(|rank| &rank.usage)
                 .map(|usage| usage.running_ms)
                 .fold(0, u64::saturating_add);
-            self.used.doubts.push(Doubt::Unmeasured);
+            self.used.doubts.push(WithheldReason::Unmeasured);
         }
         if self.used.needs == Needs::default() {
             let Used { tasks, cpus_per_task, peak_kibibytes, .. } = self.used;

@@ -106,7 +106,7 @@ pub struct Used {
     pub unseen_steps: usize,
     pub steps: Steps,
     /// Why the run does not show what to ask for.
-    pub doubts: Vec<Doubt>,
+    pub doubts: Vec<WithheldReason>,
     pub needs: Needs,
 }
 
@@ -209,7 +209,7 @@ pub struct ProgramUsage {
 /// Why a run does not show what to ask for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Doubt {
+pub enum WithheldReason {
     OutOfMemory,
     OutOfTime,
     Killed,
@@ -234,7 +234,7 @@ pub enum Doubt {
     Unknown,
 }
 
-impl Doubt {
+impl WithheldReason {
     /// It follows "because".
     pub fn reason(self) -> &'static str {
         match self {

@@ -21,7 +21,7 @@ use crate::report::{JobName, NodeAllocation, Per};
 
 /// What the scheduler says of the watched command.
 #[derive(Clone, Debug, Default)]
-pub struct Booked {
+pub struct SlurmContext {
     pub job: Option<JobName>,
     pub asked: NodeAllocation,
     /// When the watching began, in milliseconds since 1970.
@@ -44,7 +44,7 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// See [`Booked::adds_sizes`].
+    /// See [`SlurmContext::adds_sizes`].
     pub fn adds_sizes(&self) -> bool {
         let parameters = self.gather_parameters.to_lowercase();
         parameters.contains("overmemorykill") && !parameters.contains("usepss")
@@ -52,7 +52,7 @@ impl Answer {
 }
 
 #[derive(Clone, Copy)]
-pub struct Seat {
+pub struct NodePosition {
     pub node: usize,
     pub nodes: usize,
     /// How often the job has been requeued.
@@ -70,8 +70,8 @@ pub fn describing_variables(environ: &Environ) -> BTreeMap<String, String> {
     wanted.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
-pub fn booked(environ: &Environ, started_ms: u64) -> Booked {
-    let Some(id) = job_id(environ) else { return Booked { started_ms, ..Booked::default() } };
+pub fn context(environ: &Environ, started_ms: u64) -> SlurmContext {
+    let Some(id) = job_id(environ) else { return SlurmContext { started_ms, ..SlurmContext::default() } };
     let text = |name: &str| environ.get(name).map(String::from);
     let step = step_id(environ).filter(|_| in_step(environ));
     let node = text("SLURMD_NODENAME");
@@ -94,7 +94,7 @@ pub fn booked(environ: &Environ, started_ms: u64) -> Booked {
         ..JobName::default()
     };
     let is_heterogeneous = of_components(environ, "ID").len() > 1;
-    Booked { job: Some(job), asked: allocation(environ), started_ms, is_heterogeneous, ..Booked::default() }
+    SlurmContext { job: Some(job), asked: allocation(environ), started_ms, is_heterogeneous, ..SlurmContext::default() }
 }
 
 fn allocation(environ: &Environ) -> NodeAllocation {
@@ -115,7 +115,7 @@ fn allocation(environ: &Environ) -> NodeAllocation {
     }
 }
 
-impl Booked {
+impl SlurmContext {
     /// Whether a step would ask for the same as in `flag` if the job asked for less. Snakemake's follows the rule.
     pub fn fixes(&self, flag: &str) -> bool {
         self.job.as_ref().is_none_or(|job| job.rule.is_none()) && self.script.fixes(flag)
@@ -181,9 +181,9 @@ pub fn step_of(environ: &Environ) -> Option<(u32, usize)> {
 }
 
 /// This node's place among those of its step. A script or a command outside a step is alone.
-pub fn seat(environ: &Environ) -> Seat {
+pub fn position(environ: &Environ) -> NodePosition {
     let of_step = |name: &str| number(environ, name).filter(|_| in_step(environ));
-    Seat {
+    NodePosition {
         node: of_step("SLURM_NODEID").unwrap_or(0),
         nodes: of_step("SLURM_STEP_NUM_NODES").unwrap_or(1),
         restarts: number(environ, "SLURM_RESTART_COUNT").unwrap_or(0),
@@ -248,9 +248,9 @@ mod tests {
             ("SLURM_TASKS_PER_NODE", "8(x4)"),
             ("SLURM_MEM_PER_CPU", "500"),
         ];
-        let booked = booked(&environ(&variables), 5000);
-        assert_eq!(booked.job.unwrap().unseen_nodes, ["n08", "n10", "gpu1"]);
-        let NodeAllocation { tasks, mem_mib, is_mem_per_cpu, .. } = booked.asked;
+        let slurm = context(&environ(&variables), 5000);
+        assert_eq!(slurm.job.unwrap().unseen_nodes, ["n08", "n10", "gpu1"]);
+        let NodeAllocation { tasks, mem_mib, is_mem_per_cpu, .. } = slurm.asked;
         assert_eq!((tasks, mem_mib, is_mem_per_cpu), (None, Some(4000), true));
     }
 }

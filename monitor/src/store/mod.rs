@@ -16,7 +16,7 @@ use itertools::Itertools;
 use names::Name;
 
 use crate::report::NodeReport;
-use crate::slurm::Seat;
+use crate::slurm::NodePosition;
 use crate::verdict::JobVerdict;
 
 #[derive(Clone)]
@@ -64,15 +64,15 @@ impl Store {
     ///
     /// A script ends last, and so gives its job's. For a step on its own, that falls to the node that ends last. The first
     /// node leaves it to that only if it finds that all the others can reach the store.
-    pub fn conclude(&self, own: &NodeReport, seat: Seat, deadline: Instant) -> Option<JobVerdict> {
+    pub fn conclude(&self, own: &NodeReport, position: NodePosition, deadline: Instant) -> Option<JobVerdict> {
         let has_others =
-            own.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty()) && (own.is_script() || seat.nodes > 1);
-        if seat.node == 0 && !has_others {
+            own.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty()) && (own.is_script() || position.nodes > 1);
+        if position.node == 0 && !has_others {
             return Some(JobVerdict::of(own, &[]));
         }
         let have_all_come =
-            || retried(deadline, || self.fellows(own).len(), |&files| files >= seat.nodes) >= seat.nodes;
-        if seat.nodes > 1 && (seat.node > 0 || have_all_come()) && !self.is_last(own, seat) {
+            || retried(deadline, || self.fellows(own).len(), |&files| files >= position.nodes) >= position.nodes;
+        if position.nodes > 1 && (position.node > 0 || have_all_come()) && !self.is_last(own, position) {
             return None;
         }
         let judge = || {
@@ -88,7 +88,7 @@ impl Store {
 
     /// The nodes meet in pairs, as in a tournament. The first of a pair to end leaves a mark, and the second goes on to the
     /// next round. Making a file is the one thing on which all clients of a network file system agree at once.
-    fn is_last(&self, own: &NodeReport, Seat { mut node, mut nodes, restarts }: Seat) -> bool {
+    fn is_last(&self, own: &NodeReport, NodePosition { mut node, mut nodes, restarts }: NodePosition) -> bool {
         let stem = own.job.as_ref().map(names::stem).unwrap_or_default();
         while nodes > 1 {
             let mark = self.0.join(format!(

@@ -30,7 +30,8 @@ fn store() -> (tempfile::TempDir, Store) {
 fn of_any_nodes_in_any_order_only_the_last_is_the_last() {
     let (_folder, store) = store();
     for order in (1..=5).flat_map(|nodes| (0..nodes).permutations(nodes)) {
-        let is_last = |&node: &usize| store.is_last(&part(1, node, 0), Seat { node, nodes: order.len(), restarts: 0 });
+        let is_last =
+            |&node: &usize| store.is_last(&part(1, node, 0), NodePosition { node, nodes: order.len(), restarts: 0 });
         assert_eq!(order.iter().positions(is_last).collect_vec(), [order.len() - 1]);
         assert_eq!(store.list(), [""; 0]);
     }

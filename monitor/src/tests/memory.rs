@@ -152,5 +152,5 @@ fn a_job_that_reads_its_mapped_file_again_and_again_is_pressed() {
         let used = run.holds(COMMAND, 10, 2000, 2010).seconds(4).finish(0, 0).used;
         (used.doubts, used.needs.pressed_percent)
     };
-    assert_eq!([doubts(60), doubts(900)], [(vec![], 0), (vec![Doubt::Thrashed], 200)]);
+    assert_eq!([doubts(60), doubts(900)], [(vec![], 0), (vec![WithheldReason::Thrashed], 200)]);
 }

@@ -22,12 +22,14 @@ use crate::evidence::AuditedRank;
 use crate::findings::Machine;
 use crate::history::History;
 use crate::observation::{LauncherTraits, Observation, Position, Recorded, Setup};
-use crate::report::{Change, Doubt, Finding, JobName, Needs, NodeAllocation, NodeReport, RankReport, Used, has_fault};
+use crate::report::{
+    Change, Finding, JobName, Needs, NodeAllocation, NodeReport, RankReport, Used, WithheldReason, has_fault,
+};
 use crate::sample::{
     CgroupMemory, GpuReading, GpuSample, Pages, ProcessSample, Quota, Reaper, Resources, Role, Sample, State,
     ThreadSample,
 };
-use crate::slurm::{Booked, Script};
+use crate::slurm::{Script, SlurmContext};
 use crate::verdict::JobVerdict;
 use crate::verdict::next::{NextRequest, Occasion};
 
@@ -40,7 +42,7 @@ const INTERVAL_MS: u64 = 500;
 struct Run {
     node: Node,
     history: History,
-    booked: Booked,
+    slurm: SlurmContext,
     now: Sample,
     /// For each process, the percentage of the time that each of its threads runs and waits.
     paces: Vec<(u32, [u64; 2])>,
@@ -84,7 +86,7 @@ impl Run {
         let mut run = Self {
             node,
             history: History::default(),
-            booked: Booked::default(),
+            slurm: SlurmContext::default(),
             now: Sample::default(),
             paces: Vec::new(),
         };
@@ -183,7 +185,7 @@ impl Run {
         conclusion::report(
             &Machine { host: "n1", node: &self.node, nics: &[], job_gpus: &[] },
             &self.history,
-            &self.booked,
+            &self.slurm,
         )
     }
 

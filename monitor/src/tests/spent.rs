@@ -30,7 +30,7 @@ impl Run {
         change: impl Fn(usize, Observation) -> Observation,
     ) -> Self {
         let mut run = Self::of(given("0-63"));
-        run.booked.job = Some(JobName { id: 7, node: Some(format!("n{first}")), ..JobName::default() });
+        run.slurm.job = Some(JobName { id: 7, node: Some(format!("n{first}")), ..JobName::default() });
         for (rank, &percent) in percents.iter().enumerate() {
             let mut start = given(&rank.to_string()).rank(rank, percents.len());
             start.setup.world = Some(Position { rank: first + rank, size: world });
@@ -68,7 +68,7 @@ fn ranks_are_compared_only_with_their_like_and_within_their_launch() {
     };
     assert_eq!(kinds(&of_job(&mut [Run::of_ranks(0, 4, &[95, 95, 5, 5], scripts)], 10)), [""; 0]);
     let mut apart = [node(0, 2, &[45, 45]), node(0, 2, &[0, 0])];
-    apart[1].booked.job.as_mut().unwrap().node = Some("other".into());
+    apart[1].slurm.job.as_mut().unwrap().node = Some("other".into());
     assert_eq!(kinds(&of_job(&mut apart, 10)), [""; 0]);
 }
 

@@ -10,7 +10,7 @@ fn job() -> Run {
     run.now.processes.iter_mut().for_each(|process| process.observation = Some(given("0-15")));
     let job = JobName { id: 7, node: Some("n1".into()), is_batch: true, ..JobName::default() };
     let asked = NodeAllocation { cpus: Some(16), mem_mib: Some(8192), minutes: Some(60), ..NodeAllocation::default() };
-    run.booked = Booked { job: Some(job), asked, ..Booked::default() };
+    run.slurm = SlurmContext { job: Some(job), asked, ..SlurmContext::default() };
     run.pass(0).answer("RUNNING", 3000);
     run
 }
@@ -24,7 +24,7 @@ impl Run {
     fn answer(&mut self, state: &str, seconds: u64) -> &mut Self {
         let request = "TimeLimit=01:00:00 NumNodes=1 NumCPUs=16 NumTasks=1 CPUs/Task=16 MinMemoryNode=8G";
         let answer = format!("JobId=7 JobState={state} RunTime={}:{} {request}", seconds / 60, seconds % 60);
-        self.booked.learn(&answer, &testing::environ(&[("SLURM_JOB_ID", "7")]));
+        self.slurm.learn(&answer, &testing::environ(&[("SLURM_JOB_ID", "7")]));
         self
     }
 
@@ -38,7 +38,7 @@ impl Run {
     }
 }
 
-fn doubts(report: &NodeReport) -> &[Doubt] {
+fn doubts(report: &NodeReport) -> &[WithheldReason] {
     &report.used.doubts
 }
 
@@ -60,14 +60,16 @@ fn a_thread_gets_a_whole_core_where_slurm_counts_hardware_threads() {
 
 #[test]
 fn it_is_withheld_where_the_run_cannot_show_it() {
-    for (seconds, status, doubt) in [(2, 0, Doubt::TooShort), (9, 1, Doubt::Failed), (9, 143, Doubt::Killed)] {
+    for (seconds, status, doubt) in
+        [(2, 0, WithheldReason::TooShort), (9, 1, WithheldReason::Failed), (9, 143, WithheldReason::Killed)]
+    {
         let report = job().phase(1, seconds).finish(status, 1000);
         assert_eq!(
             (report.request(), doubts(&report), report.status),
             (NextRequest::default(), &[doubt][..], Some(status))
         );
     }
-    assert_eq!(doubts(&job().phase(1, 9).pass(1).report()), [Doubt::Unfinished]);
+    assert_eq!(doubts(&job().phase(1, 9).pass(1).report()), [WithheldReason::Unfinished]);
 
     let mut starved = job();
     starved.start(3, COMMAND, "app", &given("0-15"), 16).holds(3, 1000, 0, 1000).pace(3, 25, 75).seconds(9).end(3, 0);
@@ -85,7 +87,7 @@ fn a_job_that_ran_out_of_memory_or_time_is_told_to_ask_for_more() {
     let mut run = job();
     assert_eq!(
         doubts(&run.phase(1, 9).answer("COMPLETING", 3610).finish(143, 1000)),
-        [Doubt::OutOfTime, Doubt::Killed]
+        [WithheldReason::OutOfTime, WithheldReason::Killed]
     );
     assert_eq!(run.finding(Fault::OutOfTime).fix, "ask for more, such as --time=120");
     assert_eq!(doubts(&job().phase(1, 9).answer("RUNNING", 3610).finish(0, 1000)), []);
@@ -106,19 +108,19 @@ fn suspended_time_is_no_run_time_and_a_warning_is_the_end_of_the_time() {
 
     let warned = |script: &str, seconds: u64, status: i32| {
         let mut run = job();
-        run.booked.script = Script::read(&format!("#SBATCH --signal=B:USR2@600\n{script}"));
+        run.slurm.script = Script::read(&format!("#SBATCH --signal=B:USR2@600\n{script}"));
         run.phase(1, 9).answer("RUNNING", seconds).finish(status, 1000)
     };
-    assert_eq!(doubts(&warned("", 2990, 140))[0], Doubt::OutOfTime);
-    assert_eq!(doubts(&warned("trap save USR2", 3010, 0)), [Doubt::OutOfTime]);
-    assert_eq!(doubts(&warned("", 100, 1)), [Doubt::Failed]);
+    assert_eq!(doubts(&warned("", 2990, 140))[0], WithheldReason::OutOfTime);
+    assert_eq!(doubts(&warned("trap save USR2", 3010, 0)), [WithheldReason::OutOfTime]);
+    assert_eq!(doubts(&warned("", 100, 1)), [WithheldReason::Failed]);
     assert_eq!(warned("", 100, 0).request().minutes, Some(13));
 }
 
 #[test]
 fn without_slurms_record_there_are_figures_and_no_flags() {
     let mut run = job();
-    run.booked.record = None;
+    run.slurm.record = None;
     let request = run.phase(2, 9).finish(0, 1000).request();
     assert!(request.flags.is_empty() && request.cpus_per_task == Some(2), "{request:?}");
 }
@@ -137,7 +139,7 @@ fn a_program_that_leaves_one_of_its_cpus_free_in_a_view_keeps_them() {
 #[test]
 fn a_scripts_steps_are_its_ranks_and_one_that_was_not_seen_is_a_gap() {
     let mut run = job();
-    run.booked.asked.tasks = Some(2);
+    run.slurm.asked.tasks = Some(2);
     run.start(3, COMMAND, "srun", &given("0-15").srun(), 1);
     let task = |mask: &str, rank: usize| Observation {
         setup: Setup { step: Some((0, 2)), ..given(mask).rank(rank, 2).setup },
@@ -150,7 +152,7 @@ fn a_scripts_steps_are_its_ranks_and_one_that_was_not_seen_is_a_gap() {
     assert_eq!(run.pass(10).ranks(), ["0 0-7 18000", "1 8-15 45000"]);
     assert_eq!((run.report().used.cpus_per_task, run.history.gaps()), (5, vec![]));
     run.start(4, COMMAND, "srun", &given("0-15").srun(), 1);
-    assert_eq!(doubts(&run.seconds(1).end(4, 0).finish(0, 0)), [Doubt::UnseenSteps]);
+    assert_eq!(doubts(&run.seconds(1).end(4, 0).finish(0, 0)), [WithheldReason::UnseenSteps]);
 }
 
 #[test]
@@ -231,7 +233,7 @@ fn an_idle_gpu_beside_full_cpus_is_to_be_fed() {
 #[test]
 fn the_reports_of_other_nodes_complete_a_job() {
     let mut script = job();
-    script.booked.job.as_mut().unwrap().unseen_nodes = vec!["n2".into()];
+    script.slurm.job.as_mut().unwrap().unseen_nodes = vec!["n2".into()];
     let mut script = script.phase(2, 20).finish(0, 1000);
     assert_eq!(kinds(&JobVerdict::of(&script, &[]).findings)[0], "idle_node!");
     script.used.steps.launched = 2;
@@ -240,7 +242,7 @@ fn the_reports_of_other_nodes_complete_a_job() {
     let step = |step: u32, started_ms: u64| {
         let mut run = job();
         let job = JobName { id: 7, step: Some(step), node: Some("n2".into()), ..JobName::default() };
-        run.booked = Booked { job: Some(job), started_ms, ..run.booked.clone() };
+        run.slurm = SlurmContext { job: Some(job), started_ms, ..run.slurm.clone() };
         let mut report = run.phase(4, 5).finish(0, 1000);
         report.used.steps.seen = 1.0;
         report
@@ -252,17 +254,21 @@ fn the_reports_of_other_nodes_complete_a_job() {
 
 #[test]
 fn an_arrays_request_fits_its_largest_task_unless_one_ran_out() {
-    let task = |peak_mib: u64, doubts: &[Doubt]| Used {
+    let task = |peak_mib: u64, doubts: &[WithheldReason]| Used {
         needs: Needs { node_kibibytes: peak_mib << 10, ..Needs::default() },
         cpus_per_task: 1,
         doubts: doubts.into(),
         ..Used::default()
     };
     let occasion = Occasion { had: None, is_in_job: false, is_script: true };
-    let memory = |other: &[Doubt]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)], occasion).0.mem_mib;
-    assert_eq!([memory(&[Doubt::TooShort]), memory(&[Doubt::OutOfMemory, Doubt::Killed])], [Some(1300), None]);
+    let memory =
+        |other: &[WithheldReason]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)], occasion).0.mem_mib;
     assert_eq!(
-        NextRequest::for_all(&[&task(100, &[Doubt::TooShort])], occasion),
-        (NextRequest::default(), Some(Doubt::TooShort))
+        [memory(&[WithheldReason::TooShort]), memory(&[WithheldReason::OutOfMemory, WithheldReason::Killed])],
+        [Some(1300), None]
+    );
+    assert_eq!(
+        NextRequest::for_all(&[&task(100, &[WithheldReason::TooShort])], occasion),
+        (NextRequest::default(), Some(WithheldReason::TooShort))
     );
 }

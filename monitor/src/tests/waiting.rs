@@ -106,7 +106,7 @@ fn others_are_blamed_only_for_time_in_which_they_had_the_cpus() {
         let report = run.finish(0, 0);
         (report.ranks[0].usage.as_ref().unwrap().others_ms, report.used.doubts)
     };
-    assert_eq!([blamed(55), blamed(0)], [(0, vec![]), (4950, vec![Doubt::Starved])]);
+    assert_eq!([blamed(55), blamed(0)], [(0, vec![]), (4950, vec![WithheldReason::Starved])]);
 }
 
 #[test]

@@ -17,7 +17,9 @@ pub use totals::folded;
 
 use crate::findings::advice::Advice;
 use crate::findings::time;
-use crate::report::{Doubt, Finding, JobName, JobRequest, NodeAllocation, NodeReport, Per, ProgramUsage, Used};
+use crate::report::{
+    Finding, JobName, JobRequest, NodeAllocation, NodeReport, Per, ProgramUsage, Used, WithheldReason,
+};
 
 /// An MPI launcher's daemon that starts no rank uses less than this.
 const DAEMON_MS: u64 = 1000;
@@ -127,10 +129,10 @@ impl JobVerdict {
                 .extend(seen.difference(&working).map(|&node| node.to_owned()).chain(std::mem::take(&mut unseen)));
             used.needs.nodes = working.len();
         }
-        used.doubts.retain(|doubt| ![Doubt::UnseenNodes, Doubt::UnseenSteps].contains(doubt));
+        used.doubts.retain(|doubt| ![WithheldReason::UnseenNodes, WithheldReason::UnseenSteps].contains(doubt));
         let gaps = [
-            (Doubt::UnseenNodes, !unseen.is_empty()),
-            (if has_steps { Doubt::UnseenSteps } else { Doubt::UnseenTasks }, missing > 0),
+            (WithheldReason::UnseenNodes, !unseen.is_empty()),
+            (if has_steps { WithheldReason::UnseenSteps } else { WithheldReason::UnseenTasks }, missing > 0),
         ];
         used.doubts = used
             .doubts
@@ -185,15 +187,14 @@ impl JobVerdict {
 
     /// Whether every step that is known of has ended and reported.
     pub fn is_whole(&self) -> bool {
-        !self
-            .used
-            .doubts
-            .iter()
-            .any(|doubt| [Doubt::UnseenSteps, Doubt::UnseenTasks, Doubt::Unfinished].contains(doubt))
+        !self.used.doubts.iter().any(|doubt| {
+            [WithheldReason::UnseenSteps, WithheldReason::UnseenTasks, WithheldReason::Unfinished].contains(doubt)
+        })
     }
 }
 
-const GAPS: [Doubt; 3] = [Doubt::UnseenSteps, Doubt::UnseenTime, Doubt::UnseenWaiting];
+const GAPS: [WithheldReason; 3] =
+    [WithheldReason::UnseenSteps, WithheldReason::UnseenTime, WithheldReason::UnseenWaiting];
 
 /// A batch job holds all its nodes for as long as its script runs, whether or not they have a step.
 fn hold_all_nodes(used: &mut Used, script: &NodeReport, requested: &JobRequest) {

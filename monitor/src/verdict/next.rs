@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::sizing::Sizing;
-use crate::report::{Amount, Doubt, GpuRequest, JobRequest, Needs, Per, Used};
+use crate::report::{Amount, GpuRequest, JobRequest, Needs, Per, Used, WithheldReason};
 
 /// Each figure is `None` where the run does not show it. The memory and the GPUs are those of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -50,12 +50,16 @@ impl NextRequest {
 
     /// One that fits all of some jobs that asked alike, and why it is withheld, wholly or in part. Jobs that were short,
     /// that failed or that were starved count with what they did use, as long as another shows the rest.
-    pub fn for_all(jobs: &[&Used], occasion: Occasion<'_>) -> (Self, Option<Doubt>) {
+    pub fn for_all(jobs: &[&Used], occasion: Occasion<'_>) -> (Self, Option<WithheldReason>) {
         let doubts = || jobs.iter().flat_map(|job| &job.doubts).copied();
-        let is_lasting = |doubt: &Doubt| {
+        let is_lasting = |doubt: &WithheldReason| {
             matches!(
                 doubt,
-                Doubt::OutOfMemory | Doubt::OutOfTime | Doubt::UnseenNodes | Doubt::UnseenSteps | Doubt::UnseenTasks
+                WithheldReason::OutOfMemory
+                    | WithheldReason::OutOfTime
+                    | WithheldReason::UnseenNodes
+                    | WithheldReason::UnseenSteps
+                    | WithheldReason::UnseenTasks
             )
         };
         let best = jobs.iter().map(|job| &job.doubts).max_by_key(|doubts| (doubts.is_empty(), doubts.first()));

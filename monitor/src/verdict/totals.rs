@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::sizing;
 use crate::report::{
-    Doubt, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline,
-    Used,
+    Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline, Used,
+    WithheldReason,
 };
 
 const MOST_OF_A_KIND: usize = 4;
@@ -44,11 +44,11 @@ pub fn used(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Used {
     let lacks_tasks = |parts: &Vec<&&NodeReport>| {
         let expected = parts[0].asked.as_ref().and_then(|asked| asked.tasks).unwrap_or(usize::MAX);
         let seen = parts.iter().map(|part| part.used.tasks).fold(0, usize::saturating_add);
-        parts.iter().any(|part| part.used.doubts.contains(&Doubt::UnseenTasks)) && seen < expected
+        parts.iter().any(|part| part.used.doubts.contains(&WithheldReason::UnseenTasks)) && seen < expected
     };
-    let holds = |doubt: &Doubt| match doubt {
-        Doubt::UnseenTasks => by_step.values().any(lacks_tasks),
-        Doubt::TooShort => elapsed_ms < SHORTEST_MS,
+    let holds = |doubt: &WithheldReason| match doubt {
+        WithheldReason::UnseenTasks => by_step.values().any(lacks_tasks),
+        WithheldReason::TooShort => elapsed_ms < SHORTEST_MS,
         _ => true,
     };
     let busiest_of_node =

@@ -15,7 +15,7 @@ use nix::unistd::Pid;
 use super::line::{Line, Occasion};
 use crate::Result;
 use crate::process::helper;
-use crate::process::rendezvous::guests;
+use crate::process::rendezvous::clients;
 use crate::process::signals::Signals;
 use crate::watch::Settings;
 
@@ -39,7 +39,7 @@ pub fn run(task: Pid, occasion: Occasion, settings: &Settings) -> Result<i32> {
         let _ = poll(&mut [PollFd::new(listener.as_fd(), PollFlags::POLLIN)], 1000_u16);
         std::iter::from_fn(|| signals.next(Duration::ZERO)).for_each(|signal| line.note(signal));
         // slurmstepd waits for its calls to end.
-        let calls = guests(&listener)?;
+        let calls = clients(&listener)?;
         let said = |(call, _): &(_, u32)| serde_json::from_reader::<_, Ending>(BufReader::new(call)).ok();
         if let Some(ending) = calls.first().and_then(said) {
             line.finish(ending);

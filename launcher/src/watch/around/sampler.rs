@@ -17,7 +17,7 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::Result;
-use crate::process::rendezvous::guests;
+use crate::process::rendezvous::clients;
 use crate::watch::Settings;
 use crate::watch::destination::Destination;
 
@@ -82,7 +82,7 @@ fn report(
     let ended = node.run(&mut watcher, ServiceConfig { clients: parents, must_announce: settings.store.is_some() });
     // The parents give up a little later.
     let deadline = start + ended + patience - Duration::from_millis(200);
-    node.destination.deliver(&watcher.report(), watcher.seat(), deadline)
+    node.destination.deliver(&watcher.report(), watcher.position(), deadline)
 }
 
 impl Client {
@@ -142,9 +142,9 @@ impl Source for Node<'_> {
 
     fn wait(&mut self, timeout: Duration) -> Wakeup {
         self.poll(timeout.min(self.sampler.pause()));
-        match self.listener.as_ref().map(guests) {
-            Some(Ok(guests)) => {
-                for (stream, pid) in guests {
+        match self.listener.as_ref().map(clients) {
+            Some(Ok(arrived)) => {
+                for (stream, pid) in arrived {
                     self.admit(stream, pid);
                 }
             }
