@@ -120,7 +120,8 @@ impl Summary {
         let mut sources = Sources::new(selection, &mut take);
         paths.iter().try_for_each(|path| sources.read(path))?;
         if paths.is_empty() {
-            sources.read_listed(store.files(selection.job.as_deref()), 0, 0);
+            let stored = store.paths(selection.job.as_deref());
+            sources.read_listed(stored.map_err(|error| format!("cannot read {}: {error}", store.0.display()))?, 0, 0);
         }
         match &sources.skipped[..] {
             [] => {}

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use cpu_config_monitor::report::NodeReport;
 use cpu_config_monitor::slurm::NodePosition;
-use cpu_config_monitor::store::{Store, file, names};
+use cpu_config_monitor::store::{self, Store, file, names};
 use cpu_config_monitor::verdict::JobVerdict;
 use nix::fcntl::{FcntlArg, fcntl};
 
@@ -88,7 +88,8 @@ impl Place {
         let is_busy = || self.writing.as_ref().is_some_and(|end| matches!(end.try_recv(), Err(TryRecvError::Empty)));
         if is_last || self.json && !is_busy() {
             let name = format!("{}.{}", names::of_report(report, &self.random), if self.json { "json" } else { "txt" });
-            let (path, text, earlier) = (self.path.clone(), text::of(report, self.json)?, self.writing.take());
+            let path = store::place_for(&self.path, report);
+            let (text, earlier) = (text::of(report, self.json)?, self.writing.take());
             self.writing = Some(in_background(move || {
                 let _ = earlier.map(|end| end.recv());
                 match file::is_folder(&path) {

@@ -24,6 +24,9 @@ pub struct JobName {
     pub array_task: Option<u32>,
     /// How many tasks its array has.
     pub array_tasks: Option<usize>,
+    /// How often it had been requeued before this run.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub restarts: u32,
     pub user: Option<String>,
     pub cluster: Option<String>,
     /// The scheduler's name for the node of this report.
@@ -34,6 +37,10 @@ pub struct JobName {
     pub is_batch: bool,
     /// Whether it stands for all the steps that ran on its node in its time.
     pub is_folded: bool,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl JobName {

@@ -87,6 +87,7 @@ pub fn context(environ: &Environ, started_ms: u64) -> SlurmContext {
         array_id: number(environ, "SLURM_ARRAY_JOB_ID"),
         array_task: number(environ, "SLURM_ARRAY_TASK_ID"),
         array_tasks: count(environ, "SLURM_ARRAY_TASK_COUNT"),
+        restarts: number(environ, "SLURM_RESTART_COUNT").unwrap_or(0),
         cluster: text("SLURM_CLUSTER_NAME"),
         user: text("SLURM_JOB_USER").or_else(|| text("USER")),
         unseen_nodes: nodes.filter(|other| Some(other) != node.as_ref()).collect(),

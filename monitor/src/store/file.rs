@@ -33,9 +33,14 @@ pub fn create(path: &Path) -> io::Result<File> {
 
 /// A reader finds the earlier file or the new one, and never a part. A link of that name is replaced, not followed.
 pub fn replace(folder: &Path, name: &str, text: &str) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(if folder.ends_with(STORE) { 0o700 } else { 0o777 }).create(folder)?;
+    let is_in_store = folder.ancestors().any(|folder| folder.ends_with(STORE));
     let new = folder.join(format!(".{}{UNFINISHED}", random_word()));
-    let mut file = create(&new)?;
+    let attempt = || {
+        DirBuilder::new().recursive(true).mode(if is_in_store { 0o700 } else { 0o777 }).create(folder)?;
+        create(&new)
+    };
+    // Another step of the job may have removed the empty folder just now.
+    let mut file = attempt().or_else(|_| attempt())?;
     // A network file system may say only now that it is full.
     let written = file.write_all(text.as_bytes()).and_then(|()| Ok(nix::unistd::close(file)?));
     written.and_then(|()| fs::rename(&new, folder.join(name))).inspect_err(|_| _ = fs::remove_file(&new))

@@ -1,7 +1,7 @@
 //! The names of reports' files, by which a job's are found without reading any.
 //!
-//! A watcher's file is `JOB.CLUSTER.NODE.STEP.RANDOM.json`, and that of an ended job in the user's store is
-//! `JOB.CLUSTER.json`. JOB is the job's id, or `ARRAY_TASK_ID` for a task of an array.
+//! A watcher's file is `JOB.CLUSTER.NODE.STEP.RANDOM.json`. The user's store keeps those in the folder `JOB.CLUSTER.d`
+//! until they are folded into `JOB.CLUSTER.json`. JOB is the job's id, or `ARRAY_TASK_ID` for a task of an array.
 
 use crate::report::{JobName, NodeReport};
 
@@ -23,7 +23,12 @@ pub fn stem(job: &JobName) -> String {
     format!("{array}{}.{}", job.id, word(job.cluster.as_deref().unwrap_or("slurm")))
 }
 
-/// That of an ended job in the user's store.
+/// The folder of a running job in the user's store.
+pub fn folder(stem: &str) -> String {
+    format!("{stem}.d")
+}
+
+/// The file of an ended job in the user's store.
 pub fn folded(stem: &str) -> String {
     format!("{stem}.json")
 }
@@ -44,7 +49,7 @@ impl<'a> Name<'a> {
     /// `None` for any file that is not a job's.
     pub fn parse(name: &'a str) -> Option<Self> {
         let (job, cluster, step) = match Vec::from_iter(name.split('.'))[..] {
-            [job, cluster, "json"] => (job, cluster, None),
+            [job, cluster, "json" | "d"] => (job, cluster, None),
             [job, cluster, _, step, _, "json"] => (job, cluster, Some(step)),
             _ => return None,
         };

@@ -11,18 +11,27 @@ fn part(id: u32, node: usize, step: u32) -> NodeReport {
     NodeReport { job: Some(job), status: Some(0), used, ..NodeReport::default() }
 }
 
+fn backdate(path: &Path, days: u64) {
+    File::open(path).unwrap().set_modified(SystemTime::now() - Duration::from_secs(days * 86_400)).unwrap();
+}
+
 impl Store {
     fn keep(&self, report: &NodeReport, days_ago: u64) {
-        let name = names::of_report(report, "0") + ".json";
-        file::replace(&self.0, &name, &report.to_json().unwrap()).unwrap();
-        let then = SystemTime::now() - Duration::from_secs(days_ago * 86_400);
-        File::open(self.0.join(name)).unwrap().set_modified(then).unwrap();
+        let (folder, name) = (self.folder_of(report), names::of_report(report, "0") + ".json");
+        file::replace(&folder, &name, &report.to_json().unwrap()).unwrap();
+        backdate(&folder.join(name), days_ago);
+        backdate(&folder, days_ago);
+    }
+
+    fn list(&self) -> Vec<String> {
+        list(&self.0).unwrap().into_iter().sorted().collect()
     }
 }
 
 fn store() -> (tempfile::TempDir, Store) {
     let folder = tempfile::tempdir().unwrap();
-    let store = Store(folder.path().to_owned());
+    let store = Store(folder.path().join("jobs"));
+    fs::create_dir(&store.0).unwrap();
     (folder, store)
 }
 
@@ -44,8 +53,8 @@ fn folding_loses_no_time_and_a_reader_in_between_counts_none_twice() {
     let running = NodeReport { due_ms: Some(1), status: None, ..part(1, 0, 50) };
     parts.iter().chain([&running]).for_each(|part| store.keep(part, 0));
     store.tidy(&parts[1]);
-    assert_eq!(store.list().into_iter().sorted().collect_vec(), ["1.slurm.json", "1.slurm.n0.50.0.json"]);
-    let folded = store.read("1.slurm.json");
+    assert_eq!(list(&store.folder_of(&running)).unwrap(), ["1.slurm.n0.50.0.json"]);
+    let folded = read(&store.0.join("1.slurm.json")).unwrap();
     let running_ms = |others: &[NodeReport]| JobVerdict::of(&folded[0], others).used.running_ms;
     assert_eq!([running_ms(&folded[1..]), running_ms(&[&folded[1..], &parts].concat())], [50_000; 2]);
 }
@@ -55,11 +64,45 @@ fn it_keeps_ninety_days_and_ten_thousand_jobs_and_no_other_file_is_touched() {
     let (_folder, store) = store();
     fs::write(store.0.join("notes.json"), "").unwrap();
     [(1, 91), (2, 89)].into_iter().for_each(|(id, days)| (0..2).for_each(|node| store.keep(&part(id, node, 0), days)));
-    store.tidy(&part(3, 0, 0));
-    assert_eq!(store.list().into_iter().sorted().collect_vec(), ["2.slurm.json", "notes.json"]);
+    store.prune().unwrap();
+    assert_eq!(store.list(), ["2.slurm.json", "notes.json"]);
     (10..10_010).for_each(|id| fs::write(store.0.join(format!("{id}.slurm.json")), "").unwrap());
+    store.prune().unwrap();
+    assert!(store.list().len() == 10_001 && store.paths(Some("2")).unwrap().is_empty());
+}
+
+#[test]
+fn only_one_job_a_day_looks_at_the_others() {
+    let (_folder, store) = store();
+    store.tidy(&part(1, 0, 0));
+    store.keep(&part(2, 0, 0), 91);
+    store.keep(&part(3, 0, 0), 0);
     store.tidy(&part(3, 0, 0));
-    assert!(store.list().len() == 10_001 && store.files(Some("2")).is_empty());
+    assert_eq!(store.list(), ["2.slurm.d", "3.slurm.json"]);
+    backdate(&store.0.with_extension("pruned"), 2);
+    for id in [2, 4] {
+        store.keep(&part(id, 0, 0), 91);
+        store.tidy(&part(5, 0, 0));
+    }
+    assert_eq!(store.list(), ["3.slurm.json", "4.slurm.d"]);
+}
+
+#[test]
+fn a_file_that_cannot_be_read_is_neither_written_over_nor_removed() {
+    let (_folder, store) = store();
+    let (step, folded) = (part(1, 0, 0), store.0.join("1.slurm.json"));
+    store.keep(&step, 0);
+    // The first cannot be read as text, and the second has a line of a later release.
+    for content in [b"\xff".to_vec(), (step.to_json().unwrap() + "\n{}\n").into()] {
+        fs::write(&folded, &content).unwrap();
+        store.tidy(&step);
+        assert_eq!((fs::read(&folded).unwrap(), store.list().len()), (content, 2));
+    }
+    fs::remove_file(&folded).unwrap();
+    fs::write(store.folder_of(&step).join("1.slurm.n1.0.0.json"), b"\xff").unwrap();
+    store.tidy(&step);
+    assert_eq!(list(&store.folder_of(&step)).unwrap(), ["1.slurm.n1.0.0.json"]);
+    assert_eq!(read(&folded).unwrap().len(), 1);
 }
 
 #[test]

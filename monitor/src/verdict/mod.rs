@@ -2,18 +2,18 @@
 
 mod layout;
 pub mod next;
+mod parts;
 mod sizing;
 mod totals;
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use cpu_config::faults::Fault;
 use cpu_config::wording::{count, listed};
 use itertools::Itertools;
 use next::{NextRequest, Occasion};
+pub use parts::{condensed, current};
 use serde::Serialize;
-pub use totals::folded;
 
 use crate::findings::advice::Advice;
 use crate::findings::time;
@@ -74,34 +74,6 @@ impl NodeReport {
         }
         serde_json::to_string(&Line { report: self, request: JobVerdict::of(self, &[]).request })
     }
-}
-
-/// The reports that count, with the script's first. A job that was requeued starts afresh, and a report that covers
-/// others stands for them.
-pub fn current<'a>(all: impl IntoIterator<Item = &'a NodeReport>) -> Vec<&'a NodeReport> {
-    let mut parts = all.into_iter().collect_vec();
-    let script =
-        parts.iter().copied().filter(|part| part.is_script()).max_by_key(|part| (part.used.started_ms, part.end_ms()));
-    if let Some(script) = script {
-        parts.retain(|part| part.node() != script.node() && part.end_ms() >= script.used.started_ms);
-    }
-    let is_folded = |part: &NodeReport| part.job.as_ref().is_some_and(|job| job.is_folded);
-    let folds: HashMap<&str, &NodeReport> =
-        parts.iter().filter(|part| is_folded(part)).map(|part| (part.node(), *part)).collect();
-    let is_covered = |part: &NodeReport| {
-        let covers =
-            |fold: &&NodeReport| fold.used.started_ms <= part.used.started_ms && part.end_ms() <= fold.end_ms();
-        !is_folded(part) && folds.get(part.node()).is_some_and(covers)
-    };
-    // A watcher that was taken for lost may have gone on.
-    let mut watchers = HashSet::new();
-    parts.sort_by_key(|part| Reverse(part.end_ms()));
-    parts.retain(|part| {
-        !is_covered(part)
-            && (watchers.insert((part.node(), part.step(), part.used.started_ms)) || part.due_ms.is_none())
-    });
-    parts.sort_by_key(|part| (part.requested.is_none(), part.used.started_ms));
-    script.into_iter().chain(parts).collect()
 }
 
 impl JobVerdict {

@@ -75,7 +75,7 @@ fn of_a_bare_step_the_node_that_ends_last_speaks() {
     let job = cluster.next_job();
     // One node waits until the other's last report is there, or neither does.
     for (late, early) in [("n1", "n2"), ("n2", "n1"), ("none", "")] {
-        let has_ended = format!("grep -qs status.:0 {STORE}/$SLURM_JOB_ID.*.{early}.*");
+        let has_ended = format!("grep -qs status.:0 {STORE}/$SLURM_JOB_ID.*/*.{early}.*");
         let task = format!("[ $SLURMD_NODENAME != {late} ] || soon \"{has_ended}\"; sleep 1");
         assert_whole(&cluster.run(&format!("srun -N2 {WATCH} bash -c '{task}'")).ok().stderr);
     }
