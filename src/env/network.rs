@@ -1,5 +1,5 @@
-//! MPI libraries: the adapter variables, which are opt-in because naming one adapter ends multi-rail, and MVAPICH's
-//! own binding.
+//! MPI libraries: the adapter variables, which are opt-in because naming one adapter ends multi-rail, MVAPICH's own
+//! binding, and Cray MPICH's support for GPUs.
 
 use itertools::Itertools;
 
@@ -15,6 +15,10 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let is_untouched = !view.job.asked && view.job.binding.cpus.as_ref().is_some_and(is_launchers);
     for name in view.task.affinity_switches.iter().filter(|_| !is_untouched) {
         changes.offer(name, "0", false, "MVAPICH would bind the rank again");
+    }
+    // Cray MPICH aborts with this variable in a program that lacks the library.
+    if view.job.asked && view.task.program.links_gpu_transport && !view.share.gpus.is_empty() {
+        changes.offer("MPICH_GPU_SUPPORT_ENABLED", "1", false, "the program links Cray MPICH's library for GPUs");
     }
 
     let nics: Vec<&Nic> = view.share.nics.iter().collect();

@@ -63,6 +63,8 @@ pub struct Program {
     pub own_threads: Option<OwnThreads>,
     pub runs_python: Option<Cause>,
     pub pinnable: Pinnable,
+    /// Whether it links the library with which Cray MPICH reaches a GPU's memory.
+    pub links_gpu_transport: bool,
     pub torchrun: Option<Torchrun>,
     /// Whether its script reads `LOCAL_RANK`, and imports no library that this variable would stop.
     pub needs_local_rank: bool,

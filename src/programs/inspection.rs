@@ -40,7 +40,11 @@ impl Inspection<'_> {
             let answer = sys::in_child(Child::SameIds, TIMEOUT, read);
             answer.and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_else(|| self.unread(command))
         };
-        program.pinnable = compiled.and_then(|file| linked::pinnable(file, self.table)).unwrap_or_default();
+        if let Some(file) = compiled {
+            let transport = file.try_clone().ok().and_then(|file| linked::has_gpu_transport(file, self.table));
+            program.links_gpu_transport = transport == Some(true);
+            program.pinnable = linked::pinnable(file, self.table).unwrap_or_default();
+        }
         if command.is_bare_shell(self.table) {
             program.runs_nproc = Some("the command is a shell, into which you may type nproc".into());
         }
@@ -57,6 +61,7 @@ impl Inspection<'_> {
     fn read(self, command: &Command, reach: Reach) -> Program {
         let script = Script::of_command(&command.0, self.environ, self.table, reach);
         let mut program = findings::program(&script, self.table);
+        program.links_gpu_transport = reach == Reach::Files && linked::runs_only_gpu_transport(&script, self.table);
         if self.wants_view {
             program.needs = needs::of(&script, self.environ, self.table);
         }

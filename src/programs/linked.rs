@@ -1,16 +1,24 @@
-//! What an ELF program links, and so which of its threads can be pinned.
+//! What an ELF program links: which of its threads can be pinned, and whether its MPI can reach a GPU.
 
 use std::fs::File;
 
 use elf::ElfStream;
 use elf::abi::{DT_NEEDED, SHT_DYNAMIC, SHT_DYNSYM};
 use elf::endian::AnyEndian;
+use itertools::Itertools;
 
+use super::open;
+use super::script::Script;
 use super::table::{Kind, Known, kind_of, stem};
 use crate::job::Pinnable;
 
 /// A program's lists of libraries and symbols are far smaller than this.
 const LARGEST_SECTION: u64 = 64 << 20;
+
+/// How the names of Cray MPICH's GPU transport libraries start.
+const GPU_TRANSPORT: &str = "libmpi_gtl_";
+/// Each costs a look at its file.
+const MOST_PROGRAMS: usize = 200;
 
 type Elf = ElfStream<AnyEndian, File>;
 
@@ -33,6 +41,21 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
         never_workers: has_other,
         is_libgomp: !has_other,
     })
+}
+
+/// Whether an MPI program links the transport library. `None` for any other program.
+pub(super) fn has_gpu_transport(file: File, table: &[Known]) -> Option<bool> {
+    let libraries = libraries(&mut Elf::open_stream(file).ok()?)?;
+    let is_mpi = |name: &String| kind_of(table, |known| known.libraries.hold(stem(name))) == Some(Kind::Mpi);
+    libraries.iter().any(is_mpi).then(|| libraries.iter().any(|name| stem(name).starts_with(GPU_TRANSPORT)))
+}
+
+/// Whether a script runs MPI programs, all of which link the transport library. Python may load an MPI without it.
+pub(super) fn runs_only_gpu_transport(script: &Script, table: &[Known]) -> bool {
+    let is_known = |name: &str| table.iter().any(|known| known.commands.hold_program(name));
+    let files = script.runs.iter().filter(|run| !is_known(&run.name)).filter_map(|run| run.file.as_ref());
+    let mpi_programs = files.unique().take(MOST_PROGRAMS).filter_map(|path| has_gpu_transport(open(path)?, table));
+    script.python.is_none() && mpi_programs.reduce(|all, one| all && one).unwrap_or(false)
 }
 
 pub(super) fn calls(file: File, function: &str) -> bool {
