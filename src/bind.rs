@@ -7,6 +7,7 @@ use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::job::{MaskSource, MemoryBinding, Task, record};
 use crate::launchers::Identity;
+use crate::mps;
 use crate::node::Node;
 use crate::options::{Mem, Options, View};
 use crate::plan::Share;
@@ -23,13 +24,14 @@ pub enum Topic {
     Notes,
     Failure,
     Memory,
+    Mps,
     Variable,
     View,
     Watch,
 }
 
 impl Topic {
-    pub const COUNT: usize = 6;
+    pub const COUNT: usize = 7;
 }
 
 /// Binds the calling process, and returns the variables to change before it runs the command. `speaks` says whether
@@ -48,6 +50,10 @@ pub fn bind(
         }
     };
     let share = decision.share(rank).ok_or_else(|| Error::Panic(format!("no rank {rank}")))?;
+    // The daemon starts first, so that it has neither the rank's memory policy nor a view that the rank makes.
+    let client = mps::join(decision, identity, task, || speaks(Topic::Mps))?;
+    let client = client.map(|folder| Task { mps_pipes: Some(folder), ..task.clone() });
+    let task = client.as_ref().unwrap_or(task);
     // A task that was placed before has heard all this.
     if !identity.placed {
         note(Topic::Notes, &decision.notes(task));

@@ -28,6 +28,7 @@ pub mod host;
 pub mod ids;
 pub mod job;
 pub mod launchers;
+pub mod mps;
 pub mod node;
 pub mod options;
 pub mod plan;

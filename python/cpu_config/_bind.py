@@ -49,6 +49,8 @@ def bind(
         return None
 
     problems = list(planned.notes) if rank.local_rank == 0 and not options.get("quiet") else []
+    if rank.mps and rank == next(other for other in planned.ranks if other.mps):
+        problems.append("running without MPS: bind() starts no daemon; start the program with launch --mps on --")
     changes = {**variables, **dict.fromkeys(rank.unset), **rank.env, "CPU_CONFIG_GROUP": f"pid-{os.getppid()}"}
     late = [name for name, value in changes.items() if name.endswith(GPU_VARIABLES) and value != os.environ.get(name)]
     if late and _has_used_gpu():

@@ -32,6 +32,7 @@ class Rank:
     nics: tuple[str, ...]
     env: Mapping[str, str]
     unset: tuple[str, ...]
+    mps: bool = False
 
 
 @dataclass(frozen=True)
@@ -91,4 +92,5 @@ def _rank(fields: Mapping[str, Any]) -> Rank:
         nics=tuple(fields["nics"]),
         env=fields["env"],
         unset=tuple(fields["unset"]),
+        mps=fields["mps"],
     )

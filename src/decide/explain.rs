@@ -64,6 +64,9 @@ impl Decision {
         };
         let role = self.view(rank, task).and_then(RankView::role).map(|name| format!("Its role is {name}."));
         let mut lines: Vec<String> = role.into_iter().chain(plan.gpus_of(share).map(gpu)).collect();
+        if self.needs_mps_daemon(rank, task) {
+            lines.push("It shares that GPU, so it starts as a client of a private MPS daemon.".into());
+        }
 
         let numa = node.numa_of(&share.cpus);
         let l3s = node.l3_groups.iter().filter(|l3| l3.intersects(&share.cpus)).count();

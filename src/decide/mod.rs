@@ -26,6 +26,8 @@ pub struct Decision {
     job: Job,
     options: Options,
     plan: Plan,
+    /// How many ranks use each of the plan's GPUs.
+    gpu_sharers: Vec<usize>,
     visible: Visible,
     notes: Vec<String>,
 }
@@ -39,7 +41,8 @@ pub fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
         unasked::plan(node, job, options)
     };
     let (job, plan) = planned.map_err(|error| options.blame(error))?;
-    let (visible, visible_note) = env::visibility(&job, options, &plan);
+    let gpu_sharers = gpu_sharers(&job, &plan);
+    let (visible, visible_note) = env::visibility(&job, options, &plan, &gpu_sharers);
     let given = [&node.notes, &job.notes, &plan.notes].into_iter().flatten().cloned();
     let notes = given
         .chain(misreadings::notes(node, &job, options))
@@ -47,7 +50,15 @@ pub fn decide(node: &Node, job: &Job, options: &Options) -> Result<Decision> {
         .chain(visible_note)
         .unique()
         .collect();
-    Ok(Decision { node: node.clone(), job, options: options.clone(), plan, visible, notes })
+    Ok(Decision { node: node.clone(), job, options: options.clone(), plan, gpu_sharers, visible, notes })
+}
+
+fn gpu_sharers(job: &Job, plan: &Plan) -> Vec<usize> {
+    let mut counts = vec![0; plan.gpus.entries.len()];
+    for gpu in plan.shares.iter().flat_map(|share| &share.gpus) {
+        counts[gpu.0] += job.gpu_sharers.unwrap_or(1);
+    }
+    counts
 }
 
 /// The mask of an outer placement stays as it is, unless a new option chooses CPUs. Then it is the allocation.
@@ -131,6 +142,10 @@ impl Decision {
         &self.plan
     }
 
+    pub fn gpu_sharers(&self) -> &[usize] {
+        &self.gpu_sharers
+    }
+
     /// The CPUs that all of the node's ranks had to share.
     pub fn allocation(&self) -> &CpuSet {
         self.job.one_rank.as_ref().and_then(|one_rank| one_rank.allocation.as_ref()).unwrap_or(&self.plan.usable)
@@ -141,15 +156,20 @@ impl Decision {
     }
 
     /// How a rank looks to the process that becomes it.
-    fn view<'a>(&'a self, rank: usize, task: &'a Task) -> Option<env::RankView<'a>> {
-        let Self { node, job, options, plan, visible, .. } = self;
+    pub fn view<'a>(&'a self, rank: usize, task: &'a Task) -> Option<env::RankView<'a>> {
+        let Self { node, job, options, plan, gpu_sharers: sharers, visible, .. } = self;
         let (share, allocation) = (self.share(rank)?, self.allocation());
-        let view = env::RankView { rank, share, allocation, node, job, options, plan, visible: *visible, task };
+        let view =
+            env::RankView { rank, share, allocation, node, job, options, plan, sharers, visible: *visible, task };
         Some(if view.hides_gpus() { env::RankView { visible: Visible::Own, ..view } } else { view })
     }
 
     pub fn rank(&self, rank: usize, task: &Task) -> Option<Rank> {
         self.view(rank, task).map(Rank::of)
+    }
+
+    pub fn needs_mps_daemon(&self, rank: usize, task: &Task) -> bool {
+        matches!(self.view(rank, task).and_then(env::RankView::mps_daemon), Some(env::MpsDaemon::Private(_)))
     }
 
     /// The changes to a rank's environment.

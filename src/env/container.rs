@@ -3,9 +3,10 @@
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 
+use super::gpus::ORDER;
 use super::{Changes, RankView};
 use crate::job::CleanContainer;
-use crate::job::gpus::{self, AMD_FILTERS};
+use crate::job::gpus::{self, AMD_FILTERS, MPS_PIPES};
 use crate::node::Vendor;
 use crate::options::Container;
 
@@ -38,7 +39,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// Our variables, and the GPU lists that we left as they were. Without its list, a job would see other jobs' GPUs.
 fn needed_inside(changes: &Changes<'_>) -> Vec<(String, OsString)> {
     let ours = changes.list.iter().filter_map(|(variable, _)| Some((variable.name.clone(), variable.value.clone()?)));
-    let lists = Vendor::ALL.map(gpus::variable).into_iter().chain(AMD_FILTERS).chain(["CUDA_DEVICE_ORDER"]);
+    let lists = Vendor::ALL.map(gpus::variable).into_iter().chain(AMD_FILTERS).chain([ORDER, MPS_PIPES]);
     let kept = lists.filter(|name| changes.list.iter().all(|(variable, _)| variable.name != *name));
     ours.chain(kept.filter_map(|name| Some((name.to_owned(), changes.users.raw(name)?.to_owned())))).collect()
 }

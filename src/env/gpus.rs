@@ -5,9 +5,12 @@ use super::RankView;
 use crate::job::gpus::{self, AMD_FILTERS, Selector};
 use crate::job::{Entry, GpuBinding, Job, KeptFor};
 use crate::node::{Node, Vendor};
-use crate::options::{GpuChoice, Options, Visible};
+use crate::options::{GpuChoice, Mps, Options, Visible};
 use crate::plan::{Plan, Position, Share};
 use crate::wording::joined;
+
+pub(super) const ORDER: &str = "CUDA_DEVICE_ORDER";
+pub(super) const PCI_ORDER: &str = "PCI_BUS_ID";
 
 /// One list for all ranks: each rank's first GPU in turn, and then the others.
 fn by_rank(shares: &[Share]) -> Vec<Position> {
@@ -15,7 +18,13 @@ fn by_rank(shares: &[Share]) -> Vec<Position> {
     firsts.chain(shares.iter().flat_map(|share| share.gpus.iter().skip(1))).copied().collect()
 }
 
-fn wanted(job: &Job, options: &Options) -> Visible {
+/// Whether a list for all ranks gives way to each rank's own, which is all that a client of our MPS daemons can see.
+fn yields_to_mps(job: &Job, options: &Options, wanted: Visible) -> bool {
+    let is_open = wanted == Visible::ByRank || options.is_users("mps") && !options.is_users("visible");
+    options.mps == Mps::On && job.gpus.kept_for != Some(KeptFor::Mps) && is_open
+}
+
+fn wanted(job: &Job, options: &Options, shares_nvidia_gpu: bool) -> Visible {
     let usual = match job.indexes_gpus_by_rank {
         _ if job.gpus.kept_for.is_some() => Visible::Keep,
         true => Visible::ByRank,
@@ -26,6 +35,7 @@ fn wanted(job: &Job, options: &Options) -> Visible {
             Visible::Keep
         }
         _ if job.gpus.kept_for == Some(KeptFor::Unnamed) => Visible::Keep,
+        wanted if shares_nvidia_gpu && yields_to_mps(job, options, wanted) => Visible::Own,
         Visible::ByRank if job.is_farm => Visible::Own,
         Visible::ByRank if job.one_rank.is_some() => Visible::Keep,
         wanted => wanted,
@@ -33,12 +43,17 @@ fn wanted(job: &Job, options: &Options) -> Visible {
 }
 
 /// The layout of the visible-device list, and a note if it is not the one that was wanted.
-pub fn visibility(job: &Job, options: &Options, plan: &Plan) -> (Visible, Option<String>) {
-    let (wanted, entries) = (wanted(job, options), &plan.gpus.entries);
+pub fn visibility(job: &Job, options: &Options, plan: &Plan, sharers: &[usize]) -> (Visible, Option<String>) {
+    let entries = &plan.gpus.entries;
+    let shares_nvidia_gpu =
+        entries.iter().zip(sharers).any(|(entry, &ranks)| entry.vendor == Vendor::Nvidia && ranks > 1);
+    let wanted = wanted(job, options, shares_nvidia_gpu);
     let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
     let kept = |obstacle: &str| Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}"));
     match job.gpus.kept_for.filter(|_| options.visible.is_none() && entries.len() > 1 && job.size > 1) {
-        Some(KeptFor::Mps) => return (wanted, kept("a client of MPS counts the server's")),
+        Some(KeptFor::Mps | KeptFor::MpsLimit) if wanted == Visible::Keep => {
+            return (wanted, kept("a client of MPS counts the server's"));
+        }
         Some(KeptFor::Selector) => return (wanted, kept("ONEAPI_DEVICE_SELECTOR picks from them")),
         _ => {}
     }
@@ -94,19 +109,30 @@ fn intel_words(node: &Node, entries: &[&Entry]) -> Vec<String> {
     words.collect()
 }
 
+pub(super) fn needs_pci_order(view: RankView<'_>) -> bool {
+    view.steers_gpus() && !view.job.gpus.counts_by_speed && !view.plan.gpus.entries.is_empty()
+}
+
+pub(super) fn mig_note(view: RankView<'_>) -> Option<String> {
+    let slices = list(view).into_iter().filter(|entry| gpus::is_mig_slice(&entry.word)).count();
+    let advice = if view.share.gpus.len() > 1 {
+        "start a task for each slice, or ask for one larger slice"
+    } else {
+        "add visible=own to show each rank its own"
+    };
+    let is_left_to_workers = view.task.program.starts_workers() || view.share.gpus.is_empty();
+    (slices > 1 && !is_left_to_workers)
+        .then(|| format!("a task sees {slices} MIG slices, but one process uses only one of them; {advice}"))
+}
+
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let hidden = if view.options.gpus == GpuChoice::None { &view.job.gpus.shown[..] } else { &[] };
     let is_dealt = |vendor: &Vendor| view.plan.gpus.entries.iter().chain(hidden).any(|entry| entry.vendor == *vendor);
     // AMD comes first, since it clears a variable that NVIDIA may need.
     for vendor in [Vendor::Amd, Vendor::Nvidia, Vendor::Intel].into_iter().filter(is_dealt) {
         let entries: Vec<&Entry> = list(view).into_iter().filter(|entry| entry.vendor == vendor).collect();
-        if vendor == Vendor::Nvidia
-            && view.steers_gpus()
-            && !view.job.gpus.counts_by_speed
-            && !view.plan.gpus.entries.is_empty()
-            && changes.current("CUDA_DEVICE_ORDER").is_none()
-        {
-            changes.narrow("CUDA_DEVICE_ORDER", "PCI_BUS_ID", "CUDA would otherwise count the fastest GPU first");
+        if vendor == Vendor::Nvidia && needs_pci_order(view) && changes.current(ORDER).is_none() {
+            changes.narrow(ORDER, PCI_ORDER, "CUDA would otherwise count the fastest GPU first");
         }
         let name = gpus::variable(vendor);
         let is_only_list = || {

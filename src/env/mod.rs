@@ -12,6 +12,7 @@ mod openmp;
 mod record;
 mod rendezvous;
 pub mod script;
+mod sharing;
 mod supplied;
 #[cfg(test)]
 mod tests;
@@ -23,6 +24,7 @@ mod xla;
 use std::ffi::{OsStr, OsString};
 
 pub use gpus::visibility;
+pub use sharing::{MpsDaemon, without_mps};
 pub use view::RankView;
 
 use crate::environ::Environ;
@@ -95,6 +97,7 @@ pub fn variables(view: RankView<'_>) -> Vec<Variable> {
     openmp::set(view, &mut changes);
     counts::set(view, &mut changes);
     gpus::set(view, &mut changes);
+    sharing::set(view, &mut changes);
     kokkos::set(view, &mut changes);
     xla::set(view, &mut changes);
     network::set(view, &mut changes);
@@ -127,6 +130,8 @@ pub fn notes(view: RankView<'_>) -> impl Iterator<Item = (usize, String)> {
         openmp::note(view),
         openmp::nproc_note(view),
         xla::note(view),
+        gpus::mig_note(view),
+        sharing::note(view),
         network::note(view),
         torchrun::interpreter_note(view),
         torchrun::rendezvous_note(view),

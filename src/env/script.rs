@@ -1,6 +1,6 @@
 //! A batch script is told its counts and where the job's ranks meet, and nothing that would bind or choose for its steps.
 
-use super::{Changes, RankView, Variable, container, counts, openmp, record, rendezvous, threads, torchrun, xla};
+use super::{Changes, RankView, Variable, container, counts, gpus, openmp, record, rendezvous, threads, torchrun, xla};
 use crate::job::record::fact_variable;
 
 /// With these alone a launch inside the script is not nested, and plans the job afresh.
@@ -47,5 +47,5 @@ pub fn notes(view: RankView<'_>, counts: Counts) -> Vec<String> {
     let notes =
         [threads::withheld_note(view), openmp::nproc_note(view), counts::note(view), counts::booked_view_note(view)];
     let xla = if counts == Counts::All { xla::note(view) } else { None };
-    notes.into_iter().flatten().chain(xla).chain(on_torchrun).collect()
+    notes.into_iter().flatten().chain(xla).chain(gpus::mig_note(view)).chain(on_torchrun).collect()
 }

@@ -18,6 +18,8 @@ pub struct RankView<'a> {
     pub job: &'a Job,
     pub options: &'a Options,
     pub plan: &'a Plan,
+    /// How many ranks use each of the plan's GPUs.
+    pub sharers: &'a [usize],
     pub visible: Visible,
     pub task: &'a Task,
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use itertools::Itertools;
+
 use super::files::Files;
 use crate::ids::Cpu;
 
@@ -97,6 +99,15 @@ pub fn uptime_ms(files: &Files) -> Option<u64> {
 /// Their ids, in order.
 pub fn all_processes(files: &Files) -> Vec<u32> {
     files.entries("proc", |name| name.parse().ok())
+}
+
+/// The descendants of this process, apart from the families of those that are spared.
+pub fn descendants(is_spared: impl Fn(u32, &ProcessStat) -> bool) -> Vec<(u32, ProcessStat)> {
+    let all = all_processes(&Files::under("/")).into_iter().filter_map(|pid| Some((pid, ProcessStat::of(pid)?)));
+    let mut children = all.filter(|(pid, stat)| !is_spared(*pid, stat)).into_group_map_by(|(_, stat)| stat.parent);
+    let mut found = children.remove(&std::process::id()).unwrap_or_default();
+    add_descendants(&mut found, &mut children);
+    found
 }
 
 /// Moves the descendants of the processes in `list` to its end, from the lists of each parent's `children`.

@@ -34,6 +34,8 @@ pub enum KeptFor {
     Unnamed,
     /// The list of a client of CUDA's MPS counts the server's GPUs.
     Mps,
+    /// A limit for clients of MPS is set, so the site probably runs a daemon in the default place.
+    MpsLimit,
     /// SYCL's selector picks from the list in a way that we do not follow.
     Selector,
 }
@@ -62,7 +64,8 @@ impl Gpus {
             shown,
             is_listed,
             kept_for: match vendor {
-                Some(Vendor::Nvidia) if MPS_VARIABLES.iter().any(|name| environ.has(name)) => Some(KeptFor::Mps),
+                Some(Vendor::Nvidia) if environ.has(MPS_PIPES) => Some(KeptFor::Mps),
+                Some(Vendor::Nvidia) if environ.has(MPS_LIMIT) => Some(KeptFor::MpsLimit),
                 Some(Vendor::Intel) if selector(environ) == Selector::Other => Some(KeptFor::Selector),
                 _ => None,
             },
@@ -74,7 +77,8 @@ impl Gpus {
     }
 }
 
-const MPS_VARIABLES: [&str; 2] = ["CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
+pub const MPS_PIPES: &str = "CUDA_MPS_PIPE_DIRECTORY";
+pub const MPS_LIMIT: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 
 /// One entry of a visible-device list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -209,7 +213,11 @@ fn cuda_words(list: &str) -> impl Iterator<Item = &str> {
 }
 
 pub fn is_uuid(word: &str) -> bool {
-    word.starts_with("GPU-") || word.starts_with("MIG-")
+    word.starts_with("GPU-") || is_mig_slice(word)
+}
+
+pub fn is_mig_slice(word: &str) -> bool {
+    word.starts_with("MIG-")
 }
 
 /// CUDA's and ROCm's lists: indexes and UUIDs, ended by anything else, such as Slurm's `NoDevFiles`. A duplicate ends

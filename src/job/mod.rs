@@ -48,6 +48,8 @@ pub struct Job {
     /// The most ranks that a node of this launch has, where the nodes differ and so may their shares.
     pub most_ranks: Option<usize>,
     pub gpus: Gpus,
+    /// Set where ranks outside this job's plan have its GPUs too: how many have each, with this job counting as one.
+    pub gpu_sharers: Option<usize>,
     pub cpus_per_task: Option<CpusPerTask>,
     pub threads_per_core: Option<usize>,
     /// How many threads the user has told OpenMP to run in each rank.

@@ -16,6 +16,8 @@ pub const SITES_OPTIONS: &str = "site";
 pub const KEPT_FOR: &str = "kept";
 pub const BOOKED: &str = "booked";
 pub const SLOTS: &str = "slots";
+/// The word of [`SEEN`] that says how many ranks share the rank's GPU.
+pub const GPU_SHARERS: &str = "sharers";
 /// The user's options that still hold inside the placed task.
 pub const OPTIONS: &str = "CPU_CONFIG_OPTIONS";
 pub const GROUP: &str = "CPU_CONFIG_GROUP";

@@ -18,6 +18,8 @@ pub struct Task {
     pub rendezvous: Rendezvous,
     /// The wrapper's program. It is looked for only where it is to start torchrun's workers.
     pub launch: Option<PathBuf>,
+    /// The folder of the MPS daemon that was started for the rank, once that answers.
+    pub mps_pipes: Option<PathBuf>,
     /// Words that tell a nested launch which step and launchers this placement has accounted for.
     pub marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::{Identity, Process, slurm, torchrun};
 use crate::env::Variable;
-use crate::environ::Environ;
+use crate::environ::{self, Environ};
 use crate::ids::CpuSet;
 use crate::job::record::{self, Narrowed, without_words, word};
 use crate::job::{Entry, Gpus, Inherited, Job, Mask, MaskSource, OneRank};
@@ -27,6 +27,8 @@ pub struct ParentPlacement {
     pub gpus: Vec<GpuIndex>,
     /// Its words of the visible-device list.
     entries: Vec<String>,
+    /// Set if other ranks have its GPU too.
+    pub(super) gpu_sharers: Option<usize>,
     pub(super) cores: Option<usize>,
     /// The user's options that still hold, as an option string.
     pub options: Option<String>,
@@ -37,6 +39,10 @@ pub struct ParentPlacement {
 
 pub(super) fn step_mark(environ: &Environ) -> String {
     word("step", slurm::step_name(environ).as_ref())
+}
+
+fn value_of<'a>(seen: &'a [String], name: &str) -> Option<&'a str> {
+    seen.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
 impl Nesting {
@@ -61,7 +67,7 @@ impl Nesting {
 
     /// The value of a word of [`record::SEEN`].
     pub fn seen_value(&self, name: &str) -> Option<&str> {
-        self.seen.iter().find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+        value_of(&self.seen, name)
     }
 
     /// Inside a placed task the list may still show other ranks' GPUs.
@@ -126,11 +132,12 @@ impl ParentPlacement {
             Identity::new(rank, size, environ.get(record::GROUP)?.into_owned(), "").ok()
         };
         let gpus = environ.get("CPU_CONFIG_GPUS").unwrap_or_default();
-        let entries = seen.iter().find_map(|word| word.strip_prefix("entries=")).unwrap_or_default();
+        let entries = value_of(seen, "entries").unwrap_or_default();
         Self {
             identity: identity(),
             gpus: gpus.split(',').filter_map(|index| index.parse().ok().map(GpuIndex)).collect(),
             entries: entries.split(',').map(str::to_owned).collect(),
+            gpu_sharers: value_of(seen, record::GPU_SHARERS).and_then(|count| environ::number("", count).ok()),
             cores: number("CPU_CONFIG_CORES").filter(|&cores| cores > 0),
             options: environ.get(record::OPTIONS).map(Cow::into_owned),
             allocation: environ.get(record::ALLOCATION).and_then(|list| list.parse().ok()),

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{Nesting, Process};
 use crate::decide::Decision;
-use crate::job::gpus::{AMD_FILTERS, variable};
+use crate::job::gpus::{AMD_FILTERS, is_mig_slice, variable};
 use crate::job::{Entry, GpuBinding, Gpus, Job, Mask, MaskSource, OneRank};
 use crate::node::Vendor;
 use crate::plan::Share;
@@ -18,9 +18,9 @@ pub struct OwnGpus {
     pub by: &'static str,
 }
 
-/// A GPU that was not discovered is known only by its word.
+/// A MIG slice, or a GPU that was not discovered, is known only by its word.
 fn is_same(own: &Entry, other: &Entry) -> bool {
-    if own.gpu.is_some() { own.gpu == other.gpu } else { own.word == other.word }
+    if own.gpu.is_some() && !is_mig_slice(&own.word) { own.gpu == other.gpu } else { own.word == other.word }
 }
 
 impl OwnGpus {
@@ -45,6 +45,8 @@ impl OwnGpus {
         };
         let mut own = job.for_one_rank(OneRank { rank, allocation: Some(plan.usable.clone()) }, mask, source);
         own.gpus = gpus.clone();
+        let counts = plan.gpus.entries.iter().zip(for_node.gpu_sharers());
+        own.gpu_sharers = counts.filter(|(entry, _)| is_own(entry)).map(|(_, &count)| count.max(1)).max();
         own.binding.gpus = Some(GpuBinding::PerTask(by));
         own.binding.nics = Some(share.nics.iter().map(|nic| nic.name.clone()).collect());
         own.notes.extend(plan.notes.iter().cloned());

@@ -109,6 +109,7 @@ pub struct Options {
     pub order: Order,
     /// The default depends on the launcher and the command.
     pub visible: Option<Visible>,
+    pub mps: Mps,
     pub nic: NicVariable,
     pub xla: Count,
     pub workers: Workers,

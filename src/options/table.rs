@@ -8,7 +8,7 @@ use crate::wording::{quoted, suggestion};
 pub const LONGEST: usize = 4096;
 
 /// Earlier releases let presets and variables have these names, so a site's file still may.
-pub const LATER_OPTIONS: [&str; 7] = ["roles", "helpers", "workers", "view", "watch", "head", "ports"];
+pub const LATER_OPTIONS: [&str; 8] = ["roles", "helpers", "workers", "view", "watch", "head", "ports", "mps"];
 
 /// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -107,6 +107,9 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(visible, Rank, Other, Visible::NAMES, None, Visible::parse,
         "Which GPUs a rank sees. With own, it sees only its own. With by-rank, the default under torchrun, all see \
         one list whose entry r is the GPU of rank r. With keep, the list stays as it was"),
+    option!(mps, Script, Other, Mps::NAMES, None, Mps::parse,
+        "Whether each NVIDIA GPU that ranks share gets a private daemon of the Multi-Process Service, so that those \
+        ranks run on it side by side. A fatal GPU error in one of them then fails the others"),
     option!(nic, Rank, Other, NicVariable::NAMES, None, NicVariable::parse,
         "Tell this network library to use the adapter nearest to each rank"),
     option!(xla, Script, Other, Count::NAMES, Some("N"), Count::parse,

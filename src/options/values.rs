@@ -131,6 +131,7 @@ choice!(Near { Socket = "socket", Strict = "strict", Node = "node" });
 choice!(Visible { Own = "own", ByRank = "by-rank", Keep = "keep" });
 choice!(NicVariable { None = "none", Ucx = "ucx", Mvapich = "mvapich", Libfabric = "libfabric", Psm3 = "psm3", Cray = "cray" });
 choice!(Container { None = "none", Apptainer = "apptainer", Singularity = "singularity" });
+choice!(Mps { Off = "off", On = "on" });
 choice!(View { Node = "node", Share = "share" });
 choice!(Domain { L3 = "l3", Numa = "numa", Socket = "socket" });
 

@@ -1,13 +1,15 @@
-//! Doing work that may hang in a child process, which the caller waits for only so long.
+//! Doing work in another process: a child that the caller waits for only so long, or one that outlives the caller.
 
-use std::io::{ErrorKind, Read, Write};
-use std::os::fd::{AsRawFd, RawFd};
+use std::ffi::CStr;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsRawFd, IntoRawFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
-use nix::sys::wait::{WaitPidFlag, waitpid};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{self, ForkResult};
 
 use super::Child;
@@ -65,6 +67,55 @@ fn answer(child: Child, mut socket: &UnixStream, work: impl FnOnce() -> Vec<u8>)
     unistd::alarm::set(LIFETIME.as_secs() as u32);
     close_all_but(socket.as_raw_fd());
     let _ = socket.write_all(&std::process::id().to_ne_bytes()).and_then(|()| socket.write_all(&work()));
+    Ok(())
+}
+
+/// Runs `work` in a process of this `name`, which has a session of its own, adopts its orphans and has no descriptor of
+/// ours but `kept`. Its parent is a second such process, which runs `rescue` if the first is killed.
+pub fn detach(name: &CStr, kept: &File, work: impl FnOnce(), rescue: impl FnOnce()) -> io::Result<()> {
+    // SAFETY: the child takes no lock that another thread may hold, apart from malloc's, which fork hands over.
+    let ForkResult::Parent { child } = (unsafe { unistd::fork() })? else {
+        let _ = catch_unwind(AssertUnwindSafe(|| leave_caller(name, kept).and_then(|()| stand_by(work, rescue))));
+        exit();
+    };
+    let _ = waitpid(child, None);
+    Ok(())
+}
+
+fn leave_caller(name: &CStr, kept: &File) -> io::Result<()> {
+    use Signal::{SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    drop_root()?;
+    unistd::setsid()?;
+    nix::sys::prctl::set_name(name)?;
+    // SAFETY: neither action runs code of ours.
+    unsafe {
+        // Slurm sends a signal that is meant for the tasks to every process of their step.
+        for meant_for_tasks in [SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+            signal::signal(meant_for_tasks, SigHandler::SigIgn)?;
+        }
+        signal::signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
+    }
+    close_all_but(kept.as_raw_fd());
+    // Files that are opened later must not become the standard descriptors.
+    while File::options().read(true).write(true).open("/dev/null")?.into_raw_fd() < 2 {}
+    // SAFETY: this process has one thread.
+    if unsafe { unistd::fork() }?.is_parent() {
+        exit();
+    }
+    Ok(())
+}
+
+fn stand_by(work: impl FnOnce(), rescue: impl FnOnce()) -> io::Result<()> {
+    nix::sys::prctl::set_child_subreaper(true)?;
+    // SAFETY: this process has one thread.
+    match unsafe { unistd::fork() }? {
+        ForkResult::Child => {
+            nix::sys::prctl::set_child_subreaper(true)?;
+            work();
+        }
+        ForkResult::Parent { child } if waitpid(child, None)? != WaitStatus::Exited(child, 0) => rescue(),
+        ForkResult::Parent { .. } => {}
+    }
     Ok(())
 }
 

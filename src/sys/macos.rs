@@ -37,6 +37,10 @@ pub fn in_child(_: super::Child, _: std::time::Duration, work: impl FnOnce() -> 
     Some(work())
 }
 
+pub fn detach(_: &CStr, _: &std::fs::File, _: impl FnOnce(), _: impl FnOnce()) -> io::Result<()> {
+    Err(ErrorKind::Unsupported.into())
+}
+
 /// A key's value as the `sysctl` command prints it.
 pub fn sysctl(key: &str) -> Option<String> {
     let (name, mut value) = (CString::new(key).ok()?, [0u8; 256]);

@@ -16,17 +16,21 @@ mod processor;
 #[cfg(target_os = "linux")]
 pub mod socket;
 
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
 use crate::error::{Error, Result};
 use crate::ids::CpuSet;
 #[cfg(target_os = "linux")]
-pub use child::in_child;
+pub use child::{detach, in_child};
 pub use flags::SharedFlags;
 #[cfg(target_os = "linux")]
 pub use linux::{affinity, has_capabilities, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child, set_affinity,
-    set_memory_policy, socket, start_sibling, sysctl, try_user_namespace, unshare_mounts,
+    affinity, become_child_of, detach, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child,
+    set_affinity, set_memory_policy, socket, start_sibling, sysctl, try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub use namespaces::{enter_user_namespace, forbid_new_privileges, try_user_namespace, unshare_mounts};
@@ -58,4 +62,14 @@ pub fn own_affinity() -> Result<CpuSet> {
 pub fn page_kib() -> u64 {
     // SAFETY: it takes a number.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 >> 10 }
+}
+
+/// Takes an exclusive `flock` unless somebody holds one. The lock lasts until every copy of the descriptor is closed.
+pub fn try_lock(file: &File) -> io::Result<bool> {
+    // SAFETY: it takes numbers.
+    if unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) } == 0 {
+        return Ok(true);
+    }
+    let error = io::Error::last_os_error();
+    if error.kind() == io::ErrorKind::WouldBlock { Ok(false) } else { Err(error) }
 }

@@ -6,6 +6,7 @@ use crate::env::Variable;
 use crate::error::{Error, Result};
 use crate::failure::FailurePolicy;
 use crate::ids::CpuSet;
+use crate::mps;
 use crate::node::Node;
 
 /// What every rank on a node gets.
@@ -52,6 +53,16 @@ impl Placement {
     /// Why one rank has its GPUs, cores, memory and adapters, and which of the user's variables stay.
     pub fn explain_rank(&self, rank: usize) -> Vec<String> {
         self.decision().explain_rank(rank, &self.assignment.task)
+    }
+
+    /// Whether [`Self::enter`] would start or join an MPS daemon for a rank.
+    pub fn needs_mps_daemon(&self, rank: usize) -> bool {
+        self.decision().needs_mps_daemon(rank, &self.assignment.task)
+    }
+
+    /// For the process that has started the ranks, to call once all of them have ended.
+    pub fn wait_for_mps_daemons(&self) {
+        mps::wait_for_daemons(self.decision(), &self.assignment.identity, &self.assignment.task.inherited.users);
     }
 
     /// Binds the calling process as `rank`, and returns the variables to change before it runs the command. Rank 0 logs

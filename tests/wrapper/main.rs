@@ -11,6 +11,7 @@ mod programs;
 #[path = "../running.rs"]
 #[allow(dead_code)]
 mod running;
+mod sharing;
 mod show;
 mod slots;
 mod summary;

@@ -1,18 +1,14 @@
 //! This process's descendants and ancestors. Without /proc there are none.
 
-use cpu_config::host::files::Files;
-use cpu_config::host::stat::{ProcessStat, add_descendants, all_processes};
-use itertools::Itertools;
+use cpu_config::host::stat::{self, ProcessStat};
+use cpu_config::mps;
 use nix::unistd::{Pid, getppid};
 
-/// All our descendants, apart from the families of `spared`. A subreaper adopts the orphans, and so misses none.
+/// All our descendants, apart from the families of `spared`. A subreaper adopts the orphans, and so misses none. The
+/// keeper of an MPS daemon is spared too, since it cleans up only after the ranks have ended.
 pub fn descendants(spared: &[Pid]) -> Vec<Pid> {
     let as_pid = |pid: u32| Pid::from_raw(pid as i32);
-    let others = all_processes(&Files::under("/")).into_iter().filter(|&pid| !spared.contains(&as_pid(pid)));
-    let mut children =
-        others.filter_map(|pid| Some((pid, ProcessStat::of(pid)?))).into_group_map_by(|(_, stat)| stat.parent);
-    let mut found = children.remove(&std::process::id()).unwrap_or_default();
-    add_descendants(&mut found, &mut children);
+    let found = stat::descendants(|pid, process| spared.contains(&as_pid(pid)) || mps::is_keeper(process));
     found.into_iter().map(|(pid, _)| as_pid(pid)).collect()
 }
 

@@ -68,6 +68,9 @@ pub fn start(request: &Request, grace: u32) -> Result<i32> {
         }
     }
     inner.dismiss_witness();
+    if let Some(placement) = &placement {
+        placement.wait_for_mps_daemons();
+    }
     Ok(status.unwrap_or(0))
 }
 

@@ -32,6 +32,7 @@ struct PlannedRank<'a> {
     memory: Value,
     gpus: Vec<Value>,
     unmatched_gpus: &'a [String],
+    mps: bool,
     nics: &'a [String],
     env: BTreeMap<String, String>,
     unset: Vec<String>,
@@ -59,6 +60,7 @@ pub fn plan<'a>(placement: &'a Placement, ranks: &'a [Rank], local_rank: Option<
                 .map(|gpu| json!({"index": gpu.index.0, "pci": gpu.pci().to_string(), "partition": gpu.partition}))
                 .collect(),
             unmatched_gpus: &rank.unmatched_gpus,
+            mps: placement.needs_mps_daemon(rank.local_rank),
             nics: &rank.nics,
             env: variables
                 .iter()

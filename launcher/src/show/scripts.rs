@@ -4,6 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use cpu_config::Placement;
 use cpu_config::decide::Rank;
+use cpu_config::env::without_mps;
 use cpu_config::node::Vendor;
 use cpu_config::wording::joined;
 
@@ -13,6 +14,9 @@ use crate::Result;
 const MARKS_AS_PLACED: &str = "CPU_CONFIG_SEEN";
 
 pub fn shell(placement: &Placement) -> Result<Vec<u8>> {
+    if placement.needs_mps_daemon(placement.local_rank()) {
+        log::warn!("{}", without_mps("variables alone start no daemon; start the program with launch --mps on --"));
+    }
     let mut script = Vec::new();
     for variable in
         placement.variables(placement.local_rank()).iter().filter(|variable| variable.name != MARKS_AS_PLACED)

@@ -33,6 +33,42 @@ fn mps_and_wsl_get_a_note() {
 }
 
 #[test]
+fn ranks_hear_of_mps_only_if_they_share_an_nvidia_gpu_and_nobody_has_decided() {
+    let hears = |ranks, options, variables| with(four_gpus(), ranks, options, variables).has_note("add mps=on");
+    assert!(hears(5, "", &[]));
+    assert!(!hears(4, "", &[]) && !hears(5, "auto,mps=off", &[]) && !hears(5, "auto,mps=on", &[]));
+    assert!(!hears(5, "", &[("CUDA_MPS_PIPE_DIRECTORY", "/run/mps")]));
+    assert!(!two_sockets().amd(0, 0x740c, &[1]).plan(2, "").has_note("mps"));
+}
+
+#[test]
+fn mps_takes_48_clients_that_each_see_one_gpu() {
+    let clients = |ranks, options, variables| {
+        let placement = with(four_gpus(), ranks, options, variables);
+        (0..ranks).filter(|&rank| placement.needs_mps_daemon(rank)).count()
+    };
+    assert_eq!([48, 49].map(|ranks| clients(ranks, "auto,gpus=0,mps=on", &[])), [48, 0]);
+    assert!(four_gpus().plan(49, "auto,gpus=0,mps=on").has_note("the limit is 48 clients"));
+    assert_eq!([clients(6, "pytorch,mps=on", &[]), clients(6, "auto,mps=on,visible=keep", &[])], [4, 0]);
+    assert_eq!(clients(8, "auto,mps=on", &[("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "50")]), 8);
+}
+
+#[test]
+fn jax_leaves_memory_on_a_shared_gpu_unless_the_user_has_divided_it() {
+    let of = |variables| with(four_gpus(), 5, "", variables).values("XLA_PYTHON_CLIENT_PREALLOCATE");
+    assert_eq!(of(&[]), ["false", "-", "-", "-", "false"]);
+    assert_eq!(of(&[("XLA_CLIENT_MEM_FRACTION", "0.4")]), ["-"; 5]);
+    assert_eq!(of(&[("XLA_PYTHON_CLIENT_PREALLOCATE", "true")]), ["-"; 5]);
+}
+
+#[test]
+fn a_task_that_sees_several_mig_slices_gets_a_note() {
+    let of = |ranks, options| with(four_gpus(), ranks, options, &[("CUDA_VISIBLE_DEVICES", "MIG-aa,MIG-bb")]);
+    assert!(of(1, "").has_note("start a task for each slice") && of(2, "pytorch").has_note("add visible=own"));
+    assert!(!of(2, "").has_note("MIG slices"));
+}
+
+#[test]
 fn sycls_selector_narrows_the_gpus_or_keeps_the_list() {
     let of = |selector| {
         with(two_sockets().intel(0, "xe", 2).intel(1, "xe", 2), 2, "", &[("ONEAPI_DEVICE_SELECTOR", selector)])

@@ -66,6 +66,12 @@ pub(super) fn are_confined(node: &Node, environ: &Environ) -> bool {
     (1..numbers(environ).len().min(node.gpus.len())).contains(&cards)
 }
 
+/// How many of a step's `tasks` have each GPU, if Slurm has spread them evenly and bound each to `own` GPUs.
+pub(super) fn tasks_per_gpu(environ: &Environ, tasks: usize, own: usize) -> Option<usize> {
+    let held = numbers(environ).len().max(count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(0));
+    (held > 0 && own > 0 && !environ.has("SLURM_GPUS_PER_TASK")).then(|| (tasks * own).div_ceil(held))
+}
+
 /// All the GPUs that can be opened if the job is known to hold them, whatever a task is shown, and otherwise none.
 pub fn surely_held(node: &Node, environ: &Environ) -> Vec<GpuIndex> {
     let openable: Vec<GpuIndex> = node.gpus.iter().filter(|gpu| gpu.accessible).map(|gpu| gpu.index).collect();

@@ -30,7 +30,7 @@ pub use hostlist::{hosts_of, lists_host};
 pub use plugin::{Items, PluginStep, PluginTask, inspect};
 pub use release::SlurmRelease;
 pub use srun_line::SrunLine;
-pub use variables::{account_and_qos, partitions, step_name, submitted_options};
+pub use variables::{account_and_qos, partitions, step_name, submitted_options, unique_step_name};
 pub(super) use variables::{in_step, threads_per_core};
 
 use super::{Launcher, Process};
@@ -102,5 +102,6 @@ fn wrappers_job(process: &Process<'_>, plain: Job) -> Result<Job> {
     let one_rank = OneRank { rank: task.rank, allocation: Some(job.cpus.clone()) };
     let mut job = job.for_one_rank(one_rank, mask, MaskSource::Launcher { by: PER_TASK_GPUS, note });
     job.binding.gpus = Some(GpuBinding::PerTask(PER_TASK_GPUS));
+    job.gpu_sharers = gpus::tasks_per_gpu(&host.environ, job.size, job.gpus.allocated.len());
     Ok(job)
 }

@@ -136,7 +136,8 @@ impl Step {
         let per_core = self.cpus_per_core(node, &cpus, threads_per_core);
         let mut gpus = task.filter(|task| !task.has_own_gpus()).map_or(plain.gpus, |task| task.gpus.clone());
         if task.is_some_and(|task| task.gpu_bind == Some(GpuBind::None)) {
-            gpus.kept_for = gpus.kept_for.filter(|why| *why == KeptFor::Unnamed).or(Some(KeptFor::User));
+            let is_firmer = |why: &KeptFor| matches!(why, KeptFor::Unnamed | KeptFor::Mps);
+            gpus.kept_for = gpus.kept_for.filter(is_firmer).or(Some(KeptFor::User));
         }
         let narrow_masks = self.narrow_masks_note(node, &cpus, plain.size);
         let notes = [self.small_step_note(), self.order_note(plain.size), narrow_masks.clone()].into_iter().flatten();

@@ -29,6 +29,11 @@ pub fn step_name(environ: &Environ) -> String {
     ["SLURM_JOB_ID", "SLURM_STEP_ID", "SLURM_NODEID"].map(|name| environ.get(name).unwrap_or_default()).join(".")
 }
 
+/// Unlike [`step_name`], this differs between two clusters that have a node in common.
+pub fn unique_step_name(environ: &Environ) -> String {
+    format!("{} {}", step_name(environ), environ.get("SLURM_CONF").unwrap_or_default())
+}
+
 /// This node's entry in a list such as `2(x3),1`.
 pub fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
     const NAME: &str = "SLURM_STEP_TASKS_PER_NODE";

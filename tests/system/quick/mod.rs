@@ -11,5 +11,6 @@ mod rendezvous;
 mod rollout;
 mod root_view;
 mod runtimes;
+mod sharing;
 mod verdict;
 mod watch;
