@@ -6,6 +6,7 @@ mod tests;
 use cpu_config::discover::Topology;
 use cpu_config::environ::Environ;
 use cpu_config::ids::CpuSet;
+use cpu_config::mps::Control;
 use cpu_config::options::View;
 use cpu_config::options::{Head, OptionString};
 use cpu_config::site::Site;
@@ -57,7 +58,7 @@ fn fingerprint(placement: &Placement) -> String {
         let variables = variables.filter(|variable| !RECORDS.contains(&variable.name.as_str()));
         let variables = variables.map(|variable| (variable.name, variable.value)).sorted().collect_vec();
         let hides_cpus = placement.decision().options().view == View::Share && rank.cpus != placement.node().cpus;
-        format!("{rank:?} {variables:?} {hides_cpus}")
+        format!("{rank:?} {variables:?} {hides_cpus} {}", placement.needs_mps_daemon(rank.local_rank))
     };
     placement.ranks().into_iter().map(of_rank).join("\n")
 }
@@ -170,6 +171,9 @@ impl<'a> Chooser<'a> {
         let mut add = |matters: bool, option: &str, value: &str| {
             options.extend(self.changed(&[(option, value)]).ok().filter(|_| matters).map(|string| string.to_string()));
         };
+        let shares_gpus = (1..allocation.ranks_per_node(ranks)).contains(&allocation.gpus);
+        add(shares_gpus && Control::find(self.environ).is_some(), "mps", "on");
+        add(shares_gpus && self.base.value("mps") == Some("on"), "mps", "off");
         // A preset of the user's own stays.
         let is_auto = self.base.head == Head::Auto;
         add(is_auto && has_several_cores, PRESET, "pool");

@@ -130,3 +130,13 @@ fn candidates_build_on_the_users_own_options() {
     assert_eq!(options("CPU_CONFIG=pool", "threads=1/2", "app"), ["pool", "pool,threads=2"]);
     assert_eq!(options("CPU_CONFIG=off", "preset=jax/pool smt=off", "app"), ["jax,smt=off", "pool,smt=off"]);
 }
+
+#[test]
+fn mps_is_tried_for_each_count_at_which_ranks_share_a_gpu() {
+    let with_mps = |variables: &str| {
+        let entries = entries(variables, "", &[4, 8, 16], "launch -n {ranks} -- app").unwrap();
+        entries.iter().map(|entry| entry.candidate.to_string()).filter(|name| name.contains("mps")).collect_vec()
+    };
+    let stand_in = concat!("PATH=", env!("CARGO_MANIFEST_DIR"), "/../tests/programs/mps");
+    assert_eq!(with_mps(stand_in), ["auto,mps=on with 8 ranks", "auto,mps=on with 16 ranks"]);
+}
