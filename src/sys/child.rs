@@ -87,14 +87,18 @@ fn leave_caller(name: &CStr, kept: &File) -> io::Result<()> {
     drop_root()?;
     unistd::setsid()?;
     nix::sys::prctl::set_name(name)?;
-    // SAFETY: neither action runs code of ours.
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the only handler does nothing.
     unsafe {
         // Slurm sends a signal that is meant for the tasks to every process of their step.
-        for meant_for_tasks in [SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+        for meant_for_tasks in [SIGALRM, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGUSR1, SIGUSR2] {
             signal::signal(meant_for_tasks, SigHandler::SigIgn)?;
         }
+        // A program that we start would go on ignoring this one, and may need it to end its own children.
+        signal::signal(SIGTERM, SigHandler::Handler(do_nothing))?;
         signal::signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
     }
+    SigSet::empty().thread_set_mask()?;
     close_all_but(kept.as_raw_fd());
     // Files that are opened later must not become the standard descriptors.
     while File::options().read(true).write(true).open("/dev/null")?.into_raw_fd() < 2 {}
