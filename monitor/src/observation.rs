@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use cpu_config::ids::CpuSet;
+use cpu_config::job::gpus::MPS_PIPES;
 use cpu_config::launchers::{LAUNCHERS, Launcher};
 use cpu_config::node::GpuIndex;
 use cpu_config::options::OptionString;
@@ -138,7 +139,7 @@ pub const BINDING_VARIABLES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", "GOMP_C
 /// Those with which they choose an adapter.
 pub const ADAPTER_VARIABLES: [&str; 2] = ["UCX_NET_DEVICES", "FI_CXI_DEVICE_NAME"];
 
-pub const TELLING_VARIABLES: [&[&str]; 3] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES];
+pub const TELLING_VARIABLES: [&[&str]; 4] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES, &[MPS_PIPES]];
 
 impl Setup {
     /// Whether OpenMP pins threads under these variables.

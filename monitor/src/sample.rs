@@ -224,6 +224,9 @@ pub struct GpuReading {
     pub gpu: GpuIndex,
     pub busy_percent: Option<u64>,
     pub kibibytes: Option<u64>,
+    /// Whether the process is a client of MPS.
+    #[serde(default)]
+    pub mps: Option<bool>,
 }
 
 /// What costs too much to read in every sample.

@@ -1,6 +1,8 @@
 /* A stand-in for libnvidia-ml.so.1. The file gpu-process.BUS has the process on that GPU: its id, its MiB, and the
- * percentage of the time for which it keeps the GPU busy.
+ * percentage of the time for which it keeps the GPU busy. Each client of MPS has the same in gpu-client.BUS.PID.
  */
+#include <glob.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -45,9 +47,43 @@ int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t device, unsigned *count, s
     return SUCCESS;
 }
 
+/* Returns how many clients are alive, and adds up their percentages. */
+static unsigned clients(uintptr_t device, struct process *processes, unsigned room, unsigned *percent)
+{
+    char pattern[32];
+    glob_t files;
+    unsigned count = 0, pid, mebibytes, own;
+    snprintf(pattern, sizeof pattern, "gpu-client.%x.*", (unsigned)device);
+    if (glob(pattern, 0, NULL, &files))
+        return 0;
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        if (!file)
+            continue;
+        if (fscanf(file, "%u %u %u", &pid, &mebibytes, &own) == 3 && !kill(pid, 0)) {
+            if (count < room)
+                processes[count] = (struct process){ .pid = pid, .bytes = (unsigned long long)mebibytes << 20 };
+            count++;
+            *percent += own;
+        }
+        fclose(file);
+    }
+    globfree(&files);
+    return count;
+}
+
+int nvmlDeviceGetMPSComputeRunningProcesses_v3(uintptr_t device, unsigned *count, struct process *processes)
+{
+    unsigned room = *count, percent = 0;
+    *count = clients(device, processes, room, &percent);
+    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+}
+
 int nvmlDeviceGetUtilizationRates(uintptr_t device, unsigned *rates)
 {
-    unsigned figures[3] = { 0 };
-    rates[0] = rates[1] = has_process(device, figures) ? figures[2] : 0;
+    unsigned figures[3] = { 0 }, percent = 0;
+    if (!clients(device, NULL, 0, &percent) && has_process(device, figures))
+        percent = figures[2];
+    rates[0] = rates[1] = percent < 100 ? percent : 100;
     return SUCCESS;
 }

@@ -1,7 +1,8 @@
 /* A stand-in for a GPU runtime on the node of gpu-node, built against the vendor's header with -DCUDA, -DHIP or
  * -DLEVEL_ZERO. It applies the visible-device variables as the vendor documents them.
  *
- * STAND_IN makes it misbehave: reversed counts the GPUs backwards, and absent, hang and crash do as they say.
+ * STAND_IN makes it misbehave: reversed counts the GPUs backwards, old cannot tell a client of MPS,
+ * and absent, hang and crash do as they say.
  */
 #include <stdio.h>
 #include <stdlib.h>
@@ -64,8 +65,9 @@ static int filter(const char *list) {
 
 #ifdef CUDA
 #include <cuda.h>
+#include <signal.h>
 
-static int current;
+static int current, is_client;
 static size_t held;
 static double began, busy;
 
@@ -78,7 +80,8 @@ static double now(void) {
 /* For nvml.c. */
 static CUresult publish(void) {
     char name[64], draft[64];
-    snprintf(name, sizeof name, "gpu-process.%x", bus(shown[current]));
+    if (is_client) snprintf(name, sizeof name, "gpu-client.%x.%d", bus(shown[current]), getpid());
+    else snprintf(name, sizeof name, "gpu-process.%x", bus(shown[current]));
     snprintf(draft, sizeof draft, "draft.%d", getpid());
     FILE *file = fopen(draft, "w");
     if (!file) return CUDA_ERROR_UNKNOWN;
@@ -86,13 +89,33 @@ static CUresult publish(void) {
     return fclose(file) || rename(draft, name) ? CUDA_ERROR_UNKNOWN : CUDA_SUCCESS;
 }
 
+static int read_daemons(const char *name, char *line, int room) {
+    char path[1024];
+    snprintf(path, sizeof path, "%s/%s", getenv("CUDA_MPS_PIPE_DIRECTORY") ?: "/tmp/nvidia-mps", name);
+    FILE *file = fopen(path, "r");
+    int found = file && fgets(line, room, file) && *line != '\n';
+    if (file) fclose(file);
+    return found;
+}
+
+/* A client of the stand-in for MPS counts only the daemon's GPUs. */
+static int connect_to_mps(void) {
+    char line[1024];
+    is_client = read_daemons("nvidia-cuda-mps-control.pid", line, sizeof line) && !kill(atoi(line), 0);
+    return is_client && read_daemons("gpus", line, sizeof line) ? filter(strtok(line, "\n")) : count;
+}
+
 CUresult cuInit(unsigned flags) {
     if (flags) return CUDA_ERROR_INVALID_VALUE;
-    return start(GPUS) && filter(getenv("CUDA_VISIBLE_DEVICES")) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
+    return start(GPUS) && connect_to_mps() && filter(getenv("CUDA_VISIBLE_DEVICES")) ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 CUresult cuDeviceGetCount(int *result) { return *result = count, CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { return *device = ordinal, ordinal < count ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE; }
 CUresult cuDeviceGetPCIBusId(char *text, int room, CUdevice device) { return address(text, room, device), CUDA_SUCCESS; }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    if (attribute != CU_DEVICE_ATTRIBUTE_MPS_ENABLED || device >= count || is("old")) return CUDA_ERROR_INVALID_VALUE;
+    return *value = is_client, CUDA_SUCCESS;
+}
 #undef cuDeviceGetUuid
 CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice device) { return memset(uuid, 0xaa + 0x11 * shown[device], sizeof *uuid), CUDA_SUCCESS; }
 

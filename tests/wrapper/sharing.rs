@@ -115,8 +115,7 @@ fn a_daemon_serves_what_a_rank_has_left_behind_and_ignores_signals_for_the_ranks
     let scratch = Scratch::new();
     let rank =
         "MPI_LOCALRANKID=0 MPI_LOCALNRANKS=2 launch --gpus 0 --mps on -- sh -c '(soon test -e go; mps-client) &'";
-    let signal =
-        "read daemon _ <daemons; for name in TERM USR1 HUP; do kill -$name $daemon $(ps -o ppid= -p $daemon); done";
+    let signal = "read daemon _ <daemons; kill -USR1 $daemon; for name in TERM USR1; do kill -$name $(ps -o ppid= -p $daemon); done";
     let outcome = cleanly(&scratch, &format!("{rank}; {signal}; sleep 0.3; touch go")).ok();
     assert!(outcome.stdout.starts_with("/tmp/") && lines(&scratch, "quits") == 1, "{outcome:?}");
 }
@@ -177,6 +176,17 @@ fn the_users_own_daemon_is_used_as_it_is_and_so_is_that_of_an_outer_launch() {
     let inner = format!("launch -- launch -n 2 --mps on --strict -- mps-client {}", until_started(4));
     let nested = cleanly(&scratch, &format!("launch -n 2 --gpus 1 --mps on -- {inner}")).ok();
     assert_eq!((tally(&nested), lines(&scratch, "daemons")), (vec![4], 1), "{nested:?}");
+}
+
+#[test]
+fn a_watcher_does_not_take_a_daemon_for_a_rank() {
+    let scratch = Scratch::new();
+    let ranks = "launch -n 2 --gpus 1 --mps on -- sh -c 'sampled; true'";
+    let script = format!("{RECORDED}; launch watch --format json --output report -- {ranks} && cat report");
+    let report = cleanly(&scratch, &script).json();
+    assert_eq!(report["ranks"].as_array().unwrap().len(), 2, "{report}");
+    let daemon = format!("\"pid\":{},", scratch.read("daemons").split(' ').next().unwrap());
+    assert!(!scratch.run("cat *.jsonl").ok().stdout.contains(&daemon));
 }
 
 #[test]

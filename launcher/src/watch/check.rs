@@ -1,8 +1,11 @@
 //! `launch check`: each rank reports what the kernel and its GPUs' runtime really gave it, and a node's ranks are judged together.
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use cpu_config::Request;
+use cpu_config::job::gpus::MPS_PIPES;
+use cpu_config::node::Vendor;
+use cpu_config::{Request, mps};
 use cpu_config_monitor::report::{Check, has_fault};
 
 use super::{attached, runtime, text};
@@ -25,7 +28,13 @@ pub fn run(request: &Request, pids: &[u32], json: bool) -> Result<i32> {
     }
     let (identity, own) = (request.identity()?, sampler.observe(std::process::id())?);
     let advice = "run `launch check` on every rank, in one network namespace";
-    let account = sampler.account(identity.rank, &own, runtime::ask);
+    let drivers_word = Cell::new(None);
+    let ask = |vendor| runtime::ask(vendor).inspect(|shown| drivers_word.set(shown.mps)).map(|shown| shown.addresses);
+    let mut account = sampler.account(identity.rank, &own, ask);
+    // An older driver does not say, but it connects to any daemon that answers.
+    let has_nvidia_gpu = own.gpus.iter().any(|gpu| node.gpus[gpu.0].vendor == Vendor::Nvidia);
+    let may_be_client = has_nvidia_gpu || request.environ.has(MPS_PIPES);
+    account.report.mps = drivers_word.get().or_else(|| may_be_client.then(|| mps::has_daemon(&request.environ)));
     Meeting { identity: &identity, purpose: "check", advice }
         .attend(account, |ranks| conclude(watcher.check_accounts(ranks, &own)?))
 }

@@ -14,6 +14,7 @@ use libloading::Library;
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, waitpid};
+use serde::{Deserialize, Serialize};
 
 use crate::process::{helper, meeting};
 
@@ -23,27 +24,38 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 /// An error follows the runtime's name in a sentence.
 type Answer<T> = Result<T, String>;
 
-/// The addresses, in the runtime's order.
-pub fn ask(vendor: Vendor) -> Answer<Vec<PciAddress>> {
+/// `CU_DEVICE_ATTRIBUTE_MPS_ENABLED`, which drivers know from CUDA 12.3 on.
+const MPS_ENABLED: c_int = 133;
+
+/// What a runtime shows a process.
+#[derive(Serialize, Deserialize)]
+pub struct Shown<Address> {
+    /// In the runtime's order.
+    pub addresses: Vec<Address>,
+    /// Whether the process is a client of MPS, if the runtime says.
+    pub mps: Option<bool>,
+}
+
+pub fn ask(vendor: Vendor) -> Answer<Shown<PciAddress>> {
     let failed = |error: &dyn std::fmt::Display| format!("could not be asked: {error}");
     let (ours, theirs) = UnixStream::pair().map_err(|error| failed(&error))?;
     let child = helper::start(&[0, 1, 2], move || {
         let _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
-        let _ = socket::send(&theirs, &addresses(vendor));
+        let _ = socket::send(&theirs, &shown(vendor));
     });
     let child = child.map_err(|error| failed(&error))?;
-    let heard = meeting::receive::<Answer<Vec<String>>>(&ours, TIMEOUT);
+    let heard = meeting::receive::<Answer<Shown<String>>>(&ours, TIMEOUT);
     // One that is stuck in its driver cannot be waited for.
     let _ = kill(child, Signal::SIGKILL).and_then(|()| waitpid(child, Some(WaitPidFlag::WNOHANG)));
-    let texts = heard.map_err(|error| match error.kind() {
+    let Shown { addresses: texts, mps } = heard.map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => format!("did not answer within {} s", TIMEOUT.as_secs()),
         _ => "crashed".into(),
     })??;
     let addresses: Option<Vec<PciAddress>> = texts.iter().map(|text| PciAddress::parse(text)).collect();
-    addresses.filter(|addresses| !addresses.is_empty()).ok_or_else(|| "found no device".into())
+    Ok(Shown { addresses: addresses.filter(|addresses| !addresses.is_empty()).ok_or("found no device")?, mps })
 }
 
-fn addresses(vendor: Vendor) -> Answer<Vec<String>> {
+fn shown(vendor: Vendor) -> Answer<Shown<String>> {
     let names: &[&str] = match vendor {
         Vendor::Nvidia => &["libcuda.so.1"],
         Vendor::Amd => &[
@@ -59,11 +71,12 @@ fn addresses(vendor: Vendor) -> Answer<Vec<String>> {
     let library = names.iter().find_map(|name| unsafe { Library::new(name) }.ok()).ok_or("could not be loaded")?;
     // Unloading it may hang too.
     let library = Box::leak(Box::new(library));
-    match vendor {
+    let addresses = match vendor {
         Vendor::Nvidia => of_cuda(library, "cu"),
         Vendor::Amd => of_cuda(library, "hip"),
         Vendor::Intel => of_level_zero(library),
-    }
+    }?;
+    Ok(Shown { addresses, mps: if vendor == Vendor::Nvidia { is_mps_client(library).ok() } else { None } })
 }
 
 /// Calls a function of the library, and fails unless that returns 0.
@@ -96,6 +109,13 @@ fn of_cuda(library: &Library, prefix: &str) -> Answer<Vec<String>> {
         Ok(CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned())
     };
     (0..count.min(MOST_GPUS as c_int)).map(address).collect()
+}
+
+fn is_mps_client(library: &Library) -> Answer<bool> {
+    let (mut device, mut value) = (0, 0);
+    call!(library, "cuDeviceGet", &mut device => *mut c_int, 0 => c_int)?;
+    call!(library, "cuDeviceGetAttribute", &mut value => *mut c_int, MPS_ENABLED => c_int, device => c_int)?;
+    Ok(value != 0)
 }
 
 type Handle = *mut c_void;

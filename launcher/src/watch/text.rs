@@ -24,8 +24,9 @@ pub fn of_check(check: &Check, node: &Node, json: bool) -> Result<String> {
     if json {
         return Ok(serde_json::to_string(check)? + "\n");
     }
-    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "RUNTIME SEES", "BUSY", "WAITING"];
-    let rows = table(names, check.ranks.iter().map(|rank| checked_row(rank, node)));
+    let names = ["RANK", "PID", "CPUS", "THREADS", "NUMA", "MEMORY", "GPUS", "RUNTIME SEES", "MPS", "BUSY", "WAITING"];
+    let has_clients = check.ranks.iter().any(|rank| rank.mps == Some(true));
+    let rows = table(names, check.ranks.iter().map(|rank| checked_row(rank, node, has_clients)));
     Ok(format!("{}{rows}{}", wrapped("", &format!("On {}:", check.host)), findings(&check.findings)))
 }
 
@@ -50,7 +51,7 @@ fn threads(rank: &RankReport) -> String {
     rank.threads.map_or("unset".into(), |threads| threads.to_string())
 }
 
-fn checked_row(rank: &RankReport, node: &Node) -> [String; 10] {
+fn checked_row(rank: &RankReport, node: &Node, shows_mps: bool) -> [String; 11] {
     [
         rank.local_rank.to_string(),
         rank.pid.to_string(),
@@ -60,6 +61,7 @@ fn checked_row(rank: &RankReport, node: &Node) -> [String; 10] {
         rank.memory.clone(),
         joined(&rank.gpus, ","),
         joined(rank.runtime_gpus.iter().flatten(), " "),
+        if shows_mps { rank.mps.map_or("", |is_client| if is_client { "yes" } else { "no" }) } else { "" }.into(),
         rank.usage.as_ref().map(|usage| format!("{:.1}", busy(usage))).unwrap_or_default(),
         rank.usage.as_ref().map(|usage| format!("{}%", usage.percent(usage.waiting_ms))).unwrap_or_default(),
     ]

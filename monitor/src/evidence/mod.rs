@@ -42,13 +42,15 @@ impl AuditedRank {
             placed: report.placed,
             setup: Setup { position, ..own.setup.clone() },
         };
-        Ok(Self { number: report.local_rank, pid: report.pid, observation, ..Self::default() })
+        let evidence = Evidence { mps: report.mps, ..Evidence::default() };
+        Ok(Self { number: report.local_rank, pid: report.pid, observation, evidence, ..Self::default() })
     }
 
     pub fn report(&self) -> RankReport {
         RankReport {
             program: self.program.as_deref().map(str::to_owned),
             usage: self.usage.clone(),
+            mps: self.evidence.mps,
             ..RankReport::of(self.number, self.pid, &self.observation)
         }
     }
@@ -83,6 +85,8 @@ pub struct Evidence {
     pub pace: Pace,
     /// The GPUs that their driver says it used, or else that it opened and its visible-device list shows.
     pub gpus_in_use: Vec<GpuIndex>,
+    /// Whether it was a client of MPS, if NVIDIA's driver has said.
+    pub mps: Option<bool>,
     /// Whether its GPUs can be told to be unused: they have device files, and most of its work was looked at.
     pub were_devices_seen: bool,
     /// The quota that throttled it most, in thousandths of a CPU.

@@ -6,7 +6,7 @@ use cpu_config::wording;
 use itertools::Itertools;
 
 use super::advice::{self, Advice};
-use super::{Machine, Standard, reference};
+use super::{Machine, Standard, mps, reference};
 use crate::evidence::AuditedRank;
 use crate::report::Finding;
 
@@ -101,6 +101,10 @@ impl Launch<'_> {
         let fault = self.ranks.len() <= used.len()
             || self.ranks.iter().any(|rank| rank.observation.gpus.len() > 1)
             || !self.is_placed() && self.machine.job_gpus.iter().any(|gpu| !used.contains(&gpu));
+        let sharers = self.faults.ranks(Fault::SharedGpu).iter().map(|&index| self.ranks[index]).collect_vec();
+        if !fault && let Some(finding) = mps::shared_gpu(self.machine.node, &sharers) {
+            return Some(finding);
+        }
         let advice = |rank: &AuditedRank| {
             if fault { advice::for_placing(rank) } else { Advice::plain("start a rank for each GPU to avoid that") }
         };

@@ -6,6 +6,7 @@ mod allowed;
 mod devices;
 pub mod happened;
 mod launches;
+mod mps;
 mod reference;
 pub mod time;
 

@@ -24,6 +24,8 @@ pub struct RanksGpus {
     pub read_ms: u64,
     /// Those whose device files it opened, and which its visible-device list shows.
     pub opened: BTreeSet<GpuIndex>,
+    /// Whether any of its processes was a client of MPS, if the driver has said.
+    pub mps: Option<bool>,
 }
 
 impl RanksGpus {

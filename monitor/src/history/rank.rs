@@ -178,6 +178,7 @@ impl RankHistory {
             evidence: Evidence {
                 escaped: worst,
                 gpus_in_use: self.gpus.in_use(),
+                mps: self.gpus.mps,
                 were_devices_seen,
                 ..self.evidence.clone()
             },

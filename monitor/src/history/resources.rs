@@ -77,6 +77,8 @@ pub fn account_gpus(
     let mut now: BTreeMap<(usize, GpuIndex), [Option<u64>; 2]> = BTreeMap::new();
     for (process, reading) in sample.readings.iter().filter_map(|reading| Some((processes.get(&reading.pid)?, reading)))
     {
+        let mps = &mut ranks.get_mut(process.rank).gpus.mps;
+        *mps = reading.mps.max(*mps);
         let sums = now.entry((process.rank, reading.gpu)).or_insert([Some(0); 2]);
         for (sum, part) in sums.iter_mut().zip([reading.busy_percent, reading.kibibytes]) {
             *sum = sum.zip(part).map(|(sum, part)| sum + part);

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::host::Host;
 use cpu_config::host::stat::{ProcessStat, add_descendants, all_processes};
+use cpu_config::mps;
 use cpu_config::watched::WITNESS_NAME;
 use itertools::Itertools;
 
@@ -81,7 +82,8 @@ impl Family {
             if observe(pid, &task) { &mut found } else { &mut starting }.push((pid, task));
         }
 
-        let is_ours = |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat);
+        let is_ours =
+            |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat) || mps::is_keeper(stat);
         // A watcher beside a task does not get its orphans.
         let adopted = |(pid, stat): (u32, ProcessStat)| {
             let task = (stat.parent == 1).then(|| slurm::task_of(&host.environ_of(pid as i32)?)).flatten();
@@ -111,5 +113,8 @@ pub fn roots_of_job(host: &Host, job: u32) -> Vec<u32> {
     let is_root = |&(pid, in_step): &(u32, bool)| {
         in_step == in_steps && host.parent_of(pid as i32).and_then(membership) != Some(in_step)
     };
-    members.into_iter().filter(is_root).map(|(pid, _)| pid).collect()
+    let is_keeper = |pid: u32| stat(host, pid).is_some_and(|process| mps::is_keeper(&process));
+    let is_of_mps =
+        |pid: u32| is_keeper(pid) || host.parent_of(pid as i32).is_some_and(|parent| is_keeper(parent as u32));
+    members.into_iter().filter(is_root).map(|(pid, _)| pid).filter(|&pid| !is_of_mps(pid)).collect()
 }

@@ -62,6 +62,7 @@ impl GpuReader {
                         gpu: gpu.index,
                         busy_percent,
                         kibibytes: device_memory(&clients),
+                        mps: None,
                     });
                 }
                 self.counters.insert((pid, gpu.index), engines);
@@ -88,6 +89,7 @@ fn read_amd(host: &Host, node: &Node, pids: &[u32], sample: &mut GpuSample) {
                 gpu,
                 busy_percent: read(format!("stats_{id}/cu_occupancy")).map(|units| if units > 0 { 100 } else { 0 }),
                 kibibytes: read(format!("vram_{id}")).map(|bytes| bytes >> 10),
+                mps: None,
             }));
         }
     }

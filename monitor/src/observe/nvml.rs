@@ -3,6 +3,7 @@
 use std::cell::OnceCell;
 use std::collections::BTreeMap;
 
+use cpu_config::host::stat::ProcessStat;
 use cpu_config::node::{Gpu, GpuIndex};
 use itertools::Itertools;
 use nvml_wrapper::enums::device::UsedGpuMemory;
@@ -32,21 +33,27 @@ impl Nvidia {
         for gpu in gpus {
             let Ok(device) = nvml.device_by_pci_bus_id(gpu.pci().to_string()) else { continue };
             let Ok(computing) = device.running_compute_processes() else { continue };
-            let clients = device.mps_running_compute_processes().unwrap_or_default();
-            let is_served = !clients.is_empty();
+            let clients = device.mps_running_compute_processes().ok();
+            let not_client = clients.as_ref().map(|_| false);
+            let clients = clients.unwrap_or_default();
             let drawing = device.running_graphics_processes().unwrap_or_default();
-            let own = if is_served { clients } else { computing };
-            let processes: Vec<ProcessInfo> = own.into_iter().chain(drawing).unique_by(|process| process.pid).collect();
-
-            // The work of MPS's clients is all the server's, so they share the GPU's figure evenly.
-            let percents = if processes.len() > 1 && !is_served {
-                by_process(&device, &processes, self.last_seen.entry(gpu.index).or_default())
-            } else {
-                let whole = device.utilization_rates().ok().map(|rates| u64::from(rates.gpu));
-                vec![whole.and_then(|whole| whole.checked_div(processes.len() as u64)); processes.len()]
+            let is_other = |process: &ProcessInfo| {
+                clients.iter().all(|client| client.pid != process.pid) && !is_mps_server(process)
             };
-            sample.readable.insert(gpu.index);
-            sample.readings.extend(processes.iter().zip(percents).map(|(process, busy_percent)| GpuReading {
+            let others = computing.into_iter().chain(drawing).filter(is_other).unique_by(|process| process.pid);
+            let others = others.collect_vec();
+
+            let whole = || device.utilization_rates().ok().map(|rates| u64::from(rates.gpu));
+            let percents = match others.len() {
+                0 => Vec::new(),
+                1 if clients.is_empty() => vec![whole()],
+                _ => by_process(&device, &others, self.last_seen.entry(gpu.index).or_default()),
+            };
+            // The work of MPS's clients is all the server's, so they divide evenly what the others leave of the figure.
+            let of_client = clients.first().and_then(|_| whole());
+            let of_client =
+                of_client.map(|all| all.saturating_sub(percents.iter().flatten().sum()) / clients.len() as u64);
+            let reading = |process: &ProcessInfo, busy_percent, mps| GpuReading {
                 pid: process.pid,
                 gpu: gpu.index,
                 busy_percent,
@@ -55,10 +62,19 @@ impl Nvidia {
                 } else {
                     None
                 },
-            }));
+                mps,
+            };
+            sample.readable.insert(gpu.index);
+            sample.readings.extend(clients.iter().map(|client| reading(client, of_client, Some(true))));
+            sample.readings.extend(others.iter().zip(percents).map(|(other, busy)| reading(other, busy, not_client)));
         }
         sample
     }
+}
+
+/// The kernel cuts the name nvidia-cuda-mps-server short.
+fn is_mps_server(process: &ProcessInfo) -> bool {
+    ProcessStat::of(process.pid).is_some_and(|stat| stat.name == "nvidia-cuda-mps")
 }
 
 /// NVML has no sample of a process that did nothing.

@@ -167,7 +167,7 @@ fn amds_driver_names_the_gpus_with_a_queue() {
     assert_eq!(sample.readable.len(), 2);
     assert_eq!(
         sample.readings,
-        [GpuReading { pid: 60, gpu: GpuIndex(1), busy_percent: Some(100), kibibytes: Some(1 << 20) }]
+        [GpuReading { pid: 60, gpu: GpuIndex(1), busy_percent: Some(100), kibibytes: Some(1 << 20), mps: None }]
     );
 }
 

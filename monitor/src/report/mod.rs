@@ -73,6 +73,9 @@ pub struct RankReport {
     pub gpus: Vec<usize>,
     /// The addresses that the vendor's runtime shows it, in that one's order. Only a rank of `launch check` asks.
     pub runtime_gpus: Option<Vec<String>>,
+    /// Whether it is a client of MPS, where that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mps: Option<bool>,
     pub allocation: String,
     pub placed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]

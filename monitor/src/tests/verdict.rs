@@ -194,7 +194,7 @@ fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
     let resources =
         Resources { opened_gpus: Some(start.gpus.clone()), visible_gpus: start.gpus.clone(), ..Resources::default() };
     run.start(3, COMMAND, "train", &start, threads).pace(3, 100, 0).process(3).resources = Some(resources);
-    let reading = GpuReading { pid: 3, gpu: GpuIndex(0), busy_percent, kibibytes: Some(4 << 20) };
+    let reading = GpuReading { pid: 3, gpu: GpuIndex(0), busy_percent, kibibytes: Some(4 << 20), mps: None };
     let readings = readable.first().map(|_| reading).into_iter().collect();
     run.now.gpus = Some(GpuSample { readable: readable.iter().copied().map(GpuIndex).collect(), readings });
     // The drivers are not asked again in the last ten seconds.
