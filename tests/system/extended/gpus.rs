@@ -8,6 +8,11 @@ use crate::running::repository;
 const CHECK: &str = "launch check --format json";
 const GPUS: [&str; 4] = ["0000:21:00.0", "0000:41:00.0", "0000:61:00.0", "0000:81:00.0"];
 
+/// What puts the stand-in for the control program of MPS on `PATH`.
+fn with_mps() -> String {
+    format!("PATH={}:$PATH", repository().join("tests/programs/mps").display())
+}
+
 /// What the runtime shows each rank, and the findings on GPUs.
 fn check(cluster: &Cluster, line: &str) -> (Value, Vec<String>) {
     let outcome = cluster.run(&format!("{line} {CHECK}"));
@@ -76,6 +81,29 @@ fn a_runtime_that_fails_leaves_the_answer_unknown() {
 }
 
 #[test]
+fn check_says_whether_ranks_that_share_a_gpu_are_clients_of_mps() {
+    let cluster = Cluster::new();
+    for (before, line, are_clients, said) in [
+        ("", "--mps on --", true, "shared through MPS"),
+        ("STAND_IN=old", "--mps on --", true, "shared through MPS"),
+        ("", "--mps on -- env CUDA_MPS_PIPE_DIRECTORY=/", false, "see that a daemon still runs"),
+        ("STAND_IN=old MPS_STAND_IN=fail", "--mps on --", false, "add strict"),
+        ("", "--", false, "with mps=on"),
+    ] {
+        let outcome =
+            cluster.run(&format!("{before} {} gpu-node nvidia launch -n 2 --gpus 2 {line} {CHECK}", with_mps()));
+        let report: Value = serde_json::from_str(&outcome.stdout).unwrap_or_else(|_| panic!("{line}: {outcome:?}"));
+        let ranks = report["ranks"].as_array().unwrap();
+        assert!(
+            ranks.iter().all(|rank| rank["mps"] == are_clients && rank["runtime_gpus"] == json!([GPUS[2]])),
+            "{report}"
+        );
+        assert!(report["findings"].to_string().contains(said), "{before} {line}: {report}");
+        assert_eq!(outcome.status, i32::from(!are_clients && line != "--"), "{outcome:?}");
+    }
+}
+
+#[test]
 fn a_view_that_rocm_would_read_beyond_is_withheld() {
     let run =
         |cpu: u32| Cluster::new().run(&format!("gpu-node amd launch --cpus {cpu} --view share -- nproc --all")).ok();
@@ -85,8 +113,8 @@ fn a_view_that_rocm_would_read_beyond_is_withheld() {
 #[test]
 fn the_trial_for_a_real_gpu_passes_on_the_stand_ins_and_fails_where_it_should() {
     let (cluster, trial) = (Cluster::new(), repository().join("tests/gpu").display().to_string());
-    let table = cluster.run(&format!("gpu-node nvidia {trial} launch")).ok().stdout;
-    assert!(table.contains("20 of 20 hold") && table.contains("s in its runtime"), "{table}");
+    let table = cluster.run(&format!("{} gpu-node nvidia {trial} launch", with_mps())).ok().stdout;
+    assert!(table.contains("27 of 27 hold, and 4 were not run") && table.contains("s in its runtime"), "{table}");
     assert!(cluster.run("launch info --topology gpu-node.tar; cat gpu-node.txt").ok().stdout.contains("CASE"));
 
     // This driver and our plan count the GPUs in different orders.
