@@ -17,6 +17,14 @@ pub fn duration(milliseconds: u64) -> String {
     }
 }
 
+/// "200 MiB", "3.2 GiB".
+pub fn size(kibibytes: u64) -> String {
+    match kibibytes.div_ceil(1024) {
+        mebibytes @ ..2048 => format!("{mebibytes} MiB"),
+        mebibytes => format!("{:.1} GiB", mebibytes as f64 / 1024.0),
+    }
+}
+
 /// A user's text in quotes, with control characters escaped and a long tail cut off.
 pub fn quoted(text: &str) -> String {
     let head: String = text.chars().take(LONGEST_QUOTE).collect();

@@ -1,7 +1,7 @@
 //! Standard output and error.
 
 use std::fs::File;
-use std::io::{self, ErrorKind, IsTerminal, Write};
+use std::io::{self, BufWriter, ErrorKind, IsTerminal, StdoutLock, Write};
 use std::path::Path;
 
 use log::{LevelFilter, Log, Metadata, Record};
@@ -60,16 +60,23 @@ pub fn uses_colour() -> bool {
 
 /// Prints a subcommand's result. A reader that has gone away, such as `head`, is no error.
 pub fn print(text: impl AsRef<[u8]>) -> Result<i32> {
-    SigSet::from(Signal::SIGPIPE).thread_block()?;
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_ref()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}").into()),
-        _ => Ok(0),
-    }
+    print_with(|stdout| stdout.write_all(text.as_ref()))
 }
 
 pub fn print_json(value: &impl serde::Serialize) -> Result<i32> {
-    print(serde_json::to_string_pretty(value)? + "\n")
+    print_with(|stdout| {
+        serde_json::to_writer_pretty(&mut *stdout, value)?;
+        stdout.write_all(b"\n")
+    })
+}
+
+fn print_with(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> io::Result<()>) -> Result<i32> {
+    SigSet::from(Signal::SIGPIPE).thread_block()?;
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(format!("cannot write the output: {error}").into()),
+        _ => Ok(0),
+    }
 }
 
 /// Writes an archive to a new file, or to standard output.

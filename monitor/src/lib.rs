@@ -18,6 +18,7 @@ pub mod sample;
 pub mod service;
 pub mod slurm;
 pub mod store;
+pub mod summary;
 #[cfg(test)]
 mod tests;
 pub mod verdict;

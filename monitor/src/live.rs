@@ -81,11 +81,8 @@ fn read_script(path: &Path) -> Option<String> {
 
 /// Reads slurm.conf, and runs scontrol if there is a `query` for it.
 pub fn ask_slurm(query: Option<[String; 4]>, timeout: Duration) -> Answer {
-    let conf = SlurmConf::read().ok();
-    Answer {
-        gather_parameters: conf.as_ref().and_then(|conf| conf.get("JobAcctGatherParams")).unwrap_or_default().into(),
-        record: query.and_then(|query| answer_of(Command::new("scontrol").args(query), timeout)),
-    }
+    let record = query.and_then(|query| answer_of(Command::new("scontrol").args(query), timeout));
+    Answer::new(SlurmConf::read().ok().as_ref(), record)
 }
 
 /// The CPU time that `work` takes. Its wall time says more about the machine's load.

@@ -100,12 +100,7 @@ impl Watcher {
         let is_first = |rank: &AuditedRank| rank.setup().position.is_none_or(|position| position.rank == 0);
         let has_first_rank = slurm::is_first_node(environ) && self.history.ranks(&self.node).iter().any(is_first);
 
-        let answer = ask(has_first_rank.then_some(query));
-        self.slurm.adds_sizes = answer.adds_sizes();
-        self.slurm.record = None;
-        if let Some(record) = &answer.record {
-            self.slurm.learn(record, environ);
-        }
+        self.slurm.learn(&ask(has_first_rank.then_some(query)), environ);
         self.slurm.record.as_ref().is_some_and(|record| record.is_running)
     }
 

@@ -5,7 +5,7 @@ use super::*;
 /// In each list, a module may import only those before it.
 const PLACEMENT: &str = "wording ids error failure environ node faults job options plan env decide sys host discover \
     programs launchers site resolve view mps watched bind assignment step wrapper";
-const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict cadence watcher service \
+const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict summary cadence watcher service \
     store recording observe live";
 const HISTORY: &str = "footprint peak stay gpus active spending process unclaimed masks programs rank ranks cpu_time crowding overheads memory resources endings mod";
 

@@ -142,7 +142,7 @@ fn a_workflows_kind_fits_its_largest_job_and_forgets_one_that_was_tried_again() 
     let scratch = Scratch::new();
     std::fs::write(scratch.0.path().join("jobs"), jobs.concat()).unwrap();
     let profile = "# broken keeps its request, because the run, or one of its steps, failed.\nset-threads:\n  map: 1\n  \"no\": 1\n\
-        set-resources:\n  map:\n    mem_mb: 1900\n    runtime: 10\n  \"no\":\n    mem_mb: 512\n    runtime: 10\n";
+        set-resources:\n  map:\n    mem_mb: 1900\n    runtime: 10m\n  \"no\":\n    mem_mb: 512\n    runtime: 10m\n";
     assert_eq!(scratch.run("launch summary jobs --format snakemake").ok().stdout, profile);
     assert!(
         scratch.run("launch summary jobs").ok().stdout.contains("outlier: job 1 of map: the job ran out of memory")

@@ -3,61 +3,56 @@
 mod arrays;
 mod idle;
 mod jobs;
+mod json;
 mod kinds;
 mod nodes;
-mod outliers;
 mod scan;
 pub mod selection;
+mod snakemake;
 mod sources;
+mod spool;
 mod steps;
 mod svg;
 
-use std::collections::BTreeMap;
+use std::io;
 use std::path::PathBuf;
 
 use cpu_config::watched;
-use cpu_config_monitor::report::SCHEMA;
+use cpu_config_monitor::live::now_ms;
+use cpu_config_monitor::report::{NodeReport, SCHEMA, Timeline};
 use cpu_config_monitor::store::Store;
-use idle::Idle;
+use cpu_config_monitor::summary::nodes::{Nodes, nodes_by_kind};
+use cpu_config_monitor::summary::steps::Steps;
+use cpu_config_monitor::summary::{self, Jobs};
 use itertools::Itertools;
-use jobs::{Job, Jobs};
-use nodes::Nodes;
+use json::Json;
 use scan::Found;
 use selection::Selection;
-use serde::Serialize;
 use sources::Sources;
-use steps::Steps;
+use spool::Spool;
 
 use crate::{Result, output};
 
-#[derive(Default)]
+/// For a picture, so many reports keep the times of each CPU.
+const MOST_DETAILED: usize = 1024;
+
+/// All that was found in the files.
 struct Summary {
     nodes: Nodes,
-    jobs: Jobs,
+    spool: Spool,
+    /// The reports of commands that ran in no job. Only a picture needs them.
+    outside: Vec<NodeReport>,
     reports: usize,
     steps: Steps,
     /// Lines that start like ours, but are cut short or of a later schema.
     unreadable: usize,
 }
 
-#[derive(Serialize)]
-struct Json<'a> {
-    schema: u32,
-    nodes: usize,
-    findings: BTreeMap<String, usize>,
-    groups: Vec<nodes::Group<'a>>,
-    jobs: &'a [Job],
-    arrays: Vec<arrays::Array<'a>>,
-    kinds: Vec<kinds::Kind<'a>>,
-    idle: Idle,
-    steps: Steps,
-    unreadable: usize,
-}
-
 pub fn run(paths: &[PathBuf], selection: &Selection, format: &str) -> Result<i32> {
     let store = Store(watched::store(&std::env::vars_os().collect()));
-    let Summary { nodes, jobs, reports, steps, unreadable } = Summary::read(paths, &store, selection, format == "svg")?;
-    let (groups, (jobs, outside)) = (nodes.groups(), jobs.combined(selection));
+    let Summary { nodes, mut spool, outside, reports, steps, unreadable } =
+        Summary::read(paths, &store, selection, format == "svg")?;
+    let (groups, Jobs { all: jobs, idle, .. }) = (nodes.groups(), spool.jobs(selection, now_ms())?);
     let left_out = format!("{unreadable} reports or log lines are cut short or from a later release, and are left out");
     if groups.is_empty() && steps.is_empty() && jobs.is_empty() {
         return Err(if unreadable > 0 { left_out } else { nothing_in(paths, &store, selection) }.into());
@@ -65,36 +60,42 @@ pub fn run(paths: &[PathBuf], selection: &Selection, format: &str) -> Result<i32
     if unreadable > 0 {
         log::warn!("{left_out}");
     }
-    let (arrays, idle) = (arrays::of(&jobs, selection), Idle::of(&jobs));
-    let kinds = kinds::of(&jobs);
-    let requests = || match (&jobs[..], &selection.name) {
-        ([_], _) => String::new(),
-        (_, Some(_)) if kinds.len() == 1 => kinds::lines(&kinds),
+    let arrays = summary::arrays::of(&jobs, |id| selection.is_all() || selection.job == Some(id.to_string()));
+    let kinds = summary::kinds::of(&jobs);
+    let requests = || match &kinds[..] {
+        _ if jobs.len() == 1 => String::new(),
+        [kind] if selection.name.is_some() => kinds::lines(kind),
         _ => kinds::text(&kinds),
     };
     let parts = match format {
-        "svg" => return output::print(svg::draw(&jobs, &outside, &idle)?),
+        "svg" => return output::print(svg::draw(&jobs, &spool, &outside, &idle)?),
         "slurm" => return output::print(kinds::flags(&kinds)?),
-        "snakemake" => return output::print(kinds::snakemake(&kinds)?),
+        "snakemake" => return output::print(snakemake::profile(&kinds)?),
         "json" => {
-            let (nodes, findings) = (nodes.0.len(), nodes::nodes_by_kind(&groups));
-            let all =
-                Json { schema: SCHEMA, nodes, findings, groups, jobs: &jobs, arrays, kinds, idle, steps, unreadable };
-            return output::print_json(&all);
+            return output::print_json(&Json {
+                schema: SCHEMA,
+                nodes: nodes.0.len(),
+                findings: nodes_by_kind(&groups),
+                groups: &groups,
+                jobs: (&jobs, &spool),
+                arrays: &arrays,
+                kinds: &kinds,
+                idle: &idle,
+                steps: &steps,
+                unreadable,
+            });
         }
-        _ if paths.is_empty() && selection.job.is_none() => {
-            vec![jobs::recent(&jobs), requests()]
-        }
-        _ if selection.job.is_some() => vec![jobs::text(&jobs, &arrays)],
+        _ if paths.is_empty() && selection.job.is_none() => vec![jobs::recent(&jobs), requests()],
+        _ if selection.job.is_some() => vec![jobs::text(&jobs, &arrays, &spool)?],
         _ if !jobs.iter().map(|job| &job.name.user).all_equal() => {
-            vec![idle.text(), jobs::worst(&jobs), steps.text(), nodes::faults(&groups)]
+            vec![idle::text(&idle), idle::worst_jobs(&jobs), steps::text(&steps), nodes::faults(&groups)]
         }
         _ => {
             // The verdict of a job's only report says all that there is to say.
             let groups = if jobs.len() == 1 && reports == 1 { &[][..] } else { &groups };
-            let idle = if jobs.len() > 1 { idle.text() } else { String::new() };
+            let idle = if jobs.len() > 1 { idle::text(&idle) } else { String::new() };
             // A job's verdict comes last, where its reader is.
-            vec![nodes::text(groups), steps.text(), idle, jobs::text(&jobs, &arrays), requests()]
+            vec![nodes::text(groups), steps::text(&steps), idle, jobs::text(&jobs, &arrays, &spool)?, requests()]
         }
     };
     output::print(parts.iter().map(|part| part.trim_end()).filter(|part| !part.is_empty()).join("\n\n") + "\n")
@@ -114,9 +115,15 @@ fn nothing_in(paths: &[PathBuf], store: &Store, selection: &Selection) -> String
 }
 
 impl Summary {
-    fn read(paths: &[PathBuf], store: &Store, selection: &Selection, keeps_times: bool) -> Result<Self> {
-        let mut summary = Self { jobs: Jobs::new(keeps_times), ..Self::default() };
-        let mut take = |found: Found| summary.add(found, selection);
+    fn read(paths: &[PathBuf], store: &Store, selection: &Selection, is_picture: bool) -> Result<Self> {
+        let (nodes, spool, steps) = (Nodes::default(), Spool::new(), Steps::default());
+        let mut summary = Self { nodes, spool, outside: Vec::new(), reports: 0, steps, unreadable: 0 };
+        let mut spooled = Ok(());
+        let mut take = |found: Found| {
+            if spooled.is_ok() {
+                spooled = summary.add(found, selection, is_picture);
+            }
+        };
         let mut sources = Sources::new(selection, &mut take);
         paths.iter().try_for_each(|path| sources.read(path))?;
         if paths.is_empty() {
@@ -128,20 +135,13 @@ impl Summary {
             [only] => log::warn!("{only}; it is left out"),
             [first, others @ ..] => log::warn!("{first}; it is left out, and so are {} more", others.len()),
         }
+        spooled.map_err(|error| format!("cannot write a temporary file: {error}; set TMPDIR to a folder with room"))?;
         Ok(summary)
     }
 
-    fn add(&mut self, found: Found, selection: &Selection) {
+    fn add(&mut self, found: Found, selection: &Selection, is_picture: bool) -> io::Result<()> {
         match found {
-            Found::Report(report) => {
-                if selection.admits(report.job.as_ref(), report.end_ms()) {
-                    self.reports += 1;
-                    self.nodes.add(&report.host, &report.ranks, &report.findings);
-                }
-                if selection.has_id(report.job.as_ref()) {
-                    self.jobs.add(*report);
-                }
-            }
+            Found::Report(report) => self.add_report(*report, selection, is_picture)?,
             Found::Check(check) if selection.is_all() => {
                 self.reports += 1;
                 self.nodes.add(&check.host, &check.ranks, &check.findings);
@@ -150,5 +150,27 @@ impl Summary {
             Found::Check(_) | Found::Step(_) => {}
             Found::Unreadable => self.unreadable += 1,
         }
+        Ok(())
+    }
+
+    fn add_report(&mut self, mut report: NodeReport, selection: &Selection, is_picture: bool) -> io::Result<()> {
+        if selection.admits(report.job.as_ref(), report.end_ms()) {
+            self.reports += 1;
+            self.nodes.add(&report.host, &report.ranks, &report.findings);
+        }
+        let is_detailed = is_picture && self.reports <= MOST_DETAILED;
+        if !is_detailed {
+            report = report.without_details();
+        }
+        if !is_picture {
+            report.timeline = Timeline::default();
+        }
+        match &report.job {
+            job if !selection.has_id(job.as_ref()) => {}
+            Some(job) => self.spool.add(job, &report)?,
+            None if is_detailed && self.outside.len() < MOST_DETAILED => self.outside.push(report),
+            None => {}
+        }
+        Ok(())
     }
 }

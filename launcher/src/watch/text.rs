@@ -2,12 +2,12 @@
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
-use cpu_config::wording::joined;
+use cpu_config::wording::{joined, size};
 use cpu_config_monitor::report::{Check, Finding, GpuUsage, NodeReport, RankReport, Usage};
 use cpu_config_monitor::verdict::JobVerdict;
 use itertools::Itertools;
 
-use super::verdict::{self, size};
+use super::verdict;
 use crate::Result;
 use crate::output::{the_rest, wrapped};
 use crate::show::table::table;

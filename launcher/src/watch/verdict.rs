@@ -1,8 +1,8 @@
 //! The verdict for people: what was asked against what was used, and the lines for the next job script.
 
-use cpu_config::wording::{duration, listed};
+use cpu_config::wording::{duration, listed, size};
 use cpu_config_monitor::live::now_ms;
-use cpu_config_monitor::report::{Division, JobName, ProgramUsage, Used, WithheldReason};
+use cpu_config_monitor::report::{Division, ProgramUsage, Used, WithheldReason};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
 use itertools::Itertools;
 
@@ -13,26 +13,12 @@ const MOST_PROGRAMS: usize = 4;
 /// Any program has about this much of its libraries mapped.
 const LEAST_SHOWN_KIB: u64 = 32 << 10;
 
-/// "200 MiB", "3.2 GiB".
-pub fn size(kibibytes: u64) -> String {
-    match kibibytes.div_ceil(1024) {
-        mebibytes @ ..2048 => format!("{mebibytes} MiB"),
-        mebibytes => format!("{:.1} GiB", mebibytes as f64 / 1024.0),
-    }
-}
-
-/// "4711", "4711.0", "4700_3", as Slurm writes them.
-pub fn job_id(job: &JobName) -> String {
-    let id = job.array_id.zip(job.array_task).map_or(job.id.to_string(), |(array, task)| format!("{array}_{task}"));
-    job.step.map_or(id.clone(), |step| format!("{id}.{step}"))
-}
-
 /// What ran, for how long, and how it ended.
 pub fn title(whole @ JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -> String {
     let subject = match job {
         Some(job) if job.is_batch || job.step.is_some() => {
             let name = job.title().map(|name| format!(" ({name})")).unwrap_or_default();
-            format!("{} {}{name}", if job.step.is_some() { "step" } else { "job" }, job_id(job))
+            format!("{} {}{name}", if job.step.is_some() { "step" } else { "job" }, job.slurm_id())
         }
         _ => "the command".into(),
     };
@@ -49,8 +35,7 @@ pub fn title(whole @ JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -
 /// The table of what was asked and used, and the busiest programs.
 pub fn usage(verdict: &JobVerdict) -> String {
     let JobVerdict { asked: JobAllocation { all_cpus, first_node: asked }, used, .. } = verdict;
-    let average = used.running_ms as f64 / used.elapsed_ms.max(1) as f64;
-    let mut cpus = format!("{average:.1} on average");
+    let mut cpus = format!("{:.1} on average", used.average_cpus());
     if !used.doubts.contains(&WithheldReason::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
@@ -142,7 +127,9 @@ pub fn next_time(whole @ JobVerdict { job, due_ms, used, request, .. }: &JobVerd
         text +=
             &wrapped("", "There are no lines for next time, because Slurm's record of the job's own flags is missing.");
     }
-    request.edits.iter().for_each(|edit| text += &wrapped("", edit));
+    for edit in &request.edits {
+        text += &wrapped("", edit);
+    }
     if !lines.is_empty() {
         let is_job = job.as_ref().is_some_and(|job| job.is_batch);
         text += if is_job { "Next time, ask for:\n" } else { "For a job that does only this, ask for:\n" };

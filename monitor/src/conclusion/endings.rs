@@ -16,7 +16,7 @@ const PERIOD_SECONDS: u64 = 30;
 
 /// The time for which it was watched, less that for which it was suspended.
 pub fn run_ms(history: &History, slurm: &SlurmContext) -> u64 {
-    let by_slurm = slurm.record.as_ref().map(|record| record.run_seconds);
+    let by_slurm = slurm.record.as_ref().and_then(|record| record.run_seconds);
     by_slurm
         .filter(|seconds| (seconds + SLACK_SECONDS) * 1000 < history.at_ms)
         .map_or(history.at_ms, |seconds| seconds * 1000)
@@ -48,7 +48,7 @@ pub fn out_of_memory(history: &History, slurm: &SlurmContext) -> Option<Finding>
 pub fn out_of_time(history: &History, slurm: &SlurmContext) -> Option<Finding> {
     let (record, status) = (slurm.record.as_ref()?, history.endings.status());
     let minutes = record.request.minutes?;
-    let (left, warning) = ((minutes * 60).saturating_sub(record.run_seconds), record.request.warning_seconds);
+    let (left, warning) = ((minutes * 60).saturating_sub(record.run_seconds?), record.request.warning_seconds);
     let is_cut_short = status.is_some_and(|status| status != 0) || !record.is_running;
     // A script that catches its warning may save its work and exit with 0. It then does so soon.
     let has_heeded = |warning: u64| is_cut_short || slurm.script.has_trap && left >= warning / 2;

@@ -54,7 +54,7 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
         starved_ms: run.ranks.iter().map(|(_, usage)| usage.others_ms).sum(),
         steps: Steps { has_remote_shell, ..history.endings.steps },
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
-        ..gpus(ranks, slurm, elapsed_ms)
+        ..gpus(ranks, slurm, elapsed_ms, history.overheads.gpu_kib)
     };
     used.doubts = doubts(&findings, &used, history, ranks, slurm);
     let name = slurm.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
@@ -97,7 +97,7 @@ fn held_cores(ranks: &[AuditedRank], node: &Node, slurm: &SlurmContext, tasks: u
 }
 
 /// The fields on GPUs. A figure is known only if it is known for each GPU.
-fn gpus(ranks: &[AuditedRank], slurm: &SlurmContext, elapsed_ms: u64) -> Used {
+fn gpus(ranks: &[AuditedRank], slurm: &SlurmContext, elapsed_ms: u64, peak_kib: u64) -> Used {
     let holds = |rank: &&AuditedRank| rank.setup().lists_gpus || slurm.asked.gpus.is_some();
     let in_use: Vec<&GpuIndex> = ranks.iter().flat_map(|rank| &rank.evidence.gpus_in_use).unique().collect();
     let held = ranks.iter().filter(holds).flat_map(|rank| &rank.observation.gpus).chain(in_use.iter().copied());
@@ -117,12 +117,12 @@ fn gpus(ranks: &[AuditedRank], slurm: &SlurmContext, elapsed_ms: u64) -> Used {
             None if can_tell && !is_used(gpu) => Some(0),
             busy_ms => busy_ms.map(|busy_ms: u64| busy_ms.min(elapsed_ms)),
         };
-    let peak = |&gpu: &usize| of(gpu).filter_map(|(_, own)| own.peak_kibibytes).sum1::<u64>();
+    let knows_peak = |&gpu: &usize| of(gpu).any(|(_, own)| own.peak_kibibytes.is_some());
     Used {
         gpu_ms: held.len() as u64 * elapsed_ms,
         gpu_busy_ms: held.iter().map(busy_ms).sum(),
         gpus: (can_tell || in_use.len() == held.len()).then_some(in_use.len()),
-        gpu_peak_kibibytes: held.iter().filter_map(peak).max(),
+        gpu_peak_kibibytes: held.iter().any(knows_peak).then_some(peak_kib),
         ..Used::default()
     }
 }

@@ -10,7 +10,7 @@ use crate::history::History;
 use crate::report::Needs;
 use crate::slurm::SlurmContext;
 
-/// How much of its files a job that has thrashed would hold is unknown, so it gets twice what it had.
+/// How much of its files a job that has thrashed would hold is unknown, so it is told to try twice what it had.
 const THRASHED_PERCENT: u64 = 200;
 
 /// Also returns the CPUs that the busiest rank needs, or all of them if there are no ranks. `held` are the job's.
@@ -51,7 +51,9 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmCont
         rank_kibibytes: (largest_kib + besides_kib).max(node_kibibytes / node_ranks.max(1) as u64),
         java_kibibytes: overheads.java_kib,
         pressed_percent: if overheads.has_thrashed { THRASHED_PERCENT } else { 0 },
-        step_flags: history.endings.step_flags.iter().filter(|flag| slurm.fixes(flag)).cloned().collect(),
+        workers: history.workers.most,
+        workers_ms: history.workers.several_ms,
+        step_flags: slurm.fixed_flags(&history.endings.step_flags),
         names_launcher: slurm.script.names_launcher,
         counts_tasks: slurm.script.counts_tasks,
     };

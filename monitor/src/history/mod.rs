@@ -18,6 +18,7 @@ mod resources;
 mod spending;
 mod stay;
 mod unclaimed;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
@@ -33,6 +34,7 @@ use process::{Ended, Process};
 use ranks::Ranks;
 use spending::Interval;
 use unclaimed::{Task, Unclaimed};
+use workers::Workers;
 
 use crate::evidence::{AuditedRank, Gap};
 use crate::report::{ProgramUsage, Row, Timeline};
@@ -52,6 +54,7 @@ pub struct History {
     ledger: Ledger,
     memory: Memory,
     pub overheads: Overheads,
+    pub workers: Workers,
     /// What the job needed at the last sample, and so at the start of the next interval.
     need_kib: u64,
     pub endings: Endings,
@@ -111,11 +114,13 @@ impl History {
         crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
 
+        self.workers.add(&self.processes, &active, span[1] - span[0]);
         self.overheads.add(&self.processes, sample.cgroup.as_ref());
         let need_kib = self.memory.account(&mut self.processes, sample.cgroup, &mut self.ranks);
         self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
         resources::account(&mut self.processes, &mut self.ranks);
         if let Some(gpus) = &sample.gpus {
+            self.overheads.add_gpus(&self.processes, gpus);
             let since = [std::mem::replace(&mut self.gpus_at_ms, span[1]), span[1]];
             let busy = resources::account_gpus(gpus, since[1] - since[0], &self.processes, &mut self.ranks);
             busy.into_iter().for_each(|(gpu, busy_ms)| self.timeline.add(Row::Gpu(gpu), since, busy_ms));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::process::Process;
-use crate::sample::CgroupMemory;
+use crate::sample::{CgroupMemory, GpuSample};
 
 /// Without `-Xmx`, a JVM's heap may grow to one part in this many of the memory that it sees.
 const HEAP_PART: u64 = 4;
@@ -21,11 +21,19 @@ pub struct Overheads {
     pub sizes_kib: u64,
     /// The memory with which the JVMs keep their heaps.
     pub java_kib: u64,
+    /// The memory of the fullest GPU.
+    pub gpu_kib: u64,
     /// Whether mapped files were read again and again, because the cgroup's limit left no room for them.
     pub has_thrashed: bool,
 }
 
 impl Overheads {
+    pub fn add_gpus(&mut self, processes: &BTreeMap<u32, Process>, sample: &GpuSample) {
+        let own = sample.readings.iter().filter(|reading| processes.contains_key(&reading.pid));
+        let by_gpu = own.map(|reading| (reading.gpu, reading.kibibytes.unwrap_or(0))).into_grouping_map().sum();
+        self.gpu_kib = by_gpu.into_values().fold(self.gpu_kib, u64::max);
+    }
+
     pub fn add(&mut self, processes: &BTreeMap<u32, Process>, cgroup: Option<&CgroupMemory>) {
         let all = || processes.values().filter(|process| !process.is_reaper);
         let sum = |size: fn(&Process) -> u64| all().map(size).sum::<u64>();

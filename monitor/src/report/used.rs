@@ -44,6 +44,13 @@ fn is_zero(count: &u32) -> bool {
 }
 
 impl JobName {
+    /// "4711", "4711.0", "4700_3", as Slurm writes them.
+    pub fn slurm_id(&self) -> String {
+        let of_array = self.array_id.zip(self.array_task);
+        let id = of_array.map_or(self.id.to_string(), |(array, task)| format!("{array}_{task}"));
+        self.step.map_or(id.clone(), |step| format!("{id}.{step}"))
+    }
+
     /// Nextflow names a job `nf-PROCESS_(TAG)`.
     pub fn process(&self) -> Option<&str> {
         let name = self.name.as_deref()?.strip_prefix("nf-")?;
@@ -118,6 +125,10 @@ pub struct Used {
 }
 
 impl Used {
+    pub fn average_cpus(&self) -> f64 {
+        self.running_ms as f64 / self.elapsed_ms.max(1) as f64
+    }
+
     pub fn division(&self) -> Division {
         self.spent.divide(self.core_ms, self.running_ms, self.starved_ms)
     }
@@ -175,8 +186,11 @@ pub struct Needs {
     pub rank_kibibytes: u64,
     /// The memory with which a node's JVMs keep the heaps that they had.
     pub java_kibibytes: u64,
-    /// For a job that was pressed against its limit of memory: the percentage of that limit which it must get.
+    /// For a job that came close to its limit of memory: the percentage of that limit which would be enough.
     pub pressed_percent: u64,
+    /// The most workers that a rank had, and for how long a rank had several. They need not have been busy.
+    pub workers: usize,
+    pub workers_ms: u64,
     /// What the script's own srun lines asked for, such as `--cpus-per-task=2`.
     pub step_flags: BTreeSet<String>,
     /// Whether the script names a launcher, and whether it reads the job's count of tasks.
@@ -197,6 +211,8 @@ impl Needs {
             rank_kibibytes: self.rank_kibibytes.max(other.rank_kibibytes),
             java_kibibytes: self.java_kibibytes.max(other.java_kibibytes),
             pressed_percent: self.pressed_percent.max(other.pressed_percent),
+            workers: self.workers.max(other.workers),
+            workers_ms: self.workers_ms.max(other.workers_ms),
             step_flags: &self.step_flags | &other.step_flags,
             names_launcher: self.names_launcher || other.names_launcher,
             counts_tasks: self.counts_tasks || other.counts_tasks,

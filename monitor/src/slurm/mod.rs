@@ -3,13 +3,13 @@
 mod record;
 mod script;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
 use cpu_config::launchers::slurm::variables::{STEP_IDS, count, in_step, job_id, local_tasks, of_components, step_id};
-use cpu_config::launchers::slurm::{flags, hosts_of};
+use cpu_config::launchers::slurm::{SlurmConf, flags, hosts_of};
 use cpu_config::watched::BESIDE;
 
 use itertools::Itertools;
@@ -41,9 +41,21 @@ pub struct Answer {
     pub gather_parameters: String,
     /// What scontrol has printed for the [`query`], if it was asked and has answered.
     pub record: Option<String>,
+    /// The memory that slurm.conf lets jobs have on the job's first node.
+    #[serde(default)]
+    pub node_mib: Option<u64>,
 }
 
 impl Answer {
+    pub fn new(conf: Option<&SlurmConf>, record: Option<String>) -> Self {
+        let gather_parameters = conf.and_then(|conf| conf.get("JobAcctGatherParams")).unwrap_or_default().into();
+        let node_mib = conf.zip(record.as_deref().and_then(record::first_node)).map(|(conf, node)| {
+            let size = |key: &str| conf.of_node(node, key)?.parse::<u64>().ok();
+            size("RealMemory").unwrap_or(1).saturating_sub(size("MemSpecLimit").unwrap_or(0))
+        });
+        Self { gather_parameters, record, node_mib }
+    }
+
     /// See [`SlurmContext::adds_sizes`].
     pub fn adds_sizes(&self) -> bool {
         let parameters = self.gather_parameters.to_lowercase();
@@ -66,7 +78,7 @@ fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
 /// The variables from which a job is read.
 pub fn describing_variables(environ: &Environ) -> BTreeMap<String, String> {
     let pairs = environ.pairs().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
-    let wanted = pairs.filter(|(name, _)| name.starts_with("SLURM") || ["SBATCH_SIGNAL", "USER"].contains(&&**name));
+    let wanted = pairs.filter(|(name, _)| name.starts_with("SLURM") || name.starts_with("SBATCH_") || name == "USER");
     wanted.map(|(name, value)| (name.into(), value.into())).collect()
 }
 
@@ -117,17 +129,26 @@ fn allocation(environ: &Environ) -> NodeAllocation {
 }
 
 impl SlurmContext {
-    /// Whether a step would ask for the same as in `flag` if the job asked for less. Snakemake's follows the rule.
-    pub fn fixes(&self, flag: &str) -> bool {
-        self.job.as_ref().is_none_or(|job| job.rule.is_none()) && self.script.fixes(flag)
+    /// See [`Script::fixed_flags`]. The step that Snakemake starts follows its rule.
+    pub fn fixed_flags(&self, seen: &BTreeSet<String>) -> BTreeSet<String> {
+        let is_rule = self.job.as_ref().is_some_and(|job| job.rule.is_some());
+        if is_rule { BTreeSet::new() } else { self.script.fixed_flags(seen) }
     }
 
-    /// Takes the answer to [`query`]. The record beats variables, which may be those of the job that submitted this one.
-    pub fn learn(&mut self, answer: &str, environ: &Environ) {
-        let Some(mut record) = Record::read(answer, environ) else { return };
+    /// Takes Slurm's answer. The record beats variables, which may be those of the job that submitted this one.
+    pub fn learn(&mut self, answer: &Answer, environ: &Environ) {
+        (self.adds_sizes, self.record) = (answer.adds_sizes(), None);
+        let Some(mut record) = answer.record.as_ref().and_then(|text| Record::read(text, environ)) else { return };
         let (asked, request) = (&mut self.asked, &mut record.request);
-        let signal = environ.get(flags::SIGNAL).or(environ.get("SBATCH_SIGNAL"));
-        request.warning_seconds = signal.as_deref().or(self.script.signal.as_deref()).map(script::warning_seconds);
+        // The record does not show these flags, or shows them as it would others.
+        let words = || self.script.directives.iter().chain(&record.submit_line).map(String::as_str);
+        let given =
+            |variable: &str, flag: &str| environ.get(variable).or(flags::value_of(flag, words()).map(Into::into));
+        let signal = environ.get(flags::SIGNAL).or(given("SBATCH_SIGNAL", "--signal"));
+        request.warning_seconds = signal.as_deref().map(script::warning_seconds);
+        request.tres_per_task = given("SBATCH_TRES_PER_TASK", "--tres-per-task").map(Into::into);
+        request.gives_exclusive = environ.has("SBATCH_EXCLUSIVE") || words().any(|word| word == "--exclusive");
+        request.node_mib = answer.node_mib.filter(|_| request.memory.is_none());
         let [cpus, gpus] = [asked.cpus, asked.gpus].map(|count| count.unwrap_or(1) as u64);
         asked.mem_mib = request.memory.map(|memory| memory.memory_on(cpus, gpus));
         asked.is_mem_per_cpu = request.memory.is_some_and(|memory| memory.per == Per::Cpu);

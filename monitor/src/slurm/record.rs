@@ -1,7 +1,7 @@
 //! Slurm's own record of a job, as `scontrol show job -o` prints it.
 
 use cpu_config::environ::Environ;
-use cpu_config::launchers::slurm::variables::count;
+use cpu_config::launchers::slurm::variables::{count, in_step};
 
 use crate::report::{Amount, GpuRequest, JobRequest, Per};
 
@@ -10,10 +10,12 @@ pub struct Record {
     pub request: JobRequest,
     /// False once it has been cancelled, preempted or timed out.
     pub is_running: bool,
-    /// Without the time for which it was suspended.
-    pub run_seconds: u64,
+    /// Without the time for which it was suspended. `None` once it has been requeued, which starts that count again.
+    pub run_seconds: Option<u64>,
     /// Snakemake's comment is `rule_NAME`, or `rule_NAME_wildcards_VALUES`.
     pub rule: Option<String>,
+    /// The words of the command that submitted it, which newer releases show.
+    pub submit_line: Vec<String>,
 }
 
 /// The arguments of scontrol. For an array's own id it would print every task.
@@ -62,13 +64,23 @@ fn is_gpu(entry: &str) -> bool {
     entry.split(':').next() == Some("gpu")
 }
 
-/// A line of `Name=value` words. The job's name and comment may hold anything.
+/// The node on which the job of a record has its script, or its first task.
+pub fn first_node(answer: &str) -> Option<&str> {
+    Fields(answer).get("BatchHost")
+}
+
+/// A line of `Name=value` words. The job's name, its comment and its paths may hold anything.
 struct Fields<'a>(&'a str);
 
 impl<'a> Fields<'a> {
+    /// Those after the job's name. Unless that is `name`, it is taken to end before the first word that can follow it.
+    fn after_name(line: &'a str, name: &str) -> Self {
+        let split = line.split_once(&format!("JobName={name} UserId=")).or(line.split_once(" UserId="));
+        Self(split.map_or(line, |(_, rest)| rest))
+    }
+
     fn get(&self, name: &str) -> Option<&'a str> {
-        let after_name = self.0.split_once(" UserId=").map_or(self.0, |(_, rest)| rest);
-        let mut values = after_name.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
+        let mut values = self.0.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
         // These follow the comment, and all others come before it.
         if name.contains("Tres") { values.next_back() } else { values.next() }
     }
@@ -131,12 +143,33 @@ impl<'a> Fields<'a> {
         };
         Some(GpuRequest { amount: Amount { count: *count, per: *per }, flag: flag + kind })
     }
+
+    /// Some releases record the product of `--ntasks-per-node` and the nodes, though srun then obeys a lower `--ntasks`.
+    fn tasks(&self, environ: &Environ) -> Option<usize> {
+        let is_product = self.count("NtasksPerN:B:S:C").is_some() && !in_step(environ);
+        let given = if is_product { count(environ, "SLURM_NTASKS") } else { None };
+        Some(self.count("NumTasks")?.min(given.unwrap_or(usize::MAX)))
+    }
+
+    /// The comment of a group of rules looks like a rule's. Only the folder of its log tells it apart.
+    fn rule(&self) -> Option<String> {
+        let name = self.get("Comment")?.strip_prefix("rule_")?.split("_wildcards_").next()?;
+        let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        (is_name && !self.0.contains(&format!("/group_{name}/"))).then(|| name.into())
+    }
+
+    /// The text of `--wrap` has no flags of the job's.
+    fn submit_line(&self) -> Vec<String> {
+        let line = self.0.split_once(" SubmitLine=").map_or("", |(_, line)| line);
+        line.split_whitespace().take_while(|word| !word.starts_with("--wrap")).map(String::from).collect()
+    }
 }
 
 impl Record {
     /// From the answer to [`query`].
     pub fn read(answer: &str, environ: &Environ) -> Option<Self> {
-        let fields = Fields(answer.strip_prefix(&format!("JobId={} ", environ.get("SLURM_JOB_ID")?))?);
+        let line = answer.strip_prefix(&format!("JobId={} ", environ.get("SLURM_JOB_ID")?))?;
+        let fields = Fields::after_name(line, &environ.get("SLURM_JOB_NAME").unwrap_or_default());
         let minutes = |name: &str| seconds(fields.get(name)?).map(|seconds| seconds.div_ceil(60));
         let nodes = fields.count("NumNodes")?;
         let request = JobRequest {
@@ -147,27 +180,30 @@ impl Record {
                 Some(kind) => ["NODE", "TOPO"].contains(&kind),
                 None => fields.get("OverSubscribe") == Some("NO"),
             },
-            tasks: fields.count("NumTasks").unwrap_or(nodes).max(nodes),
+            tasks: fields.tasks(environ).unwrap_or(nodes).max(nodes),
+            gives_tasks: environ.has("SLURM_NTASKS"),
             tasks_per_node: fields.count("NtasksPerN:B:S:C"),
             tasks_per_gpu: fields.count("NtasksPerTRES"),
             job_cpus: fields.count("NumCPUs")?,
             cpus: fields.cpus(environ),
             memory: fields.memory(environ),
             gpus: fields.gpus(environ),
+            least_node_cpus: fields.count("MinCPUsNode").unwrap_or(0),
             node_cpus: count(environ, "SLURM_CPUS_ON_NODE").unwrap_or(0),
             node_gpus: count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(0),
             // Slurm gives a job without a limit a year.
             minutes: minutes("TimeLimit").filter(|&minutes| minutes < 365 * 24 * 60),
             least_minutes: minutes("TimeMin").unwrap_or(0),
-            warning_seconds: None,
+            ..JobRequest::default()
         };
-        let rule = fields.get("Comment").and_then(|comment| comment.strip_prefix("rule_")?.split("_wildcards_").next());
-        let is_name = |name: &&str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
+        let state = fields.get("JobState")?;
+        let is_requeued = fields.count("Restarts") > count(environ, "SLURM_RESTART_COUNT") || state == "PENDING";
         Some(Self {
-            rule: rule.filter(is_name).map(Into::into),
             request,
-            is_running: fields.get("JobState")? == "RUNNING",
-            run_seconds: seconds(fields.get("RunTime")?)?,
+            is_running: state == "RUNNING" && !is_requeued,
+            run_seconds: if is_requeued { None } else { Some(seconds(fields.get("RunTime")?)?) },
+            rule: fields.rule(),
+            submit_line: fields.submit_line(),
         })
     }
 }
@@ -206,6 +242,37 @@ mod tests {
         assert_eq!(read.memory, Some(Amount { count: 1536, per: Per::Cpu }));
         let read = request("TimeLimit=UNLIMITED MinMemoryNode=0", "");
         assert_eq!((read.minutes, read.memory), (None, None));
+    }
+
+    fn record(fields: &str, variables: &[(&str, &str)]) -> Record {
+        let answer = format!("JobId=7 {fields} JobState=RUNNING RunTime=0:00 NumNodes=1 NumCPUs=1");
+        Record::read(&answer, &environ(&[&[("SLURM_JOB_ID", "7")], variables].concat())).unwrap()
+    }
+
+    #[test]
+    fn a_name_may_hold_any_of_slurms_fields() {
+        for name in ["a TimeLimit=1:00", "a UserId=0 TimeLimit=1:00"] {
+            let read = record(&format!("JobName={name} UserId=u(1) TimeLimit=9:00"), &[("SLURM_JOB_NAME", name)]);
+            assert_eq!(read.request.minutes, Some(9));
+        }
+    }
+
+    #[test]
+    fn a_requeued_run_has_no_length_in_the_record() {
+        let seconds = |restarts: &str| record("Restarts=1", &[("SLURM_RESTART_COUNT", restarts)]).run_seconds;
+        assert_eq!([seconds(""), seconds("1")], [None, Some(0)]);
+    }
+
+    #[test]
+    fn the_tasks_are_those_that_srun_starts() {
+        assert_eq!(record("NumTasks=2 NtasksPerN:B:S:C=2:0:*:*", &[("SLURM_NTASKS", "1")]).request.tasks, 1);
+        assert_eq!(record("NumTasks=2", &[("SLURM_NTASKS", "1")]).request.tasks, 2);
+    }
+
+    #[test]
+    fn a_group_of_snakemakes_rules_is_no_rule() {
+        let rule = |log: &str| record(&format!("Comment=rule_g_a_wildcards_x StdOut=/logs/{log}/x/7.log"), &[]).rule;
+        assert_eq!([rule("rule_g_a"), rule("group_g_a")], [Some("g_a".into()), None]);
     }
 
     #[test]

@@ -1,9 +1,10 @@
 //! What a batch script and its srun lines say, that no sample of its processes need show.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 
 use cpu_config::environ::Environ;
-use cpu_config::launchers::slurm::{SrunLine, flags};
+use cpu_config::launchers::slurm::SrunLine;
 use cpu_config::programs::BUILT_IN;
 use cpu_config::programs::script::{self, Run};
 
@@ -25,44 +26,58 @@ pub struct Script {
     pub counts_tasks: bool,
     pub has_trap: bool,
     pub has_remote_shell: bool,
-    /// The value of its `#SBATCH --signal`.
-    pub signal: Option<String>,
-    /// Whether it gives its steps the job's own count of CPUs for each task, whatever that is.
+    /// The words of its `#SBATCH` lines.
+    pub directives: Vec<String>,
+    /// What its srun lines ask of the job in plain figures. A step may be too short for any sample.
+    step_flags: BTreeSet<String>,
+    /// Whether the only count of CPUs that it gives its steps is the job's own, whatever that is.
     passes_cpus_on: bool,
 }
 
 impl Script {
     pub fn read(text: &str) -> Self {
-        let directives = text.lines().filter_map(|line| line.strip_prefix("#SBATCH")).flat_map(str::split_whitespace);
+        let lines = text.lines().filter_map(|line| line.strip_prefix("#SBATCH"));
+        let directives = lines.flat_map(|line| line.split_whitespace().take_while(|word| !word.starts_with('#')));
         let environ = Environ::from_iter([("SLURM_CPUS_PER_TASK", JOBS_CPUS)]);
         let script = script::Script::of_shell("", text, &environ, BUILT_IN);
         let runs = |names: &[&str]| script.runs.iter().any(|run| names.contains(&run.name.as_str()));
-        let by_variable = |set: &script::Assignment| set.name == "SRUN_CPUS_PER_TASK" && set.value.text() == JOBS_CPUS;
+        let asked = asked_by_steps(&script);
+        let mut cpu_flags = asked.iter().filter(|(flag, _)| flag.starts_with("--cpus-per-task=")).peekable();
         Self {
             names_launcher: runs(&LAUNCHERS),
             counts_tasks: TASK_COUNTS.iter().any(|&name| script.reads.contains(name)),
             has_remote_shell: runs(&REMOTE_SHELLS) || script.runs.iter().any(is_remote_parallel),
             has_trap: runs(&["trap"]),
-            signal: flags::signal(directives).map(|value| value.trim_matches(['"', '\'']).to_owned()),
-            passes_cpus_on: script.runs.iter().any(passes_cpus_on) || script.assignments.iter().any(by_variable),
+            directives: directives.map(|word| word.replace(['"', '\''], "")).collect(),
+            passes_cpus_on: cpu_flags.peek().is_some() && cpu_flags.all(|(flag, _)| flag.ends_with(JOBS_CPUS)),
+            step_flags: asked.into_iter().filter(|(_, is_plain)| *is_plain).map(|(flag, _)| flag).collect(),
         }
     }
 
-    /// Whether a step would ask for the same as in `flag` if the job asked for less.
-    pub fn fixes(&self, flag: &str) -> bool {
-        !(self.passes_cpus_on && flag.starts_with("--cpus-per-task="))
+    /// The flags with which steps would ask for the same in a smaller job. `seen` are those of the sruns that ran.
+    pub fn fixed_flags(&self, seen: &BTreeSet<String>) -> BTreeSet<String> {
+        let follows_job = |flag: &&String| self.passes_cpus_on && flag.starts_with("--cpus-per-task=");
+        seen.iter().filter(|flag| !follows_job(flag)).chain(&self.step_flags).cloned().collect()
     }
+}
+
+/// Each flag with which the script's steps ask for a part of the job, and whether its value is known.
+fn asked_by_steps(script: &script::Script) -> Vec<(String, bool)> {
+    let mut flags = Vec::new();
+    for run in script.runs.iter().filter(|run| run.name == "srun") {
+        let words: Vec<OsString> = run.arguments().iter().map(|word| word.text().into()).collect();
+        flags.extend(step_flags(&words, None));
+    }
+    for set in script.assignments.iter().filter(|set| set.name == "SRUN_CPUS_PER_TASK") {
+        flags.extend(step_flags(&[], Some(set.value.text())));
+    }
+    let is_plain = |flag: &str| !flag.contains(JOBS_CPUS) && !flag.contains('\0') && !flag.ends_with('=');
+    flags.into_iter().map(|flag| (flag.clone(), is_plain(&flag))).collect()
 }
 
 fn is_remote_parallel(run: &Run) -> bool {
     let is_remote = |word: &script::Word| REMOTE_FLAGS.iter().any(|flag| word.text().starts_with(flag));
     run.name == "parallel" && run.arguments().iter().any(is_remote)
-}
-
-fn passes_cpus_on(run: &Run) -> bool {
-    let words: Vec<OsString> = run.arguments().iter().map(|word| word.text().into()).collect();
-    let is_jobs_count = |(name, value): &(String, String)| name == "cpus-per-task" && value == JOBS_CPUS;
-    run.name == "srun" && SrunLine::read(&words).flags.iter().any(is_jobs_count)
 }
 
 /// How long before the job's end a `--signal` such as `B:USR2@30` is sent.
@@ -90,11 +105,29 @@ mod tests {
     #[test]
     fn only_its_commands_and_directives_count() {
         let script = Script::read("#SBATCH --signal B:USR2@30\r\n# srun $SLURM_NTASKS\nmpirun.mpich app\n");
-        assert!(script.names_launcher && !script.counts_tasks && script.signal.as_deref() == Some("B:USR2@30"));
-        let fixes = |line: &str| Script::read(line).fixes("--cpus-per-task=2");
-        assert!(fixes("OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK srun -c2 app"));
-        assert!(!fixes("srun -c \"${SLURM_CPUS_PER_TASK}\" app") && !fixes("SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK"));
-        assert!(!fixes("cpus=${SLURM_CPUS_PER_TASK:-1}; srun -n1 --cpus-per-task=$cpus app"));
+        assert!(script.names_launcher && !script.counts_tasks);
+        assert_eq!(script.directives, ["--signal", "B:USR2@30"]);
+    }
+
+    #[test]
+    fn a_steps_cpus_are_fixed_unless_every_step_passes_the_jobs_on() {
+        let fixed = |line: &str| Script::read(line).fixed_flags(&["--cpus-per-task=2".into()].into());
+        for line in [
+            "srun -c \"${SLURM_CPUS_PER_TASK}\" app",
+            "SRUN_CPUS_PER_TASK=$SLURM_CPUS_PER_TASK",
+            "cpus=${SLURM_CPUS_PER_TASK:-1}; srun -n1 --cpus-per-task=$cpus app",
+        ] {
+            assert!(fixed(line).is_empty(), "{line}");
+        }
+        for line in [
+            "./steps.sh",
+            "OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK srun -c2 app",
+            "srun -c $SLURM_CPUS_PER_TASK app; srun -c2 app",
+            "srun -c $SLURM_CPUS_PER_TASK app; srun -c $(cat count) app",
+        ] {
+            assert_eq!(Vec::from_iter(fixed(line)), ["--cpus-per-task=2"], "{line}");
+        }
+        assert!(fixed("srun --mem=3G true").contains("--mem=3G"));
     }
 
     #[test]

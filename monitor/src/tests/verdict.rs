@@ -1,6 +1,9 @@
 //! What to ask for next time, and when that cannot be said.
 
 use super::*;
+use crate::slurm::Answer;
+use crate::summary::{Jobs, arrays};
+use crate::verdict::condensed;
 
 /// The batch script of a job with 16 CPUs, 8 GiB and an hour.
 fn job() -> Run {
@@ -24,6 +27,7 @@ impl Run {
     fn answer(&mut self, state: &str, seconds: u64) -> &mut Self {
         let request = "TimeLimit=01:00:00 NumNodes=1 NumCPUs=16 NumTasks=1 CPUs/Task=16 MinMemoryNode=8G";
         let answer = format!("JobId=7 JobState={state} RunTime={}:{} {request}", seconds / 60, seconds % 60);
+        let answer = Answer { record: Some(answer), ..Answer::default() };
         self.slurm.learn(&answer, &testing::environ(&[("SLURM_JOB_ID", "7")]));
         self
     }
@@ -45,8 +49,8 @@ fn doubts(report: &NodeReport) -> &[WithheldReason] {
 #[test]
 fn a_request_has_headroom_and_goes_by_the_busy_phases() {
     let request = job().seconds(500).phase(6, 100).finish(0, 1000).request();
-    assert_eq!(request.flags.join(" "), "--nodes=1 --ntasks=1 --cpus-per-task=6 --mem=1300M --time=0:16:00");
-    assert_eq!(figures(request), (Some(6), Some(1300), Some(16)));
+    assert_eq!(request.flags.join(" "), "--nodes=1 --ntasks=1 --cpus-per-task=6 --mem=1300M --time=0:17:00");
+    assert_eq!(figures(request), (Some(6), Some(1300), Some(17)));
     assert_eq!(job().phase(1, 600).phase(16, 1).finish(0, 1000).request().cpus_per_task, Some(1));
     assert_eq!(job().phase(1, 100).phase(16, 100).finish(0, 1000).request().cpus_per_task, Some(16));
 }
@@ -254,21 +258,60 @@ fn the_reports_of_other_nodes_complete_a_job() {
 
 #[test]
 fn an_arrays_request_fits_its_largest_task_unless_one_ran_out() {
-    let task = |peak_mib: u64, doubts: &[WithheldReason]| Used {
-        needs: Needs { node_kibibytes: peak_mib << 10, ..Needs::default() },
-        cpus_per_task: 1,
-        doubts: doubts.into(),
-        ..Used::default()
+    let request = |tasks: &[(u64, &[WithheldReason])]| {
+        let mut jobs = Jobs::default();
+        for &(peak_mib, doubts) in tasks {
+            let mut report = job().phase(1, 9).finish(0, 1000);
+            (report.used.needs.node_kibibytes, report.used.doubts) = (peak_mib << 10, doubts.into());
+            report.job.as_mut().unwrap().array_id = Some(7);
+            jobs.add(JobVerdict::of(&report, &[]), 0);
+        }
+        let common = arrays::of(&jobs.all, |_| true)[0].request();
+        (common.request.mem_mib, common.withheld)
     };
-    let occasion = Occasion { had: None, is_in_job: false, is_script: true };
-    let memory =
-        |other: &[WithheldReason]| NextRequest::for_all(&[&task(100, &[]), &task(1000, other)], occasion).0.mem_mib;
-    assert_eq!(
-        [memory(&[WithheldReason::TooShort]), memory(&[WithheldReason::OutOfMemory, WithheldReason::Killed])],
-        [Some(1300), None]
-    );
-    assert_eq!(
-        NextRequest::for_all(&[&task(100, &[WithheldReason::TooShort])], occasion),
-        (NextRequest::default(), Some(WithheldReason::TooShort))
-    );
+    use WithheldReason::{Failed, Killed, OutOfMemory};
+    assert_eq!(request(&[(100, &[]), (2000, &[Failed])]), (Some(2500), None));
+    assert_eq!(request(&[(100, &[]), (2000, &[OutOfMemory, Killed])]), (None, Some(OutOfMemory)));
+    assert_eq!(request(&[(100, &[Failed])]), (None, Some(Failed)));
+}
+
+#[test]
+fn a_requeued_job_needs_the_memory_and_the_time_of_all_its_runs() {
+    let first = job().phase(4, 600).finish(143, 1000);
+    let mut second = job().seconds(600).finish(0, 0);
+    second.used.started_ms = 700_000;
+    let request = |second: &NodeReport| {
+        let folded = condensed(&[first.clone(), second.clone()]);
+        figures(JobVerdict::of(&folded[0], &folded[1..]).request)
+    };
+    assert_eq!(request(&second), (Some(1), Some(512), Some(17)), "the id was only used again");
+    second.job.as_mut().unwrap().restarts = 1;
+    assert_eq!(request(&second), (Some(4), Some(1300), Some(32)));
+}
+
+#[test]
+fn workers_that_wait_are_counted_and_an_unused_pool_of_threads_is_not() {
+    let workers = |run: &mut Run| run.seconds(20).report().used.needs.workers;
+    let mut processes = job();
+    (3..7).for_each(|pid| _ = processes.start(pid, COMMAND, "curl", &given("0-15"), 1));
+    assert_eq!(workers(&mut processes), 4);
+    assert_eq!(workers(job().start(3, COMMAND, "python3", &given("0-15"), 9)), 8);
+    assert_eq!(workers(job().start(3, COMMAND, "python3", &given("0-15"), 8).pace(3, 10, 0)), 8);
+    let mut serial = job();
+    serial.start(3, COMMAND, "numpy", &given("0-15"), 16).start(4, COMMAND, "gzip", &given("0-15"), 1);
+    assert_eq!(workers(serial.pace(4, 100, 0)), 0);
+}
+
+#[test]
+fn gpu_memory_adds_up_only_over_processes_at_one_time() {
+    let peak_gib = |second_seconds: u64| {
+        let mut run = on_gpu(1, Some(80), &[0]);
+        let readings =
+            [4, 5].map(|pid| GpuReading { pid, gpu: GpuIndex(0), busy_percent: None, kibibytes: Some(4 << 20) });
+        run.now.gpus = Some(GpuSample { readable: [GpuIndex(0)].into(), readings: readings.into() });
+        run.start(4, COMMAND, "train", &given("0-1").rank(0, 2), 1).seconds(5);
+        run.start(5, COMMAND, "train", &given("2-3").rank(1, 2), 1).seconds(second_seconds).end(4, 0).seconds(5);
+        run.report().used.gpu_peak_kibibytes.unwrap() >> 20
+    };
+    assert_eq!([peak_gib(0), peak_gib(5)], [4, 8]);
 }

@@ -1,6 +1,6 @@
 //! One verdict from all the reports of a job: those of its nodes, its steps and its tasks. Pure.
 
-mod layout;
+mod edits;
 pub mod next;
 mod parts;
 mod sizing;
@@ -11,14 +11,14 @@ use std::collections::BTreeSet;
 use cpu_config::faults::Fault;
 use cpu_config::wording::{count, listed};
 use itertools::Itertools;
-use next::{NextRequest, Occasion};
+use next::{Demand, NextRequest, Occasion};
 pub use parts::{condensed, current};
 use serde::Serialize;
 
 use crate::findings::advice::Advice;
 use crate::findings::time;
 use crate::report::{
-    Finding, JobName, JobRequest, NodeAllocation, NodeReport, Per, ProgramUsage, Used, WithheldReason,
+    Finding, JobName, JobRequest, Needs, NodeAllocation, NodeReport, Per, ProgramUsage, Used, WithheldReason,
 };
 
 /// An MPI launcher's daemon that starts no rank uses less than this.
@@ -42,6 +42,8 @@ pub struct JobVerdict {
     pub findings: Vec<Finding>,
     /// The busiest first.
     pub programs: Vec<ProgramUsage>,
+    /// It also covers the runs before a requeue.
+    pub demand: Demand,
     pub request: NextRequest,
 }
 
@@ -78,75 +80,67 @@ impl NodeReport {
 
 impl JobVerdict {
     pub fn of(first: &NodeReport, others: &[NodeReport]) -> Self {
-        let all = current([first].into_iter().chain(others));
+        let reports = [first].into_iter().chain(others).collect_vec();
+        let all = current(reports.iter().copied());
         let script = all.first().copied().filter(|part| part.is_script());
         let requested = all.iter().find_map(|part| part.requested.clone());
         let deciding = if script.is_some() { &all[..1] } else { &all };
         let (mut job, mut used) = (totals::job(&all), totals::used(&all, requested.as_ref()));
 
-        let missing = used.steps.unseen(script.is_some());
+        let missing_steps = used.steps.unseen(script.is_some());
         let has_steps = script.is_some() || used.steps.launched > 0;
-        used.unseen_steps = if has_steps { missing } else { 0 };
+        used.unseen_steps = if has_steps { missing_steps } else { 0 };
         let seen: BTreeSet<&str> = all.iter().map(|part| part.node()).collect();
-        let (mut unseen, mut idle_nodes) = (Vec::new(), Vec::new());
-        unseen
-            .extend(job.iter().flat_map(|job| &job.unseen_nodes).filter(|node| !seen.contains(node.as_str())).cloned());
-        let has_ended = all.iter().all(|part| part.status.is_some());
-        if script.is_some() && has_ended && requested.is_some() && missing == 0 && !used.steps.has_remote_shell {
-            let works = |part: &&&NodeReport| {
-                part.is_script() || part.used.needs.node_ranks > 0 || part.used.running_ms >= DAEMON_MS
-            };
-            let working: BTreeSet<&str> = all.iter().filter(works).map(|part| part.node()).collect();
-            idle_nodes
-                .extend(seen.difference(&working).map(|&node| node.to_owned()).chain(std::mem::take(&mut unseen)));
+        let mut unseen = job.as_ref().map(|job| job.unseen_nodes.clone()).unwrap_or_default();
+        unseen.retain(|node| !seen.contains(node.as_str()));
+        let has_script_ended = script.is_some() && all.iter().all(|part| part.status.is_some());
+        let mut idle_nodes = Vec::new();
+        if has_script_ended && requested.is_some() && missing_steps == 0 && !used.steps.has_remote_shell {
+            let working: BTreeSet<&str> = all.iter().filter(|part| has_worked(part)).map(|part| part.node()).collect();
+            idle_nodes.extend(seen.difference(&working).map(|&node| node.to_owned()));
+            idle_nodes.append(&mut unseen);
             used.needs.nodes = working.len();
         }
-        used.doubts.retain(|doubt| ![WithheldReason::UnseenNodes, WithheldReason::UnseenSteps].contains(doubt));
-        let gaps = [
-            (WithheldReason::UnseenNodes, !unseen.is_empty()),
-            (if has_steps { WithheldReason::UnseenSteps } else { WithheldReason::UnseenTasks }, missing > 0),
-        ];
-        used.doubts = used
-            .doubts
-            .iter()
-            .copied()
-            .chain(gaps.iter().filter(|gap| gap.1).map(|gap| gap.0))
-            .sorted()
-            .dedup()
-            .collect();
-        job.iter_mut().for_each(|job| job.unseen_nodes = std::mem::take(&mut unseen));
-        script
-            .zip(requested.as_ref())
-            .into_iter()
-            .for_each(|(script, requested)| hold_all_nodes(&mut used, script, requested));
 
-        let is_filled =
-            |found: &Finding| found.kind == Fault::Unseen && !used.doubts.iter().any(|doubt| GAPS.contains(doubt));
-        let findings = totals::findings(&all)
-            .into_iter()
-            .filter(|found| !is_filled(found))
-            .chain(idle(&idle_nodes, &used))
-            .chain(script.filter(|_| has_ended).and_then(|_| unreported(missing)));
-        let mut verdict = Self {
+        used.doubts.retain(|doubt| ![WithheldReason::UnseenNodes, WithheldReason::UnseenSteps].contains(doubt));
+        if !unseen.is_empty() {
+            used.doubts.push(WithheldReason::UnseenNodes);
+        }
+        if missing_steps > 0 {
+            used.doubts.push(if has_steps { WithheldReason::UnseenSteps } else { WithheldReason::UnseenTasks });
+        }
+        used.doubts.sort();
+        used.doubts.dedup();
+        if let Some(job) = &mut job {
+            job.unseen_nodes = unseen;
+        }
+        if let (Some(script), Some(requested)) = (script, &requested) {
+            hold_all_nodes(&mut used, script, requested);
+        }
+
+        let mut findings = totals::findings(&all);
+        if !used.doubts.iter().any(|doubt| GAPS.contains(doubt)) {
+            findings.retain(|found| found.kind != Fault::Unseen);
+        }
+        findings.extend(idle(&idle_nodes, &used));
+        if has_script_ended {
+            findings.extend(unreported(missing_steps));
+        }
+        let demand = demand(&used, &parts::before_requeue(&reports), requested.as_ref());
+        Self {
+            request: NextRequest::after(&demand, Occasion::of(job.as_ref(), requested.as_ref())),
             job,
             nodes: seen.into_iter().map(str::to_owned).collect(),
             status: totals::status(deciding),
             due_ms: deciding.iter().filter_map(|part| part.due_ms).max(),
             asked: allocation(&all, requested.as_ref().filter(|_| script.is_some())),
-            findings: time::joined(findings.collect(), time::findings(&used, all.iter().flat_map(|part| &part.teams))),
+            findings: time::joined(findings, time::findings(&used, all.iter().flat_map(|part| &part.teams))),
             programs: totals::programs(&all),
-            request: NextRequest::default(),
             idle_nodes,
             requested,
             used,
-        };
-        verdict.request = NextRequest::after(&verdict.used, verdict.occasion());
-        verdict
-    }
-
-    pub fn occasion(&self) -> Occasion<'_> {
-        let is_script = self.job.as_ref().is_some_and(|job| job.is_batch);
-        Occasion { had: self.requested.as_ref(), is_in_job: self.job.is_some(), is_script }
+            demand,
+        }
     }
 
     pub fn state(&self, now_ms: u64) -> State {
@@ -167,6 +161,25 @@ impl JobVerdict {
 
 const GAPS: [WithheldReason; 3] =
     [WithheldReason::UnseenSteps, WithheldReason::UnseenTime, WithheldReason::UnseenWaiting];
+
+fn has_worked(part: &NodeReport) -> bool {
+    part.is_script() || part.used.needs.node_ranks > 0 || part.used.running_ms >= DAEMON_MS
+}
+
+/// A job that was requeued may have gone on from a checkpoint, and the next job does the work of all its runs.
+fn demand(used: &Used, earlier: &[&NodeReport], requested: Option<&JobRequest>) -> Demand {
+    let mut demand = Demand::of(used.clone());
+    if !earlier.is_empty() {
+        let before = totals::used(earlier, requested);
+        let runs_ms = earlier.iter().filter(|part| part.is_script()).map(|part| part.used.elapsed_ms);
+        demand.elapsed_ms = runs_ms.fold(demand.elapsed_ms, u64::saturating_add);
+        demand.cpus_per_task = demand.cpus_per_task.max(before.cpus_per_task);
+        demand.gpus = demand.gpus.map(|gpus| gpus.max(before.gpus.unwrap_or(0)));
+        // Each run may have had other nodes.
+        demand.needs = demand.needs.or(&Needs { nodes: 0, job_ranks: 0, ..before.needs });
+    }
+    demand
+}
 
 /// A batch job holds all its nodes for as long as its script runs, whether or not they have a step.
 fn hold_all_nodes(used: &mut Used, script: &NodeReport, requested: &JobRequest) {

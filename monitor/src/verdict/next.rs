@@ -1,10 +1,10 @@
-//! What to ask for next time. Too little kills or slows the next job and too much only makes it wait, so every figure
-//! is rounded up.
+//! What to ask for next time: the flags that follow from a job's sizing.
 
 use serde::Serialize;
 
-use super::sizing::Sizing;
-use crate::report::{Amount, GpuRequest, JobRequest, Needs, Per, Used, WithheldReason};
+use super::edits;
+use super::sizing::{PastJob, Sizing};
+use crate::report::{Amount, GpuRequest, JobName, JobRequest, Needs, Per, Used, WithheldReason, time_flag};
 
 /// Each figure is `None` where the run does not show it. The memory and the GPUs are those of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -15,8 +15,23 @@ pub struct NextRequest {
     pub gpus: Option<usize>,
     /// They can follow the job's own flags. There are none if those are not known.
     pub flags: Vec<String>,
-    /// What to change in the script itself, a sentence each.
+    /// What the flags cannot do, a sentence each.
     pub edits: Vec<String>,
+    /// The CPUs and the memory as in the flags.
+    #[serde(skip)]
+    pub cpus: Option<Amount>,
+    #[serde(skip)]
+    pub memory: Option<Amount>,
+}
+
+/// All that the next request depends on, of what a job used.
+#[derive(Clone, Debug, Default)]
+pub struct Demand {
+    pub elapsed_ms: u64,
+    pub cpus_per_task: usize,
+    pub gpus: Option<usize>,
+    pub doubts: Vec<WithheldReason>,
+    pub needs: Needs,
 }
 
 /// What a request is made for.
@@ -29,49 +44,52 @@ pub struct Occasion<'a> {
     pub is_script: bool,
 }
 
+impl<'a> Occasion<'a> {
+    pub fn of(job: Option<&JobName>, had: Option<&'a JobRequest>) -> Self {
+        Self { had, is_in_job: job.is_some(), is_script: job.is_some_and(|job| job.is_batch) }
+    }
+}
+
+impl Demand {
+    pub fn of(Used { elapsed_ms, cpus_per_task, gpus, doubts, needs, .. }: Used) -> Self {
+        Self { elapsed_ms, cpus_per_task, gpus, doubts, needs }
+    }
+}
+
 impl NextRequest {
-    pub fn after(used: &Used, occasion: Occasion<'_>) -> Self {
-        if !used.doubts.iter().all(|doubt| doubt.is_about_speed()) {
+    pub fn after(demand: &Demand, occasion: Occasion<'_>) -> Self {
+        if !demand.doubts.iter().all(|doubt| doubt.is_about_speed()) {
             return Self::default();
         }
-        let unlimited = unlimited(used);
-        let sizing = Sizing::new(used, occasion.had.unwrap_or(&unlimited), occasion.is_script);
-        let (flags, edits) = sizing.advice();
-        let (has_flags, is_timed) = (occasion.had.is_some() || !occasion.is_in_job, used.doubts.is_empty());
-        Self {
-            cpus_per_task: is_timed.then(|| sizing.cpus_per_task()),
-            mem_mib: Some(sizing.node_mib()),
-            minutes: is_timed.then(|| sizing.minutes()),
-            gpus: used.gpus,
-            flags: if has_flags { flags } else { Vec::new() },
-            edits: if has_flags { edits } else { Vec::new() },
+        let unlimited = unlimited(demand);
+        let (had, is_timed) = (occasion.had.unwrap_or(&unlimited), demand.doubts.is_empty());
+        let job = PastJob { demand, needs: &demand.needs, had, is_script: occasion.is_script };
+        let sizing @ Sizing { cpus, memory, time, fullest_node, .. } = &job.sizing();
+        // A job without a flag for memory keeps its node's by giving none again.
+        let has_memory_flag = had.memory.is_some() || memory.kept_because.is_none();
+        let memory =
+            Amount { count: if has_memory_flag { memory.next() } else { memory.enough }, per: had.memory_per() };
+        let mut request = Self {
+            cpus_per_task: is_timed.then_some((fullest_node.cpus / fullest_node.tasks).max(1) as usize),
+            mem_mib: Some(memory.memory_on(fullest_node.cpus, fullest_node.gpus.max(1))),
+            minutes: is_timed.then_some(time.next()),
+            gpus: demand.gpus,
+            cpus: (!had.is_exclusive).then_some(Amount { count: cpus.next(), ..had.cpus }),
+            memory: has_memory_flag.then_some(memory),
+            ..Self::default()
+        };
+        if occasion.had.is_some() || !occasion.is_in_job {
+            let mut flags = shape_flags(&job, sizing);
+            flags.extend(request.cpus.map(Amount::cpus_flag));
+            flags.extend(request.memory.map(Amount::memory_flag));
+            // The line would undo the advice to take an unused GPU out.
+            if demand.gpus != Some(0) || sizing.gpus.next() < had.gpu_amount().count {
+                flags.extend(had.gpus_flag(sizing.gpus.next()));
+            }
+            flags.extend(request.minutes.map(time_flag));
+            (request.flags, request.edits) = (had.in_own_words(flags), edits::of(&job, sizing));
         }
-    }
-
-    /// One that fits all of some jobs that asked alike, and why it is withheld, wholly or in part. Jobs that were short,
-    /// that failed or that were starved count with what they did use, as long as another shows the rest.
-    pub fn for_all(jobs: &[&Used], occasion: Occasion<'_>) -> (Self, Option<WithheldReason>) {
-        let doubts = || jobs.iter().flat_map(|job| &job.doubts).copied();
-        let is_lasting = |doubt: &WithheldReason| {
-            matches!(
-                doubt,
-                WithheldReason::OutOfMemory
-                    | WithheldReason::OutOfTime
-                    | WithheldReason::UnseenNodes
-                    | WithheldReason::UnseenSteps
-                    | WithheldReason::UnseenTasks
-            )
-        };
-        let best = jobs.iter().map(|job| &job.doubts).max_by_key(|doubts| (doubts.is_empty(), doubts.first()));
-        let all = Used {
-            elapsed_ms: jobs.iter().map(|job| job.elapsed_ms).max().unwrap_or(0),
-            cpus_per_task: jobs.iter().map(|job| job.cpus_per_task).max().unwrap_or(0),
-            gpus: jobs.iter().map(|job| job.gpus).reduce(|a, b| Some(a?.max(b?))).flatten(),
-            doubts: doubts().filter(is_lasting).min().into_iter().chain(best.into_iter().flatten().copied()).collect(),
-            needs: jobs.iter().fold(Needs::default(), |all, job| all.or(&job.needs)),
-            ..Used::default()
-        };
-        (Self::after(&all, occasion), all.doubts.first().copied())
+        request
     }
 
     /// The lines of a job script.
@@ -80,13 +98,28 @@ impl NextRequest {
     }
 }
 
+/// The next job runs the same ranks, and Slurm is left as little choice as it had.
+fn shape_flags(job: &PastJob<'_>, Sizing { nodes, tasks, fullest_node, is_even, .. }: &Sizing) -> Vec<String> {
+    let mut flags = vec![format!("--nodes={}", nodes.next())];
+    // Where the job gave no count of tasks, a count would change mpirun's ranks.
+    let may_change_ranks = job.has_own_count() || job.had.is_exclusive && job.has_launcher();
+    let must_replace_count = tasks.kept_because.is_none() && (job.had.gives_tasks || tasks.had > nodes.had);
+    if job.had.tasks_per_gpu.is_none() && (!may_change_ranks || must_replace_count) {
+        flags.push(format!("--ntasks={}", tasks.next()));
+        if *is_even && (nodes.next() > 1 || job.had.tasks_per_node.is_some()) {
+            flags.push(format!("--ntasks-per-node={}", fullest_node.tasks));
+        }
+    }
+    flags
+}
+
 /// Stands for the request of a command that ran in no job: a task for each rank, and no limit.
-fn unlimited(used: &Used) -> JobRequest {
-    let (nodes, plenty) = (used.needs.nodes.max(1), u32::MAX);
-    let gpus = used.gpus.filter(|&gpus| gpus > 0).map(|gpus| GpuRequest {
+fn unlimited(demand: &Demand) -> JobRequest {
+    let (nodes, plenty) = (demand.needs.nodes.max(1), u32::MAX);
+    let gpus = demand.gpus.filter(|&gpus| gpus > 0).map(|gpus| GpuRequest {
         amount: Amount { count: gpus as u64, per: Per::Node },
         flag: "--gpus-per-node=".into(),
     });
-    let (tasks, cpus) = (used.needs.job_ranks.max(nodes), Amount { count: plenty.into(), per: Per::Task });
+    let (tasks, cpus) = (demand.needs.job_ranks.max(nodes), Amount { count: plenty.into(), per: Per::Task });
     JobRequest { nodes, tasks, job_cpus: plenty as usize, cpus, gpus, ..JobRequest::default() }
 }

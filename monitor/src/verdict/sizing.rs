@@ -1,22 +1,71 @@
-//! The CPUs, memory, GPUs and time of the next job. Each is worked out for the fullest node, and then given in the unit
-//! in which the job asked, since Slurm refuses or misreads two units for one thing.
+//! The size of the next job. A resource is kept or lowered, and never raised, since only what Slurm has granted is known
+//! to be within the site's limits. It is counted as in the job's own flag, since two flags for one thing clash.
 
-use itertools::Itertools;
+use super::next::Demand;
+use crate::report::{JobRequest, Needs, NodeShare, Per};
 
-use super::layout::Layout;
-use crate::report::{Amount, JobRequest, Needs, Per, Used};
-
+/// CPUs, memory and time are lowered only if that saves one part in this many.
+const LEAST_SAVING: u64 = 5;
+/// A job that used this much of a limit came close to it.
+pub const CLOSE_PERCENT: u64 = 90;
+const MEMORY_PERCENT: u64 = 120;
+const TIME_PERCENT: u64 = 150;
+/// Fewer CPUs may make even a job that has no time to spare this much slower.
+const TOLERATED_SLOWING_PERCENT: u64 = 5;
 /// Beside its processes, a job's memory holds Slurm's own and the files that are being read.
 const OVERHEAD_MIB: u64 = 64;
 /// Less than these gains nothing in the queue, and they cover what no sample can see.
 const LEAST_MIB: u64 = 512;
 const LEAST_MINUTES: u64 = 10;
 
-pub struct Sizing<'a> {
-    used: &'a Used,
-    needs: &'a Needs,
-    had: &'a JobRequest,
-    layout: Layout,
+/// One resource of the next job. What the run shows to be `enough` can be more than the job `had`.
+pub struct Resource {
+    pub had: u64,
+    pub enough: u64,
+    /// `None` lowers it to `enough`.
+    pub kept_because: Option<Reason>,
+}
+
+#[derive(Clone, PartialEq)]
+pub enum Reason {
+    Needed,
+    CloseToLimit,
+    NotMeasured,
+    WholeNodes,
+    /// An srun of the script has this flag, and would fail in a smaller job.
+    StepAsks(String),
+    NamedNodes,
+    TasksPerGpu,
+    /// Slurm may spread the tasks or the GPUs over the nodes in another way next time.
+    Uneven,
+    /// The script starts no ranks, but may count its workers by its tasks.
+    CountsTasks,
+    /// Under `MaxMemPerCPU` the memory brought CPUs with it, and the job used them.
+    BringsCpus,
+}
+
+impl Resource {
+    /// The job keeps it for the first of the `reasons` that holds.
+    fn new<const N: usize>(had: u64, enough: u64, reasons: [Option<Reason>; N]) -> Self {
+        let kept_because = if enough >= had { Some(Reason::Needed) } else { reasons.into_iter().flatten().next() };
+        Self { had, enough, kept_because }
+    }
+
+    pub fn next(&self) -> u64 {
+        if self.kept_because.is_some() { self.had } else { self.enough }
+    }
+}
+
+pub fn saves_little(had: u64, enough: u64) -> Option<Reason> {
+    (had.saturating_sub(enough) < had.div_ceil(LEAST_SAVING)).then_some(Reason::Needed)
+}
+
+pub fn percent(amount: u64, percent: u64) -> u64 {
+    amount.saturating_mul(percent) / 100
+}
+
+pub fn with_headroom_mib(kibibytes: u64) -> u64 {
+    percent(kibibytes.div_ceil(1024), MEMORY_PERCENT) + OVERHEAD_MIB
 }
 
 /// Up to two leading digits and then zeros, as a person would write it.
@@ -25,206 +74,217 @@ fn rounded_up(number: u64) -> u64 {
     number.div_ceil(unit).saturating_mul(unit)
 }
 
-/// A fifth more than was needed.
-pub fn roomy_mib(kibibytes: u64) -> u64 {
-    kibibytes.div_ceil(1024) / 5 * 6 + OVERHEAD_MIB
+/// The next job. Its GPUs, CPUs and memory are counted as in the job's flags.
+pub struct Sizing {
+    pub nodes: Resource,
+    pub tasks: Resource,
+    pub gpus: Resource,
+    pub cpus: Resource,
+    pub memory: Resource,
+    pub time: Resource,
+    pub fullest_node: NodeShare,
+    /// Whether every node is known to get the same count of tasks.
+    pub is_even: bool,
 }
 
-/// A line keeps its value unless that left under a tenth to spare, or a fifth or more can be saved.
-fn settled(needed: u64, advised: u64, had: Option<u64>) -> u64 {
-    had.filter(|&had| had >= needed.saturating_add(needed / 10) && advised.saturating_mul(5) > had.saturating_mul(4))
-        .unwrap_or(advised)
+/// A job that has run. Wherever a method takes `tasks` or `next`, those are of the fullest node of the next job.
+pub struct PastJob<'a> {
+    pub demand: &'a Demand,
+    pub needs: &'a Needs,
+    pub had: &'a JobRequest,
+    /// Whether the whole batch script was watched, and not only a step or a command.
+    pub is_script: bool,
 }
 
-impl<'a> Sizing<'a> {
-    pub fn new(used: &'a Used, had: &'a JobRequest, is_script: bool) -> Self {
-        Self { used, needs: &used.needs, had, layout: Layout::new(&used.needs, had, is_script) }
-    }
-
-    /// The flag of one of the script's steps that starts with one of these. The job must keep what that asks for.
-    fn of_step(&self, starts: &[&str]) -> Option<&String> {
-        self.needs.step_flags.iter().find(|flag| starts.iter().any(|start| flag.starts_with(start)))
-    }
-
-    fn steps_cpus(&self) -> Option<&String> {
-        self.of_step(&["--cpus-", "--tres-"])
-    }
-
-    fn steps_gpus(&self) -> Option<&String> {
-        self.of_step(&["--gpus", "--gres", "--tres-"])
-    }
-
-    /// The count in the job's flag for GPUs, and the GPUs of a node in this job and in the next.
-    fn gpus(&self) -> (Option<u64>, [u64; 2]) {
-        let Layout { nodes, node_tasks: [tasks_before, tasks], has_own_count, .. } = self.layout;
-        let held = self.had.node_gpus as u64;
-        let Some(Amount { count, per }) = self.had.gpus.as_ref().map(|gpus| gpus.amount) else {
-            return (None, [held; 2]);
+impl PastJob<'_> {
+    pub fn sizing(&self) -> Sizing {
+        let (had, nodes) = (self.had, self.nodes());
+        let (node_count, tasks) = (nodes.next(), self.tasks(nodes.next()));
+        let ranks = if self.has_own_count() { 0 } else { self.needs.node_ranks as u64 };
+        let mut next = had.share(tasks.next().div_ceil(node_count).max(ranks.min(tasks.next())));
+        let is_even =
+            node_count == 1 || had.tasks_per_gpu.is_none() && next.tasks.saturating_mul(node_count) == tasks.next();
+        // `--gpus` fixes only the total.
+        let has_even_gpus = is_even && (node_count == 1 || had.gpu_amount().per != Per::Job);
+        let uneven = |per: Per| {
+            let is_uneven = if per == Per::Gpu { !has_even_gpus } else { per == Per::Node && !is_even };
+            is_uneven.then_some(Reason::Uneven)
         };
-        let before = match per {
-            Per::Task => count.saturating_mul(tasks_before),
-            Per::Job => count.div_ceil(self.had.nodes.max(1) as u64).max(held.min(count)),
-            _ => count,
-        };
-        let is_kept = self.had.is_exclusive || self.had.tasks_per_gpu.is_some() || self.steps_gpus().is_some();
-        // Such a launcher may start a rank for each GPU.
-        let ranks = if has_own_count { self.needs.node_ranks } else { 0 };
-        let in_use = self.used.gpus.filter(|&gpus| gpus > 0 && !is_kept).map_or(before, |gpus| gpus.max(ranks) as u64);
-        let after = in_use.clamp(1, before.max(1));
-        let count = match per {
-            Per::Task if self.used.gpus == Some(0) => count,
-            Per::Task => after.div_ceil(tasks).max(count.min(self.needs.rank_gpus as u64)),
-            Per::Job => count.min(after.saturating_mul(nodes)),
-            _ => after,
-        };
-        (Some(count), [before, if per == Per::Task { count.saturating_mul(tasks) } else { after }])
-    }
 
-    /// Whether Slurm may deal the tasks or the GPUs out otherwise next time.
-    fn is_loose(&self) -> bool {
-        let is_per_job = self.had.gpus.as_ref().is_none_or(|gpus| gpus.amount.per == Per::Job);
-        !self.layout.is_even || self.layout.nodes > 1 && is_per_job && self.had.node_gpus > 0
-    }
-
-    /// The count in the job's flag for CPUs, and the CPUs of a node in this job and in the next.
-    fn cpus(&self, may_lower: bool) -> (u64, [u64; 2]) {
-        let (had, layout) = (self.had, &self.layout);
-        let units = if had.cpus.per == Per::Gpu { self.gpus().1 } else { layout.node_tasks }.map(|count| count.max(1));
-        // A script without ranks had whatever part of the job was on its own node.
-        let own = if self.needs.job_ranks == 0 && layout.tasks < had.tasks as u64 { had.node_cpus as u64 } else { 0 };
-        let before = had.cpus.count.saturating_mul(units[0]).max(own);
-        if had.is_exclusive {
-            return (had.cpus.count, [(had.job_cpus / had.nodes.max(1)) as u64; 2]);
+        let gpus = self.gpus(node_count, next.tasks);
+        if gpus.kept_because.is_none() {
+            next.gpus = next.gpus.saturating_mul(gpus.enough).div_ceil(gpus.had);
         }
-        let ranks = if self.needs.job_ranks == 0 { 0 } else { layout.node_tasks[1].max(self.needs.node_ranks as u64) };
-        let needed = ranks
-            .saturating_mul(self.used.cpus_per_task as u64)
-            .max(self.needs.node_cpus as u64)
-            .max(layout.node_tasks[1]);
-        let most = (before / units[1]).max(had.cpus.count);
-        let count =
-            if may_lower { settled(0, needed.div_ceil(units[1]).clamp(1, most.max(1)), Some(most)) } else { most };
-        (count, [before, count.saturating_mul(units[1])])
+        // With smaller tasks, Slurm might pack more of them under the same memory of a node.
+        let cpus = self.cpus(next, uneven(had.cpus.per).or(had.memory.and_then(|memory| uneven(memory.per))));
+        if !had.is_exclusive {
+            next.cpus = cpus.next().saturating_mul(next.count(had.cpus.per)).max(1);
+        }
+        let most_tasks = if is_even { 0 } else { tasks.next().saturating_sub(node_count - 1) };
+        let is_bounded = had.memory.is_some_and(|memory| memory.per == Per::Node);
+        let memory = self.memory(next, most_tasks, uneven(had.memory_per()).filter(|_| !is_bounded));
+        Sizing { time: self.time(node_count, next), nodes, tasks, gpus, cpus, memory, fullest_node: next, is_even }
     }
 
-    /// With smaller tasks, Slurm might pack more of them under the same memory of a node.
-    fn may_lower_cpus(&self) -> bool {
-        let may_repack = !self.layout.is_even && self.had.memory.is_some_and(|memory| memory.per != Per::Cpu);
-        let follows_gpus = self.had.cpus.per == Per::Gpu && self.is_loose();
-        self.used.doubts.is_empty() && self.steps_cpus().is_none() && !may_repack && !follows_gpus
+    fn nodes(&self) -> Resource {
+        let is_named = self.is_script && (self.had.names_nodes || self.step_asks(&["--relative="]).is_some());
+        let reasons = [self.tasks_per_gpu(), is_named.then_some(Reason::NamedNodes)];
+        Resource::new(self.had.nodes.max(1) as u64, self.needs.nodes.max(1) as u64, reasons)
     }
 
-    pub fn cpus_per_task(&self) -> usize {
-        (self.cpus(self.may_lower_cpus()).1[1] / self.layout.node_tasks[1]).max(1) as usize
+    /// The count falls with the idle nodes that are given back, and otherwise only where it cannot matter.
+    fn tasks(&self, nodes: u64) -> Resource {
+        let (had, ranks) = (self.had.tasks.max(1) as u64, self.needs.job_ranks as u64);
+        let is_fixed = self.fixed_cpus().is_some_and(|reason| reason != Reason::WholeNodes) || self.needs.counts_tasks;
+        let one_task = self.had.share(1);
+        let fits_one_task = self.needed_cpus(1) <= one_task.cpus && self.needed_gpus(1) <= one_task.gpus.max(1);
+        let (enough, reason) = if !self.has_launcher() && !is_fixed && self.working_cpus(1) == 1 && fits_one_task {
+            (nodes, None)
+        } else if !self.has_launcher() && nodes >= self.had.nodes as u64 {
+            (nodes, Some(Reason::CountsTasks))
+        } else if !self.is_script && (1..=had).contains(&ranks) {
+            (ranks.max(nodes), None)
+        } else {
+            (self.had.tasks_on(nodes).max(if nodes == 1 || self.has_own_count() { 0 } else { ranks }), None)
+        };
+        Resource::new(had, enough, [self.tasks_per_gpu(), reason])
     }
 
-    /// The memory in the job's own unit, and that of a node. `keeps` leaves the job at least what it had.
-    fn memory(&self, keeps: bool) -> (Amount, u64) {
-        let (needs, layout) = (self.needs, &self.layout);
-        let (cpus, gpus) = (self.cpus(self.may_lower_cpus()).1, self.gpus().1);
-        let unit = Amount { count: 1, per: self.had.memory.map_or(Per::Node, |memory| memory.per) };
-        let [units_before, units] = [0, 1].map(|job| unit.memory_on(cpus[job], gpus[job]).max(1));
-        let before = self.had.memory.map(|memory| memory.count.saturating_mul(units_before));
-
-        // The most that could be needed is never a reason to ask for more than has been enough.
-        let of_tasks = |tasks: u64| roomy_mib(needs.rank_kibibytes.saturating_mul(tasks));
-        let repacked = match unit.per {
-            Per::Cpu if needs.job_ranks > 0 && !layout.has_own_count => {
-                of_tasks(1).saturating_mul(layout.node_tasks[1])
+    fn gpus(&self, nodes: u64, tasks: u64) -> Resource {
+        let (asked, on_node) = (self.had.gpu_amount(), self.needed_gpus(tasks));
+        let (granted, enough) = match asked.per {
+            // The GPUs of an idle node go with it.
+            Per::Job => {
+                (asked.count.min(self.had.fullest_node().gpus.saturating_mul(nodes)), on_node.saturating_mul(nodes))
             }
-            Per::Gpu if self.is_loose() => u64::MAX,
-            Per::Node if !layout.is_even => of_tasks(layout.tasks.saturating_sub(layout.nodes - 1)),
-            _ => 0,
+            Per::Task => (asked.count, on_node.div_ceil(tasks).max(self.needs.rank_gpus as u64)),
+            _ => (asked.count, on_node),
         };
-        let java = if needs.java_kibibytes > 0 { roomy_mib(needs.java_kibibytes) } else { 0 };
-        let wanted = LEAST_MIB
-            .max(rounded_up(repacked.max(java).div_ceil(units)).saturating_mul(units))
-            .max(before.filter(|_| keeps).unwrap_or(0));
-        let floor = wanted.min(before.unwrap_or(u64::MAX));
-        let pressed = before.unwrap_or(0).saturating_mul(needs.pressed_percent) / 100;
-
-        let seen = rounded_up(roomy_mib(needs.node_kibibytes).max(pressed).div_ceil(units));
-        let needed = needs.node_kibibytes.div_ceil(1024).max(pressed).div_ceil(units);
-        let had = self.had.memory.map(|memory| memory.count).filter(|had| had.saturating_mul(units) >= floor);
-        let count = settled(needed, seen.max(floor.div_ceil(units)), had);
-        (Amount { count, ..unit }, count.saturating_mul(units))
+        let is_unused = (self.demand.gpus == Some(0) || self.had.gpus.is_none()).then_some(Reason::NotMeasured);
+        let step = self.step_asks(&["--gpus", "--gres", "--tres-"]);
+        let for_cpus = self.fixed_cpus().filter(|_| self.had.cpus.per == Per::Gpu);
+        let reasons =
+            [self.whole_nodes(), self.tasks_per_gpu(), is_unused, step, for_cpus, self.fixed_by_memory(Per::Gpu)];
+        Resource::new(granted, enough, reasons)
     }
 
-    fn keeps_memory(&self) -> bool {
-        self.had.is_exclusive || self.of_step(&["--mem"]).is_some()
+    fn cpus(&self, next: NodeShare, uneven: Option<Reason>) -> Resource {
+        let (had, enough) = (self.had.cpus.count, self.needed_cpus(next.tasks).div_ceil(next.count(self.had.cpus.per)));
+        Resource::new(had, enough, [saves_little(had, enough), self.fixed_cpus(), uneven])
     }
 
-    pub fn node_mib(&self) -> u64 {
-        self.memory(self.keeps_memory()).1
+    /// In MiB. Where the tasks are spread unevenly, Slurm may pack `most_tasks` on one node.
+    fn memory(&self, next: NodeShare, most_tasks: u64, uneven: Option<Reason>) -> Resource {
+        let had = self.had.memory.map(|memory| memory.count).or(self.had.node_mib).unwrap_or(u64::MAX);
+        if self.needs.pressed_percent > 0 {
+            let enough = rounded_up(percent(had, self.needs.pressed_percent));
+            return Resource { had, enough, kept_because: Some(Reason::CloseToLimit) };
+        }
+        let packed = if self.had.memory_per() == Per::Node { most_tasks } else { 0 };
+        let on_node =
+            self.needed_mib(next.tasks).max(with_headroom_mib(self.needs.rank_kibibytes.saturating_mul(packed)));
+        let units = next.count(self.had.memory_per());
+        let enough = rounded_up(on_node.div_ceil(units)).max(LEAST_MIB.div_ceil(units));
+        let has_added_cpus = self.had.least_node_cpus as u64 > self.had.fullest_node().cpus;
+        let uses_them = !self.demand.doubts.is_empty() || self.working_cpus(next.tasks) > next.cpus;
+        let brings_cpus = (has_added_cpus && uses_them).then_some(Reason::BringsCpus);
+        let step = self.step_asks(&["--mem"]);
+        Resource::new(had, enough, [saves_little(had, enough), self.whole_nodes(), step, brings_cpus, uneven])
     }
 
-    /// Half as much time again, and all of it before the warning of `--signal`.
-    pub fn minutes(&self) -> u64 {
-        let warning_ms = self.had.warning_seconds.map_or(0, |seconds| seconds.saturating_add(60).saturating_mul(1000));
-        let minutes = |run_ms: u64| run_ms.saturating_add(warning_ms).div_ceil(60_000);
-        let floor = LEAST_MINUTES.min(self.had.minutes.unwrap_or(u64::MAX)).max(self.had.least_minutes);
-        let advised = rounded_up(minutes((self.used.elapsed_ms / 2).saturating_mul(3)) + 1).max(floor);
-        settled(minutes(self.used.elapsed_ms), advised, self.had.minutes)
+    /// In minutes. Workers that follow the CPUs of the job or of a task take more turns on fewer.
+    fn time(&self, nodes: u64, next: NodeShare) -> Resource {
+        let fewer_cpus = self.had.job_cpus as f64 / next.cpus.saturating_mul(nodes) as f64;
+        let turns = fewer_cpus.min(self.needs.workers as f64 / (next.cpus / next.tasks).max(1) as f64).max(1.0);
+        let run_ms = self.demand.elapsed_ms.saturating_add((self.needs.workers_ms as f64 * (turns - 1.0)) as u64);
+        // Slurm may send the warning of `--signal` a minute early.
+        let warning_minutes = self.had.warning_seconds.map_or(0, |seconds| seconds.div_ceil(60) + 1);
+        let enough = rounded_up(percent(run_ms, TIME_PERCENT).div_ceil(60_000) + 1 + warning_minutes);
+        let (had, enough) =
+            (self.had.minutes.unwrap_or(u64::MAX), enough.max(LEAST_MINUTES).max(self.had.least_minutes));
+        if self.demand.elapsed_ms >= percent(self.had.usable_ms(), CLOSE_PERCENT) {
+            return Resource { had, enough, kept_because: Some(Reason::CloseToLimit) };
+        }
+        Resource::new(had, enough, [saves_little(had, enough)])
     }
 
-    /// The flags, and what to change in the script.
-    pub fn advice(&self) -> (Vec<String>, Vec<String>) {
-        let (had, is_timed) = (self.had, self.used.doubts.is_empty());
-        let cpus = Amount { count: self.cpus(self.may_lower_cpus()).0, ..had.cpus };
-        let is_reshaped = self.layout.tasks != had.tasks as u64 || self.gpus().1[0] != self.gpus().1[1];
-        // A job that had all of its nodes' memory keeps that, where it is unknown how much one of them will need.
-        let has_all = had.memory.is_none() && (had.is_exclusive || !self.layout.is_even || self.keeps_memory());
-        let is_unused =
-            |count: u64| self.used.gpus == Some(0) && had.gpus.as_ref().is_some_and(|gpus| gpus.amount.count == count);
-        let gpus = had.gpus.as_ref().zip(self.gpus().0.filter(|&count| !is_unused(count)));
-        let sizes = [
-            (!had.is_exclusive && (is_timed || is_reshaped)).then(|| cpus.cpus_flag()),
-            (!has_all).then(|| self.memory(self.keeps_memory()).0.memory_flag()),
-            gpus.map(|(gpus, count)| format!("{}{count}", gpus.flag)),
-            is_timed.then(|| format!("--time={}:{:02}:00", self.minutes() / 60, self.minutes() % 60)),
-        ];
-        (self.layout.flags(self.needs, had).into_iter().chain(sizes.into_iter().flatten()).collect(), self.edits())
+    /// The CPUs with which a task ends in time, if it starts a worker for each and those mostly wait.
+    pub fn cpus_for_workers(&self) -> u64 {
+        let spare_ms = (self.had.usable_ms() / TIME_PERCENT * 100).saturating_sub(self.demand.elapsed_ms);
+        let spare_ms = spare_ms.max(percent(self.demand.elapsed_ms, TOLERATED_SLOWING_PERCENT));
+        let work_ms = self.needs.workers_ms.saturating_mul(self.needs.workers.min(self.had.job_cpus) as u64);
+        work_ms.div_ceil(self.needs.workers_ms.saturating_add(spare_ms).max(1))
     }
 
-    fn edits(&self) -> Vec<String> {
-        let (had, needs, is_timed) = (self.had, self.needs, self.used.doubts.is_empty());
-        let instead = |step: &String, less: String| {
-            format!("An srun of the script asks for {step}. Lower that or take it out, and the job can ask for {less}.")
-        };
-        let fewer_cpus = Some(self.cpus(true).0).filter(|&count| is_timed && count < self.cpus(false).0);
-        let fewer_cpus = fewer_cpus.map(|count| Amount { count, ..had.cpus }.cpus_flag());
-        let less_memory = Some(self.memory(false).0).filter(|less| less.count < self.memory(true).0.count);
-        let fewer_gpus = self.used.gpus.filter(|&gpus| gpus > 0 && gpus < had.node_gpus);
-        let for_gpus =
-            [had.gpus.as_ref().map(|gpus| format!("{}{}", gpus.flag, gpus.amount.count)), self.steps_gpus().cloned()];
-        let per_gpu = [Some(had.cpus.cpus_flag()), had.memory.map(Amount::memory_flag)];
-        let per_gpu = per_gpu.into_iter().flatten().filter(|flag| flag.contains("-per-gpu"));
-        let busy = needs.node_cpus.max(needs.node_ranks);
-        let edits = [
-            self.steps_cpus().zip(fewer_cpus.clone()).map(|(step, less)| instead(step, less)),
-            self.of_step(&["--mem"]).zip(less_memory).map(|(step, less)| instead(step, less.memory_flag())),
-            self.steps_gpus().zip(fewer_gpus).map(|(step, gpus)| instead(step, format!("{gpus} of its GPUs"))),
-            fewer_cpus.filter(|_| !self.layout.is_even && !self.may_lower_cpus() && self.steps_cpus().is_none()).map(|less| {
-                format!("With the same --ntasks-per-node on all nodes, or with --mem-per-cpu, the job could ask for {less}.")
-            }),
-            (self.used.gpus == Some(0) && for_gpus.iter().any(Option::is_some)).then(|| {
-                let flags = for_gpus.iter().flatten().cloned().chain(per_gpu).join(" and ");
-                format!("No GPU was used. If the job needs none, take out {flags}.")
-            }),
-            (had.is_exclusive && is_timed && busy.saturating_mul(2).saturating_mul(had.nodes) <= had.job_cpus).then(|| {
-                format!("The job held whole nodes, and needed {busy} of a node's CPUs. Without --exclusive it could ask for those.")
-            }),
-            self.layout.counts_tasks.then(|| {
-                "The script starts no ranks, and counts its CPUs by its tasks. Let it read SLURM_CPUS_PER_TASK, and ask \
-                for them with --ntasks=1 and --cpus-per-task, which keeps them on one node.".into()
-            }),
-            (needs.nodes < self.layout.nodes as usize && had.names_nodes)
-                .then(|| "Take out --nodelist, and the job can ask for fewer nodes.".into()),
-            (needs.java_kibibytes / 2 * 3 >= needs.node_kibibytes && needs.java_kibibytes > 0).then(|| {
-                "Java's heap grows towards its limit, which is -Xmx or else a quarter of the job's memory, so the peak may \
-                merely follow that. The memory below leaves Java its heap. To ask for less, give java a lower -Xmx first.".into()
-            }),
-        ];
-        edits.into_iter().flatten().collect()
+    /// Every task gets as many CPUs as the busiest needs.
+    pub fn working_cpus(&self, tasks: u64) -> u64 {
+        let task_cpus = self.cpus_for_workers().max(self.demand.cpus_per_task as u64).max(1);
+        task_cpus.saturating_mul(tasks.max(self.needs.node_ranks as u64)).max(self.needs.node_cpus as u64)
+    }
+
+    pub fn working_gpus(&self, tasks: u64) -> u64 {
+        match (self.demand.gpus.map(|used| used.max(1) as u64), self.needs.node_ranks as u64) {
+            (None, _) => self.had.fullest_node().gpus.max(self.had.share(tasks).gpus),
+            (Some(used), 0) => used,
+            // Such a launcher may start a rank for each GPU.
+            (Some(used), ranks) if self.has_own_count() => used.max(ranks),
+            // A task that did not run would need what the others did.
+            (Some(used), ranks) => used.saturating_mul(tasks.max(ranks)).div_ceil(ranks),
+        }
+    }
+
+    pub fn needed_cpus(&self, tasks: u64) -> u64 {
+        self.working_cpus(tasks).max(self.needed_for_memory(Per::Cpu, tasks))
+    }
+
+    pub fn needed_gpus(&self, tasks: u64) -> u64 {
+        let for_cpus = if self.had.cpus.per == Per::Gpu { self.needed_cpus(tasks) } else { 0 };
+        let for_cpus = for_cpus.div_ceil(self.had.cpus.count.max(1));
+        self.working_gpus(tasks).max(for_cpus).max(self.needed_for_memory(Per::Gpu, tasks))
+    }
+
+    fn needed_mib(&self, tasks: u64) -> u64 {
+        // A step gets only the memory of its own CPUs, so each task needs room for the largest rank.
+        let is_by_task = self.had.memory_per() == Per::Cpu && self.needs.job_ranks > 0 && !self.has_own_count();
+        let of_tasks = if is_by_task { with_headroom_mib(self.needs.rank_kibibytes).saturating_mul(tasks) } else { 0 };
+        with_headroom_mib(self.needs.node_kibibytes.max(self.needs.java_kibibytes)).max(of_tasks)
+    }
+
+    /// How many CPUs or GPUs a node needs if the job gives its memory for each of those.
+    fn needed_for_memory(&self, per: Per, tasks: u64) -> u64 {
+        let each = self.had.memory.filter(|memory| memory.per == per);
+        each.map_or(0, |each| self.needed_mib(tasks).div_ceil(each.count.max(1)))
+    }
+
+    fn fixed_by_memory(&self, per: Per) -> Option<Reason> {
+        let is_pressed = (self.needs.pressed_percent > 0).then_some(Reason::Needed);
+        is_pressed.or(self.step_asks(&["--mem"])).filter(|_| self.had.memory_per() == per)
+    }
+
+    fn fixed_cpus(&self) -> Option<Reason> {
+        let is_unknown = (!self.demand.doubts.is_empty()).then_some(Reason::NotMeasured);
+        is_unknown.or(self.whole_nodes()).or(self.step_asks(&["--cpus-", "--tres-"])).or(self.fixed_by_memory(Per::Cpu))
+    }
+
+    fn step_asks(&self, starts: &[&str]) -> Option<Reason> {
+        let flag = self.needs.step_flags.iter().find(|flag| starts.iter().any(|start| flag.starts_with(start)));
+        flag.cloned().map(Reason::StepAsks)
+    }
+
+    fn whole_nodes(&self) -> Option<Reason> {
+        self.had.is_exclusive.then_some(Reason::WholeNodes)
+    }
+
+    fn tasks_per_gpu(&self) -> Option<Reason> {
+        self.had.tasks_per_gpu.map(|_| Reason::TasksPerGpu)
+    }
+
+    pub fn has_launcher(&self) -> bool {
+        self.needs.job_ranks > 0 || self.needs.names_launcher
+    }
+
+    /// Whether a launcher chose the count of ranks itself, as torchrun does, and mpirun in a job without a task count.
+    pub fn has_own_count(&self) -> bool {
+        self.needs.job_ranks > self.had.tasks.max(1)
     }
 }

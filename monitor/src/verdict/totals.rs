@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::sizing;
 use crate::report::{
-    Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline, Used,
-    WithheldReason,
+    Amount, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline,
+    Used, WithheldReason,
 };
 
 const MOST_OF_A_KIND: usize = 4;
@@ -90,13 +90,13 @@ pub fn used(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Used {
 fn needs(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Needs {
     let all = parts.iter().fold(Needs::default(), |all, part| all.or(&part.used.needs));
     let ranks = parts.iter().map(|part| (part.node(), part.used.needs.node_ranks)).into_grouping_map().max();
-    // Within a tenth of its limit, a node was pressed against it.
     let pressed_percent = |part: &&NodeReport| {
-        let [cpus, gpus] =
-            [part.asked.as_ref()?.cpus, part.asked.as_ref()?.gpus].map(|count| count.unwrap_or(1) as u64);
-        let (limit_mib, kibibytes) = (requested?.memory?.memory_on(cpus, gpus), part.used.needs.node_kibibytes);
-        (sizing::roomy_mib(kibibytes).saturating_mul(100).checked_div(limit_mib))
-            .filter(|_| kibibytes / 1024 / 9 * 10 >= limit_mib)
+        let (asked, requested, kibibytes) = (part.asked.as_ref()?, requested?, part.used.needs.node_kibibytes);
+        let of_flag = |memory: Amount| memory.memory_on(asked.cpus.unwrap_or(1) as u64, asked.gpus.unwrap_or(1) as u64);
+        // Slurm gives a node without RealMemory 1 MiB, and holds no job to that.
+        let limit_mib = requested.memory.map(of_flag).or(requested.node_mib).filter(|&limit| limit > 1)?;
+        let is_close = kibibytes / 1024 >= sizing::percent(limit_mib, sizing::CLOSE_PERCENT);
+        is_close.then(|| sizing::with_headroom_mib(kibibytes).saturating_mul(100) / limit_mib)
     };
     Needs {
         nodes: ranks.len(),
@@ -141,9 +141,9 @@ pub fn status(parts: &[&NodeReport]) -> Option<i32> {
 pub fn folded(parts: &[&NodeReport]) -> Option<NodeReport> {
     let (busiest, used) = (*parts.iter().max_by_key(|part| part.used.running_ms)?, used(parts, None));
     let mut timeline = Timeline::default();
-    parts
-        .iter()
-        .for_each(|part| timeline.include(&part.timeline, part.used.started_ms - used.started_ms, part.length_ms()));
+    for part in parts {
+        timeline.include(&part.timeline, part.used.started_ms - used.started_ms, part.length_ms());
+    }
     let job = JobName { is_folded: true, ..job(parts)? };
     Some(NodeReport {
         seconds: used.elapsed_ms as f64 / 1e3,

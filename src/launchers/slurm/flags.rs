@@ -89,8 +89,13 @@ pub fn record(environ: &Environ, arguments: &[OsString]) -> String {
 
 /// The value of the last `--signal` among some words.
 pub fn signal<'a>(words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    value_of("--signal", words)
+}
+
+/// The value of the last flag of this name among some words.
+pub fn value_of<'a>(name: &str, words: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let pairs = words.into_iter().flat_map(|word| word.splitn(2, '=')).tuple_windows();
-    pairs.filter(|(flag, _)| *flag == "--signal").last().map(|(_, value)| value)
+    pairs.filter(|(flag, _)| *flag == name).last().map(|(_, value)| value)
 }
 
 /// srun's own flags. Where it has not loaded the plugin, any binding may be the user's.

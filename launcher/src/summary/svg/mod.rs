@@ -5,17 +5,20 @@ mod canvas;
 mod series;
 mod time;
 
+use std::collections::BTreeMap;
+
 use canvas::Canvas;
-use cpu_config::wording::duration;
+use cpu_config::wording::{duration, size};
 use cpu_config_monitor::report::{Finding, NodeReport, ProgramUsage, has_fault};
+use cpu_config_monitor::summary::Job;
+use cpu_config_monitor::summary::idle::{Hours, Idle, UNITS, Waste};
 use cpu_config_monitor::verdict::{JobVerdict, current};
 use itertools::Itertools;
 use series::Series;
 
-use super::idle::{Hours, Idle};
-use super::jobs::Job;
+use super::spool::Spool;
 use crate::Result;
-use crate::watch::verdict::{self, job_id, size};
+use crate::watch::verdict;
 
 const MOST_PANELS: usize = 6;
 const MOST_BARS: usize = 10;
@@ -23,14 +26,14 @@ const MOST_PROGRAMS: usize = 6;
 const MOST_FINDINGS: usize = 8;
 
 /// `outside` are the reports of commands that ran in no job. Each host of those gets a panel.
-pub fn draw(jobs: &[Job], outside: &[NodeReport], idle: &Idle) -> Result<String> {
+pub fn draw(jobs: &[Job], spool: &Spool, outside: &[NodeReport], idle: &Idle) -> Result<String> {
     let mut canvas = Canvas::default();
     match jobs {
         [] if outside.is_empty() => {
             return Err("only the reports of launch watch hold the times that a picture needs".into());
         }
         [] => {}
-        [job] => panel(&mut canvas, &job.verdict, &current(&job.reports)),
+        [job] => panel(&mut canvas, &spool.verdict(job)?, &current(&spool.reports(job)?)),
         _ => overview(&mut canvas, jobs, idle),
     }
     let hosts = outside.iter().cloned().into_group_map_by(|report| report.host.clone());
@@ -51,17 +54,18 @@ pub fn draw(jobs: &[Job], outside: &[NodeReport], idle: &Idle) -> Result<String>
 
 fn overview(canvas: &mut Canvas, jobs: &[Job], idle: &Idle) {
     canvas.heading(&format!("What {} jobs held and left idle", jobs.len()));
-    let of_jobs = jobs.iter().map(|job| (job_id(&job.name), Hours::of(job))).collect();
-    for (what, all) in [("user", &idle.by_user), ("finding", &idle.by_finding), ("job", &of_jobs)] {
-        for (kind, unit) in ["core-hours", "GiB-hours", "GPU-hours"].into_iter().enumerate() {
-            let bar = |(name, hours): (&String, &Hours)| {
-                let finding =
-                    hours.finding().filter(|_| what != "finding").map(|kind| format!(", {kind}")).unwrap_or_default();
-                (name.clone(), hours.idle()[kind], format!("{:.2}{finding}", hours.idle()[kind]))
+    let wastes =
+        |all: &BTreeMap<String, Hours>| all.iter().map(|(name, hours)| (name.clone(), hours.waste())).collect();
+    let of_jobs = jobs.iter().map(|job| (job.name.slurm_id(), job.waste)).collect_vec();
+    for (what, all) in [("user", wastes(&idle.by_user)), ("finding", wastes(&idle.by_finding)), ("job", of_jobs)] {
+        for (unit, units_name) in UNITS.into_iter().zip(["core-hours", "GiB-hours", "GPU-hours"]) {
+            let bar = |(name, waste): &(String, Waste)| {
+                let finding = waste.finding.filter(|_| what != "finding").map(|kind| format!(", {kind}"));
+                (name.clone(), waste.hours(unit), format!("{:.2}{}", waste.hours(unit), finding.unwrap_or_default()))
             };
             let bars =
                 all.iter().map(bar).filter(|bar| bar.1 > 0.0).k_largest_by(MOST_BARS, |a, b| a.1.total_cmp(&b.1));
-            canvas.bars(&format!("Idle {unit} of each {what}"), &bars.collect_vec());
+            canvas.bars(&format!("Idle {units_name} of each {what}"), &bars.collect_vec());
         }
     }
     canvas.paragraph("", "With --job, the picture shows one job over time.");
