@@ -11,27 +11,29 @@ fn recipe(language: &str, word: &str) -> String {
 fn snakemake_runs_each_rule_with_the_request_of_our_profile() {
     let cluster = Cluster::new();
     std::fs::copy(repository().join("tests/programs/Snakefile"), cluster.scratch.path().join("Snakefile")).unwrap();
+    let own = "default-resources: {slurm_partition: other}\nset-resources: {plot: {slurm_partition: main}, count_reads: {mem_mb_per_cpu: 1500}}";
+    let commands = [recipe("bash", "--format snakemake"), recipe("bash", "update_config")].join("\n");
+    let setup = format!("mkdir -p profiles/default; echo '{own}' >profiles/default/config.yaml");
     let command = "snakemake() { private-snakemake \"$@\" >&2; cat aligned.* counted plot; }";
-    let text = cluster.run(&format!("set -e; {command}\n{}", recipe("bash", "snakemake"))).ok().stdout;
-    let profile = cluster.run("cat sized/config.yaml").stdout;
+    let text = cluster.run(&format!("set -e; {setup}; {command}\n{commands}")).ok().stdout;
+    let profile = cluster.run("cat sized.yaml").stdout;
     let value = |rule: &str, key: &str| {
         let entries = profile.split_once(&format!("  {rule}:{key} "))?.1;
         entries.lines().next()?.parse::<u64>().ok()
     };
     let (mut before, mut after) = (String::new(), String::new());
-    for (rule, jobs, had, mebibytes) in [
-        ("align", 2, "2 2,4000M,1:00:00", 720..1300),
-        ("count_reads", 1, "2 2,3000M,1:30:00", 512..513),
-        ("plot", 1, "1 1,2000M,30:00", 512..513),
+    for (rule, jobs, unit, had, mebibytes) in [
+        ("align", 2, "mem_mb", "2 2,4000M,1:00:00,other", 720..1300),
+        ("count_reads", 1, "mem_mb_per_cpu", "2 2,1500M,1:30:00,other", 256..513),
+        ("plot", 1, "mem_mb", "1 1,2000M,30:00,main", 512..513),
     ] {
-        let size = value(rule, "\n    mem_mb:").filter(|size| mebibytes.contains(size)).expect(&profile);
+        let size = value(rule, &format!("\n    {unit}:")).filter(|size| mebibytes.contains(size)).expect(&profile);
         // A rule that other processes have starved keeps its threads and its time. tests/replay has a run without any.
         let is_starved = profile.contains(&format!("# {rule} keeps its threads and its runtime, because other"));
-        assert_eq!(value(rule, ""), (!is_starved).then_some(1), "{profile}");
-        let [cpus, _, time] = had.split(',').collect::<Vec<_>>()[..] else { unreachable!() };
+        let [cpus, _, time, partition] = had.split(',').collect::<Vec<_>>()[..] else { unreachable!() };
         let (cpus, time) = if is_starved { (cpus, time) } else { ("1 1", "10:00") };
         before += &format!("{rule} {had}\n").repeat(jobs);
-        after += &format!("{rule} {cpus},{size}M,{time}\n").repeat(jobs);
+        after += &format!("{rule} {cpus},{size}M,{time},{partition}\n").repeat(jobs);
     }
     assert_eq!(text, before + &after, "{profile}");
     let page = cluster.run("launch summary").ok().stdout;
