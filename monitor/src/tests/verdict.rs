@@ -306,8 +306,13 @@ fn workers_that_wait_are_counted_and_an_unused_pool_of_threads_is_not() {
 fn gpu_memory_adds_up_only_over_processes_at_one_time() {
     let peak_gib = |second_seconds: u64| {
         let mut run = on_gpu(1, Some(80), &[0]);
-        let readings =
-            [4, 5].map(|pid| GpuReading { pid, gpu: GpuIndex(0), busy_percent: None, kibibytes: Some(4 << 20) });
+        let readings = [4, 5].map(|pid| GpuReading {
+            pid,
+            gpu: GpuIndex(0),
+            busy_percent: None,
+            kibibytes: Some(4 << 20),
+            mps: None,
+        });
         run.now.gpus = Some(GpuSample { readable: [GpuIndex(0)].into(), readings: readings.into() });
         run.start(4, COMMAND, "train", &given("0-1").rank(0, 2), 1).seconds(5);
         run.start(5, COMMAND, "train", &given("2-3").rank(1, 2), 1).seconds(second_seconds).end(4, 0).seconds(5);
