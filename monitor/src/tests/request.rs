@@ -187,7 +187,8 @@ fn a_job_that_came_close_to_a_limit_keeps_it_and_is_told() {
 fn workers_that_follow_the_cpus_still_end_in_time() {
     let needs = Needs { workers: 8, workers_ms: 3_600_000, ..plain().needs };
     let waiting = Demand { elapsed_ms: 3_600_000, needs, ..plain() };
-    for (limit, cpus, minutes) in [("1:10:00", 8, 70), ("6:00:00", 2, 360), ("2-00:00:00", 1, 730)] {
+    for (limit, cpus, minutes) in [("1:10:00", 8, 70), ("6:00:00", 2, 360), ("5:00:00", 3, 300), ("2-00:00:00", 1, 730)]
+    {
         let request = after(&format!("NumCPUs=8 CPUs/Task=8 TimeLimit={limit}"), &waiting);
         assert_eq!((request.cpus_per_task, request.minutes), (Some(cpus), Some(minutes)));
     }

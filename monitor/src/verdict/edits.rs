@@ -68,7 +68,9 @@ fn kept(job: &PastJob<'_>, name: &str, resource: &Resource, flag: impl Fn(u64) -
                 "The job came close to its limit of {name}. If the site allows it, ask for {better}."
             ));
         }
-        Reason::StepAsks(step) => format!("An srun of the script asks for {step}. If that step can do with less"),
+        Reason::StepAsks(step) => format!(
+            "An srun of the script asks for {step} itself, so the job keeps its {name}. If all its steps still fit"
+        ),
         Reason::NamedNodes => "The job or one of its steps picks nodes. Without --nodelist and --relative".into(),
         Reason::Uneven if job.had.cpus.per == Per::Task && job.had.memory_per() == Per::Node => {
             "With the same --ntasks-per-node on all nodes, or with --mem-per-cpu".into()

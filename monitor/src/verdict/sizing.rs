@@ -195,7 +195,7 @@ impl PastJob<'_> {
     /// In minutes. Workers that follow the CPUs of the job or of a task take more turns on fewer.
     fn time(&self, nodes: u64, next: NodeShare) -> Resource {
         let fewer_cpus = self.had.job_cpus as f64 / next.cpus.saturating_mul(nodes) as f64;
-        let turns = fewer_cpus.min(self.needs.workers as f64 / (next.cpus / next.tasks).max(1) as f64).max(1.0);
+        let turns = fewer_cpus.min(self.needs.workers as f64 / (next.cpus / next.tasks).max(1) as f64).ceil().max(1.0);
         let run_ms = self.demand.elapsed_ms.saturating_add((self.needs.workers_ms as f64 * (turns - 1.0)) as u64);
         // Slurm may send the warning of `--signal` a minute early.
         let warning_minutes = self.had.warning_seconds.map_or(0, |seconds| seconds.div_ceil(60) + 1);
@@ -212,8 +212,8 @@ impl PastJob<'_> {
     pub fn cpus_for_workers(&self) -> u64 {
         let spare_ms = (self.had.usable_ms() / TIME_PERCENT * 100).saturating_sub(self.demand.elapsed_ms);
         let spare_ms = spare_ms.max(percent(self.demand.elapsed_ms, TOLERATED_SLOWING_PERCENT));
-        let work_ms = self.needs.workers_ms.saturating_mul(self.needs.workers.min(self.had.job_cpus) as u64);
-        work_ms.div_ceil(self.needs.workers_ms.saturating_add(spare_ms).max(1))
+        let turns = (spare_ms / self.needs.workers_ms.max(1)).saturating_add(1);
+        (self.needs.workers.min(self.had.job_cpus) as u64).div_ceil(turns)
     }
 
     /// Every task gets as many CPUs as the busiest needs.
