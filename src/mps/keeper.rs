@@ -6,6 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::control::{ADVICE, PROGRAM};
@@ -25,8 +26,9 @@ const CLIENTS_LIMITS: [&str; 2] = [MPS_LIMIT, "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT"
 /// The file that has what the daemon prints.
 const OUTPUT: &str = "output";
 const PAUSE: Duration = Duration::from_millis(50);
-/// A failure is kept at least this long, so that ranks which end at once do not each find it anew and mention it.
-const FAILURE_LIFETIME: Duration = Duration::from_secs(1);
+/// The keeper stays this long after the last client of a farm, whose next task is probably about to start. It does so
+/// after a failure too, or ranks that end at once would each find that anew and mention it.
+const LINGERING: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper<'a> {
     view: RankView<'a>,
@@ -95,14 +97,19 @@ impl<'a> Keeper<'a> {
     }
 
     fn serve(&self, mut daemon: Option<Child>) {
-        let start = Instant::now();
+        let mut last_client = Instant::now();
         let lock = loop {
             std::thread::sleep(PAUSE);
             if let Some(Ok(Some(status))) = daemon.as_mut().map(Child::try_wait) {
                 self.note_end(status);
                 daemon = None;
             }
-            if self.folder.has_clients() || start.elapsed() < FAILURE_LIFETIME && self.folder.failure().is_some() {
+            if self.folder.has_clients() {
+                last_client = Instant::now();
+                continue;
+            }
+            let lingers = self.view.job.is_farm || self.folder.failure().is_some();
+            if lingers && last_client.elapsed() < LINGERING {
                 continue;
             }
             let lock = self.folder.lock();
@@ -130,5 +137,7 @@ impl<'a> Keeper<'a> {
             }
             is_done
         });
+        // A container's first process may reap nothing.
+        while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {}
     }
 }
