@@ -50,12 +50,23 @@ impl<'a> RankView<'a> {
                 "{sharers} ranks share a GPU, and the limit is {MOST_CLIENTS} clients; start fewer ranks"
             ))
         } else if shown > 1 {
-            MpsDaemon::Impossible(format!(
-                "a rank sees {shown} GPUs, and a client can see only one; give each rank one GPU, and add visible=own"
-            ))
+            let advice = self.way_to_one_gpu();
+            MpsDaemon::Impossible(format!("a rank sees {shown} GPUs, and a client can see only one; {advice}"))
         } else {
             MpsDaemon::Private(gpu)
         })
+    }
+
+    fn way_to_one_gpu(self) -> &'static str {
+        if self.job.gpus.kept_for == Some(KeptFor::Unnamed) {
+            "leave out --gpu-bind=none, under which the job's GPUs have no names"
+        } else if self.job.kokkos.has_device_argument() {
+            "leave out --kokkos-device-id"
+        } else if self.share.gpus.len() > 1 {
+            "give each rank one GPU"
+        } else {
+            "add visible=own"
+        }
     }
 
     /// What the environment of the rank's daemon gets, where its pipes are in `folder`.

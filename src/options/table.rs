@@ -170,7 +170,7 @@ impl Setting {
             return Err(format!("{} is not an option; {}", quoted(name), suggestion(name.trim(), &known)));
         };
         let value = match value.map(str::trim) {
-            None if info.can_stand_alone() => "on",
+            None if info.can_stand_alone() || info.choices == Mps::NAMES => "on",
             None | Some("") if !info.is_switch() => {
                 return Err(format!("{0} needs a value: {0}={1}", info.name, info.syntax()));
             }

@@ -179,6 +179,27 @@ fn the_users_own_daemon_is_used_as_it_is_and_so_is_that_of_an_outer_launch() {
 }
 
 #[test]
+fn the_sites_daemon_in_the_default_place_is_used_as_it_is() {
+    // The scratch folder and the programs may be in the /tmp that this covers.
+    let private = "cp $(which launch soon) mps; mount --bind . /tmp && cd /tmp || exit; PATH=/tmp/mps:$PATH";
+    let daemon = "mkdir nvidia-mps; nvidia-cuda-mps-control -f & soon test -s nvidia-mps/*.pid";
+    let ranks = "launch -n 8 --mps on --strict -- sh -c 'echo ${CUDA_MPS_PIPE_DIRECTORY-unset}'";
+    let scratch = Scratch::new();
+    let outcome =
+        on_gpus(&scratch, &format!("{private}; {daemon}; {ranks} && nvidia-cuda-mps-control <<<quit; wait")).ok();
+    assert_eq!((outcome.stdout, lines(&scratch, "daemons")), ("unset\n".repeat(8), 1));
+}
+
+#[test]
+fn a_folder_that_others_could_enter_is_neither_used_nor_removed() {
+    let task = "launch --slots 2 --gpus 1 --mps on -- mps-client";
+    let planted = "read _ _ folder _ <daemons; mkdir -m 777 $folder; touch $folder/theirs";
+    let script = format!("{task} >/dev/null; soon mps-is-gone; {planted}; {task}; rm $folder/theirs && rmdir $folder");
+    let outcome = cleanly(&Scratch::new(), &script).ok();
+    assert!(outcome.stdout == "none 1\n" && outcome.stderr.contains("it must be yours alone"), "{outcome:?}");
+}
+
+#[test]
 fn a_watcher_does_not_take_a_daemon_for_a_rank() {
     let scratch = Scratch::new();
     let ranks = "launch -n 2 --gpus 1 --mps on -- sh -c 'sampled; true'";

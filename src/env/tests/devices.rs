@@ -49,7 +49,7 @@ fn mps_takes_48_clients_that_each_see_one_gpu() {
     };
     assert_eq!([48, 49].map(|ranks| clients(ranks, "auto,gpus=0,mps=on", &[])), [48, 0]);
     assert!(four_gpus().plan(49, "auto,gpus=0,mps=on").has_note("the limit is 48 clients"));
-    assert_eq!([clients(6, "pytorch,mps=on", &[]), clients(6, "auto,mps=on,visible=keep", &[])], [4, 0]);
+    assert_eq!([clients(6, "pytorch,mps", &[]), clients(6, "auto,mps=on,visible=keep", &[])], [4, 0]);
     assert_eq!(clients(8, "auto,mps=on", &[("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "50")]), 8);
 }
 
