@@ -217,3 +217,12 @@ fn what_a_step_asks_for_stays_and_is_named_only_if_less_would_do() {
     assert!(told.contains("asks for --cpus-per-task=1") && told.ends_with("ask for --mem=670M."), "{told}");
     assert_eq!(assert_advised("MinMemoryNode=700M", &demand, "nodes=1 ntasks=1 cpus-per-task=1 mem=700M"), "");
 }
+
+#[test]
+fn a_command_outside_a_job_has_no_limit_to_keep() {
+    let flags = |demand: &Demand| NextRequest::after(demand, Occasion::of(None, None)).flags.join(" ");
+    assert_eq!(flags(&busy(3)), "--nodes=1 --ntasks=1 --cpus-per-task=3 --mem=1300M --time=0:10:00");
+    let needs = Needs { pressed_percent: 200, ..plain().needs };
+    let thrashed = Demand { doubts: vec![WithheldReason::Thrashed], needs, ..plain() };
+    assert_eq!(flags(&thrashed), "--nodes=1 --ntasks=1 --mem=1300M");
+}

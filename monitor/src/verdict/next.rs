@@ -65,6 +65,7 @@ impl NextRequest {
         let (had, is_timed) = (occasion.had.unwrap_or(&unlimited), demand.doubts.is_empty());
         let job = PastJob { demand, needs: &demand.needs, had, is_script: occasion.is_script };
         let sizing @ Sizing { cpus, memory, time, fullest_node, .. } = &job.sizing();
+        let has_cpus_flag = !had.is_exclusive && (is_timed || occasion.had.is_some());
         // A job without a flag for memory keeps its node's by giving none again.
         let has_memory_flag = had.memory.is_some() || memory.kept_because.is_none();
         let memory =
@@ -74,7 +75,7 @@ impl NextRequest {
             mem_mib: Some(memory.memory_on(fullest_node.cpus, fullest_node.gpus.max(1))),
             minutes: is_timed.then_some(time.next()),
             gpus: demand.gpus,
-            cpus: (!had.is_exclusive).then_some(Amount { count: cpus.next(), ..had.cpus }),
+            cpus: has_cpus_flag.then_some(Amount { count: cpus.next(), ..had.cpus }),
             memory: has_memory_flag.then_some(memory),
             ..Self::default()
         };
@@ -113,13 +114,14 @@ fn shape_flags(job: &PastJob<'_>, Sizing { nodes, tasks, fullest_node, is_even, 
     flags
 }
 
-/// Stands for the request of a command that ran in no job: a task for each rank, and no limit.
-fn unlimited(demand: &Demand) -> JobRequest {
-    let (nodes, plenty) = (demand.needs.nodes.max(1), u32::MAX);
-    let gpus = demand.gpus.filter(|&gpus| gpus > 0).map(|gpus| GpuRequest {
+/// Stands for the request of a command that ran in no job: a task for each rank, the CPUs that it used, and no limit.
+fn unlimited(Demand { needs, gpus, cpus_per_task, .. }: &Demand) -> JobRequest {
+    let gpus = gpus.filter(|&gpus| gpus > 0).map(|gpus| GpuRequest {
         amount: Amount { count: gpus as u64, per: Per::Node },
         flag: "--gpus-per-node=".into(),
     });
-    let (tasks, cpus) = (demand.needs.job_ranks.max(nodes), Amount { count: plenty.into(), per: Per::Task });
-    JobRequest { nodes, tasks, job_cpus: plenty as usize, cpus, gpus, ..JobRequest::default() }
+    let (nodes, count) =
+        (needs.nodes.max(1), needs.node_cpus.div_ceil(needs.node_ranks.max(1)).max(*cpus_per_task).max(1));
+    let (tasks, cpus) = (needs.job_ranks.max(nodes), Amount { count: count as u64, per: Per::Task });
+    JobRequest { nodes, tasks, job_cpus: tasks.saturating_mul(count), cpus, gpus, ..JobRequest::default() }
 }

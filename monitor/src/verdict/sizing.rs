@@ -176,7 +176,7 @@ impl PastJob<'_> {
     /// In MiB. Where the tasks are spread unevenly, Slurm may pack `most_tasks` on one node.
     fn memory(&self, next: NodeShare, most_tasks: u64, uneven: Option<Reason>) -> Resource {
         let had = self.had.memory.map(|memory| memory.count).or(self.had.node_mib).unwrap_or(u64::MAX);
-        if self.needs.pressed_percent > 0 {
+        if self.needs.pressed_percent > 0 && had < u64::MAX {
             let enough = rounded_up(percent(had, self.needs.pressed_percent));
             return Resource { had, enough, kept_because: Some(Reason::CloseToLimit) };
         }
