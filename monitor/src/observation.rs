@@ -51,6 +51,8 @@ pub struct Setup {
     pub heap_kib: Option<Option<u64>>,
     /// The id of the step that it is in, and how many tasks that has.
     pub step: Option<(u32, usize)>,
+    /// The memory that its step has on this node.
+    pub step_mib: Option<u64>,
     /// For an srun that starts a step: what it asks of its job.
     pub step_flags: Option<Vec<String>>,
     /// The name of the script that it runs, if it is an interpreter.

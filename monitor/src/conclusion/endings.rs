@@ -1,14 +1,17 @@
 //! Why a job ended.
 
 use cpu_config::faults::Fault;
+use cpu_config::wording::size;
 
 use crate::findings::advice::Advice;
-use crate::history::History;
+use crate::history::{History, StepSize};
 use crate::report::{Amount, Finding};
 use crate::slurm::{self, SlurmContext};
 
 /// The status that a shell gives for SIGKILL, with which the kernel ends a process for want of memory.
 const KILLED: i32 = 128 + 9;
+/// A job that is growing can go from this part of its memory to beyond the limit between two samples.
+const NEARLY_FULL_PERCENT: u64 = 70;
 /// Slurm counts in whole seconds.
 const SLACK_SECONDS: u64 = 2;
 /// It looks at the time limits this often, and sends a warning at the last look before that is due.
@@ -30,19 +33,40 @@ pub fn was_ended(history: &History, slurm: &SlurmContext) -> bool {
 /// A cgroup that is not the job's own may have killed a neighbour, so there the command itself must have been killed.
 pub fn out_of_memory(history: &History, slurm: &SlurmContext) -> Option<Finding> {
     let (endings, status) = (&history.endings, history.endings.status());
-    let is_over =
-        slurm.adds_sizes && slurm.asked.mem_mib.is_some_and(|limit| history.overheads.sizes_kib >> 10 > limit);
-    let killer = if endings.has_oom_kill(|folder| slurm::is_jobs_cgroup(folder) || status == Some(KILLED)) {
-        "the kernel killed a process of it"
-    } else if is_over && (status != Some(0) || endings.has_failed_step()) {
-        "Slurm, which counts a shared page in each process that has it, killed it"
-    } else {
-        return None;
-    };
     let twice = |memory: Amount| Amount { count: memory.count.saturating_mul(2), ..memory }.memory_flag();
     let more = slurm.record.as_ref().and_then(|record| record.request.memory).map(twice);
-    let fix = more.map_or("ask for more memory".into(), |flag| format!("ask for more, such as {flag}"));
-    Some(Advice::plain(fix).finding(Fault::OutOfMemory, true, format!("the job ran out of memory, and {killer}")))
+    let mut fix = more.map_or("ask for more memory".into(), |flag| format!("ask for more, such as {flag}"));
+    let problem = if endings.has_oom_kill(|folder| slurm::is_jobs_cgroup(folder) || status == Some(KILLED)) {
+        "the job ran out of memory, and the kernel killed a process of it".into()
+    } else {
+        let killed = over_memory_kill(history, slurm)?;
+        let is_steps_own = slurm.asked.mem_mib.is_none_or(|limit| killed.limit_mib < limit);
+        if is_steps_own {
+            fix = format!("give its srun more, such as --mem={}M", killed.limit_mib.saturating_mul(2));
+        }
+        let (held, limit) = (size(killed.sizes_kib), size(killed.limit_mib.saturating_mul(1024)));
+        let (who, surely) =
+            (if is_steps_own { "a step" } else { "the job" }, if killed.percent() < 100 { " probably" } else { "" });
+        let how = if slurm.adds_sizes { ", which counts a shared page in each process that has it" } else { "" };
+        format!(
+            "{who}{surely} ran out of memory, and Slurm killed it: it was last seen with {held} of its {limit} by the measure of OverMemoryKill{how}"
+        )
+    };
+    Some(Advice::plain(fix).finding(Fault::OutOfMemory, true, problem))
+}
+
+/// The size of the job or of the step that Slurm has killed for it. Slurm does that with SIGKILL, and records no reason.
+fn over_memory_kill(history: &History, slurm: &SlurmContext) -> Option<StepSize> {
+    let (overheads, endings) = (&history.overheads, &history.endings);
+    let sampled_kib = if slurm.adds_sizes { overheads.sizes_kib } else { 0 };
+    let sizes_kib = sampled_kib.max(history.peak().0 + overheads.mapped_kib);
+    let job = slurm.asked.mem_mib.map(|limit_mib| StepSize { sizes_kib, limit_mib });
+    let step = overheads.fullest_step.map(|step| StepSize { sizes_kib: step.sizes_kib.min(sizes_kib), ..step });
+    let fullest = step.into_iter().chain(job).max_by_key(|size| size.percent())?;
+    let was_killed = endings.has_status(KILLED) && out_of_time(history, slurm).is_none();
+    // A cancelled job gets SIGTERM first, so only a size over the limit speaks for memory then.
+    let least_percent = if endings.was_terminated { 100 } else { NEARLY_FULL_PERCENT };
+    (slurm.kills_over_memory && was_killed && fullest.percent() >= least_percent).then_some(fullest)
 }
 
 pub fn out_of_time(history: &History, slurm: &SlurmContext) -> Option<Finding> {

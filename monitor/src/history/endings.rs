@@ -80,6 +80,11 @@ impl Endings {
         if self.script.is_some() { self.script_status } else { self.worst_status.filter(|_| self.open.is_empty()) }
     }
 
+    /// Whether the script, or the worst of the other commands, has ended with this status.
+    pub fn has_status(&self, status: i32) -> bool {
+        [self.script_status, self.worst_status].contains(&Some(status))
+    }
+
     /// Whether a step of the script has failed, or was killed with its watcher, or outlived the script.
     pub fn has_failed_step(&self) -> bool {
         let is_unfinished = self.open.iter().any(|&reaper| Some(reaper) != self.script);

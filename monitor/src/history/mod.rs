@@ -31,6 +31,7 @@ use itertools::Itertools;
 use memory::Memory;
 use overheads::Overheads;
 use process::{Ended, Process};
+pub use overheads::StepSize;
 use ranks::Ranks;
 use spending::Interval;
 use unclaimed::{Task, Unclaimed};

@@ -12,6 +12,18 @@ const HEAP_PART: u64 = 4;
 /// The kernel reads at least so many pages around each fault, so a file that is read once makes fewer faults than this.
 const READ_AROUND: u64 = 8;
 
+#[derive(Clone, Copy)]
+pub struct StepSize {
+    pub sizes_kib: u64,
+    pub limit_mib: u64,
+}
+
+impl StepSize {
+    pub fn percent(self) -> u64 {
+        self.sizes_kib * 100 / self.limit_mib.saturating_mul(1024).max(1)
+    }
+}
+
 /// Each is the most at any sample.
 #[derive(Default)]
 pub struct Overheads {
@@ -19,6 +31,8 @@ pub struct Overheads {
     pub kernel_kib: u64,
     /// The sum of the processes' resident sizes, in which a shared page counts again and again.
     pub sizes_kib: u64,
+    /// The same for the step that came closest to its own limit.
+    pub fullest_step: Option<StepSize>,
     /// The memory with which the JVMs keep their heaps.
     pub java_kib: u64,
     /// The memory of the fullest GPU.
@@ -45,6 +59,11 @@ impl Overheads {
         self.kernel_kib = self.kernel_kib.max(sum(|process| process.footprint.pages.kernel_kib));
         let size = |process: &Process| process.footprint.pages.resident_kib + process.footprint.pages.file_kib;
         self.sizes_kib = self.sizes_kib.max(sum(size));
+        let of_steps =
+            all().filter_map(|process| Some(((process.step, process.observation.setup.step_mib?), size(process))));
+        let steps = of_steps.into_grouping_map().sum().into_iter();
+        let steps = steps.map(|((_, limit_mib), sizes_kib)| StepSize { sizes_kib, limit_mib });
+        self.fullest_step = steps.chain(self.fullest_step).max_by_key(|step| step.percent());
         let heap = |process: &Process| {
             let limit_kib = process.observation.setup.heap_kib;
             limit_kib.map_or(0, |limit_kib| limit_kib.unwrap_or(process.footprint.pages.resident_kib * HEAP_PART))

@@ -30,7 +30,9 @@ pub struct SlurmContext {
     pub script: Script,
     /// Set once Slurm has been asked, and has answered.
     pub record: Option<Record>,
-    /// Whether Slurm holds the sum of the processes' resident sizes to the limit of memory, under `OverMemoryKill`.
+    /// Whether Slurm itself kills a step that is over its memory, under `OverMemoryKill`.
+    pub kills_over_memory: bool,
+    /// Whether it then adds up the processes' resident sizes, in which a shared page counts again and again.
     pub adds_sizes: bool,
 }
 
@@ -54,12 +56,6 @@ impl Answer {
             size("RealMemory").unwrap_or(1).saturating_sub(size("MemSpecLimit").unwrap_or(0))
         });
         Self { gather_parameters, record, node_mib }
-    }
-
-    /// See [`SlurmContext::adds_sizes`].
-    pub fn adds_sizes(&self) -> bool {
-        let parameters = self.gather_parameters.to_lowercase();
-        parameters.contains("overmemorykill") && !parameters.contains("usepss")
     }
 }
 
@@ -137,7 +133,10 @@ impl SlurmContext {
 
     /// Takes Slurm's answer. The record beats variables, which may be those of the job that submitted this one.
     pub fn learn(&mut self, answer: &Answer, environ: &Environ) {
-        (self.adds_sizes, self.record) = (answer.adds_sizes(), None);
+        let parameters = answer.gather_parameters.to_lowercase();
+        self.kills_over_memory = parameters.contains("overmemorykill");
+        self.adds_sizes = self.kills_over_memory && !parameters.contains("usepss");
+        self.record = None;
         let Some(mut record) = answer.record.as_ref().and_then(|text| Record::read(text, environ)) else { return };
         let (asked, request) = (&mut self.asked, &mut record.request);
         // The record does not show these flags, or shows them as it would others.
@@ -200,6 +199,11 @@ pub fn task_of(environ: &Environ) -> Option<u32> {
 /// The id of the step that a process is in, and how many tasks that has.
 pub fn step_of(environ: &Environ) -> Option<(u32, usize)> {
     step_id(environ).filter(|_| in_step(environ)).zip(count(environ, "SLURM_STEP_NUM_TASKS"))
+}
+
+/// The memory that the step of a process has on this node.
+pub fn step_mib(environ: &Environ) -> Option<u64> {
+    if in_step(environ) { allocation(environ).mem_mib } else { None }
 }
 
 /// This node's place among those of its step. A script or a command outside a step is alone.
