@@ -1,5 +1,7 @@
 //! Findings about the GPUs and adapters that ranks used.
 
+use std::ops::Range;
+
 use cpu_config::faults::is_far;
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{GpuIndex, Nic, rails};
@@ -13,6 +15,8 @@ use crate::report::{SHORTEST_MS, Usage};
 
 /// A GPU that is busy for less than this percentage of the time is idle.
 const IDLE_PERCENT: u64 = 15;
+/// One that is busy for less than this, beside a busy CPU, waits for that CPU.
+const FED_PERCENT: u64 = 70;
 
 impl Run<'_> {
     /// Whether there are some `devices`, and none is on a socket of the rank.
@@ -49,27 +53,41 @@ impl Run<'_> {
     }
 
     pub fn idle_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        self.gpu_busy_for(0..IDLE_PERCENT, rank, usage)
+    }
+
+    /// A GPU that is not idle, but would do more if the CPUs or the files kept up with it.
+    pub fn waiting_gpu(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        let is_host_at_work = (usage.wanted_ms() + usage.files_ms.unwrap_or(0)) * 10 >= usage.watched_ms * 8;
+        if is_host_at_work { self.gpu_busy_for(IDLE_PERCENT..FED_PERCENT, rank, usage) } else { None }
+    }
+
+    fn gpu_busy_for(&self, percents: Range<u64>, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
         // Ranks that share a GPU keep it busy together.
         let busy_percent = |gpu: &GpuIndex| {
             let sharers = self.beside(rank).filter(|(other, _)| other.evidence.gpus_in_use.contains(gpu));
             let parts = sharers.flat_map(|(_, usage)| &usage.gpus).filter(|own| own.gpu == gpu.0);
             Some((*gpu, parts.map(|own| own.busy_percent).sum::<Option<u64>>()?))
         };
-        let idle = rank.evidence.gpus_in_use.iter().filter_map(busy_percent).filter(|(_, busy)| *busy < IDLE_PERCENT);
+        let idle =
+            rank.evidence.gpus_in_use.iter().filter_map(busy_percent).filter(|(_, busy)| percents.contains(busy));
         let (gpus, percents): (Vec<GpuIndex>, Vec<u64>) = idle.unzip();
         let busy = percents.into_iter().max().filter(|_| usage.watched_ms >= SHORTEST_MS)?;
 
         let cores = self.machine.node.cores_of(&rank.observation.cpus).count() as u64;
-        let tenths = usage.own_ms() * 10 / usage.watched_ms;
+        let tenths = usage.wanted_ms() * 10 / usage.watched_ms;
         let fix = if tenths >= cores * 8 {
             "its CPUs were full, so feed the GPU: ask for more CPUs for each GPU, and load the data with more workers"
         } else if tenths >= 8 {
-            "one part of the program kept a CPU busy meanwhile, so feed the GPU with more workers or larger batches"
+            "it waited for a busy thread or a data loader, so keep the CPUs, and feed the GPU with more workers or \
+            larger batches"
+        } else if usage.files_ms.is_some_and(|files_ms| files_ms * 4 >= usage.watched_ms) {
+            "it waited for files, so keep the CPUs, and load the data with more workers or from a faster file system"
         } else {
             "its CPUs were idle too, so it waited for something else, such as files or the network"
         };
         let what = format!("{} kept GPU {} busy for only {busy}% of the time", program(rank), joined(gpus, ","));
-        Some(Case { size: IDLE_PERCENT - busy, what, advice: Advice::plain(fix) })
+        Some(Case { size: 100 - busy, what, advice: Advice::plain(fix) })
     }
 
     pub fn far_nic(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {

@@ -20,7 +20,7 @@ const LEAST_KIBIBYTES: u64 = 16 << 10;
 /// With less work than this, a program may just not have got to its GPU, and a rounding error is a large share.
 pub const LEAST_MS: u64 = 200;
 /// In a shorter run, an idle GPU is only a note.
-const SHORTEST_FOR_FAULT_MS: u64 = 60_000;
+pub const SHORTEST_FOR_FAULT_MS: u64 = 60_000;
 /// Ranks with the same advice share a finding, and a kind has at most this many.
 const MOST_OF_A_KIND: usize = 3;
 
@@ -60,6 +60,7 @@ pub fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], stan
         found.extend(run.gather(Fault::FarGpu, true, Run::far_gpu));
         let is_long = run.ranks.iter().any(|(_, usage)| usage.watched_ms >= SHORTEST_FOR_FAULT_MS);
         found.extend(run.gather(Fault::IdleGpu, is_long, Run::idle_gpu));
+        found.extend(run.gather(Fault::IdleGpu, false, Run::waiting_gpu));
         found.extend(run.gather(Fault::FarNic, true, Run::far_nic));
         found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu).into_iter().filter(|_| gaps.is_empty()));
     }

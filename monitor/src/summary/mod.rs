@@ -105,6 +105,7 @@ impl CommonRequest {
             cpus_per_task: all().map(|job| job.cpus_per_task).max().unwrap_or(0),
             gpus: all().map(|job| job.gpus).reduce(|a, b| Some(a?.max(b?))).flatten(),
             doubts: worst.into_iter().chain(best.into_iter().flatten()).copied().collect(),
+            has_idle_gpu: all().any(|job| job.has_idle_gpu),
             needs: all().fold(Needs::default(), |needs, job| needs.or(&job.needs)),
         };
         Self { request: NextRequest::after(&demand, occasion), withheld: demand.doubts.first().copied() }

@@ -68,6 +68,7 @@ fn kept(job: &PastJob<'_>, name: &str, resource: &Resource, flag: impl Fn(u64) -
                 "The job came close to its limit of {name}. If the site allows it, ask for {better}."
             ));
         }
+        Reason::FeedsGpu => return Some(format!("The job keeps its {name}, so that more workers can feed its GPU.")),
         Reason::StepAsks(step) => format!(
             "An srun of the script asks for {step} itself, so the job keeps its {name}. If all its steps still fit"
         ),

@@ -126,7 +126,11 @@ impl JobVerdict {
         if has_script_ended {
             findings.extend(unreported(missing_steps));
         }
-        let demand = demand(&used, &parts::before_requeue(&reports), requested.as_ref());
+        let demand = with_earlier_runs(
+            Demand::of(used.clone(), &findings),
+            &parts::before_requeue(&reports),
+            requested.as_ref(),
+        );
         Self {
             request: NextRequest::after(&demand, Occasion::of(job.as_ref(), requested.as_ref())),
             job,
@@ -167,8 +171,7 @@ fn has_worked(part: &NodeReport) -> bool {
 }
 
 /// A job that was requeued may have gone on from a checkpoint, and the next job does the work of all its runs.
-fn demand(used: &Used, earlier: &[&NodeReport], requested: Option<&JobRequest>) -> Demand {
-    let mut demand = Demand::of(used.clone());
+fn with_earlier_runs(mut demand: Demand, earlier: &[&NodeReport], requested: Option<&JobRequest>) -> Demand {
     if !earlier.is_empty() {
         let before = totals::used(earlier, requested);
         let runs_ms = earlier.iter().filter(|part| part.is_script()).map(|part| part.used.elapsed_ms);

@@ -1,10 +1,11 @@
 //! What to ask for next time: the flags that follow from a job's sizing.
 
+use cpu_config::faults::Fault;
 use serde::Serialize;
 
 use super::edits;
 use super::sizing::{PastJob, Sizing};
-use crate::report::{Amount, GpuRequest, JobName, JobRequest, Needs, Per, Used, WithheldReason, time_flag};
+use crate::report::{Amount, Finding, GpuRequest, JobName, JobRequest, Needs, Per, Used, WithheldReason, time_flag};
 
 /// Each figure is `None` where the run does not show it. The memory and the GPUs are those of one node.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -32,6 +33,8 @@ pub struct Demand {
     pub gpus: Option<usize>,
     pub doubts: Vec<WithheldReason>,
     pub needs: Needs,
+    /// Whether a GPU waited for work.
+    pub has_idle_gpu: bool,
 }
 
 /// What a request is made for.
@@ -51,8 +54,9 @@ impl<'a> Occasion<'a> {
 }
 
 impl Demand {
-    pub fn of(Used { elapsed_ms, cpus_per_task, gpus, doubts, needs, .. }: Used) -> Self {
-        Self { elapsed_ms, cpus_per_task, gpus, doubts, needs }
+    pub fn of(Used { elapsed_ms, cpus_per_task, gpus, doubts, needs, .. }: Used, findings: &[Finding]) -> Self {
+        let has_idle_gpu = findings.iter().any(|found| found.kind == Fault::IdleGpu);
+        Self { elapsed_ms, cpus_per_task, gpus, doubts, needs, has_idle_gpu }
     }
 }
 
@@ -65,7 +69,7 @@ impl NextRequest {
         let (had, is_timed) = (occasion.had.unwrap_or(&unlimited), demand.doubts.is_empty());
         let job = PastJob { demand, needs: &demand.needs, had, is_script: occasion.is_script };
         let sizing @ Sizing { cpus, memory, time, fullest_node, .. } = &job.sizing();
-        let has_cpus_flag = !had.is_exclusive && (is_timed || occasion.had.is_some());
+        let has_cpus_flag = !had.is_exclusive && (is_timed && !demand.has_idle_gpu || occasion.had.is_some());
         // A job without a flag for memory keeps its node's by giving none again.
         let has_memory_flag = had.memory.is_some() || memory.kept_because.is_none();
         let memory =

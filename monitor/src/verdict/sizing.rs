@@ -42,6 +42,8 @@ pub enum Reason {
     CountsTasks,
     /// Under `MaxMemPerCPU` the memory brought CPUs with it, and the job used them.
     BringsCpus,
+    /// A GPU waited, and more workers could feed it.
+    FeedsGpu,
 }
 
 impl Resource {
@@ -263,7 +265,12 @@ impl PastJob<'_> {
 
     fn fixed_cpus(&self) -> Option<Reason> {
         let is_unknown = (!self.demand.doubts.is_empty()).then_some(Reason::NotMeasured);
-        is_unknown.or(self.whole_nodes()).or(self.step_asks(&["--cpus-", "--tres-"])).or(self.fixed_by_memory(Per::Cpu))
+        let feeds_gpu = self.demand.has_idle_gpu.then_some(Reason::FeedsGpu);
+        is_unknown
+            .or(self.whole_nodes())
+            .or(feeds_gpu)
+            .or(self.step_asks(&["--cpus-", "--tres-"]))
+            .or(self.fixed_by_memory(Per::Cpu))
     }
 
     fn step_asks(&self, starts: &[&str]) -> Option<Reason> {
