@@ -12,6 +12,7 @@ pub enum Fault {
     OutOfTime,
     Stalled,
     IdleNode,
+    WaitingSteps,
     SharedCores,
     TooManyThreads,
     EscapedThreads,

@@ -7,7 +7,7 @@ const PLACEMENT: &str = "wording ids error failure environ node faults job optio
     programs launchers site resolve view mps watched bind assignment step wrapper";
 const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict summary cadence watcher service \
     store recording observe live";
-const HISTORY: &str = "footprint peak stay gpus active spending process unclaimed masks programs rank ranks cpu_time crowding overheads workers memory resources endings mod";
+const HISTORY: &str = "footprint peak stay gpus active spending process unclaimed masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings mod";
 
 /// The module and the code of each file below a folder, without comments or tests.
 fn sources(folder: &str) -> Vec<(String, String)> {

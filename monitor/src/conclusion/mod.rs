@@ -3,6 +3,7 @@
 mod endings;
 mod needs;
 mod teams;
+mod waiting_steps;
 
 use cpu_config::faults::Fault;
 use cpu_config::ids::CpuSet;
@@ -10,7 +11,7 @@ use cpu_config::node::{GpuIndex, Node};
 use itertools::Itertools;
 
 use crate::evidence::{AuditedRank, Gap};
-use crate::findings::happened::{Run, TOLERATED};
+use crate::findings::happened::{Run, SHORTEST_FOR_FAULT_MS, TOLERATED};
 use crate::findings::{Machine, Standard, findings, time};
 use crate::history::History;
 use crate::report::{Check, Finding, NodeReport, SCHEMA, SHORTEST_MS, Spent, Steps, Used, WithheldReason};
@@ -29,7 +30,7 @@ pub fn check(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap]) -> Chec
 pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) -> NodeReport {
     let (node, ranks) = (machine.node, &history.ranks(machine.node)[..]);
     let ends = [endings::out_of_memory(history, slurm), endings::out_of_time(history, slurm)].into_iter().flatten();
-    let findings = ends.chain(findings(machine, ranks, &history.gaps(), Standard::Happened)).collect_vec();
+    let mut findings = ends.chain(findings(machine, ranks, &history.gaps(), Standard::Happened)).collect_vec();
 
     let (elapsed_ms, (peak_kibibytes, is_peak_estimated)) = (endings::run_ms(history, slurm), history.peak());
     let (needs, cpus_per_task) = needs::of(history, ranks, node, slurm, &allocation(ranks));
@@ -56,6 +57,11 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, slurm, elapsed_ms, history.overheads.gpu_kib)
     };
+    let waiting_steps = waiting_steps::finding(history, &used, slurm);
+    if waiting_steps.is_some() || has_ended_in_start_up(history, slurm) {
+        findings.retain(|found| ![Fault::UnusedGpu, Fault::IdleGpu].contains(&found.kind));
+    }
+    findings.extend(waiting_steps);
     used.doubts = doubts(&findings, &used, history, ranks, slurm);
     let name = slurm.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
     let teams = teams::of(&run, name, slurm.started_ms, history.lacks_hits);
@@ -75,6 +81,13 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
         used,
         programs: history.programs(),
     }
+}
+
+/// Whether the job may never have got to its GPUs. A script can hide that its program has failed.
+fn has_ended_in_start_up(history: &History, slurm: &SlurmContext) -> bool {
+    let has_failed = history.endings.status().is_some_and(|status| status != 0) || history.endings.has_failed_step();
+    let is_script = slurm.job.as_ref().is_some_and(|job| job.is_batch);
+    has_failed && history.at_ms < SHORTEST_FOR_FAULT_MS || is_script && history.at_ms < SHORTEST_MS
 }
 
 /// The tasks that were watched: all of a batch job's, and otherwise those that a launcher outside had started.
@@ -153,6 +166,7 @@ fn doubts(
         (WithheldReason::UnseenSteps, used.unseen_steps > 0),
         (WithheldReason::UnseenTasks, ranks.iter().any(|rank| is_partial(rank) && !rank.setup().is_slot())),
         (WithheldReason::Heterogeneous, slurm.is_heterogeneous),
+        (WithheldReason::WaitingSteps, has(&[Fault::WaitingSteps])),
         (WithheldReason::TooShort, used.elapsed_ms < SHORTEST_MS),
         (WithheldReason::Thrashed, history.overheads.has_thrashed),
         (

@@ -16,6 +16,7 @@ mod rank;
 mod ranks;
 mod resources;
 mod spending;
+mod sruns;
 mod stay;
 mod unclaimed;
 mod workers;
@@ -30,10 +31,11 @@ use endings::Endings;
 use itertools::Itertools;
 use memory::Memory;
 use overheads::Overheads;
-use process::{Ended, Process};
 pub use overheads::StepSize;
+use process::{Ended, Process};
 use ranks::Ranks;
 use spending::Interval;
+use sruns::Sruns;
 use unclaimed::{Task, Unclaimed};
 use workers::Workers;
 
@@ -56,6 +58,7 @@ pub struct History {
     memory: Memory,
     pub overheads: Overheads,
     pub workers: Workers,
+    pub sruns: Sruns,
     /// What the job needed at the last sample, and so at the start of the next interval.
     need_kib: u64,
     pub endings: Endings,
@@ -116,6 +119,7 @@ impl History {
         crowding::account(&active, &self.processes, &mut self.ranks);
 
         self.workers.add(&self.processes, &active, span[1] - span[0]);
+        self.sruns.add(&self.processes, span[1] - span[0]);
         self.overheads.add(&self.processes, sample.cgroup.as_ref());
         let need_kib = self.memory.account(&mut self.processes, sample.cgroup, &mut self.ranks);
         self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));

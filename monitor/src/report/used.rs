@@ -243,6 +243,7 @@ pub enum WithheldReason {
     UnseenSteps,
     UnseenTasks,
     Heterogeneous,
+    WaitingSteps,
     TooShort,
     /// The report is from before memory was measured.
     Unmeasured,
@@ -270,6 +271,7 @@ impl WithheldReason {
             Self::UnseenSteps => "some steps were not seen",
             Self::UnseenTasks => "other tasks were not seen",
             Self::Heterogeneous => "each component of a heterogeneous job has lines of its own",
+            Self::WaitingSteps => "steps that were meant to run together ran in turn",
             Self::TooShort => "the run was too short",
             Self::Unmeasured => "the release that watched it did not measure memory",
             Self::Thrashed => "the job had to read its mapped files again and again",

@@ -12,6 +12,8 @@ pub struct Record {
     pub is_running: bool,
     /// Without the time for which it was suspended. `None` once it has been requeued, which starts that count again.
     pub run_seconds: Option<u64>,
+    /// Whether Slurm shares out the node's memory, as it does the CPUs.
+    pub holds_memory: bool,
     /// Snakemake's comment is `rule_NAME`, or `rule_NAME_wildcards_VALUES`.
     pub rule: Option<String>,
     /// The words of the command that submitted it, which newer releases show.
@@ -101,6 +103,11 @@ impl<'a> Fields<'a> {
         self.per_gpu("CpusPerTres").filter(|_| is_own).unwrap_or(per_task)
     }
 
+    fn allocated_mib(&self) -> Option<u64> {
+        let allocated = self.get("AllocTRES").or(self.get("TRES"))?;
+        mebibytes(allocated.split(',').find_map(|entry| entry.strip_prefix("mem="))?)
+    }
+
     /// The same goes for `DefMemPerGPU`, which in newer releases even hides what the job gave. A variable is believed only
     /// if it adds up to the job's total, since it may be a parent job's.
     fn memory(&self, environ: &Environ) -> Option<Amount> {
@@ -108,8 +115,7 @@ impl<'a> Fields<'a> {
         let per_gpu = self.per_gpu("MemPerTres");
         let shown = per_gpu.filter(|_| environ.has("SLURM_MEM_PER_GPU"));
         shown.or(sized("MinMemoryCPU", Per::Cpu)).or(sized("MinMemoryNode", Per::Node)).or_else(|| {
-            let allocated = self.get("AllocTRES").or(self.get("TRES"))?;
-            let total = mebibytes(allocated.split(',').find_map(|entry| entry.strip_prefix("mem="))?)?;
+            let total = self.allocated_mib()?;
             let times = |count: u64, units: &str| Some(count.saturating_mul(self.count(units)? as u64));
             let given = |name: &str, per: Per, units: &str| {
                 let count = count_of(&environ.get(name)?)?;
@@ -202,6 +208,7 @@ impl Record {
             request,
             is_running: state == "RUNNING" && !is_requeued,
             run_seconds: if is_requeued { None } else { Some(seconds(fields.get("RunTime")?)?) },
+            holds_memory: fields.allocated_mib().is_some(),
             rule: fields.rule(),
             submit_line: fields.submit_line(),
         })

@@ -10,7 +10,7 @@ use cpu_config::programs::script::{self, Run};
 
 /// The flags with which a step asks for a part of its job.
 const STEP_FLAGS: &str = "cpus-per-task cpus-per-gpu tres-per-task mem mem-per-cpu mem-per-gpu gpus gpus-per-node \
-    gpus-per-socket gpus-per-task gres relative r";
+    gpus-per-socket gpus-per-task gres relative r exact exclusive overlap";
 const LAUNCHERS: [&str; 4] = ["srun", "mpirun", "mpiexec", "ibrun"];
 /// Programs with which a script reaches other nodes without a step.
 pub const REMOTE_SHELLS: [&str; 5] = ["ssh", "rsh", "mrsh", "pdsh", "clush"];
@@ -57,7 +57,9 @@ impl Script {
     /// The flags with which steps would ask for the same in a smaller job. `seen` are those of the sruns that ran.
     pub fn fixed_flags(&self, seen: &BTreeSet<String>) -> BTreeSet<String> {
         let follows_job = |flag: &&String| self.passes_cpus_on && flag.starts_with("--cpus-per-task=");
-        seen.iter().filter(|flag| !follows_job(flag)).chain(&self.step_flags).cloned().collect()
+        let asks_nothing = |flag: &&String| ["=", "=0", "=none"].iter().any(|end| flag.ends_with(end));
+        let all = seen.iter().filter(|flag| !follows_job(flag)).chain(&self.step_flags);
+        all.filter(|flag| !asks_nothing(flag)).cloned().collect()
     }
 }
 
@@ -71,7 +73,7 @@ fn asked_by_steps(script: &script::Script) -> Vec<(String, bool)> {
     for set in script.assignments.iter().filter(|set| set.name == "SRUN_CPUS_PER_TASK") {
         flags.extend(step_flags(&[], Some(set.value.text())));
     }
-    let is_plain = |flag: &str| !flag.contains(JOBS_CPUS) && !flag.contains('\0') && !flag.ends_with('=');
+    let is_plain = |flag: &str| !flag.contains(JOBS_CPUS) && !flag.contains('\0');
     flags.into_iter().map(|flag| (flag.clone(), is_plain(&flag))).collect()
 }
 
@@ -89,13 +91,8 @@ pub fn warning_seconds(signal: &str) -> u64 {
 pub fn step_flags(words: &[OsString], cpus_per_task: Option<&str>) -> Vec<String> {
     let by_variable = cpus_per_task.map(|count| ("cpus-per-task".to_owned(), count.to_owned()));
     let flags = SrunLine::read(words).flags.into_iter().chain(by_variable);
-    let asks = |(name, value): &(String, String)| {
-        STEP_FLAGS.split(' ').any(|known| known == name) && !["0", "none"].contains(&value.as_str())
-    };
-    flags
-        .filter(asks)
-        .map(|(name, value)| format!("--{}={value}", if name == "r" { "relative" } else { &name }))
-        .collect()
+    let known = flags.filter(|(name, _)| STEP_FLAGS.split(' ').any(|known| known == name));
+    known.map(|(name, value)| format!("--{}={value}", if name == "r" { "relative" } else { &name })).collect()
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 mod advice;
 mod allowed;
+mod causes;
 mod memory;
 mod request;
 mod service;

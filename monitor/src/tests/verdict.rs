@@ -6,7 +6,7 @@ use crate::summary::{Jobs, arrays};
 use crate::verdict::condensed;
 
 /// The batch script of a job with 16 CPUs, 8 GiB and an hour.
-fn job() -> Run {
+pub fn job() -> Run {
     let mut run = Run::of(given("0-15"));
     (run.history, run.now.processes[0].role) =
         (History::default(), Role::Reaper(Reaper { command: COMMAND, is_script: true, ..Reaper::default() }));
@@ -191,7 +191,7 @@ fn a_task_counts_once_however_late_the_watcher_beside_it_speaks() {
 }
 
 /// A rank of four cores and two GPUs, of which it uses the first.
-fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
+pub fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
     let mut start = Observation { gpus: vec![GpuIndex(0), GpuIndex(1)], ..given("0-3") };
     start.setup.lists_gpus = true;
     let mut run = Run::of(start.clone());

@@ -1,6 +1,9 @@
-//! A job that follows its advice gets the memory that it needs, and no more.
+//! A job that follows its advice runs, and gets what it needs and no more.
 
 use crate::advised::{Case, follow_advice};
+use crate::cluster::Cluster;
+use crate::jobs::output;
+use crate::running::words;
 
 #[test]
 fn the_fullest_node_decides() {
@@ -29,4 +32,19 @@ fn a_job_at_the_sites_limits_can_follow_its_advice() {
             Case { settings: "", limits, has_real_memory, threads_per_core: 1, flags, command, uses_one_gpu: false };
         assert!(follow_advice(&case).is_some(), "{case:?}");
     }
+}
+
+#[test]
+fn steps_that_ran_in_turn_run_together_with_the_flags_that_are_named() {
+    let hardware = ("HARDWARE", "Sockets=1 CoresPerSocket=8 ThreadsPerCore=1 RealMemory=16000");
+    let cluster = Cluster::with(&[("TASK_PLUGIN", "task/none"), ("RESOURCES", "CR_Core_Memory"), hardware]);
+    let verdict = |flags: &str, steps: usize, task: &str| {
+        let script = format!("for step in $(seq {steps}); do srun -Q -n1 {flags} {task} & done; wait");
+        words(&output(&cluster, "-N1 -n2 --mem=2G --gpus-per-node=2 --cpu-config=watch", &script, ":"))
+    };
+    let (flags, text) = ("--gpus-per-node=1 --mem=1024M --exact", verdict("", 2, "sleep 6"));
+    assert!(text.contains(&format!("give each srun {flags}")) && !text.contains("#SBATCH"), "{text}");
+    // Each of the first two ends only once it has met the other, and the third queues for their CPUs.
+    let text = verdict(flags, 3, "sh -c 'touch step.$SLURM_STEP_ID; soon test -e step.1 && echo met; sleep 6'");
+    assert!(text.starts_with("met met met On ") && !text.contains("in turn"), "{text}");
 }
