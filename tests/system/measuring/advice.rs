@@ -39,8 +39,9 @@ fn draw(random: &mut Rng) -> Case {
     let of_memory = if memory == "--mem=540M" { "MaxMemPerNode=540" } else { "MaxMemPerNode=6144" };
     let limits = pick(&["", of_time, of_memory, "MaxMemPerCPU=800", "MaxMemPerCPU=300", "OverSubscribe=EXCLUSIVE"]);
     let mpirun = "mpirun.openmpi";
-    let launcher =
-        pick(&["", "srun", "srun", mpirun, mpirun, if cpus == "-c2" { "srun -c2" } else { "srun --mem=1200M" }]);
+    // Newer releases let a step that can never fit wait for ever.
+    let own_request = if cpus == "-c2" { "srun --immediate=20 -c2" } else { "srun --immediate=20 --mem=1200M" };
+    let launcher = pick(&["", "srun", "srun", mpirun, mpirun, own_request]);
     // Its ranks need no CPUs of their own, and the node has fewer than Slurm is told.
     let unbound = if launcher == mpirun { "--bind-to none" } else { "" };
     Case {
