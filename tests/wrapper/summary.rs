@@ -1,6 +1,7 @@
 //! `launch summary`, on the stored samples of schema 1.
 
 use super::*;
+use crate::running::words;
 
 /// Twelve nodes like the sample's, of which one has no fault.
 const NODES: &str = r#"mkdir all; for n in $(seq 10 21); do sed s/n1/n$n/ $MACHINES/watch-1.json >all/$n; done
@@ -150,4 +151,15 @@ fn a_workflows_kind_fits_its_largest_job_and_forgets_one_that_was_tried_again() 
     assert!(scratch.run("launch summary jobs --name map --format slurm").ok().stdout.contains("--mem=1900M"));
     let only_broken = scratch.run("launch summary jobs --name broken --format snakemake").ok().stdout;
     assert_eq!(only_broken, profile.lines().next().unwrap().to_owned() + "\n{}\n");
+}
+
+#[test]
+fn many_reports_wait_in_a_temporary_file() {
+    let scratch = Scratch::new();
+    let copy =
+        r#"{ for (id = 1; id <= 8000; id++) { line = $0; sub("\"id\":4711", "\"id\":" id, line); print line } }"#;
+    scratch.run(&format!("awk '{copy}' $MACHINES/verdict-1.json >jobs; mkdir tmp")).ok();
+    let page = scratch.run("TMPDIR=tmp launch summary jobs && rmdir tmp").ok().stdout;
+    assert!(words(&page).contains("align 8000 -c1 910M 10 min"), "{page}");
+    assert!(scratch.run("TMPDIR=tmp launch summary jobs").stderr.contains("set TMPDIR"));
 }
