@@ -1,11 +1,13 @@
 /* A stand-in for libnvidia-ml.so.1. The file gpu-process.BUS has the process on that GPU: its id, its MiB, and the
  * percentage of the time for which it keeps the GPU busy. Each client of MPS has the same in gpu-client.BUS.PID.
+ * The files are in the job's working folder.
  */
 #include <glob.h>
-#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
 
 enum { SUCCESS = 0, INSUFFICIENT_SIZE = 7 };
 
@@ -15,15 +17,53 @@ struct process {
     unsigned gpu_instance, compute_instance;
 };
 
-static int has_process(uintptr_t device, unsigned figures[3])
+enum { MOST = 64 };
+
+/* Several modelled nodes may run at once, each with a /dev of its own. */
+static int runs_on_this_node(unsigned pid)
 {
-    char name[32];
-    snprintf(name, sizeof name, "gpu-process.%x", (unsigned)device);
-    FILE *file = fopen(name, "r");
-    int found = file && fscanf(file, "%u %u %u", &figures[0], &figures[1], &figures[2]) == 3;
-    if (file)
+    char path[64];
+    struct stat ours, theirs;
+    snprintf(path, sizeof path, "/proc/%u/root/dev", pid);
+    return !stat("/dev", &ours) && !stat(path, &theirs) && ours.st_dev == theirs.st_dev;
+}
+
+/* Returns how many processes have a file whose name fits `format`, and adds up their percentages. */
+static unsigned find(const char *format, uintptr_t device, struct process found[MOST], unsigned *percent)
+{
+    char name[32], pattern[64];
+    glob_t files;
+    unsigned count = 0, pid, mebibytes, own;
+    snprintf(name, sizeof name, format, (unsigned)device);
+    /* The plugin's watcher, which cannot be traced, has a working folder of its own. */
+    snprintf(pattern, sizeof pattern, "%s%s", prctl(PR_GET_DUMPABLE) == 1 ? "" : "/proc/[0-9]*/cwd/", name);
+    if (glob(pattern, GLOB_NOSORT, NULL, &files))
+        return 0;
+    for (size_t i = 0; i < files.gl_pathc && count < MOST; i++) {
+        FILE *file = fopen(files.gl_pathv[i], "r");
+        if (!file)
+            continue;
+        int is_new = fscanf(file, "%u %u %u", &pid, &mebibytes, &own) == 3 && runs_on_this_node(pid);
+        for (unsigned earlier = 0; earlier < count; earlier++)
+            is_new = is_new && found[earlier].pid != pid;
+        if (is_new) {
+            found[count++] = (struct process){ .pid = pid, .bytes = (unsigned long long)mebibytes << 20 };
+            *percent += own;
+        }
         fclose(file);
-    return found;
+    }
+    globfree(&files);
+    return count;
+}
+
+static int list(const char *format, uintptr_t device, unsigned *count, struct process *processes)
+{
+    struct process found[MOST];
+    unsigned room = *count, percent = 0;
+    *count = find(format, device, found, &percent);
+    for (unsigned i = 0; i < *count && i < room; i++)
+        processes[i] = found[i];
+    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
 }
 
 int nvmlInit_v2(void) { return SUCCESS; }
@@ -38,52 +78,20 @@ int nvmlDeviceGetHandleByPciBusId_v2(const char *address, uintptr_t *device)
 
 int nvmlDeviceGetComputeRunningProcesses_v3(uintptr_t device, unsigned *count, struct process *processes)
 {
-    unsigned figures[3] = { 0 }, room = *count;
-    *count = has_process(device, figures);
-    if (*count > room)
-        return INSUFFICIENT_SIZE;
-    if (*count)
-        processes[0] = (struct process){ .pid = figures[0], .bytes = (unsigned long long)figures[1] << 20 };
-    return SUCCESS;
-}
-
-/* Returns how many clients are alive, and adds up their percentages. */
-static unsigned clients(uintptr_t device, struct process *processes, unsigned room, unsigned *percent)
-{
-    char pattern[32];
-    glob_t files;
-    unsigned count = 0, pid, mebibytes, own;
-    snprintf(pattern, sizeof pattern, "gpu-client.%x.*", (unsigned)device);
-    if (glob(pattern, 0, NULL, &files))
-        return 0;
-    for (size_t i = 0; i < files.gl_pathc; i++) {
-        FILE *file = fopen(files.gl_pathv[i], "r");
-        if (!file)
-            continue;
-        if (fscanf(file, "%u %u %u", &pid, &mebibytes, &own) == 3 && !kill(pid, 0)) {
-            if (count < room)
-                processes[count] = (struct process){ .pid = pid, .bytes = (unsigned long long)mebibytes << 20 };
-            count++;
-            *percent += own;
-        }
-        fclose(file);
-    }
-    globfree(&files);
-    return count;
+    return list("gpu-process.%x", device, count, processes);
 }
 
 int nvmlDeviceGetMPSComputeRunningProcesses_v3(uintptr_t device, unsigned *count, struct process *processes)
 {
-    unsigned room = *count, percent = 0;
-    *count = clients(device, processes, room, &percent);
-    return *count > room ? INSUFFICIENT_SIZE : SUCCESS;
+    return list("gpu-client.%x.*", device, count, processes);
 }
 
 int nvmlDeviceGetUtilizationRates(uintptr_t device, unsigned *rates)
 {
-    unsigned figures[3] = { 0 }, percent = 0;
-    if (!clients(device, NULL, 0, &percent) && has_process(device, figures))
-        percent = figures[2];
+    struct process found[MOST];
+    unsigned percent = 0;
+    if (!find("gpu-client.%x.*", device, found, &percent))
+        find("gpu-process.%x", device, found, &percent);
     rates[0] = rates[1] = percent < 100 ? percent : 100;
     return SUCCESS;
 }
