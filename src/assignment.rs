@@ -39,7 +39,7 @@ impl<'a> Assignment<'a> {
             None => for_node,
         };
         if decision.options().places_workers(decision.job().asked, &task.program) {
-            task.launch = find_launch(environ, None).ok();
+            task.launch = find_launch(environ).ok();
         }
         let options = decision.options();
         let watched = Watched::new(&options.watch, environ).filter(|_| options.is_new("watch"));

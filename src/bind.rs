@@ -73,7 +73,7 @@ pub fn bind(
     let mut variables = decision.variables(rank, task);
     // This differs from run to run, so it is no part of the decision.
     variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
-    note(Topic::Watch, watched.and_then(|watched| watched.start(&mut variables)).as_slice());
+    note(Topic::Watch, watched.and_then(|watched| watched.start(&variables)).as_slice());
     note(Topic::View, bind_view(decision.node(), options, task)?.as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
@@ -85,13 +85,11 @@ pub fn bind(
 /// The same for a batch script, which keeps its mask, memory policy and GPUs. `counts` are its variables and the
 /// notes on them.
 pub fn bind_script(
-    (mut variables, mut notes): (Vec<Variable>, Vec<String>),
+    (variables, mut notes): (Vec<Variable>, Vec<String>),
     node: &Node,
     options: &Options,
     task: &Task,
-    watched: Option<&Watched>,
 ) -> Result<Vec<Variable>> {
-    notes.extend(watched.and_then(|watched| watched.start(&mut variables)));
     notes.extend(bind_view(node, options, task)?);
     notes.iter().filter(|_| !options.quiet).for_each(|note| log::warn!("{note}"));
     Ok(variables)

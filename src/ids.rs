@@ -13,7 +13,7 @@ use crate::wording::quoted;
 pub const LIMIT: u32 = 65_536;
 
 /// A hardware thread, by the operating system's number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Cpu(pub u32);
 
 /// A NUMA node, by the operating system's number.

@@ -17,6 +17,7 @@
 
 pub mod assignment;
 pub mod bind;
+pub mod deadline;
 pub mod decide;
 pub mod discover;
 pub mod env;

@@ -19,6 +19,14 @@ use std::ffi::OsString;
 /// Like `env` and `timeout`, we exit with this on errors of our own.
 const FAILED: i32 = 125;
 
+/// slurmstepd reads the handshake from this section, since root must not run a program to learn what it is.
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+#[used]
+#[unsafe(link_section = ".cpu_config")]
+static HANDSHAKE: [u8; cpu_config::programs::launch::HANDSHAKE.len()] =
+    *cpu_config::programs::launch::HANDSHAKE.as_bytes().first_chunk().unwrap();
+
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 #[allow(unsafe_code)]

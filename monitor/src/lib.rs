@@ -12,6 +12,7 @@ mod history;
 pub mod live;
 pub mod observation;
 pub mod observe;
+mod protected;
 pub mod recording;
 pub mod report;
 pub mod sample;

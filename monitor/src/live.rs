@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::process::Command;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use cpu_config::discover::Topology;
@@ -12,7 +11,8 @@ use cpu_config::host::files::read_limited;
 use cpu_config::launchers::slurm::SlurmConf;
 use cpu_config::launchers::{self, Nesting};
 use cpu_config::node::{PciAddress, Vendor};
-use cpu_config::programs::answer_of;
+use cpu_config::watched::SLURM_TIMEOUT;
+use cpu_config::watched::message::TaskStart;
 use nix::sys::resource::{self, UsageWho, getrusage};
 use nix::sys::time::TimeValLike;
 
@@ -20,6 +20,7 @@ use crate::cadence::Cadence;
 use crate::findings::account::Account;
 use crate::observation::Observation;
 use crate::observe::sampler::Sampler;
+use crate::protected;
 use crate::report::RankReport;
 use crate::sample::{Reaper, Sample};
 use crate::slurm::{self, Answer};
@@ -42,10 +43,10 @@ pub fn this_host() -> Host {
     Host { environ: slurm::forget_inherited_step(&host, host.environ.clone()), ..host }
 }
 
-/// The watching began at `start`, and `interval` is the longest pause between two samples. `script` is set where the
+/// `host` has the job's variables. The watching began at `start`, and `interval` is the longest pause between two samples. `script` is set where the
 /// command is that batch script.
-pub fn start(start: Instant, interval: Duration, script: Option<&Path>) -> Result<(PacedSampler, Watcher)> {
-    let (inventory, host, age_ms) = (Topology::live().read()?, this_host(), start.elapsed().as_millis() as u64);
+pub fn start(host: Host, start: Instant, interval: Duration, script: Option<&Path>) -> Result<(PacedSampler, Watcher)> {
+    let (inventory, age_ms) = (Topology::live().read()?, start.elapsed().as_millis() as u64);
     let variables = slurm::describing_variables(&host.environ);
     let sampler = Sampler::new(host, inventory.node.clone(), !inventory.nics.is_empty(), age_ms);
     let context = Context {
@@ -61,7 +62,7 @@ pub fn start(start: Instant, interval: Duration, script: Option<&Path>) -> Resul
 
 /// Watches processes that are running already. Only what they do from now on counts.
 pub fn attach(pids: &[u32], interval: Duration) -> Result<(PacedSampler, Watcher)> {
-    let (mut paced, mut watcher) = start(Instant::now(), interval, None)?;
+    let (mut paced, mut watcher) = start(this_host(), Instant::now(), interval, None)?;
     for &pid in pids {
         paced.observe(pid)?;
         watcher.belong_to(&paced.sampler.host.environ_of(pid as i32).unwrap_or_default());
@@ -80,8 +81,8 @@ fn read_script(path: &Path) -> Option<String> {
 }
 
 /// Reads slurm.conf, and runs scontrol if there is a `query` for it.
-pub fn ask_slurm(query: Option<[String; 4]>, timeout: Duration) -> Answer {
-    let record = query.and_then(|query| answer_of(Command::new("scontrol").args(query), timeout));
+pub fn ask_slurm(query: Option<[String; 4]>) -> Answer {
+    let record = query.and_then(|query| protected::answer("scontrol", &query, SLURM_TIMEOUT));
     Answer::new(SlurmConf::read().ok().as_ref(), record)
 }
 
@@ -106,12 +107,22 @@ impl PacedSampler {
 
     /// Looks at a process on this node, which must be the caller's own or one that it may trace.
     pub fn observe(&self, pid: u32) -> Result<Observation> {
-        crate::observe::process::observe(&self.sampler.host, &self.sampler.node, pid)
+        self.sampler.observer().observe(pid)
     }
 
     /// Follows the children of process `pid`, or takes its last word.
     pub fn follow(&mut self, pid: u32, reaper: Reaper) {
         self.sampler.follow(pid, reaper);
+    }
+
+    /// Gives a task of the plugin its stand-in, which must then be followed.
+    pub fn add_task(&mut self, pid: u32, task: &TaskStart) {
+        self.sampler.add_task(pid, task);
+    }
+
+    /// Takes a stand-in out of the samples. Any other client is a process, which leaves them by itself.
+    pub fn forget_task(&mut self, client: u32) {
+        self.sampler.forget_task(client);
     }
 
     /// Hands a sample to `add`, whose time counts as part of its cost. Returns false once all the processes have ended.

@@ -43,15 +43,20 @@ pub enum Role {
     Reaper(Reaper),
 }
 
-/// What the watcher of one command says. It is the command's parent and reaps all its orphans, or counts as that.
+/// A task of the plugin has no parent of ours, so a sample has a *stand-in* as its reaper. No process has this id.
+pub fn stand_in_for(task: u32) -> u32 {
+    task | 1 << 30
+}
+
+/// What the parent of a watched command says. It also reaps all the command's orphans, or counts as that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Reaper {
     pub command: u32,
     /// The CPU time of children that it had reaped before it started the command.
     pub earlier_ms: u64,
-    /// Whether the command is a batch script, whose job's steps are to be followed too.
+    /// Whether the command is a batch script.
     pub is_script: bool,
-    /// Whether its own parent has sent SIGTERM, as slurmstepd does to end a task.
+    /// Whether the wrapper's own parent has sent SIGTERM, as slurmstepd does to end a task.
     pub is_terminated: bool,
     pub ending: Option<Ending>,
 }

@@ -15,8 +15,6 @@ use crate::watcher::Watcher;
 
 /// How long the last client is kept waiting, for ranks that have not started. A script waits twice as long, for its steps.
 const LINGER: Duration = Duration::from_millis(800);
-/// By default Slurm follows SIGTERM with SIGKILL after 30 s. A script that is still there by then gets its verdict first.
-const BEFORE_THE_KILL: Duration = Duration::from_secs(22);
 
 /// What a client has done. Each is known by its process id.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -63,12 +61,6 @@ struct Client {
     has_ended: bool,
 }
 
-enum Outcome {
-    Ended,
-    /// The script has outlived a SIGTERM, and SIGKILL may be near.
-    Terminated,
-}
-
 #[derive(Default)]
 struct Service {
     /// The first is the one that started the watcher. A script's stays the first.
@@ -78,45 +70,32 @@ struct Service {
     has_command: bool,
     /// Whether the first command is a script, whose end is the end of all.
     is_script: bool,
-    /// When the scheduler told the script to end.
-    terminated: Option<Duration>,
     /// When the last command ended.
     ended: Option<Duration>,
     must_announce: bool,
 }
 
-/// Watches until the last report is due. Returns the time from which the clients that are left have waited for it.
-pub fn serve(watcher: &mut Watcher, source: &mut impl Source, config: ServiceConfig) -> Duration {
+/// Watches until the last report is due.
+pub fn serve(watcher: &mut Watcher, source: &mut impl Source, config: ServiceConfig) {
     let must_announce = config.must_announce && watcher.position().nodes > 1;
-    let mut service = Service { awaited: config.clients, must_announce, ..Service::default() };
-    loop {
-        let outcome = service.run(watcher, source);
-        let is_running = watcher.ask_slurm(|query| source.ask_slurm(query));
-        match outcome {
-            // A job that runs on after SIGTERM has only been warned.
-            Outcome::Terminated if is_running => service.terminated = None,
-            _ => return service.ended.unwrap_or(source.now()),
-        }
-    }
+    Service { awaited: config.clients, must_announce, ..Service::default() }.run(watcher, source);
+    source.stop_listening();
+    watcher.ask_slurm(|query| source.ask_slurm(query));
 }
 
 impl Service {
-    fn run(&mut self, watcher: &mut Watcher, source: &mut impl Source) -> Outcome {
+    fn run(&mut self, watcher: &mut Watcher, source: &mut impl Source) {
         loop {
             let wakeup = source.wait(if self.ended.is_some() { LINGER / 10 } else { Duration::MAX });
             let has_news = wakeup.messages.iter().any(|message| !matches!(message, Message::Connected(_)));
             for message in wakeup.messages {
-                self.hear(message, source.now(), watcher);
+                self.hear(message, watcher);
             }
             let has_begun = self.has_command || self.is_over();
             if !has_begun || !has_news && self.ended.is_none() && !wakeup.is_sample_due {
                 continue;
             }
-            let mut is_running = true;
-            source.sample(|sample| {
-                is_running = sample.is_running;
-                watcher.add(sample);
-            });
+            source.sample(|sample| watcher.add(sample));
 
             let (now, is_over) = (source.now(), self.is_over());
             self.disconnect_ended(is_over, source);
@@ -125,17 +104,13 @@ impl Service {
             if !is_over && let Some(report) = watcher.interim_report(now, at_once) {
                 source.save(&report);
             }
-            if self.has_waited_enough(now, is_running) {
-                source.stop_listening();
-                return Outcome::Ended;
-            }
-            if self.terminated.is_some_and(|since| now - since >= BEFORE_THE_KILL) {
-                return Outcome::Terminated;
+            if self.has_waited_enough(now) {
+                return;
             }
         }
     }
 
-    fn hear(&mut self, message: Message, now: Duration, watcher: &mut Watcher) {
+    fn hear(&mut self, message: Message, watcher: &mut Watcher) {
         match message {
             Message::Connected(pid) => {
                 self.awaited = self.awaited.saturating_sub(1);
@@ -149,8 +124,6 @@ impl Service {
                 }
                 if reaper.ending.is_some() {
                     self.end(pid);
-                } else if reaper.is_script && reaper.is_terminated {
-                    self.terminated.get_or_insert(now);
                 }
             }
             Message::HungUp(pid) => self.end(pid),
@@ -180,10 +153,10 @@ impl Service {
         }
     }
 
-    fn has_waited_enough(&self, now: Duration, is_running: bool) -> bool {
+    fn has_waited_enough(&self, now: Duration) -> bool {
         // mpirun does not wait for the step of its daemons.
         let has_steps = self.is_script && self.clients.len() > 1;
-        let is_more_to_come = self.awaited > 0 || has_steps || self.terminated.is_some() && is_running;
+        let is_more_to_come = self.awaited > 0 || has_steps;
         let linger = if self.is_script { LINGER * 2 } else { LINGER };
         self.ended.is_some_and(|since| !is_more_to_come || now - since >= linger)
     }

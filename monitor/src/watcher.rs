@@ -87,21 +87,19 @@ impl Watcher {
         self.history.add(sample);
     }
 
-    /// Learns what `ask` can tell of Slurm, and returns whether that says that the job is still running. `ask` gets the
-    /// arguments for scontrol, if it may run that.
+    /// Learns what `ask` can tell of Slurm. `ask` gets the arguments for scontrol, if it may run that.
     ///
     /// The controller serves the whole cluster. So only the watcher of a job's first rank asks, and only about a run that
     /// has failed or may be long enough for advice.
-    pub fn ask_slurm(&mut self, ask: impl FnOnce(Option<[String; 4]>) -> Answer) -> bool {
+    pub fn ask_slurm(&mut self, ask: impl FnOnce(Option<[String; 4]>) -> Answer) {
         let (environ, endings) = (&self.environ, &self.history.endings);
         let is_long = self.history.at_ms >= SHORTEST_MS || slurm::has_other_nodes(environ);
         let is_telling = endings.script.is_some() || is_long || endings.status() != Some(0);
-        let (true, Some(query)) = (is_telling, slurm::query(environ)) else { return false };
+        let (true, Some(query)) = (is_telling, slurm::query(environ)) else { return };
         let is_first = |rank: &AuditedRank| rank.setup().position.is_none_or(|position| position.rank == 0);
         let has_first_rank = slurm::is_first_node(environ) && self.history.ranks(&self.node).iter().any(is_first);
 
         self.slurm.learn(&ask(has_first_rank.then_some(query)), environ);
-        self.slurm.record.as_ref().is_some_and(|record| record.is_running)
     }
 
     fn judged<T>(&self, judge: impl FnOnce(&Machine<'_>) -> T) -> T {

@@ -1,13 +1,13 @@
 //! In slurmstepd: read the site's file as root, plan once in `user_init`, and apply in each task's `task_init`, the
-//! only hook after which affinity, memory policy and variables all survive. The two hooks between those serve only a
-//! view that root makes, and `task_exit` only the option `watch`.
+//! only hook after which affinity, memory policy and variables all survive. The other hooks serve only a view that root
+//! makes, and the watcher.
 
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cpu_config::Error;
 use cpu_config::site::Site;
-use cpu_config::step::PreparedStep;
+use cpu_config::step::{Daemon, PreparedStep};
 
 use crate::guarded;
 use crate::spank::Spank;
@@ -16,6 +16,7 @@ use crate::spank::Spank;
 const FAILED: c_int = 125;
 
 struct State {
+    daemon: Option<Daemon>,
     site: Option<Site>,
     option_string: Option<String>,
     /// Each forked task takes its own copy.
@@ -23,7 +24,7 @@ struct State {
 }
 
 /// Newer releases have other threads before the fork, but only the one that runs the hooks, and forks, takes this lock.
-static STATE: Mutex<State> = Mutex::new(State { site: None, option_string: None, prepared: None });
+static STATE: Mutex<State> = Mutex::new(State { daemon: None, site: None, option_string: None, prepared: None });
 
 fn state() -> MutexGuard<'static, State> {
     STATE.lock().unwrap_or_else(PoisonError::into_inner)
@@ -36,7 +37,9 @@ pub fn init(spank: Spank, arguments: &[String]) {
         spank.environ().panic_on_request("init");
         Ok(Site::for_plugin(arguments))
     });
-    state().site = Some(site.unwrap_or_else(Site::from));
+    let mut state = state();
+    state.site = Some(site.unwrap_or_else(Site::from));
+    state.daemon = Some(Daemon { pid: std::process::id(), environ: std::env::vars_os().collect() });
 }
 
 /// An error from here would drain the node, so the value is only kept. It is checked again with the plan.
@@ -57,12 +60,13 @@ pub fn user_init(spank: Spank) {
     }
     let mut state = state();
     let mut step = spank.step();
+    step.daemon = state.daemon.take().unwrap_or_default();
     step.option_string = state.option_string.take();
     state.prepared = state.site.take().map(|site| step.prepare(site));
 }
 
 pub fn task_post_fork(spank: Spank) {
-    if let Some(prepared) = &state().prepared {
+    if let Some(prepared) = &mut state().prepared {
         prepared.release(spank.local_task());
     }
 }
@@ -84,6 +88,6 @@ pub fn task_init(spank: Spank) {
 
 pub fn task_exit(spank: Spank) {
     if let Some(prepared) = &mut state().prepared {
-        prepared.note_end(spank.local_task(), spank.exit_status());
+        prepared.note_end(spank.task_pid(), spank.exit_status());
     }
 }

@@ -144,6 +144,11 @@ impl Spank {
         unsafe { self.item::<c_int>(sys::spank_item_S_TASK_ID, 0) as usize }
     }
 
+    pub fn task_pid(self) -> u32 {
+        // SAFETY: S_TASK_PID is a pid_t.
+        unsafe { self.item::<libc::pid_t>(sys::spank_item_S_TASK_PID, 0) as u32 }
+    }
+
     pub fn exit_status(self) -> c_int {
         // SAFETY: S_TASK_EXIT_STATUS is an int.
         unsafe { self.item(sys::spank_item_S_TASK_EXIT_STATUS, 0) }

@@ -14,7 +14,7 @@ const FORK_NO_EXEC: u64 = 0x40;
 /// Signal 17 in a set of signals.
 const SIGCHLD: u64 = 1 << 16;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ProcessStat {
     pub name: String,
     /// A letter of proc(5), such as `R` or `Z`.
@@ -78,11 +78,6 @@ impl ProcessStat {
     pub fn environ_length(&self) -> Option<u64> {
         let [code, start, end] = self.addresses;
         (code != 0 && start != 0).then(|| end.saturating_sub(start))
-    }
-
-    /// Whether it is in the middle of an exec or an exit.
-    pub fn lacks_program(&self) -> bool {
-        self.addresses[0] == 0
     }
 
     /// A process whose main thread has ended is a zombie too, while its other threads run on.

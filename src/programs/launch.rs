@@ -11,12 +11,14 @@ use crate::environ::Environ;
 
 /// `launch` prints this when it is its one argument. The number changes with all that the plugin and `launch`, or two
 /// copies of `launch`, say to each other.
-pub const HANDSHAKE: &str = "--cpu-config-handshake=1";
+pub const HANDSHAKE: &str = "--cpu-config-handshake=2";
+/// The section of the file `launch` that holds the same text.
+const HANDSHAKE_SECTION: &str = ".cpu_config";
 /// A parallel file system may be slow to hand one program to thousands of tasks.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// This very program, or else the first that answers the handshake: one that is `known`, the package's, or one on the task's `PATH`.
-pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf, String> {
+/// This very program, or else the first that answers the handshake: the package's, or one on the task's `PATH`.
+pub fn find_launch(environ: &Environ) -> Result<PathBuf, String> {
     if let Some(own) = std::env::current_exe().ok().filter(|path| path.ends_with("launch")) {
         return Ok(own);
     }
@@ -26,12 +28,8 @@ pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf,
     // A script of this name is somebody else's, and must not be run.
     let is_elf = |file: File| io::read_to_string(file.take(4)).is_ok_and(|magic| magic == "\x7fELF");
     let is_compiled = |path: &PathBuf| path.is_absolute() && open(path).is_some_and(is_elf);
-    let named: Vec<PathBuf> = known
-        .into_iter()
-        .chain(["/usr/bin/launch".into()])
-        .chain(on_path("launch".as_ref(), environ))
-        .filter(is_compiled)
-        .collect();
+    let places = ["/usr/bin/launch".into()].into_iter().chain(on_path("launch".as_ref(), environ));
+    let named: Vec<PathBuf> = places.filter(is_compiled).collect();
     let first = named.first().ok_or("launch is not on the job's PATH; add its folder to PATH")?;
     let problem = || format!("{} does not run on this node, or is not of the plugin's release", first.display());
     named.iter().find(|path| answers(path, environ)).cloned().ok_or_else(problem)
@@ -40,6 +38,11 @@ pub fn find_launch(environ: &Environ, known: Option<PathBuf>) -> Result<PathBuf,
 fn answers(path: &Path, environ: &Environ) -> bool {
     let answer = answer_of(Command::new(path).arg(HANDSHAKE).env_clear().envs(environ.pairs()), TIMEOUT);
     answer.is_some_and(|answer| answer == HANDSHAKE)
+}
+
+/// The handshake for a caller that must not run an unknown program.
+pub fn is_of_this_release(launch: File) -> bool {
+    linked::section(launch, HANDSHAKE_SECTION).is_some_and(|text| text == HANDSHAKE.as_bytes())
 }
 
 /// A slurmstepd that was built for SELinux gives a task its context only after the plugin's last hook.

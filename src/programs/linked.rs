@@ -22,6 +22,12 @@ const MOST_PROGRAMS: usize = 200;
 
 type Elf = ElfStream<AnyEndian, File>;
 
+pub(super) fn section(file: File, name: &str) -> Option<Vec<u8>> {
+    let mut elf = Elf::open_stream(file).ok()?;
+    let header = *elf.section_header_by_name(name).ok()?.filter(|header| header.sh_size <= LARGEST_SECTION)?;
+    Some(elf.section_data(&header).ok()?.0.to_vec())
+}
+
 pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
     let mut elf = Elf::open_stream(file).ok()?;
     let library_kind = |name: &String| kind_of(table, |known| known.libraries.hold(stem(name))).unwrap_or_default();

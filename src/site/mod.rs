@@ -1,6 +1,7 @@
 //! The site's configuration: its plugstack.conf arguments and its file.
 #![forbid(unsafe_code)]
 
+mod launch;
 mod review;
 mod rules;
 mod stage;
@@ -13,6 +14,7 @@ use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+pub use launch::sites_launch;
 pub use rules::{Enable, Mounts, Rule};
 pub use stage::Stage;
 pub use submission::Submission;
@@ -37,6 +39,8 @@ pub struct Site {
     contents: Contents,
     /// Why the rest of the configuration could not be read. What came before it still holds, `strict` above all.
     problem: Option<Error>,
+    /// The argument `launch=` of the plugin.
+    pub launch: Option<PathBuf>,
 }
 
 /// A configuration that could not be read.
@@ -46,20 +50,21 @@ impl From<Error> for Site {
     }
 }
 
+fn absolute<'a>(key: &str, path: Option<&'a str>) -> Result<&'a str, String> {
+    path.filter(|path| path.starts_with('/')).ok_or_else(|| format!("{key}= needs an absolute path"))
+}
+
 impl Site {
     /// The configuration that the plugin has, given the arguments on its line in plugstack.conf.
     pub fn for_plugin(arguments: &[String]) -> Self {
         let mut rule = toml_file::new_rule(None, Origin::Site("plugstack.conf".into()));
-        let (mut path, mut problem) = (None, None);
+        let (mut path, mut launch, mut problem) = (None, None, None);
         for argument in arguments {
             let (key, value) =
                 argument.split_once('=').map_or((argument.as_str(), None), |(key, value)| (key, Some(value)));
             let read = match key {
-                "config" if value.is_some_and(|path| path.starts_with('/')) => {
-                    path = value;
-                    Ok(())
-                }
-                "config" => Err("config= needs an absolute path".into()),
+                "config" => absolute(key, value).map(|value| path = Some(value)),
+                "launch" => absolute(key, value).map(|value| launch = Some(value.into())),
                 "enable" => Enable::parse(value.unwrap_or_default()).map(|enable| rule.enable = Some(enable)),
                 SlurmRelease::TRUST if value.is_none() => Ok(()),
                 "log" => switch(value.unwrap_or("on")).map(|log| rule.log = Some(log)),
@@ -67,7 +72,7 @@ impl Site {
                 _ => Setting::parse(
                     key,
                     value.map(|value| value.replace('+', ",")).as_deref(),
-                    &["config", "enable", "log", "mounts", SlurmRelease::TRUST],
+                    &["config", "enable", "launch", "log", "mounts", SlurmRelease::TRUST],
                 )
                 .map(|setting| rule.layer.settings.push(setting)),
             };
@@ -76,7 +81,7 @@ impl Site {
         let load = || Self::load(Path::new(path.unwrap_or(DEFAULT_FILE)), path.is_some(), true);
         let mut site = problem.map_or_else(load, Self::from);
         site.contents.rules.insert(0, rule);
-        site
+        Self { launch, ..site }
     }
 
     /// The configuration that the wrapper has: the user's own `CPU_CONFIG_FILE`, or else the site's file.
@@ -102,12 +107,12 @@ impl Site {
                     .map_err(|problem| Error::file(path, problem))
             }
         };
-        Error::catch(read).map_or_else(Self::from, |contents| Self { contents, problem: None })
+        Error::catch(read).map_or_else(Self::from, |contents| Self { contents, ..Self::default() })
     }
 
     #[cfg(test)]
     pub fn from_text(text: &str) -> Result<Self, String> {
-        toml_file::parse(text, "site.toml").map(|contents| Self { contents, problem: None })
+        toml_file::parse(text, "site.toml").map(|contents| Self { contents, ..Self::default() })
     }
 
     /// Fails if the configuration could not be read.

@@ -19,7 +19,6 @@ use crate::programs::launch::find_launch;
 use crate::programs::{Command, Known};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage};
-use crate::watched::Watched;
 
 const LEFT_TO_STEPS: &str = "it is a batch step, and the options are for the steps that it starts";
 
@@ -72,7 +71,7 @@ impl Step {
         if let Some(why) = stage.skips_batch(asked, || items.holds_whole(&node, host)) {
             return progress.skip(why);
         }
-        progress.watch = options.watch.clone();
+        (progress.watch, progress.is_quiet) = (options.watch.clone(), options.quiet);
         let counts = match options.has_users_threads() {
             _ if !asked => None,
             _ if gets_counts => Some(Counts::All),
@@ -100,18 +99,18 @@ impl BatchInputs {
     }
 
     /// Returns the variables to change in the script's process, which `host` is.
-    pub(super) fn enter(&self, host: &Host, watched: Option<Watched>) -> Result<Vec<Variable>> {
+    pub(super) fn enter(&self, host: &Host) -> Result<Vec<Variable>> {
         let program = inspect(&self.script, &host.environ, &self.programs, self.options.view == View::Share);
         let (job, mut task) = batch::script(host, &self.node, program)?;
         if self.counts.is_some() {
             task.rendezvous.resolve(head::address_of);
             // Most scripts leave torchrun to their steps.
             if task.program.torchrun.is_some() && self.options.places_workers(true, &task.program) {
-                task.launch = find_launch(&host.environ, None).ok();
+                task.launch = find_launch(&host.environ).ok();
             }
         }
         // Options that do not fit the script, such as too many helpers, may still fit its steps.
         let told = |counts| Some(decide(&self.node, &job, &self.options).ok()?.for_script(&task, counts));
-        bind_script(self.counts.and_then(told).unwrap_or_default(), &self.node, &self.options, &task, watched.as_ref())
+        bind_script(self.counts.and_then(told).unwrap_or_default(), &self.node, &self.options, &task)
     }
 }

@@ -12,7 +12,6 @@ use crate::failure::FailurePolicy;
 use crate::host::Host;
 use crate::launchers::slurm::{flags, for_steps};
 use crate::sys::SharedFlags;
-use crate::watched::Watched;
 
 pub(super) struct Entering<'a> {
     rank: usize,
@@ -20,9 +19,6 @@ pub(super) struct Entering<'a> {
     flags: Option<&'a SharedFlags>,
     /// Only the node's first task has one.
     line: Option<LogLine>,
-    /// `None` once its watcher has been started.
-    watched: Option<Watched>,
-    is_script: bool,
 }
 
 impl<'a> Entering<'a> {
@@ -31,10 +27,8 @@ impl<'a> Entering<'a> {
         environ: &'a Environ,
         flags: Option<&'a SharedFlags>,
         line: Option<LogLine>,
-        watched: Option<Watched>,
     ) -> Self {
-        let is_script = watched.as_ref().is_some_and(|watched| watched.script.is_some());
-        Self { rank, environ, flags, line: if rank == 0 { line } else { None }, watched, is_script }
+        Self { rank, environ, flags, line: if rank == 0 { line } else { None } }
     }
 
     /// Whether this task is the one of its node to mention a topic.
@@ -68,7 +62,8 @@ impl<'a> Entering<'a> {
 
     pub(super) fn place(&mut self, inputs: &StepInputs) -> Result<Vec<Variable>> {
         let assignment = self.assign(inputs, false)?;
-        Assignment { watched: self.watched.take(), ..assignment }.enter(self.rank, |topic| self.speaks(topic))
+        // slurmstepd has started the watcher.
+        Assignment { watched: None, ..assignment }.enter(self.rank, |topic| self.speaks(topic))
     }
 
     /// Decides for this task, and puts the outcome into the log's line.
@@ -83,9 +78,8 @@ impl<'a> Entering<'a> {
     }
 
     pub(super) fn enter_script(&mut self, inputs: &BatchInputs) -> Result<Vec<Variable>> {
-        self.is_script = true;
         self.line = self.line.take().map(|line| line.with("placed", inputs.summary()));
-        inputs.enter(&Host::live(self.environ.clone()), self.watched.take())
+        inputs.enter(&Host::live(self.environ.clone()))
     }
 
     pub(super) fn write_log_line(&mut self, error: Option<&Error>) {
@@ -105,12 +99,9 @@ impl<'a> Entering<'a> {
         None
     }
 
-    /// Starts the watcher of a task that was not placed, and adds the variables that every task gets.
-    pub(super) fn finish(mut self, mut variables: Vec<Variable>) -> Vec<Variable> {
-        if let Some(watched) = self.watched.take() {
-            self.warn(Topic::Watch, watched.start(&mut variables));
-        }
-        if self.is_script && !variables.is_empty() {
+    /// Adds the variables that every task gets.
+    pub(super) fn finish(self, mut variables: Vec<Variable>, is_script: bool) -> Vec<Variable> {
+        if is_script && !variables.is_empty() {
             variables.extend(for_steps::copy(self.environ, &variables));
         }
         let records = [flags::RECORD, flags::SIGNAL].into_iter().filter(|name| self.environ.has(name));

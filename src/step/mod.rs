@@ -5,12 +5,13 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod cgroups;
 mod entering;
 mod log_line;
 mod prepared;
 mod root_view;
 mod tasks;
-mod watchers;
+mod watcher;
 
 use std::ffi::OsString;
 
@@ -20,7 +21,7 @@ pub use prepared::Progress;
 use prepared::State;
 use root_view::RootView;
 use tasks::StepInputs;
-use watchers::Watchers;
+use watcher::{StepWatcher, WatchRequest};
 
 use crate::bind::Topic;
 use crate::decide::decide;
@@ -39,11 +40,19 @@ use crate::programs::{Command, Kind};
 use crate::resolve::{Context, Resolved, UserOptions};
 use crate::site::{Site, Stage, Submission};
 use crate::sys::SharedFlags;
-use crate::watched::Watched;
+
+/// slurmstepd, as the plugin finds it in its first hook. Later hooks may run in a child, or after other plugins have
+/// changed its variables.
+#[derive(Debug, Default)]
+pub struct Daemon {
+    pub pid: u32,
+    pub environ: Environ,
+}
 
 /// What Slurm says about a step on this node.
 #[derive(Debug, Default)]
 pub struct Step {
+    pub daemon: Daemon,
     /// The value of `--cpu-config`.
     pub option_string: Option<String>,
     /// The step's variables.
@@ -54,7 +63,7 @@ pub struct Step {
     pub job_id: u32,
     /// `S_JOB_UID`
     pub user_id: Option<u32>,
-    /// `S_JOB_GID` and `S_JOB_SUPPLEMENTARY_GIDS`
+    /// `S_JOB_SUPPLEMENTARY_GIDS`, and then `S_JOB_GID`
     pub group_ids: Vec<u32>,
     /// `S_JOB_STEPID`
     pub step_id: u32,
@@ -101,11 +110,11 @@ impl Step {
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
     /// drain the node.
     pub fn prepare(mut self, site: Site) -> PreparedStep {
-        let (mut progress, mut watched, mut note) = (Progress::default(), None, None);
+        let (mut progress, mut request, mut note) = (Progress::default(), None, None);
         let state = Error::catch(|| {
             note = self.ignore_foreign_variable(&site);
             let (host, topology) = (&Host::live(self.environ.clone()), &Topology::live());
-            watched = self.watching(host, topology, &site);
+            request = self.watch_request(host, topology, &site);
             self.state(host, topology, site, &mut progress)
         });
         let state = state.unwrap_or_else(State::Failed);
@@ -113,11 +122,13 @@ impl Step {
             (progress.policy, note) = (FailurePolicy { silent: true, ..FailurePolicy::default() }, None);
         }
         let root_view = RootView::new(&self, &state, progress.stage.mounts);
-        let watchers = watched.and_then(|watched| self.watchers(Watched { watch: progress.watch, ..watched }));
-        let is_idle = matches!(state, State::Skipped(_)) && note.is_none() && watchers.is_none();
+        let watcher =
+            request.and_then(|request| StepWatcher::new(WatchRequest { watch: progress.watch, ..request }, &self));
+        let is_idle = matches!(state, State::Skipped(_)) && note.is_none() && watcher.is_none();
         let flags = if is_idle { None } else { SharedFlags::new(Topic::COUNT + self.tasks as usize).ok() };
         let line = progress.stage.logs.then(|| LogLine::of(&self));
-        PreparedStep { state, policy: progress.policy, note, line, flags, root_view, watchers }
+        let (is_script, is_quiet) = (self.items().is_script(), progress.is_quiet);
+        PreparedStep { state, policy: progress.policy, note, line, flags, root_view, watcher, is_script, is_quiet }
     }
 
     fn state(&self, host: &Host, topology: &Topology, site: Site, progress: &mut Progress) -> Result<State> {
@@ -132,24 +143,15 @@ impl Step {
         })
     }
 
-    /// `None` unless the option, the site's `collect` or a watched batch script wants the tasks watched.
-    fn watchers(&self, watched: Watched) -> Option<Watchers> {
-        let is_in_watched_script = || watched.script.is_none() && Watched::is_in_script(&self.environ);
-        let is_wanted = watched.watch != Watch::Off || watched.collect.is_some() || is_in_watched_script();
-        let user = self.user_id?;
-        is_wanted.then(|| Watchers::new(watched, user, self.tasks as usize))
-    }
-
-    /// How the step is watched apart from its option `watch`, unless it must not be.
-    fn watching(&self, host: &Host, topology: &Topology, site: &Site) -> Option<Watched> {
+    /// How the step is watched, apart from its option `watch`. The extern step has nothing to watch.
+    fn watch_request(&self, host: &Host, topology: &Topology, site: &Site) -> Option<WatchRequest> {
         let (items, string) = (self.items(), self.option_string().and_then(|text| site.parse(&text).ok()));
-        let opts_out = string.is_some_and(|string| string.head == Head::Off && string.value("watch").is_none());
-        (!opts_out && (items.is_script() || !items.is_special())).then(|| Watched {
+        (items.is_script() || !items.is_special()).then(|| WatchRequest {
             watch: Watch::Off,
-            environ: Environ::default(),
+            opts_out: string.is_some_and(|string| string.head == Head::Off && string.value("watch").is_none()),
             script: self.command.first().cloned().filter(|_| items.is_script()),
             collect: site.collects(topology, &self.submission(host)),
-            socket: None,
+            launch: site.launch.clone(),
         })
     }
 
@@ -226,7 +228,7 @@ impl Step {
             return progress.skip(why);
         }
         if !stage.only_audits(asked) {
-            progress.watch = options.watch.clone();
+            (progress.watch, progress.is_quiet) = (options.watch.clone(), options.quiet);
         }
 
         #[cfg(feature = "test-panics")]

@@ -5,7 +5,7 @@ use super::entering::Entering;
 use super::log_line::LogLine;
 use super::root_view::RootView;
 use super::tasks::StepInputs;
-use super::watchers::Watchers;
+use super::watcher::StepWatcher;
 use crate::bind::Topic;
 use crate::env::Variable;
 use crate::environ::Environ;
@@ -26,7 +26,9 @@ pub struct PreparedStep {
     /// One for each [`Topic`], and then one for each share of the plan.
     pub(super) flags: Option<SharedFlags>,
     pub(super) root_view: Option<RootView>,
-    pub(super) watchers: Option<Watchers>,
+    pub(super) watcher: Option<StepWatcher>,
+    pub(super) is_script: bool,
+    pub(super) is_quiet: bool,
 }
 
 /// What is to become of a step.
@@ -47,6 +49,7 @@ pub struct Progress {
     pub(super) policy: FailurePolicy,
     pub(super) stage: Stage,
     pub(super) watch: Watch,
+    pub(super) is_quiet: bool,
     /// Why the step is left alone.
     pub(super) skipped: &'static str,
 }
@@ -64,16 +67,19 @@ impl Progress {
 
 impl PreparedStep {
     /// For slurmstepd to call once it has forked local task `rank` and given it its mask.
-    pub fn release(&self, rank: usize) {
+    pub fn release(&mut self, rank: usize) {
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| rank == 0) {
+            watcher.start();
+        }
         if let Some(view) = &self.root_view {
             view.release(rank);
         }
     }
 
-    /// For slurmstepd to call once it has reaped local task `rank`, with the status that `wait` gave.
-    pub fn note_end(&mut self, rank: usize, status: i32) {
-        if let Some(watchers) = &mut self.watchers {
-            watchers.tell(rank, status);
+    /// For slurmstepd to call once it has reaped process `task`, with the status that `wait` gave.
+    pub fn note_end(&mut self, task: u32, status: i32) {
+        if let Some(watcher) = &mut self.watcher {
+            watcher.tell_end(task, status);
         }
     }
 
@@ -87,8 +93,7 @@ impl PreparedStep {
     /// Binds the calling process as local task `rank`, and returns the variables to change; `None` if the task must
     /// fail. What concerns the whole node is logged by one task only.
     pub fn enter(self, rank: usize, environ: &Environ) -> Option<Vec<Variable>> {
-        let watched = self.watchers.map(|watchers| watchers.for_task(rank, environ));
-        let mut task = Entering::new(rank, environ, self.flags.as_ref(), self.line, watched);
+        let mut task = Entering::new(rank, environ, self.flags.as_ref(), self.line);
         task.warn(Topic::Variable, self.note);
         // The exec that follows frees the inputs, without first copying every page that they are on.
         let entered = Error::catch(|| match self.state {
@@ -99,7 +104,11 @@ impl PreparedStep {
             State::Batch(inputs) => task.enter_script(Box::leak(inputs)),
         });
         task.write_log_line(entered.as_ref().err());
-        let variables = entered.map_or_else(|error| task.survive(error, self.policy), Some)?;
-        Some(task.finish(variables))
+        let mut variables = entered.map_or_else(|error| task.survive(error, self.policy), Some)?;
+        let note = self.watcher.and_then(|watcher| watcher.announce(environ, &mut variables));
+        if !self.is_quiet {
+            task.warn(Topic::Watch, note);
+        }
+        Some(task.finish(variables, self.is_script))
     }
 }

@@ -65,7 +65,7 @@ fn answer(child: Child, mut socket: &UnixStream, work: impl FnOnce() -> Vec<u8>)
     unsafe { signal::signal(Signal::SIGALRM, SigHandler::SigDfl) }?;
     SigSet::from(Signal::SIGALRM).thread_unblock()?;
     unistd::alarm::set(LIFETIME.as_secs() as u32);
-    close_all_but(socket.as_raw_fd());
+    close_all_but(|descriptor| descriptor == socket.as_raw_fd());
     let _ = socket.write_all(&std::process::id().to_ne_bytes()).and_then(|()| socket.write_all(&work()));
     Ok(())
 }
@@ -99,7 +99,7 @@ fn leave_caller(name: &CStr, kept: &File) -> io::Result<()> {
         signal::signal(Signal::SIGCHLD, SigHandler::SigDfl)?;
     }
     SigSet::empty().thread_set_mask()?;
-    close_all_but(kept.as_raw_fd());
+    close_all_but(|descriptor| descriptor == kept.as_raw_fd());
     // Files that are opened later must not become the standard descriptors.
     while File::options().read(true).write(true).open("/dev/null")?.into_raw_fd() < 2 {}
     // SAFETY: this process has one thread.
@@ -132,16 +132,16 @@ fn drop_root() -> nix::Result<()> {
 }
 
 /// A child that hangs must not keep the task's output or the daemon's sockets open.
-fn close_all_but(kept: RawFd) {
+pub(super) fn close_all_but(is_kept: impl Fn(RawFd) -> bool) {
     let entries = std::fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let descriptors: Vec<RawFd> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for descriptor in descriptors.into_iter().filter(|&descriptor| descriptor != kept) {
+    for descriptor in descriptors.into_iter().filter(|&descriptor| !is_kept(descriptor)) {
         // SAFETY: the child never returns to the code that owns these.
         unsafe { libc::close(descriptor) };
     }
 }
 
-fn exit() -> ! {
+pub(super) fn exit() -> ! {
     // SAFETY: it takes a number, and runs none of the parent's exit handlers.
     unsafe { libc::_exit(0) }
 }

@@ -62,7 +62,7 @@ pub fn become_child_of(_: &mut std::process::Command) -> io::Result<()> {
     Err(ErrorKind::Unsupported.into())
 }
 
-pub use become_child_of as start_sibling;
+pub fn start_daemon(_: &mut std::process::Command, _: &str, _: u32, _: &[std::path::PathBuf]) {}
 
 /// There are no abstract sockets.
 pub mod socket {
@@ -73,12 +73,16 @@ pub mod socket {
         Err(ErrorKind::Unsupported.into())
     }
 
-    pub fn connect(_: &str, _: u32) -> Option<UnixStream> {
+    pub fn connect(_: &str, _: u32, _: std::time::Duration) -> Option<UnixStream> {
         None
     }
 
     pub fn peer(_: &UnixStream) -> Option<(u32, u32)> {
         None
+    }
+
+    pub fn send_with(_: &UnixStream, _: &impl serde::Serialize, _: &[std::os::fd::BorrowedFd<'_>]) -> io::Result<()> {
+        Err(ErrorKind::Unsupported.into())
     }
 
     pub fn send(_: &UnixStream, _: &impl serde::Serialize) -> io::Result<()> {

@@ -30,12 +30,12 @@ pub use linux::{affinity, has_capabilities, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
     affinity, become_child_of, detach, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child,
-    set_affinity, set_memory_policy, socket, start_sibling, sysctl, try_user_namespace, unshare_mounts,
+    set_affinity, set_memory_policy, socket, start_daemon, sysctl, try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]
 pub use namespaces::{enter_user_namespace, forbid_new_privileges, try_user_namespace, unshare_mounts};
 #[cfg(target_os = "linux")]
-pub use parent::{become_child_of, start_sibling};
+pub use parent::{become_child_of, start_daemon};
 pub use processor::{arm_features, cpuid, enabled_state};
 
 /// The kernel's memory policies.

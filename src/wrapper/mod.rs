@@ -93,9 +93,9 @@ impl Request {
     /// placement of another step.
     pub fn enter_unplaced(&self) -> Vec<Variable> {
         let is_inside = Nesting::read(&self.environ).parent.is_some();
-        let mut variables = if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) };
+        let variables = if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) };
         let watched = self.user_options().ok().and_then(|user| Watched::new(&user.unplaced_watch, &self.environ));
-        if let Some(note) = watched.filter(|_| self.may_fork).and_then(|watched| watched.start(&mut variables)) {
+        if let Some(note) = watched.filter(|_| self.may_fork).and_then(|watched| watched.start(&variables)) {
             log::warn!("{note}");
         }
         variables

@@ -1,4 +1,4 @@
-/* Preloaded, it makes the user's store behave as STORE_FAULT says: "hang", the number of an error for each new file, or
+/* Preloaded, it makes the user's store behave as the file $CLUSTER/store-fault says: "hang", the number of an error for each new file, or
  * "cached", with which a folder shows a file only a second after it was written, as a client of NFS may.
  */
 #define _GNU_SOURCE
@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -15,8 +16,14 @@
 
 static const char *fault(void)
 {
-    const char *value = getenv("STORE_FAULT");
-    return value ? value : "";
+    static __thread char value[16];
+    char path[256];
+    snprintf(path, sizeof path, "%s/store-fault", getenv("CLUSTER") ? getenv("CLUSTER") : "");
+    int file = openat(AT_FDCWD, path, O_RDONLY);
+    ssize_t length = file < 0 ? 0 : read(file, value, sizeof value - 1);
+    value[length < 0 ? 0 : length] = 0;
+    close(file);
+    return value;
 }
 
 int open64(const char *path, int flags, ...)
@@ -39,7 +46,7 @@ struct dirent64 *readdir64(DIR *folder)
     struct dirent64 *(*next)(DIR *) = dlsym(RTLD_NEXT, "readdir64"), *entry;
     struct stat file;
     while ((entry = next(folder))) {
-        int is_hidden = !strcmp(fault(), "cached") && strstr(entry->d_name, ".json") &&
+        int is_hidden = strstr(entry->d_name, ".json") && !strcmp(fault(), "cached") &&
                         !fstatat(dirfd(folder), entry->d_name, &file, 0);
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);

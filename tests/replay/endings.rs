@@ -8,7 +8,13 @@ fn batch(name: &str, flags: &str, script: &str, meanwhile: &str) -> Recording {
 
 #[test]
 fn a_job_that_ran_out_of_time_is_told_so_even_if_it_ignores_that() {
-    let verdict = batch("out-of-time", "--time=1", "trap '' TERM; sleep 600", ":").verdict();
+    let verdict = batch(
+        "out-of-time",
+        "--time=1",
+        "trap '' TERM; while :; do head -c 100M /dev/zero | cksum >/dev/null; sleep 0.2; done",
+        ":",
+    )
+    .verdict();
     assert!(verdict.contains("fault: the job ran out of time; ask for more, such as --time=2"), "{verdict}");
 }
 

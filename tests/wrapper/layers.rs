@@ -3,11 +3,11 @@
 use super::*;
 
 /// In each list, a module may import only those before it.
-const PLACEMENT: &str = "wording ids error failure environ node faults job options plan env decide sys host discover \
+const PLACEMENT: &str = "wording deadline ids error failure environ node faults job options plan env decide sys host discover \
     programs launchers site resolve view mps watched bind assignment step wrapper";
 const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict summary cadence watcher service \
-    store recording observe live";
-const HISTORY: &str = "footprint peak stay gpus active spending process unclaimed masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings mod";
+    store recording protected observe live";
+const HISTORY: &str = "footprint peak stay gpus active spending process masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings mod";
 
 /// The module and the code of each file below a folder, without comments or tests.
 fn sources(folder: &str) -> Vec<(String, String)> {

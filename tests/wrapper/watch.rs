@@ -139,7 +139,10 @@ fn a_process_that_holds_the_ranks_name_with_a_full_queue_delays_no_rank() {
         let hold = |name: &str| {
             let listener = cpu_config::sys::socket::listen(name).ok()?;
             nix::sys::socket::listen(&listener, nix::sys::socket::Backlog::new(0).unwrap()).unwrap();
-            Some((cpu_config::sys::socket::connect(name, nix::unistd::geteuid().as_raw()), listener))
+            Some((
+                cpu_config::sys::socket::connect(name, nix::unistd::geteuid().as_raw(), std::time::Duration::ZERO),
+                listener,
+            ))
         };
         let held: Vec<_> = scratch.read("names").lines().filter_map(hold).collect();
         scratch.run("touch held");

@@ -15,6 +15,7 @@ use cpu_config::Request;
 use cpu_config::discover::Topology;
 use cpu_config::options::{OPTIONS, OptionInfo};
 use cpu_config::programs::launch::HANDSHAKE;
+use cpu_config::watched::Places;
 use itertools::Itertools;
 
 use crate::run::{exec, ranks, role, slots};
@@ -115,9 +116,9 @@ fn watch(command: Command) -> Command {
         .arg(flag("job", "ID", "Attach to this Slurm job's tasks on this node").value_parser(value_parser!(u32)))
         // The option `watch` starts us with these.
         .arg(flag("task", "PID", "").value_parser(value_parser!(u32).range(1..)).hide(true))
-        .args(["script", "store", "copy"].map(|name| {
+        .args(["store", "copy"].map(|name| {
             flag(name, "PATH", "")
-                .value_parser(value_parser!(PathBuf))
+                .value_parser(value_parser!(OsString))
                 .action(ArgAction::Append)
                 .requires("task")
                 .hide(true)
@@ -127,21 +128,20 @@ fn watch(command: Command) -> Command {
 }
 
 fn run_watch(matches: &ArgMatches, command: Vec<OsString>, format: &str) -> Result<i32> {
-    let target = match (value(matches, "job"), value(matches, "task")) {
-        (Some(job), _) => Target::Job(job),
-        (_, Some(pid)) => Target::Task(pid),
-        _ if command.is_empty() => Target::Pids(pids(matches)),
-        _ => Target::Command(command),
-    };
     let output: Option<PathBuf> = value(matches, "output");
+    if let Some(task) = value(matches, "task") {
+        let (store, copies) = (value(matches, "store"), values(matches, "copy"));
+        let places = Places { store, output: output.map(Into::into), copies };
+        return watch::run(Target::Task(task), Settings::of_option(places));
+    }
+    let target = match value(matches, "job") {
+        Some(job) => Target::Job(job),
+        None if command.is_empty() => Target::Pids(pids(matches)),
+        None => Target::Command(command),
+    };
     let json = format == "json" || format.is_empty() && output.is_some();
-    let (script, store, copies) =
-        (value(matches, "script"), value::<PathBuf>(matches, "store"), values(matches, "copy"));
-    let (interval, is_silent) = (
-        value(matches, "interval").unwrap_or_default(),
-        matches.contains_id("task") && output.is_none() && store.is_none(),
-    );
-    watch::run(target, Settings { interval, output, json, script, store, copies, is_silent })
+    let interval = value(matches, "interval").unwrap_or_default();
+    watch::run(target, Settings { interval, output, json, store: None, copies: Vec::new(), is_silent: false })
 }
 
 /// What running, `plan` and `batch-size` all take.
@@ -293,6 +293,11 @@ fn request(matches: &ArgMatches) -> Result<Request> {
 }
 
 pub fn run(mut words: Vec<OsString>) -> Result<i32> {
+    // This process is root until it has read these arguments, so nothing may come before.
+    #[cfg(target_os = "linux")]
+    if words.get(1).is_some_and(|word| word == cpu_config::watched::message::STEP_WATCHER) {
+        return watch::step::run(&words[2..]);
+    }
     // The usual case has nothing to parse.
     if words.len() > 2 && words[1] == "--" {
         return exec::as_local_rank(&request_for(words.split_off(2)));

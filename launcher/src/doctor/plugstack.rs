@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use cpu_config::launchers::slurm::{SlurmConf, SlurmRelease};
-use cpu_config::site::Site;
+use cpu_config::site::{Site, sites_launch};
 use elf::ElfBytes;
 use elf::endian::{AnyEndian, EndianParse};
 
@@ -80,6 +80,20 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) -> bool {
     }
     let site = Site::for_plugin(&line.arguments);
     let allows_mounts = site.allows_mounts();
+    // slurmd's own PATH is unknown here, and so this shell's stands for it.
+    match sites_launch(site.launch.as_deref(), &std::env::vars_os().collect()) {
+        Ok(path) if site.launch.is_some() || path.starts_with("/usr/bin") || path.starts_with("/usr/local/bin") => {
+            findings.fine(format!("the plugin's watcher is {}", path.display()));
+        }
+        Ok(path) => findings.advice(
+            format!("the plugin finds {} only if that is on slurmd's PATH", path.display()),
+            format!("add launch={} to the plugin's line", path.display()),
+        ),
+        Err(problem) => findings.advice(
+            format!("no job can be watched: {problem}"),
+            "install the launch of this release where only root can write, and name it with launch= on the plugin's line",
+        ),
+    }
     findings.site("the plugin's", site, Some(conf));
 
     let folders = conf.get("PluginDir").unwrap_or(USUAL_PLUGIN_FOLDERS).split(':');

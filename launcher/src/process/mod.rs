@@ -6,4 +6,6 @@ pub mod rendezvous;
 pub mod signals;
 pub mod supervisor;
 pub mod tree;
+#[cfg(target_os = "linux")]
+pub mod user;
 mod witness;

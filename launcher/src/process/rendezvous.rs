@@ -6,6 +6,7 @@
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::time::Duration;
 
 use cpu_config::programs::launch::HANDSHAKE;
 use cpu_config::sys::socket;
@@ -35,28 +36,38 @@ impl Rendezvous {
         socket::listen(&self.0).ok()
     }
 
-    /// A line to each host in turn.
+    /// A connection to each host in turn.
     pub fn hosts(&self) -> impl Iterator<Item = UnixStream> + use<> {
-        let table = std::fs::read("/proc/net/unix").unwrap_or_default();
-        let table = String::from_utf8_lossy(&table);
-        let names = table.lines().filter_map(|line| Some(line.split_once(" @")?.1));
-        let names = names.filter(|name| name.starts_with(&self.0)).map(str::to_owned).sorted().dedup();
-        names.filter_map(|name| socket::connect(&name, geteuid().as_raw()))
+        socket_names(&self.0).into_iter().filter_map(|name| socket::connect(&name, geteuid().as_raw(), Duration::ZERO))
     }
 }
 
-/// The clients that are waiting, as far as they are this user's or root's, each with its process id.
-pub fn clients(listener: &UnixListener) -> io::Result<Vec<(UnixStream, u32)>> {
-    let mut clients = Vec::new();
+/// The names of the node's abstract sockets that start so, whoever has them.
+pub fn socket_names(prefix: &str) -> Vec<String> {
+    let table = std::fs::read("/proc/net/unix").unwrap_or_default();
+    let table = String::from_utf8_lossy(&table);
+    let names = table.lines().filter_map(|line| Some(line.split_once(" @")?.1));
+    names.filter(|name| name.starts_with(prefix)).map(str::to_owned).sorted().dedup().collect()
+}
+
+/// The next client that is waiting and is this user's or root's, with its process id.
+pub fn next_client(listener: &UnixListener) -> io::Result<Option<(UnixStream, u32)>> {
     for stream in listener.incoming().take(MOST_AT_ONCE) {
         match stream {
-            Ok(stream) => {
-                let peer = socket::peer(&stream).filter(|(user, _)| [0, geteuid().as_raw()].contains(user));
-                clients.extend(peer.map(|(_, pid)| (stream, pid)));
-            }
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock || !clients.is_empty() => break,
+            Ok(stream) => match socket::peer(&stream) {
+                Some((user, pid)) if [0, geteuid().as_raw()].contains(&user) => return Ok(Some((stream, pid))),
+                _ => {}
+            },
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => break,
             Err(error) => return Err(error),
         }
     }
-    Ok(clients)
+    Ok(None)
+}
+
+/// All those that are waiting.
+pub fn clients(listener: &UnixListener) -> io::Result<Vec<(UnixStream, u32)>> {
+    let Some(first) = next_client(listener)? else { return Ok(Vec::new()) };
+    let others = std::iter::from_fn(|| next_client(listener).ok()?).take(MOST_AT_ONCE);
+    Ok([first].into_iter().chain(others).collect())
 }

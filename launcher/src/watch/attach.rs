@@ -3,6 +3,7 @@
 use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
+use cpu_config::deadline::Deadline;
 use cpu_config_monitor::report::has_fault;
 
 use super::destination::Destination;
@@ -33,6 +34,6 @@ pub fn run(pids: &[u32], settings: &Settings) -> Result<i32> {
         }
     }
     let report = watcher.report();
-    Destination::new(settings).deliver(&report, watcher.position(), Instant::now() + TIMEOUT)?;
+    Destination::new(settings, true).deliver(&report, watcher.position(), Deadline::after(TIMEOUT))?;
     Ok(i32::from(has_fault(&report.findings)))
 }

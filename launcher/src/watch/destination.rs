@@ -7,16 +7,16 @@ use std::io::{self, ErrorKind, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::{self, Receiver, TryRecvError};
-use std::time::{Duration, Instant};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
 
+use cpu_config::deadline::Deadline;
 use cpu_config_monitor::report::NodeReport;
 use cpu_config_monitor::slurm::NodePosition;
 use cpu_config_monitor::store::{self, Store, file, names};
 use cpu_config_monitor::verdict::JobVerdict;
 use nix::fcntl::{FcntlArg, fcntl};
 
-use super::{Settings, text};
+use super::{Settings, hung, text};
 use crate::Result;
 use crate::output::plain;
 use crate::process::helper::{descriptors, path_of};
@@ -73,8 +73,13 @@ fn in_background<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     receiver
 }
 
-fn by<T>(deadline: Instant, result: &Receiver<T>) -> Option<T> {
-    result.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()
+/// The result of work on `path`, unless that is still stuck there at the `deadline`.
+fn wait_for<T>(result: &Receiver<T>, path: &Path, deadline: Deadline) -> Option<T> {
+    let result = result.recv_timeout(deadline.left());
+    if let Err(RecvTimeoutError::Timeout) = result {
+        hung::mark(path);
+    }
+    result.ok()
 }
 
 impl Place {
@@ -88,10 +93,11 @@ impl Place {
         let is_busy = || self.writing.as_ref().is_some_and(|end| matches!(end.try_recv(), Err(TryRecvError::Empty)));
         if is_last || self.json && !is_busy() {
             let name = format!("{}.{}", names::of_report(report, &self.random), if self.json { "json" } else { "txt" });
-            let path = store::place_for(&self.path, report);
+            let (place, path) = (self.path.clone(), store::place_for(&self.path, report));
             let (text, earlier) = (text::of(report, self.json)?, self.writing.take());
             self.writing = Some(in_background(move || {
                 let _ = earlier.map(|end| end.recv());
+                hung::check(&place)?;
                 match file::is_folder(&path) {
                     true => file::replace(&path, &name, &text),
                     false if is_last => file::append(&path, &text),
@@ -102,14 +108,17 @@ impl Place {
         Ok(())
     }
 
-    fn finish(&self, deadline: Instant) -> std::result::Result<(), String> {
-        let result = self.writing.as_ref().and_then(|end| by(deadline, end)).unwrap_or(Err(ErrorKind::TimedOut.into()));
+    fn finish(&self, deadline: Deadline) -> std::result::Result<(), String> {
+        let result = self.writing.as_ref().and_then(|end| wait_for(end, &self.path, deadline));
+        let result = result.unwrap_or(Err(ErrorKind::TimedOut.into()));
         result.map_err(|error| format!("cannot write {}: {error}", self.path.display()))
     }
 }
 
 impl Destination {
-    pub fn new(settings: &Settings) -> Self {
+    /// With `may_be_inherited`, the output's path is looked at now, since it may name one of our descriptors.
+    pub fn new(settings: &Settings, may_be_inherited: bool) -> Self {
+        let inherited = |path| if may_be_inherited { inherited(path) } else { None };
         let errors = || copy_of(io::stderr().as_fd()).filter(|_| !settings.is_silent);
         let (stream, path) = match settings.output.as_deref().map(|path| (inherited(path), path)) {
             Some((None, path)) => (None, Some(path)),
@@ -145,16 +154,14 @@ impl Destination {
     }
 
     /// Saves and shows the last report, by the `deadline`. One that cannot be saved goes to standard error.
-    pub fn deliver(&mut self, report: &NodeReport, position: NodePosition, deadline: Instant) -> Result<()> {
+    pub fn deliver(&mut self, report: &NodeReport, position: NodePosition, deadline: Deadline) -> Result<()> {
         self.save(report)?;
-        let after =
-            |parts: u32, of: u32| Instant::now() + deadline.saturating_duration_since(Instant::now()) * parts / of;
-        let for_saving = if self.store.is_some() || self.own.is_none() { after(1, 2) } else { deadline };
+        let for_saving = if self.store.is_some() || self.own.is_none() { deadline.halfway() } else { deadline };
         let saved = self.own.as_ref().map_or(Ok(()), |place| place.finish(for_saving));
         match (self.store.clone().filter(|_| self.own.is_some()), saved) {
             (None, Ok(())) => self.show(&text::of(report, self.json)?),
             (None, Err(problem)) => self.warn(&format!("{problem}; here is the report"), &text::of(report, self.json)?),
-            (Some(store), Ok(())) => self.conclude(store, report, position, [after(3, 4), deadline]),
+            (Some(store), Ok(())) => self.conclude(store, report, position, deadline),
             (Some(_), Err(problem)) if position.node == 0 => {
                 let note =
                     plain(&format!("cpu-config: {problem}; this verdict is not kept, and covers only this node"));
@@ -162,30 +169,27 @@ impl Destination {
             }
             (Some(_), Err(_)) => {}
         }
-        self.copies.iter().for_each(|place| _ = place.finish(for_saving));
+        for place in &self.copies {
+            let _ = place.finish(for_saving);
+        }
         Ok(())
     }
 
-    /// Shows the whole job's verdict, if that falls to this node. The other nodes have until the first deadline.
-    fn conclude(
-        &self,
-        store: Store,
-        report: &NodeReport,
-        position: NodePosition,
-        [for_others, deadline]: [Instant; 2],
-    ) {
+    /// Shows the whole job's verdict, if that falls to this node.
+    fn conclude(&self, store: Store, report: &NodeReport, position: NodePosition, deadline: Deadline) {
+        let path = store.0.clone();
         let (own, (sender, verdict)) = (report.clone(), mpsc::channel());
         let tidied = in_background(move || {
-            let verdict = store.conclude(&own, position, for_others);
+            let verdict = store.conclude(&own, position, deadline);
             let is_last = verdict.is_some();
             let _ = sender.send(verdict);
             is_last.then(|| store.tidy(&own))
         });
         let alone = || (position.node == 0).then(|| JobVerdict::of(report, &[]));
-        if let Some(verdict) = by(deadline - Duration::from_millis(50), &verdict).unwrap_or_else(alone) {
+        if let Some(verdict) = wait_for(&verdict, &path, deadline).unwrap_or_else(alone) {
             self.show(&text::page(&verdict, if verdict.nodes.len() > 1 { &[] } else { &report.ranks }));
         }
-        by(deadline, &tidied);
+        wait_for(&tidied, &path, deadline);
     }
 
     fn show(&self, text: &str) {

@@ -5,7 +5,12 @@ mod around;
 mod attach;
 pub mod check;
 mod destination;
+mod hung;
 mod runtime;
+#[cfg(target_os = "linux")]
+mod sampler;
+#[cfg(target_os = "linux")]
+pub mod step;
 pub mod text;
 pub mod verdict;
 
@@ -13,11 +18,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use cpu_config::watched::Places;
 use cpu_config_monitor::live::{self, PacedSampler, this_host};
 use cpu_config_monitor::observe::family::roots_of_job;
 use cpu_config_monitor::watcher::Watcher;
 
 use crate::Result;
+
+/// The longest pause between two samples, unless `--interval` says otherwise.
+const INTERVAL: Duration = Duration::from_secs(2);
 
 pub enum Target {
     Command(Vec<OsString>),
@@ -33,15 +42,26 @@ pub struct Settings {
     pub interval: Duration,
     pub output: Option<PathBuf>,
     pub json: bool,
-    /// Set where the task is this batch script.
-    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
-    pub script: Option<PathBuf>,
     /// Set where the verdict is to be printed, and kept in this store.
     pub store: Option<PathBuf>,
     /// Further places for the report: those of the batch script around a step, and the site's.
     pub copies: Vec<PathBuf>,
     /// Whether the report is only a part of the script's, or only for the site.
     pub is_silent: bool,
+}
+
+impl Settings {
+    /// Those of a watcher that the option `watch` has started.
+    pub fn of_option(places: Places) -> Self {
+        Self {
+            interval: INTERVAL,
+            json: places.output.is_some(),
+            is_silent: places.is_silent(),
+            output: places.output.map(Into::into),
+            store: places.store.map(Into::into),
+            copies: places.copies.into_iter().map(Into::into).collect(),
+        }
+    }
 }
 
 pub fn run(target: Target, settings: Settings) -> Result<i32> {

@@ -10,6 +10,7 @@ use crate::slurm::{self, SlurmContext};
 
 /// The status that a shell gives for SIGKILL, with which the kernel ends a process for want of memory.
 const KILLED: i32 = 128 + 9;
+const TERMINATED: i32 = 128 + 15;
 /// A job that is growing can go from this part of its memory to beyond the limit between two samples.
 const NEARLY_FULL_PERCENT: u64 = 70;
 /// Slurm counts in whole seconds.
@@ -65,7 +66,8 @@ fn over_memory_kill(history: &History, slurm: &SlurmContext) -> Option<StepSize>
     let fullest = step.into_iter().chain(job).max_by_key(|size| size.percent())?;
     let was_killed = endings.has_status(KILLED) && out_of_time(history, slurm).is_none();
     // A cancelled job gets SIGTERM first, so only a size over the limit speaks for memory then.
-    let least_percent = if endings.was_terminated { 100 } else { NEARLY_FULL_PERCENT };
+    let least_percent =
+        if endings.was_terminated || endings.has_status(TERMINATED) { 100 } else { NEARLY_FULL_PERCENT };
     (slurm.kills_over_memory && was_killed && fullest.percent() >= least_percent).then_some(fullest)
 }
 

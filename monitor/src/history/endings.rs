@@ -85,10 +85,9 @@ impl Endings {
         [self.script_status, self.worst_status].contains(&Some(status))
     }
 
-    /// Whether a step of the script has failed, or was killed with its watcher, or outlived the script.
+    /// Whether a step of the script has failed. One that still runs when the script ends, as a server's does, has not.
     pub fn has_failed_step(&self) -> bool {
-        let is_unfinished = self.open.iter().any(|&reaper| Some(reaper) != self.script);
-        self.script.is_some() && (is_unfinished || self.worst_status.is_some_and(|status| status != 0))
+        self.script.is_some() && self.worst_status.is_some_and(|status| status != 0)
     }
 
     /// Whether a cgroup whose folder is `wanted` has killed a process.

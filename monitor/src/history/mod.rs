@@ -18,7 +18,6 @@ mod resources;
 mod spending;
 mod sruns;
 mod stay;
-mod unclaimed;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -36,7 +35,6 @@ use process::{Ended, Process};
 use ranks::Ranks;
 use spending::Interval;
 use sruns::Sruns;
-use unclaimed::{Task, Unclaimed};
 use workers::Workers;
 
 use crate::evidence::{AuditedRank, Gap};
@@ -52,7 +50,6 @@ pub struct History {
     /// Each CPU's idle time at the last sample.
     idle_ms: BTreeMap<Cpu, u64>,
     processes: BTreeMap<u32, Process>,
-    unclaimed: Unclaimed,
     ranks: Ranks,
     ledger: Ledger,
     memory: Memory,
@@ -158,7 +155,6 @@ impl History {
             .into_iter()
             .partition(|(pid, process)| alive.contains(&(*pid, process.started_ms)));
         self.processes = living;
-        self.unclaimed.forget_old(self.at_ms);
         let mut heirs = Vec::new();
         for process in ended.values() {
             let ancestors = std::iter::successors(Some(process), |process| ended.get(&process.parent));
@@ -168,8 +164,6 @@ impl History {
             if let Some(heir) = heir {
                 heir.footprint.take_over(&process.footprint);
                 heir.spending.inherit(&process.spending);
-            } else if furthest.is_root && !furthest.is_reaper {
-                self.unclaimed.add(furthest, process.seen_ms(), self.at_ms);
             }
         }
         ended.into_values().zip(heirs).map(|(process, heir)| Ended { process, heir }).collect()
@@ -205,22 +199,15 @@ impl History {
         process
     }
 
-    /// A process whose parent is not watched. It begins a rank, unless it is the watcher beside a task that has done so.
+    /// A process whose parent is not watched begins a rank.
     fn new_root(&mut self, seen: &ProcessSample) -> Process {
         let observation = Rc::new(seen.observation.clone().unwrap_or_default());
-        let command = if let Role::Reaper(Reaper { command, .. }) = seen.role { Some(command) } else { None };
-        let running = |pid: u32| self.processes.get(&pid).map(|task| Task { rank: task.rank, seen_ms: 0 });
-        let task = command.and_then(|pid| running(pid).or_else(|| self.unclaimed.claim(pid))).unwrap_or_else(|| {
-            observation.setup.step.into_iter().for_each(|step| self.endings.count_task(step));
-            let script = self.endings.script.and_then(|script| self.processes.get(&script));
-            Task {
-                rank: self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank)),
-                seen_ms: 0,
-            }
-        });
-        let mut process = Process::new(seen, None, task.rank, observation);
-        process.reaped_ms += task.seen_ms;
-        process
+        if let Some(step) = observation.setup.step {
+            self.endings.count_task(step);
+        }
+        let script = self.endings.script.and_then(|script| self.processes.get(&script));
+        let rank = self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
+        Process::new(seen, None, rank, observation)
     }
 
     pub fn ranks(&self, node: &Node) -> Vec<AuditedRank> {

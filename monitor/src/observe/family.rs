@@ -18,10 +18,10 @@ pub struct Family {
     members: Vec<(u32, Option<u64>)>,
     /// The other processes that there are. A process cannot become another's descendant later.
     strangers: BTreeSet<u32>,
-    /// The watcher of each command, which counts as its parent.
+    /// The reaper of each command, which counts as its parent.
     watchers: BTreeMap<u32, u32>,
-    /// Whether the tasks of our own job's steps join as well.
-    pub has_steps: bool,
+    /// The members that are no processes.
+    pub stand_ins: BTreeMap<u32, ProcessStat>,
 }
 
 fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
@@ -30,12 +30,6 @@ fn stat(host: &Host, pid: u32) -> Option<ProcessStat> {
 
 fn is_witness(process: &ProcessStat) -> bool {
     process.name.as_bytes() == WITNESS_NAME.to_bytes()
-}
-
-/// Until its exec, a task has the daemon's name too. What it starts by then, such as a prolog, is no task.
-fn is_task(host: &Host, process: &ProcessStat) -> bool {
-    let is_daemon = |parent: ProcessStat| slurm::is_step_daemon(&parent.name) && !parent.is_fork;
-    process.parent > 2 && stat(host, process.parent).is_some_and(is_daemon)
 }
 
 impl Family {
@@ -57,11 +51,11 @@ impl Family {
     }
 
     /// Reads every member, each parent before its children. A child that is reaped meanwhile is then never counted in
-    /// both. A task joins only once `observe` has read it whole, since its variables say what it counts as.
-    pub fn read(&mut self, host: &Host, mut observe: impl FnMut(u32, &ProcessStat) -> bool) -> Vec<(u32, ProcessStat)> {
+    /// both.
+    pub fn read(&mut self, host: &Host) -> Vec<(u32, ProcessStat)> {
         let still_there = |&(pid, started_ms): &(u32, Option<u64>)| {
-            let stat =
-                stat(host, pid).filter(|stat| started_ms.is_none_or(|started_ms| started_ms == stat.started_ms))?;
+            let stat = self.stand_ins.get(&pid).cloned().or_else(|| stat(host, pid))?;
+            let stat = Some(stat).filter(|stat| started_ms.is_none_or(|started_ms| started_ms == stat.started_ms))?;
             Some((pid, ProcessStat { parent: self.watchers.get(&pid).copied().unwrap_or(stat.parent), ..stat }))
         };
         let mut found: Vec<(u32, ProcessStat)> = self.members.iter().filter_map(still_there).collect();
@@ -72,19 +66,10 @@ impl Family {
         let new = listed.into_iter().filter(|pid| !known.contains(pid) && !self.strangers.contains(pid));
         let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
         self.strangers.extend(new.iter().map(|(pid, _)| *pid));
-        let (tasks, new): (Vec<_>, Vec<_>) = new.into_iter().partition(|(_, new)| self.has_steps && is_task(host, new));
-        // A task has no variables of its own until its exec is complete, so it is looked at again.
-        let (mut starting, tasks): (Vec<_>, Vec<_>) =
-            tasks.into_iter().partition(|(_, task)| slurm::is_step_daemon(&task.name) || task.lacks_program());
-        let is_of_job =
-            |pid: u32| host.environ_of(pid as i32).is_some_and(|own| slurm::is_step_of(&own, &host.environ));
-        for (pid, task) in tasks.into_iter().filter(|(pid, _)| is_of_job(*pid)) {
-            if observe(pid, &task) { &mut found } else { &mut starting }.push((pid, task));
-        }
 
         let is_ours =
             |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat) || mps::is_keeper(stat);
-        // A watcher beside a task does not get its orphans.
+        // A stand-in does not really get its task's orphans.
         let adopted = |(pid, stat): (u32, ProcessStat)| {
             let task = (stat.parent == 1).then(|| slurm::task_of(&host.environ_of(pid as i32)?)).flatten();
             (
@@ -95,10 +80,11 @@ impl Family {
         let new = new.into_iter().filter(|new| !is_ours(new));
         let mut children = new.map(adopted).into_group_map_by(|(_, stat)| stat.parent);
         add_descendants(&mut found, &mut children);
-        add_descendants(&mut starting, &mut children);
         // A witness that has not yet taken its name was taken for a member.
         found.retain(|(_, stat)| !is_witness(stat));
-        found.iter().chain(&starting).for_each(|(pid, _)| _ = self.strangers.remove(pid));
+        for (pid, _) in &found {
+            self.strangers.remove(pid);
+        }
         self.members = found.iter().map(|(pid, stat)| (*pid, Some(stat.started_ms))).collect();
         found
     }

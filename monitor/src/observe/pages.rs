@@ -59,9 +59,8 @@ fn counter(text: &str, name: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
-/// The innermost cgroup around a process that counts its kills for want of memory, and that count.
-pub fn oom_kills(host: &Host, pid: u32) -> Option<(String, u64)> {
-    let cgroup = host.cgroup_of(pid, "memory")?;
+/// The innermost cgroup from this one up that counts its kills for want of memory, and that count.
+pub fn oom_kills(host: &Host, cgroup: &Cgroup) -> Option<(String, u64)> {
     let file = if cgroup.is_v2 { "memory.events" } else { "memory.oom_control" };
     let count = |folder: &str| counter(&host.files.text(&format!("{folder}/{file}"))?, "oom_kill");
     cgroup.folders().find_map(|folder| Some((folder.to_owned(), count(folder)?)))

@@ -7,7 +7,7 @@ use cpu_config::launchers::Nesting;
 use cpu_config::node::{GpuIndex, Node};
 use cpu_config::sys::page_kib;
 
-use super::process;
+use super::process::Observer;
 use crate::sample::{Quota, Resources};
 
 /// A program opens its devices early, and so among its first descriptors.
@@ -15,8 +15,7 @@ const MOST_DESCRIPTORS: usize = 1024;
 
 /// Reads for the processes of one sample, most of which are in the same cgroups.
 pub struct ResourceReader<'a> {
-    pub host: &'a Host,
-    pub node: &'a Node,
+    pub observer: Observer<'a>,
     pub has_adapters: bool,
     /// By the text of /proc/PID/cgroup.
     pub quotas: BTreeMap<String, BTreeMap<String, Quota>>,
@@ -24,7 +23,7 @@ pub struct ResourceReader<'a> {
 
 impl ResourceReader<'_> {
     pub fn read(&mut self, pid: u32) -> Resources {
-        let Self { host, node, .. } = *self;
+        let Observer { host, node, .. } = self.observer;
         let has_devices = self.has_adapters || !node.gpus.is_empty();
         let files = if has_devices { open_files(host, pid) } else { Some(Vec::new()) };
         let opened_gpus = files.as_deref().map(|files| gpus_among(node, files));
@@ -35,9 +34,7 @@ impl ResourceReader<'_> {
             file_share_kib: 0,
             kibibytes: if node.numa_nodes.len() > 1 { pages(host, pid) } else { BTreeMap::new() },
             opened_gpus,
-            visible_gpus: environ
-                .map(|environ| process::gpus(host, node, pid, &Nesting::read(&environ)))
-                .unwrap_or_default(),
+            visible_gpus: environ.map(|environ| self.observer.gpus(pid, &Nesting::read(&environ))).unwrap_or_default(),
             opened_nics: files.iter().flatten().filter_map(|(_, path)| adapter(host, path)).collect(),
             quotas: self.quotas.entry(cgroups).or_insert_with(|| quotas(host, pid)).clone(),
         }

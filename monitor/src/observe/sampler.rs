@@ -3,20 +3,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use cpu_config::host::Host;
+use cpu_config::host::cgroup::Cgroup;
 use cpu_config::host::stat::{ProcessStat, uptime_ms};
 use cpu_config::ids::CpuSet;
 use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
-use cpu_config::watched::BESIDE;
+use cpu_config::watched::message::TaskStart;
+use itertools::Itertools;
 
 use super::family::Family;
 use super::gpus::{GpuReader, has_drivers_pids};
 use super::nvml::Nvidia;
-use super::process::{SITE, observe_whole};
+use super::process::{GpuAccess, Observer, SITE};
 use super::profile::Profiler;
 use super::resources::ResourceReader;
 use super::{pages, threads};
 use crate::observation::Observation;
-use crate::sample::{GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample};
+use crate::sample::{
+    GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample, stand_in_for,
+};
 use crate::slurm;
 
 /// What is kept of a process so that less has to be read the next time.
@@ -36,10 +40,10 @@ struct Known {
 
 impl Known {
     /// Observes the process, if it runs another program than before and can be read whole.
-    fn observe(&mut self, host: &Host, node: &Node, pid: u32, stat: &ProcessStat) {
+    fn observe(&mut self, observer: Observer<'_>, pid: u32, stat: &ProcessStat) {
         let program = Some((stat.name.clone(), stat.addresses));
         if self.program != program
-            && let Some(observation) = observe_whole(host, node, pid, stat)
+            && let Some(observation) = observer.observe_whole(pid, stat)
         {
             (self.program, self.observation) = (program, Some(observation));
         }
@@ -55,6 +59,12 @@ pub struct Sampler {
     start_ms: u64,
     family: Family,
     reapers: BTreeMap<u32, Reaper>,
+    /// The memory cgroup of each, and that of the whole job or step where the plugin has that watched.
+    cgroups: BTreeMap<u32, Cgroup>,
+    job_cgroup: Option<Cgroup>,
+    /// The first task's cgroup, with which Slurm suspends it.
+    freezer: Option<Cgroup>,
+    gpu_access: GpuAccess,
     /// The reapers that have spoken since the last sample.
     heard_from: Vec<u32>,
     profiler: Profiler,
@@ -68,6 +78,8 @@ pub struct Sampler {
 
 impl Sampler {
     pub fn new(host: Host, node: Node, has_adapters: bool, age_ms: u64) -> Self {
+        let mut gpu_access = GpuAccess::default();
+        gpu_access.add(0, &host, &node, std::process::id(), |gpu| gpu.accessible);
         Self {
             has_schedstat: threads::kernel_counts_waiting(&host),
             start_ms: uptime_ms(&host.files).unwrap_or(0).saturating_sub(age_ms),
@@ -76,6 +88,10 @@ impl Sampler {
             has_adapters,
             family: Family::default(),
             reapers: BTreeMap::new(),
+            cgroups: BTreeMap::new(),
+            job_cgroup: None,
+            freezer: None,
+            gpu_access,
             heard_from: Vec::new(),
             profiler: Profiler::new(SITE.programs()),
             gpus: GpuReader::default(),
@@ -91,30 +107,46 @@ impl Sampler {
         self.family.add(pid);
     }
 
+    pub fn observer(&self) -> Observer<'_> {
+        Observer { host: &self.host, node: &self.node, gpu_access: &self.gpu_access }
+    }
+
+    pub fn add_task(&mut self, pid: u32, task: &TaskStart) {
+        let (stand_in, started_ms) = (stand_in_for(pid), uptime_ms(&self.host.files).unwrap_or(0));
+        let can_open =
+            |gpu: &Gpu| gpu.device_file.as_ref().map_or(gpu.accessible, |path| task.gpu_files.contains(path));
+        self.gpu_access.add(stand_in, &self.host, &self.node, pid, can_open);
+        self.cgroups.extend(self.host.cgroup_of(pid, "memory").map(|cgroup| (stand_in, cgroup)));
+        self.job_cgroup = self.job_cgroup.take().or_else(|| slurm::memory_cgroup(&self.host, pid));
+        self.freezer = self.freezer.take().or_else(|| self.host.cgroup_of(pid, "freezer"));
+        self.family.stand_ins.insert(stand_in, ProcessStat { parent: task.step, started_ms, ..ProcessStat::default() });
+        let observation = Some(self.observer().observe_task(stand_in, task));
+        self.known.insert(stand_in, Known { started_ms, observation, ..Known::default() });
+    }
+
+    pub fn forget_task(&mut self, stand_in: u32) {
+        self.family.stand_ins.remove(&stand_in);
+        self.gpu_access.remove(stand_in);
+    }
+
     /// Follows the children of process `pid`, or takes its last word.
     pub fn follow(&mut self, pid: u32, reaper: Reaper) {
         self.heard_from.push(pid);
-        self.family.has_steps |= reaper.is_script;
+        self.cgroups.extend(self.host.cgroup_of(pid, "memory").map(|cgroup| (pid, cgroup)));
         self.family.add(pid);
         self.family.adopt(reaper.command, reaper.ending.is_none().then_some(pid));
         self.reapers.insert(pid, reaper);
     }
 
-    /// There is no sample while a command has been reaped and its watcher has not said so, since the command's time is
-    /// then in no count.
+    /// There is no sample while a command has been reaped and its reaper has not said so, since the command's time is
+    /// then in no count. Nor is there one of a suspended job, which would seem to hang or to wait for files.
     pub fn sample(&mut self, at_ms: u64) -> Option<Sample> {
-        let stats = self.family.read(&self.host, |pid, stat| {
-            let mut known = Known { started_ms: stat.started_ms, ..Known::default() };
-            known.observe(&self.host, &self.node, pid, stat);
-            let is_whole = known.observation.is_some();
-            self.known.insert(pid, known);
-            is_whole
-        });
+        let stats = self.family.read(&self.host);
         let present: BTreeSet<u32> = stats.iter().map(|(pid, _)| *pid).collect();
         let is_late = |(pid, reaper): (&u32, &Reaper)| {
             reaper.ending.is_none() && present.contains(pid) && !present.contains(&reaper.command)
         };
-        if self.heard_from.is_empty() && self.reapers.iter().any(is_late) {
+        if self.heard_from.is_empty() && (self.reapers.iter().any(is_late) || self.is_suspended(&stats)) {
             return None;
         }
         let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
@@ -130,9 +162,9 @@ impl Sampler {
         self.reapers.retain(|pid, _| self.known.contains_key(pid));
         self.is_attaching = false;
         // Kills are counted from a reaper's start to its end.
-        let counted = std::mem::take(&mut self.heard_from).into_iter();
-        // Only the plugin starts a watcher for every task of a step.
-        let job = self.host.environ.has(BESIDE).then(|| slurm::memory_cgroup(&self.host)).flatten();
+        let counted = std::mem::take(&mut self.heard_from).into_iter().filter_map(|pid| self.cgroups.get(&pid));
+        let oom_kills = counted.filter_map(|cgroup| pages::oom_kills(&self.host, cgroup)).collect();
+        self.cgroups.retain(|pid, _| self.known.contains_key(pid));
         Some(Sample {
             at_ms,
             processes,
@@ -140,16 +172,26 @@ impl Sampler {
             lacks_waiting: !self.has_schedstat,
             lacks_hits: self.profiler.is_refused,
             idle_ms: threads::idle_ms(&self.host),
-            cgroup: job.and_then(|job| pages::of_cgroup(&self.host, &job)),
-            oom_kills: counted.filter_map(|pid| pages::oom_kills(&self.host, pid)).collect(),
+            cgroup: self.job_cgroup.as_ref().and_then(|job| pages::of_cgroup(&self.host, job)),
+            oom_kills,
             gpus: None,
         })
     }
 
+    /// Slurm freezes the job's cgroup, or else it stops every process.
+    fn is_suspended(&self, stats: &[(u32, ProcessStat)]) -> bool {
+        let is_frozen = |Cgroup { folder, is_v2 }: &Cgroup| {
+            let (file, sign) = if *is_v2 { ("cgroup.events", "frozen 1") } else { ("freezer.state", "FROZEN") };
+            self.host.files.text(&format!("{folder}/{file}")).is_some_and(|text| text.contains(sign))
+        };
+        let states = stats.iter().filter(|(pid, stat)| !self.reapers.contains_key(pid) && !stat.has_ended());
+        states.map(|(_, stat)| stat.state).all_equal_value() == Ok('T') || self.freezer.as_ref().is_some_and(is_frozen)
+    }
+
     fn process(&mut self, pid: u32, stat: ProcessStat, known: Option<Known>) -> ProcessSample {
-        let Self { host, node, .. } = &*self;
+        let host = &self.host;
         let mut known = known.unwrap_or(Known { started_ms: stat.started_ms, ..Known::default() });
-        known.observe(host, node, pid, &stat);
+        known.observe(self.observer(), pid, &stat);
         let threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
         let is_reaper = self.reapers.contains_key(&pid);
         if is_reaper || threads != known.threads {
@@ -189,11 +231,11 @@ impl Sampler {
     }
 
     pub fn add_resources(&self, sample: &mut Sample) {
-        let Self { host, node, has_adapters, .. } = self;
-        let mut reader = ResourceReader { host, node, has_adapters: *has_adapters, quotas: BTreeMap::new() };
+        let mut reader =
+            ResourceReader { observer: self.observer(), has_adapters: self.has_adapters, quotas: BTreeMap::new() };
         let mut at_work: Vec<&mut ProcessSample> =
             sample.processes.iter_mut().filter(|process| !matches!(process.role, Role::Reaper(_))).collect();
-        let shares = proportional_shares(host, &at_work);
+        let shares = proportional_shares(&self.host, &at_work);
         for (index, process) in at_work.iter_mut().enumerate() {
             let own = shares.as_ref().map(|shares| shares[index]);
             let (proportional_kib, file_share_kib) = (own.map(|[pages, _]| pages), own.map_or(0, |[_, files]| files));

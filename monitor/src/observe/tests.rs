@@ -1,6 +1,5 @@
 //! A /proc that is written out by hand.
 
-use cpu_config::environ::Environ;
 use cpu_config::host::Host;
 use cpu_config::host::files::{Entry, Files, Tree};
 use cpu_config::host::stat::ProcessStat;
@@ -10,7 +9,7 @@ use cpu_config::testing::{Machine, environ, tree};
 use cpu_config::watched::WITNESS_NAME;
 
 use super::sampler::Sampler;
-use super::{family, gpus, threads};
+use super::{gpus, threads};
 use crate::sample::{GpuReading, GpuSample, Reaper, Role, Sample, State};
 
 /// A process of one thread that has run for a second on CPU 1.
@@ -61,29 +60,6 @@ fn descendants_are_found_without_a_list_of_children_and_timed_without_schedstat(
     );
     assert!(sample.lacks_waiting && sample.processes[2].observation.is_some());
     assert_eq!([sample.processes[2].running_ms, sample.processes[2].threads[0].running_ms], [1000, 1000]);
-}
-
-#[test]
-fn a_jobs_tasks_are_found_once_they_run_and_their_prologs_and_epilogs_never() {
-    const JOB: &str = "SLURM_JOB_ID=7\0SLURMD_NODENAME=n1";
-    let step = format!("{JOB}\0SLURM_STEP_ID=0\0SLURM_LOCALID=0\0SLURM_PROCID=0");
-    let forked = edited(process(71, 70, "slurmstepd", "A=1"), "S 70 0 0 0 0 0", "S 70 0 0 0 0 64");
-    let in_exec = edited(process(71, 70, "launch", ""), " 0 7 ", " 0 0 ");
-    let epilog = process(74, 70, "epilog", &format!("{step}\0SLURM_SCRIPT_CONTEXT=epilog_task"));
-
-    let mut family = family::Family::default();
-    family.has_steps = true;
-    let mut read = |task: Tree, other: Tree| -> Vec<u32> {
-        let files =
-            Files::in_memory([process(70, 1, "slurmstepd", "A=1"), task, other].into_iter().flatten().collect());
-        let host = Host { files, ..Host::detached(Environ::from_entries(JOB.split('\0').map(str::as_bytes))) };
-        family.read(&host, |_, task| task.name != "ending").into_iter().map(|(pid, _)| pid).collect()
-    };
-    assert_eq!(read(forked, process(72, 71, "prolog", &step)), [0_u32; 0]);
-    assert_eq!(read(in_exec, process(73, 71, "app", &step)), [0_u32; 0]);
-    assert_eq!(read(process(71, 70, "ending", &step), process(73, 71, "app", &step)), [0_u32; 0]);
-    assert_eq!(read(process(71, 70, "launch", &step), process(73, 71, "app", &step)), [71, 73]);
-    assert_eq!(read(Tree::new(), epilog), [0_u32; 0]);
 }
 
 #[test]

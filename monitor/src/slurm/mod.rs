@@ -10,7 +10,6 @@ use cpu_config::host::Host;
 use cpu_config::host::cgroup::Cgroup;
 use cpu_config::launchers::slurm::variables::{STEP_IDS, count, in_step, job_id, local_tasks, of_components, step_id};
 use cpu_config::launchers::slurm::{SlurmConf, flags, hosts_of};
-use cpu_config::watched::BESIDE;
 
 use itertools::Itertools;
 pub use record::{Record, query};
@@ -18,6 +17,9 @@ pub use script::{REMOTE_SHELLS, Script, step_flags};
 use serde::{Deserialize, Serialize};
 
 use crate::report::{JobName, NodeAllocation, Per};
+
+/// A job inherits this list from the user who submitted it, and scontrol would then need slurmdbd.
+pub const CLUSTERS: &str = "SLURM_CLUSTERS";
 
 /// What the scheduler says of the watched command.
 #[derive(Clone, Debug, Default)]
@@ -171,7 +173,7 @@ pub fn forget_inherited_step(host: &Host, mut environ: Environ) -> Environ {
 
 /// Whether a process with these variables belongs to a job, and if so whether to one of its steps.
 pub fn membership(environ: &Environ, job: u32) -> Option<bool> {
-    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job) && !environ.has(BESIDE)).then(|| in_step(environ))
+    (environ.get("SLURM_JOB_ID")?.parse() == Ok(job)).then(|| in_step(environ))
 }
 
 /// Whether a command has slurmd start tasks, which are then not its children. Open MPI 5 first asks srun for its version.
@@ -179,16 +181,6 @@ pub fn starts_step(program: &str, arguments: &[std::ffi::OsString]) -> bool {
     let is_question =
         |first: &std::ffi::OsString| ["--version", "-V", "--help", "-h", "--usage"].iter().any(|flag| first == flag);
     program == "srun" && arguments.first().is_some_and(|first| !is_question(first))
-}
-
-pub fn is_step_daemon(program: &str) -> bool {
-    program == "slurmstepd"
-}
-
-/// Whether a task is in a step of the job that a `script` is, on the same node. A task's epilog has its variables too.
-pub fn is_step_of(task: &Environ, script: &Environ) -> bool {
-    let is_epilog = task.get("SLURM_SCRIPT_CONTEXT").is_some_and(|context| context == "epilog_task");
-    in_step(task) && !is_epilog && !task.has(BESIDE) && job_on_node(task) == job_on_node(script)
 }
 
 /// The process id of the task that a process comes from.
@@ -236,10 +228,10 @@ pub fn is_jobs_cgroup(folder: &str) -> bool {
     folder.split('/').any(|name| name.starts_with("step_") || name.starts_with("job_"))
 }
 
-/// The memory cgroup of the step that `host` is in, or for a batch step that of the whole job. From Slurm 26.05 on, its
+/// The memory cgroup of the step that process `task` is in, or for a batch step that of the whole job. From Slurm 26.05 on, its
 /// name need not hold the job's id.
-pub fn memory_cgroup(host: &Host) -> Option<Cgroup> {
-    let (own, id) = (host.cgroup("memory")?, host.environ.get("SLURM_JOB_ID")?);
+pub fn memory_cgroup(host: &Host, task: u32) -> Option<Cgroup> {
+    let (own, id) = (host.cgroup_of(task, "memory")?, host.environ.get("SLURM_JOB_ID")?);
     let step = own.up_to(|name| name.starts_with("step_"))?;
     let (job, name) = step.rsplit_once('/')?;
     let is_anothers = job.rsplit_once("/job_").is_some_and(|(_, other)| other != id);
@@ -257,8 +249,8 @@ mod tests {
     fn the_jobs_cgroup_is_found_by_either_kind_of_name() {
         let found = |job: &str| {
             let own = format!("0::/slurmstepd.scope/{job}/step_batch/user/task_0");
-            let files = Files::in_memory(tree(&[("proc/self/cgroup", &own)]));
-            let cgroup = memory_cgroup(&Host { files, ..Host::detached(environ(&[("SLURM_JOB_ID", "12")])) });
+            let files = Files::in_memory(tree(&[("proc/5/cgroup", &own)]));
+            let cgroup = memory_cgroup(&Host { files, ..Host::detached(environ(&[("SLURM_JOB_ID", "12")])) }, 5);
             cgroup.is_some_and(|cgroup| cgroup.folder == format!("sys/fs/cgroup/slurmstepd.scope/{job}"))
         };
         assert_eq!(["job_12", "s8G5M22WGXB100", "job_3"].map(found), [true, true, false]);

@@ -12,6 +12,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use cpu_config::deadline::Deadline;
 use cpu_config::watched::STORE;
 use itertools::Itertools;
 use names::Name;
@@ -84,14 +85,15 @@ impl Store {
     ///
     /// A script ends last, and so gives its job's. For a step on its own, that falls to the node that ends last. The first
     /// node leaves it to that only if it finds that all the others can reach the store.
-    pub fn conclude(&self, own: &NodeReport, position: NodePosition, deadline: Instant) -> Option<JobVerdict> {
+    pub fn conclude(&self, own: &NodeReport, position: NodePosition, deadline: Deadline) -> Option<JobVerdict> {
         let has_others =
             own.job.as_ref().is_some_and(|job| !job.unseen_nodes.is_empty()) && (own.is_script() || position.nodes > 1);
         if position.node == 0 && !has_others && position.restarts == 0 {
             return Some(JobVerdict::of(own, &[]));
         }
+        let for_others = deadline.halfway();
         let is_complete = |files: &Vec<PathBuf>| files.len() >= position.nodes;
-        let have_all_come = || is_complete(&retried(deadline, || self.watchers_files(own), is_complete));
+        let have_all_come = || is_complete(&retried(for_others, || self.watchers_files(own), is_complete));
         if position.nodes > 1 && (position.node > 0 || have_all_come()) && !self.is_last(own, position) {
             return None;
         }
@@ -101,13 +103,14 @@ impl Store {
                 // The folded file has the runs before a requeue, and the steps before a long suspension.
                 files.push(self.0.join(names::folded(&stem_of(own))));
             }
-            let in_time = files.iter().take_while(|_| Instant::now() < deadline + Duration::from_millis(100));
+            let for_reading = deadline.halfway();
+            let in_time = files.iter().take_while(|_| !for_reading.has_passed());
             // The verdict counts a report that cannot be read among the steps that were not seen.
             let reports = in_time.flat_map(|path| read(path).unwrap_or_default());
             let others = reports.filter(|other| own.is_script() || other.node() != own.node());
             JobVerdict::of(own, &others.map(NodeReport::without_details).collect_vec())
         };
-        Some(retried(deadline, judge, JobVerdict::is_whole))
+        Some(retried(for_others, judge, JobVerdict::is_whole))
     }
 
     /// The nodes meet in pairs, as in a tournament. The first of a pair to end leaves a mark, and the second goes on to the
@@ -129,11 +132,11 @@ impl Store {
 }
 
 /// The first result that is good, or the last one in time.
-fn retried<T>(deadline: Instant, attempt: impl Fn() -> T, is_good: impl Fn(&T) -> bool) -> T {
+fn retried<T>(deadline: Deadline, attempt: impl Fn() -> T, is_good: impl Fn(&T) -> bool) -> T {
     let mut pause = Duration::from_millis(20);
     loop {
         let (start, result) = (Instant::now(), attempt());
-        if is_good(&result) || Instant::now() + pause + start.elapsed() >= deadline {
+        if is_good(&result) || pause + start.elapsed() >= deadline.left() {
             return result;
         }
         std::thread::sleep(pause);

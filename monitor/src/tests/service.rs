@@ -21,7 +21,6 @@ const ENDED: Option<Ending> = Some(Ending { status: 0, reaped_ms: 0, largest_kib
 struct Scripted {
     now: Duration,
     messages: VecDeque<(u64, Message)>,
-    job_state: &'static str,
     /// What the loop has done, each with its tenth of a second.
     log: Vec<(u128, &'static str)>,
 }
@@ -52,8 +51,7 @@ impl Source for Scripted {
 
     fn ask_slurm(&mut self, _: Option<[String; 4]>) -> Answer {
         self.note("ask");
-        let record = format!("JobId=7 JobState={} RunTime=00:00:30 NumNodes=1 NumCPUs=1", self.job_state);
-        Answer { record: Some(record), ..Answer::default() }
+        Answer::default()
     }
 
     fn save(&mut self, _: &NodeReport) {
@@ -69,7 +67,7 @@ impl Source for Scripted {
     }
 }
 
-fn log_of(clients: usize, job_state: &'static str, messages: &[(u64, Message)]) -> Vec<(u128, &'static str)> {
+fn log_of(clients: usize, messages: &[(u64, Message)]) -> Vec<(u128, &'static str)> {
     let context = Context {
         host: "n1".into(),
         variables: [("SLURM_JOB_ID".into(), "7".into())].into(),
@@ -79,23 +77,20 @@ fn log_of(clients: usize, job_state: &'static str, messages: &[(u64, Message)]) 
     };
     let mut watcher =
         Watcher::new(Inventory { node: Machine::new(1, 1, 1, 2).node(), ..Inventory::default() }, context);
-    let mut source = Scripted { now: Duration::ZERO, messages: messages.to_vec().into(), job_state, log: Vec::new() };
+    let mut source = Scripted { now: Duration::ZERO, messages: messages.to_vec().into(), log: Vec::new() };
     serve(&mut watcher, &mut source, ServiceConfig { clients, must_announce: false });
     source.log
 }
 
 #[test]
-fn a_script_that_outlives_sigterm_is_watched_on_only_if_slurm_says_that_it_runs() {
-    let terminated = Reaper { is_terminated: true, ..SCRIPT };
+fn a_script_waits_a_moment_for_its_steps_and_asks_slurm_once() {
     let messages = [
         (0, Message::Connected(1)),
         (0, Message::Said(1, SCRIPT)),
-        (1, Message::Said(1, terminated)),
-        (30, Message::Said(1, Reaper { ending: ENDED, ..terminated })),
+        (1, Message::Connected(3)),
+        (12, Message::Said(1, Reaper { ending: ENDED, ..SCRIPT })),
     ];
-    let until_asked = [(50, "save"), (100, "save"), (150, "save"), (225, "save"), (230, "ask")];
-    assert_eq!(log_of(1, "COMPLETING", &messages), until_asked);
-    assert_eq!(log_of(1, "RUNNING", &messages), [&until_asked[..], &[(300, "end"), (300, "ask")]].concat());
+    assert_eq!(log_of(1, &messages), [(50, "save"), (100, "save"), (136, "end"), (136, "ask")]);
 }
 
 #[test]
@@ -108,6 +103,6 @@ fn the_last_task_waits_a_moment_for_ranks_that_have_not_started() {
         (1, Message::HungUp(3)),
         (2, Message::Said(1, Reaper { ending: ENDED, ..task })),
     ];
-    assert_eq!(log_of(2, "RUNNING", &messages)[..2], [(10, "disconnect"), (20, "end")]);
-    assert_eq!(log_of(3, "RUNNING", &messages)[..2], [(10, "disconnect"), (28, "end")]);
+    assert_eq!(log_of(2, &messages)[..2], [(10, "disconnect"), (20, "end")]);
+    assert_eq!(log_of(3, &messages)[..2], [(10, "disconnect"), (28, "end")]);
 }

@@ -159,37 +159,6 @@ fn a_scripts_steps_are_its_ranks_and_one_that_was_not_seen_is_a_gap() {
     assert_eq!(doubts(&run.seconds(1).end(4, 0).finish(0, 0)), [WithheldReason::UnseenSteps]);
 }
 
-#[test]
-fn a_task_counts_once_however_late_the_watcher_beside_it_speaks() {
-    let outcome = |late_ms: i64| {
-        let mut run = job();
-        let mut task = given("0-7").rank(0, 1);
-        task.setup.step = Some((0, 2));
-        run.start(11, 10, "sh", &task, 1).start(13, 11, "solver", &task, 1).pace(13, 100, 0).seconds(1).paces.clear();
-        let speak = |run: &mut Run| {
-            run.start(12, 10, "launch", &task, 1).process(12).role =
-                Role::Reaper(Reaper { command: 11, ..Reaper::default() });
-        };
-        if late_ms < 0 {
-            speak(&mut run);
-            run.process(11).parent = 12;
-            run.pass(10);
-        }
-        run.now.processes.retain(|process| ![11, 13].contains(&process.pid));
-        if late_ms > 0 {
-            run.pass(late_ms as u64);
-        }
-        if late_ms >= 0 {
-            speak(&mut run);
-        }
-        run.process(12).reaped_ms = 1200;
-        (run.pass(10).ranks(), run.report().used.steps.seen)
-    };
-    for late_ms in [-1, 0, 3000] {
-        assert_eq!(outcome(late_ms), (vec!["0 0-7 1200".into()], 0.5), "{late_ms}");
-    }
-}
-
 /// A rank of four cores and two GPUs, of which it uses the first.
 pub fn on_gpu(threads: u32, busy_percent: Option<u64>, readable: &[usize]) -> Run {
     let mut start = Observation { gpus: vec![GpuIndex(0), GpuIndex(1)], ..given("0-3") };

@@ -27,17 +27,16 @@ fn three_hundred_steps_are_all_placed_and_seen_and_leave_nothing_behind() {
     assert_eq!(cluster.run("cat online.*").stdout, format!("{}\n", NODE.cores[0].len()).repeat(600));
 
     let used = &latest(&cluster)["used"];
-    // Slurm's SIGKILL also ends the second node's watcher. That costs half of each of 50 steps, and the verdict says so.
-    assert!(used["steps"]["seen"] == 275.0 && used["unseen_steps"] == 25, "{used}");
+    assert!(used["steps"]["seen"] == 300.0 && used["unseen_steps"] == 0, "{used}");
     let sizes = cluster.run(&format!("stat -c %s {STORE}/*")).ok().stdout;
     assert!(sizes.trim().parse::<u64>().is_ok_and(|size| size < 50_000), "{sizes}");
     // On the second node each step has a report of its own.
     let own = reports(&cluster, "site/*.n2.*");
     let with_status = |status: i32| own.iter().filter(|report| report["status"] == status).count();
-    assert_eq!([0, 3, 137, 143].map(with_status), [50, 50, 100, 50]);
+    assert_eq!([0, 3, 137, 143].map(with_status), [50, 50, 150, 50]);
 
     let strays = format!(
-        "grep -las 'SLURM_CONF={}' /proc/[0-9]*/environ | xargs -r grep -lasz ^SLURM_STEP_ID=",
+        "pgrep -f ^{0}/bin/launch; grep -las 'SLURM_CONF={0}' /proc/[0-9]*/environ | xargs -r grep -lasz ^SLURM_STEP_ID=",
         cluster.folder.display()
     );
     eventually(|| cluster.run(&strays).stdout.is_empty());

@@ -99,14 +99,33 @@ fn a_node_is_idle_only_if_nothing_can_have_reached_it() {
 }
 
 #[test]
-fn a_running_job_can_be_read_and_its_report_outlasts_sigkill() {
+fn a_running_job_can_be_read_and_gets_its_verdict_after_sigkill() {
+    let cluster = Cluster::with(&[("SETTINGS", "KillWait=1")]);
+    let meanwhile = "soon \"launch summary --job $job 2>&1 | grep -q 'is running'\"; scancel $job";
+    let text = output(&cluster, &format!("-N2 {WATCH}"), "trap '' TERM; srun true; sleep 600", meanwhile);
+    let job = latest(&cluster);
+    assert!(job["status"] == 137 && job["state"] == "ended" && text.contains("ended with status 137"), "{job} {text}");
+}
+
+#[test]
+fn the_last_report_outlasts_its_watcher() {
     let cluster = Cluster::new();
-    // As OOMKillStep does.
-    let script = "srun true; soon test -e kill; pkill -KILL -s $(pgrep -P $PPID launch); kill -KILL $$";
     let meanwhile = "soon \"launch summary --job $job 2>&1 | grep -q 'is running'\"; touch kill";
-    output(&cluster, &format!("-N2 {WATCH}"), script, meanwhile);
+    output(&cluster, WATCH, "soon test -e kill; kill -KILL $(own-watcher)", meanwhile);
     let job = latest(&cluster);
     assert!(job["status"].is_null() && job["state"] != "ended", "{job}");
+}
+
+#[test]
+fn a_step_that_outlives_its_script_is_no_failure() {
+    let script = "srun sh -c 'touch on.$SLURM_PROCID; exec sleep 600' & soon test -e on.0 -a -e on.1; sleep 3";
+    let cluster = Cluster::new();
+    let text = output(&cluster, &format!("-N1 -n2 {WATCH}"), script, ":");
+    assert!(text.contains("No faults.") && text.contains("#SBATCH --time="), "{text}");
+
+    output(&cluster, &format!("-N2 -n2 {WATCH}=reports/"), &format!("rm on.?; {script}"), ":");
+    let text = cluster.run("launch summary reports").ok().stdout;
+    assert!(text.contains("On n1, n2, ") && text.contains("No faults.") && text.contains("#SBATCH --time="), "{text}");
 }
 
 #[test]
@@ -129,10 +148,12 @@ fn a_requeued_job_starts_afresh() {
 
 #[test]
 fn a_store_that_fails_costs_one_note_and_one_that_caches_nothing() {
-    let cluster = Cluster::new();
+    // The watcher has slurmd's variables.
+    let library = programs().join("faulty_store.so");
+    let cluster = Cluster::with(&[("LD_PRELOAD", library.to_str().unwrap())]);
     let run = |fault: &str, script: &str| {
-        let variables = format!("LD_PRELOAD={}/faulty_store.so,STORE_FAULT={fault}", programs().display());
-        output(&cluster, &format!("-N2 --export=ALL,{variables} {WATCH}"), script, ":")
+        std::fs::write(cluster.folder.join("store-fault"), fault).unwrap();
+        output(&cluster, &format!("-N2 {WATCH}"), script, ":")
     };
     for fault in
         [libc::EROFS, libc::ENOSPC, libc::EDQUOT].map(|error| error.to_string()).iter().chain([&"hang".to_owned()])

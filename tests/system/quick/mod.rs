@@ -14,3 +14,4 @@ mod runtimes;
 mod sharing;
 mod verdict;
 mod watch;
+mod watcher;

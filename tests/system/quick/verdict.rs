@@ -87,20 +87,6 @@ fn a_job_that_a_step_has_submitted_is_a_job() {
 }
 
 #[test]
-fn without_launch_the_job_runs_unwatched_with_one_note() {
-    let cluster = Cluster::new();
-    let broken = "mkdir broken; head -c -4096 $(command -v launch) | sed 's/ld-linux/no-linux/' >broken/launch; chmod +x broken/launch";
-    for (path, why) in [("/usr/bin", "not on the job's PATH"), ("$PWD/broken:/usr/bin", "does not run on this node")] {
-        let job = format!(
-            "rm -rf broken; {broken}; PATH={path} sbatch -Q -W -o out {WATCH} --wrap 'srun echo a; srun -Q --export=NONE /bin/echo b' && cat out"
-        );
-        let text = cluster.run(&job).ok().stdout;
-        let lines: Vec<&str> = text.lines().collect();
-        assert!(lines[0].contains(why) && lines[1..] == ["a", "b"], "{text}");
-    }
-}
-
-#[test]
 fn a_watched_task_keeps_its_terminal_and_its_group_under_each_tracking() {
     for proctrack in ["linuxproc", "pgid"] {
         let cluster = Cluster::with(&[("PROCTRACK", proctrack)]);

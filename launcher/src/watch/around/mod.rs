@@ -1,18 +1,16 @@
 //! Watching a command, which must run exactly as it would unwatched.
 //!
 //! This process stays the command's parent and does little: it passes on signals, reaps, and ends as the command did.
-//! A child of its own, the [`sampler`], reads /proc and writes the report, so that nothing which goes wrong there can
-//! touch the job. Under the plugin this process stands [`beside`] the command instead.
+//! A child of its own, the [`sampler`](super::sampler), reads /proc and writes the report, so that nothing which goes
+//! wrong there can touch the job.
 
-mod beside;
-mod line;
-mod sampler;
+mod connection;
 
 use std::ffi::OsString;
 use std::time::Instant;
 
-use cpu_config::watched::{BESIDE, Ending};
-use line::{Line, Occasion};
+use connection::{Connection, Occasion};
+use cpu_config::watched::Ending;
 use nix::sys::resource::{UsageWho, getrusage};
 use nix::sys::signal::SigSet;
 use nix::unistd::Pid;
@@ -39,29 +37,28 @@ pub fn run(command: &[OsString], settings: &Settings) -> Result<i32> {
 
 /// For the option `watch`, whose task is running already.
 pub fn take_over(task: u32, settings: &Settings) -> Result<i32> {
-    let (task, occasion) =
-        (Pid::from_raw(task as i32), if settings.script.is_some() { Occasion::Script } else { Occasion::Task });
-    if std::env::var_os(BESIDE).is_some() {
-        return beside::run(task, occasion, settings);
-    }
     let mut supervisor = Supervisor::new(SigSet::all())?;
-    supervisor.children.push(task);
-    supervise(supervisor, Instant::now(), occasion, settings)
+    supervisor.children.push(Pid::from_raw(task as i32));
+    supervise(supervisor, Instant::now(), Occasion::Task, settings)
 }
 
 fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, settings: &Settings) -> Result<i32> {
     let inherited = helper::descriptors();
     supervisor.call_witness();
-    let mut line = Line::open(supervisor.children[0], start, occasion, settings, &inherited);
+    let mut connection = Connection::open(supervisor.children[0], start, occasion, settings, &inherited);
     helper::release(&inherited);
 
-    let end = supervisor.relay(|signal| line.iter_mut().for_each(|line| line.note(signal)));
+    let end = supervisor.relay(|signal| {
+        if let Some(connection) = &mut connection {
+            connection.note(signal);
+        }
+    });
     supervisor.dismiss_witness();
-    if let Some(line) = line {
+    if let Some(connection) = connection {
         let (reaped, largest_kib) = supervisor.reaped;
         let own_kib = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64);
         let (status, reaped_ms) = (end.status(), reaped.as_millis() as u64);
-        line.finish(Ending { status, reaped_ms, largest_kib, own_kib });
+        connection.finish(Ending { status, reaped_ms, largest_kib, own_kib });
     }
     end.imitate()
 }
