@@ -103,6 +103,10 @@ impl JobVerdict {
         }
 
         used.doubts.retain(|doubt| ![WithheldReason::UnseenNodes, WithheldReason::UnseenSteps].contains(doubt));
+        let mut killed = all.iter().filter(|part| part.used.doubts.contains(&WithheldReason::Killed));
+        if killed.all(|part| has_outlived(part, script)) {
+            used.doubts.retain(|doubt| *doubt != WithheldReason::Killed);
+        }
         if !unseen.is_empty() {
             used.doubts.push(WithheldReason::UnseenNodes);
         }
@@ -166,6 +170,11 @@ impl JobVerdict {
 const GAPS: [WithheldReason; 3] =
     [WithheldReason::UnseenSteps, WithheldReason::UnseenTime, WithheldReason::UnseenWaiting];
 
+/// Slurm kills the steps that still run when their script has ended well, as a server's does. That is no failure.
+fn has_outlived(part: &NodeReport, script: Option<&NodeReport>) -> bool {
+    !part.is_script() && script.is_some_and(|script| script.status == Some(0) && part.end_ms() >= script.end_ms())
+}
+
 fn has_worked(part: &NodeReport) -> bool {
     part.is_script() || part.used.needs.node_ranks > 0 || part.used.running_ms >= DAEMON_MS
 }
@@ -214,7 +223,7 @@ fn idle(nodes: &[String], used: &Used) -> Option<Finding> {
 
 fn unreported(steps: usize) -> Option<Finding> {
     let problem = format!("{} did not report in full, so the figures leave that out", count(steps, "step"));
-    let fix = "a step reports unless it is killed, says --cpu-config=off, or cannot write where the first node reads";
+    let fix = "a step reports unless it says --cpu-config=off, or cannot write where the first node reads";
     (steps > 0).then(|| Advice::plain(fix).finding(Fault::Unseen, false, problem))
 }
 
