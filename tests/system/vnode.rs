@@ -64,7 +64,9 @@ impl Booted {
         ] {
             fs::copy(programs().join(name), folder.join("bin").join(name)).unwrap();
         }
-        fs::copy(repository().join("tests/vnode/verdicts"), folder.join("bin/verdicts")).unwrap();
+        for name in ["verdicts", "frozen"] {
+            fs::copy(repository().join("tests/vnode").join(name), folder.join("bin").join(name)).unwrap();
+        }
         fs::write(folder.join("built"), programs().parent().unwrap().as_os_str().as_encoded_bytes()).unwrap();
         match part {
             Part::Everything => fs::write(folder.join("everything"), "").unwrap(),
@@ -314,6 +316,26 @@ fn a_job_that_is_killed_for_memory_is_told_so_by_a_watcher_with_its_own_ids() {
             "{output}"
         );
         assert!(output.contains("fault: the job ran out of memory") && output.contains("--mem=160M"), "{output}");
+    }
+}
+
+#[test]
+fn a_frozen_folder_for_reports_holds_up_no_job_and_keeps_few_watchers() {
+    for node in &*NODES {
+        let expected =
+            "waited for files: 0\nwatchers: 4\ncannot write /tmp/disk/home\nended with status 0\nidle\nreports: 1\n";
+        assert_eq!(node.output("frozen", 0), expected);
+        assert_eq!(node.output("cgroups-left", 0), "");
+    }
+}
+
+#[test]
+fn the_watcher_knows_each_tasks_gpu_from_outside_its_device_cgroup() {
+    for node in &*NODES {
+        let report = fs::read_to_string(node.folder.join("watched-gpu.json")).unwrap();
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        let seen: Vec<_> = report["ranks"].as_array().unwrap().iter().map(|rank| rank["gpus"].clone()).collect();
+        assert_eq!(serde_json::json!(seen), serde_json::json!(node.gpus_of("watched-gpu")));
     }
 }
 
