@@ -54,9 +54,10 @@ fn assert_advised(record: &str, demand: &Demand, expected: &str) -> String {
 fn the_tasks_of_a_script_without_ranks_fall_only_where_they_cannot_matter() {
     assert_eq!(assert_advised("NumTasks=8", &plain(), "nodes=1 ntasks=1 cpus-per-task=1 mem=1300M"), "");
     let told = assert_advised("NumTasks=8", &busy(3), "nodes=1 ntasks=8 cpus-per-task=1 mem=1300M");
-    assert!(told.ends_with("with --cpus-per-task=3, the job could ask for --ntasks=1."), "{told}");
+    assert!(told.ends_with("and gives --cpus-per-task=3, the job could ask for --ntasks=1."), "{told}");
     let counting = Demand { needs: Needs { counts_tasks: true, ..plain().needs }, ..plain() };
-    assert_advised("NumTasks=8", &counting, "nodes=1 ntasks=8 cpus-per-task=1 mem=1300M");
+    let told = assert_advised("NumTasks=8", &counting, "nodes=1 ntasks=8 cpus-per-task=1 mem=1300M");
+    assert!(told.ends_with("by SLURM_NTASKS, the job could ask for --ntasks=1."), "{told}");
     // Its threads may follow SLURM_CPUS_PER_TASK.
     assert_advised("NumTasks=4 CPUs/Task=8", &busy(4), "nodes=1 ntasks=4 cpus-per-task=4 mem=1300M");
 }

@@ -53,9 +53,8 @@ pub fn of(job: &PastJob<'_>, sizing: &Sizing) -> Vec<String> {
 
 fn carried(unit: &str, enough: u64, what: &str) -> String {
     let enough = count(enough as usize, unit);
-    format!(
-        "A node of the job needs only {enough}, and keeps more for their {what}. To do with {enough}, ask for more {what} for each {unit}, if the site allows that."
-    )
+    let advice = format!("If the site allows more {what} for each {unit}, the job could ask for fewer {unit}s");
+    format!("The job needs only {enough} on a node, and keeps the others for the {what} that they bring. {advice}.")
 }
 
 /// Why the job keeps a resource of which another amount would be better. `flag` asks for an amount.
@@ -76,9 +75,12 @@ fn kept(job: &PastJob<'_>, name: &str, resource: &Resource, flag: impl Fn(u64) -
         Reason::Uneven if job.had.cpus.per == Per::Task && job.had.memory_per() == Per::Node => {
             "With the same --ntasks-per-node on all nodes, or with --mem-per-cpu".into()
         }
-        Reason::CountsTasks if is_timed && !job.had.is_exclusive => format!(
-            "The script starts no ranks. If it does not count its workers by SLURM_NTASKS, then with --cpus-per-task={cpus}"
-        ),
+        // Its tasks may also be what brings its GPUs.
+        Reason::CountsTasks if is_timed && !job.had.is_exclusive && job.had.gpu_amount().per != Per::Task => {
+            let own_cpus = job.had.in_own_words(vec![Amount { count: cpus, per: Per::Task }.cpus_flag()]).concat();
+            let how = if cpus > job.had.share(1).cpus { format!(" and gives {own_cpus}") } else { String::new() };
+            format!("The script starts no ranks. If it does not count its workers by SLURM_NTASKS{how}")
+        }
         Reason::BringsCpus if is_timed => {
             format!("Slurm gave the job more CPUs for its memory, and it used them. If it asks for {cpus} CPUs itself")
         }
