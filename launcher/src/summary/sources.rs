@@ -83,14 +83,15 @@ impl<'a> Sources<'a> {
         let length =
             if is_public { found.blocks().saturating_mul(512 * 64).clamp(1 << 20, 256 << 20) } else { u64::MAX };
         scan::scan(file.take(length), |part| {
-            let user = if let Found::Report(report) = &part {
-                report.job.as_ref().and_then(|job| job.user.clone())
+            if is_anothers
+                && let Found::Report(report) = &part
+                && let Some(user) = report.job.as_ref().and_then(|job| job.user.clone())
+                && !*self.owners.entry((found.uid(), user)).or_insert_with_key(|(owner, user)| can_be(*owner, user))
+            {
+                is_forged = true;
             } else {
-                None
-            };
-            let mut is_owner =
-                |user| *self.owners.entry((found.uid(), user)).or_insert_with_key(|(owner, user)| can_be(*owner, user));
-            if user.filter(|_| is_anothers).is_none_or(&mut is_owner) { (self.take)(part) } else { is_forged = true }
+                (self.take)(part);
+            }
         })?;
         self.skipped
             .extend(is_forged.then(|| format!("{} belongs to another user than its report names", path.display())));

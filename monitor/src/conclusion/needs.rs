@@ -17,8 +17,9 @@ const THRASHED_PERCENT: u64 = 200;
 pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmContext, held: &CpuSet) -> (Needs, usize) {
     // The size of its launch, if a launcher has started it.
     let size = |rank: &AuditedRank| {
-        let position = rank.setup().position.filter(|_| !rank.setup().is_slot())?;
-        (position.size > 1 || rank.setup().launcher.name.is_some()).then_some(position.size)
+        let position = rank.setup().position?;
+        let is_launched = position.size > 1 || rank.setup().launcher.name.is_some();
+        (is_launched && !rank.setup().is_slot()).then_some(position.size)
     };
     let is_step = history.endings.has_steps() || slurm.job.as_ref().is_some_and(|job| job.step.is_some());
     // An MPI launcher starts its daemon on every node, also where it has no ranks.
@@ -67,7 +68,9 @@ fn threads_of(rank: &AuditedRank, node: &Node) -> usize {
     let workers = rank.usage.as_ref().map_or(0, |usage| usage.busy_threads);
     // A job that holds the whole node has no view, and the next would.
     let asks_for_view = rank.setup().options.as_ref().is_some_and(|options| options.value("view") == Some("share"));
-    let counts =
-        [cpus.len(), node.cores_of(cpus).count()].into_iter().filter(|_| rank.setup().has_view || asks_for_view);
+    if !rank.setup().has_view && !asks_for_view {
+        return needed;
+    }
+    let counts = [cpus.len(), node.cores_of(cpus).count()].into_iter();
     counts.filter(|count| [needed + 1, workers + 1].contains(count)).max().unwrap_or(needed)
 }

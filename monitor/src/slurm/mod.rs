@@ -73,6 +73,11 @@ fn number<T: std::str::FromStr>(environ: &Environ, name: &str) -> Option<T> {
     environ.get(name)?.parse().ok()
 }
 
+/// A batch script may have inherited the id of the step that submitted its job.
+fn own_step(environ: &Environ) -> Option<u32> {
+    if in_step(environ) { step_id(environ) } else { None }
+}
+
 /// The variables from which a job is read.
 pub fn describing_variables(environ: &Environ) -> BTreeMap<String, String> {
     let pairs = environ.pairs().map(|(name, value)| (name.to_string_lossy(), value.to_string_lossy()));
@@ -83,13 +88,13 @@ pub fn describing_variables(environ: &Environ) -> BTreeMap<String, String> {
 pub fn context(environ: &Environ, started_ms: u64) -> SlurmContext {
     let Some(id) = job_id(environ) else { return SlurmContext { started_ms, ..SlurmContext::default() } };
     let text = |name: &str| environ.get(name).map(String::from);
-    let step = step_id(environ).filter(|_| in_step(environ));
+    let step = own_step(environ);
     let node = text("SLURMD_NODENAME");
     // A script's other commands stay on its node, unless they are launchers.
     let lists =
         if step.is_some() { Vec::from_iter(text("SLURM_STEP_NODELIST")) } else { of_components(environ, "NODELIST") };
-    let nodes =
-        lists.iter().filter(|_| node.is_some() && is_first_node(environ)).flat_map(|list| hosts_of(list)).unique();
+    let lists = if node.is_some() && is_first_node(environ) { lists } else { Vec::new() };
+    let nodes = lists.iter().flat_map(|list| hosts_of(list)).unique();
     let job = JobName {
         id,
         step,
@@ -111,14 +116,15 @@ pub fn context(environ: &Environ, started_ms: u64) -> SlurmContext {
 fn allocation(environ: &Environ) -> NodeAllocation {
     let cpus = count(environ, "SLURM_CPUS_ON_NODE");
     let per_node = number::<u64>(environ, "SLURM_MEM_PER_NODE").filter(|&size| size > 0);
-    let per_cpu = number::<u64>(environ, "SLURM_MEM_PER_CPU").filter(|_| per_node.is_none());
+    let per_cpu = if per_node.is_none() { number::<u64>(environ, "SLURM_MEM_PER_CPU") } else { None };
     // Where a job gave no count of tasks, this list has as many as its CPUs have room for.
     let first_nodes = environ.get("SLURM_TASKS_PER_NODE").and_then(|list| list.split([',', '(']).next()?.parse().ok());
     let has_count = environ.has("SLURM_NTASKS") || environ.has("SLURM_NTASKS_PER_NODE");
+    let script_tasks = if has_count { first_nodes } else { None };
     NodeAllocation {
         cpus,
         cpus_per_task: count(environ, "SLURM_CPUS_PER_TASK"),
-        tasks: if in_step(environ) { local_tasks(environ).ok().flatten() } else { first_nodes.filter(|_| has_count) },
+        tasks: if in_step(environ) { local_tasks(environ).ok().flatten() } else { script_tasks },
         mem_mib: per_node.or(per_cpu.zip(cpus).map(|(size, cpus)| size.saturating_mul(cpus as u64))),
         is_mem_per_cpu: per_cpu.is_some(),
         minutes: None,
@@ -149,7 +155,7 @@ impl SlurmContext {
         request.warning_seconds = signal.as_deref().map(script::warning_seconds);
         request.tres_per_task = given("SBATCH_TRES_PER_TASK", "--tres-per-task").map(Into::into);
         request.gives_exclusive = environ.has("SBATCH_EXCLUSIVE") || words().any(|word| word == "--exclusive");
-        request.node_mib = answer.node_mib.filter(|_| request.memory.is_none());
+        request.node_mib = if request.memory.is_none() { answer.node_mib } else { None };
         let [cpus, gpus] = [asked.cpus, asked.gpus].map(|count| count.unwrap_or(1) as u64);
         asked.mem_mib = request.memory.map(|memory| memory.memory_on(cpus, gpus));
         asked.is_mem_per_cpu = request.memory.is_some_and(|memory| memory.per == Per::Cpu);
@@ -166,7 +172,9 @@ impl SlurmContext {
 pub fn forget_inherited_step(host: &Host, mut environ: Environ) -> Environ {
     let title = || host.command_line_of(host.parent_of(task_of(&environ)? as i32)?);
     if in_step(&environ) && title().is_some_and(|title| title.contains(".batch]")) {
-        STEP_IDS.iter().for_each(|name| environ.set(name, None));
+        for name in STEP_IDS {
+            environ.set(name, None);
+        }
     }
     environ
 }
@@ -190,7 +198,7 @@ pub fn task_of(environ: &Environ) -> Option<u32> {
 
 /// The id of the step that a process is in, and how many tasks that has.
 pub fn step_of(environ: &Environ) -> Option<(u32, usize)> {
-    step_id(environ).filter(|_| in_step(environ)).zip(count(environ, "SLURM_STEP_NUM_TASKS"))
+    own_step(environ).zip(count(environ, "SLURM_STEP_NUM_TASKS"))
 }
 
 /// The memory that the step of a process has on this node.
@@ -200,7 +208,7 @@ pub fn step_mib(environ: &Environ) -> Option<u64> {
 
 /// This node's place among those of its step. A script or a command outside a step is alone.
 pub fn position(environ: &Environ) -> NodePosition {
-    let of_step = |name: &str| number(environ, name).filter(|_| in_step(environ));
+    let of_step = |name: &str| if in_step(environ) { number(environ, name) } else { None };
     NodePosition {
         node: of_step("SLURM_NODEID").unwrap_or(0),
         nodes: of_step("SLURM_STEP_NUM_NODES").unwrap_or(1),

@@ -59,7 +59,7 @@ fn gpus_in(list: &str) -> Option<(String, u64)> {
         Some((kind, Ok(count))) => (kind, count),
         _ => (entry.as_str(), 1),
     };
-    Some((format!("{kind}:")["gpu:".len()..].to_owned(), count)).filter(|_| count > 0)
+    (count > 0).then(|| (format!("{kind}:")["gpu:".len()..].to_owned(), count))
 }
 
 fn is_gpu(entry: &str) -> bool {
@@ -100,7 +100,7 @@ impl<'a> Fields<'a> {
     fn cpus(&self, environ: &Environ) -> Amount {
         let per_task = Amount { count: self.count("CPUs/Task").unwrap_or(1) as u64, per: Per::Task };
         let is_own = environ.has("SLURM_CPUS_PER_GPU") || !environ.has("SLURM_CPUS_PER_TASK");
-        self.per_gpu("CpusPerTres").filter(|_| is_own).unwrap_or(per_task)
+        if is_own { self.per_gpu("CpusPerTres").unwrap_or(per_task) } else { per_task }
     }
 
     fn allocated_mib(&self) -> Option<u64> {
@@ -113,7 +113,7 @@ impl<'a> Fields<'a> {
     fn memory(&self, environ: &Environ) -> Option<Amount> {
         let sized = |name: &str, per: Per| Some(Amount { count: mebibytes(self.get(name)?)?, per });
         let per_gpu = self.per_gpu("MemPerTres");
-        let shown = per_gpu.filter(|_| environ.has("SLURM_MEM_PER_GPU"));
+        let shown = if environ.has("SLURM_MEM_PER_GPU") { per_gpu } else { None };
         shown.or(sized("MinMemoryCPU", Per::Cpu)).or(sized("MinMemoryNode", Per::Node)).or_else(|| {
             let total = self.allocated_mib()?;
             let times = |count: u64, units: &str| Some(count.saturating_mul(self.count(units)? as u64));

@@ -79,9 +79,9 @@ impl Hours {
         } else {
             own.unknown_core_hours = own.core_hours;
         }
-        match used.gpu_busy_ms.filter(|_| is_seen) {
-            Some(busy_ms) => own.idle_gpu_hours = hours(used.gpu_ms.saturating_sub(busy_ms)),
-            None => own.unknown_gpu_hours = own.gpu_hours,
+        match used.gpu_busy_ms {
+            Some(busy_ms) if is_seen => own.idle_gpu_hours = hours(used.gpu_ms.saturating_sub(busy_ms)),
+            _ => own.unknown_gpu_hours = own.gpu_hours,
         }
         let node_hours = |nodes: usize, kibibytes: u64| {
             hours(used.elapsed_ms) * nodes as f64 * kibibytes as f64 / f64::from(1 << 20)

@@ -141,7 +141,7 @@ impl JobVerdict {
             nodes: seen.into_iter().map(str::to_owned).collect(),
             status: totals::status(deciding),
             due_ms: deciding.iter().filter_map(|part| part.due_ms).max(),
-            asked: allocation(&all, requested.as_ref().filter(|_| script.is_some())),
+            asked: allocation(&all, script.and(requested.as_ref())),
             findings: time::joined(findings, time::findings(&used, all.iter().flat_map(|part| &part.teams))),
             programs: totals::programs(&all),
             idle_nodes,

@@ -123,8 +123,9 @@ impl PastJob<'_> {
             next.cpus = cpus.next().saturating_mul(next.count(had.cpus.per)).max(1);
         }
         let most_tasks = if is_even { 0 } else { tasks.next().saturating_sub(node_count - 1) };
-        let is_bounded = had.memory.is_some_and(|memory| memory.per == Per::Node);
-        let memory = self.memory(next, most_tasks, uneven(had.memory_per()).filter(|_| !is_bounded));
+        // `--mem` can be sized for the fullest packing.
+        let has_mem_flag = had.memory.is_some_and(|memory| memory.per == Per::Node);
+        let memory = self.memory(next, most_tasks, if has_mem_flag { None } else { uneven(had.memory_per()) });
         Sizing { time: self.time(node_count, next), nodes, tasks, gpus, cpus, memory, fullest_node: next, is_even }
     }
 
@@ -164,7 +165,7 @@ impl PastJob<'_> {
         };
         let is_unused = (self.demand.gpus == Some(0) || self.had.gpus.is_none()).then_some(Reason::NotMeasured);
         let step = self.step_asks(&["--gpus", "--gres", "--tres-"]);
-        let for_cpus = self.fixed_cpus().filter(|_| self.had.cpus.per == Per::Gpu);
+        let for_cpus = if self.had.cpus.per == Per::Gpu { self.fixed_cpus() } else { None };
         let reasons =
             [self.whole_nodes(), self.tasks_per_gpu(), is_unused, step, for_cpus, self.fixed_by_memory(Per::Gpu)];
         Resource::new(granted, enough, reasons)
@@ -260,7 +261,7 @@ impl PastJob<'_> {
 
     fn fixed_by_memory(&self, per: Per) -> Option<Reason> {
         let is_pressed = (self.needs.pressed_percent > 0).then_some(Reason::Needed);
-        is_pressed.or(self.step_asks(&["--mem"])).filter(|_| self.had.memory_per() == per)
+        if self.had.memory_per() == per { is_pressed.or(self.step_asks(&["--mem"])) } else { None }
     }
 
     fn fixed_cpus(&self) -> Option<Reason> {

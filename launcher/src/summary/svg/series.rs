@@ -81,16 +81,28 @@ impl Series {
             } else {
                 vec![&timeline.running_ms]
             };
-            totals.iter().for_each(|row| add(row, &mut busy_cpus, 1));
-            timeline.spent().into_iter().zip(&mut spent).for_each(|(row, sums)| add(row, sums, 1));
+            for row in &totals {
+                add(row, &mut busy_cpus, 1);
+            }
+            for (row, sums) in timeline.spent().into_iter().zip(&mut spent) {
+                add(row, sums, 1);
+            }
             span.add(&timeline.kibibytes, length_ms, &mut kibibytes, |size, _| size);
             if let Some(&node) = node {
                 let count = asked.as_ref().and_then(|asked| asked.cpus).unwrap_or(held.len()).max(1);
-                totals.iter().for_each(|row| add(row, cpus.row(node), count));
-                timeline.gpus.values().for_each(|row| add(row, gpus.row(node), timeline.gpus.len()));
+                for row in &totals {
+                    add(row, cpus.row(node), count);
+                }
+                for row in timeline.gpus.values() {
+                    add(row, gpus.row(node), timeline.gpus.len());
+                }
             } else {
-                timeline.cpus.iter().for_each(|(&cpu, row)| add(row, cpus.row(cpu as usize), 1));
-                timeline.gpus.iter().for_each(|(&gpu, row)| add(row, gpus.row(gpu), 1));
+                for (&cpu, row) in &timeline.cpus {
+                    add(row, cpus.row(cpu as usize), 1);
+                }
+                for (&gpu, row) in &timeline.gpus {
+                    add(row, gpus.row(gpu), 1);
+                }
             }
         }
         let name = |noun: &str, number: usize| {
