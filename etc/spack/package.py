@@ -21,7 +21,7 @@ class CpuConfig(Package):
 
     has_code = False
     license("MIT")
-    version("0.1.0")
+    version("0.2.0")
     variant("plugin", default=True, description="Build the Slurm SPANK plugin")
     depends_on("c", type="build")
     depends_on("rust@1.88:", type="build")
