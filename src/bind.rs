@@ -136,7 +136,9 @@ fn enter_view(node: &Node, options: &Options, task: &Task) -> Result<Option<Stri
         return Ok(None);
     }
     if view::would_break_rocm(&mask, node, options) {
-        return withheld("ROCm reads out of bounds in it; for a program that uses no GPU, add gpus=none");
+        return withheld(
+            "ROCm would read out of bounds with CPUs hidden; for a program that uses no GPU, add gpus=none",
+        );
     }
     if view::enter_privileged(&mask, true)? {
         return Ok(None);

@@ -40,11 +40,11 @@ impl Decision {
             _ if matches!(job.binding.gpus, Some(GpuBinding::PerTask(_))) => "the launcher chose it",
             _ if plan.gpus.assigned.is_some() => "order=, CTest or Kokkos chose it",
             _ if job.binding.cpus.is_some() || job.binding.memory_nodes().is_some() => {
-                "it is the nearest that was left"
+                "it is the nearest one that was still free"
             }
             _ if !job.demands.is_empty() => "the roles take the visible GPUs in order",
             Order::Block => "consecutive ranks share one",
-            Order::Cpu => "it is next to the cores, which ascend",
+            Order::Cpu => "order=cpu chooses the cores first, and this one is nearest to them",
             Order::Random => "the ranks are shuffled",
             _ if plan.shares.len() < plan.gpus.entries.len() => "each rank takes neighbouring GPUs",
             _ => "ranks go round the visible GPUs",

@@ -180,9 +180,9 @@ fn without_sysfs(node: Node) -> Result<Node> {
     let (mut node, source) = match cpuid::live::read().map(Inventory::tidy) {
         Ok(Inventory { node: Node { cpus, cores, packages, l3_groups, core_kinds, .. }, .. }) => (
             Node { cpus, cores, packages, l3_groups, core_kinds, ..node },
-            "asking CPUID about the CPUs in the affinity mask",
+            "CPUID is asked about the CPUs in the affinity mask",
         ),
-        Err(_) => (Node { cpus: sys::own_affinity()?, ..node }, "taking each CPU in the affinity mask for a core"),
+        Err(_) => (Node { cpus: sys::own_affinity()?, ..node }, "each CPU in the affinity mask counts as a core"),
     };
     node.notes.push(format!("sysfs shows no CPU topology, so {source}; mount /sys to place by NUMA node"));
     Ok(node)

@@ -42,7 +42,7 @@ pub(super) fn booked_view_note(view: RankView<'_>) -> Option<String> {
     let booking = view.job.booking.filter(|_| is_asked_for)?;
     Some(format!(
         "view=share cannot narrow this job to the {} of {}, since the job is not bound to them; \
-        give a program that counts the node its count by hand",
+        if a program counts the node's CPUs, pass it that number yourself",
         count(booking.cpus, "CPU"),
         booking.variable
     ))

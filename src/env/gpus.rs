@@ -52,7 +52,7 @@ pub fn visibility(job: &Job, options: &Options, plan: &Plan, sharers: &[usize]) 
     let kept = |obstacle: &str| Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}"));
     match job.gpus.kept_for.filter(|_| options.visible.is_none() && entries.len() > 1 && job.size > 1) {
         Some(KeptFor::Mps | KeptFor::MpsLimit) if wanted == Visible::Keep => {
-            return (wanted, kept("a client of MPS counts the server's"));
+            return (wanted, kept("an MPS client numbers its GPUs by the server's list"));
         }
         Some(KeptFor::Selector) => return (wanted, kept("ONEAPI_DEVICE_SELECTOR picks from them")),
         _ => {}
@@ -156,7 +156,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
             // An empty mask would show them all.
             changes.narrow(name, intel_words(view.node, &entries).join(","), reason);
             if gpus::selector(changes.users) != Selector::All {
-                changes.narrow(gpus::SELECTOR, "level_zero:gpu", "its numbers counted the list as it was");
+                changes.narrow(gpus::SELECTOR, "level_zero:gpu", "its numbers referred to the earlier list of GPUs");
             }
         }
         if vendor == Vendor::Amd {
@@ -171,7 +171,11 @@ fn filter_nothing(view: RankView<'_>, count: usize, changes: &mut Changes<'_>) {
     if view.task.program.torchrun.as_ref().is_some_and(|torchrun| torchrun.deals_gpus) {
         changes.unset(hip, "HIP would follow it in place of the GPU that torchrun gives each worker");
     } else {
-        changes.narrow(hip, joined(0..count, ","), "all of ROCR_VISIBLE_DEVICES, as Ray and vLLM want it said");
+        changes.narrow(
+            hip,
+            joined(0..count, ","),
+            "all of ROCR_VISIBLE_DEVICES, which Ray and vLLM need to be listed here",
+        );
     }
     others.iter().for_each(|filter| changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again"));
 }

@@ -19,7 +19,7 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let reason = "so that Kokkos picks the rank's GPU";
     let chooses_otherwise = view.job.kokkos.random || changes.current("CTEST_KOKKOS_DEVICE_TYPE").is_some();
     if view.visible != Visible::Keep {
-        changes.unset("KOKKOS_VISIBLE_DEVICES", "it indexed the list as it was");
+        changes.unset("KOKKOS_VISIBLE_DEVICES", "its numbers referred to the earlier list of GPUs");
         if chooses_otherwise || view.job.kokkos.device.is_some() {
             changes.narrow("KOKKOS_DEVICE_ID", ordinal.to_string(), reason);
         }

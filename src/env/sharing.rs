@@ -51,7 +51,7 @@ impl<'a> RankView<'a> {
             ))
         } else if shown > 1 {
             let advice = self.way_to_one_gpu();
-            MpsDaemon::Impossible(format!("a rank sees {shown} GPUs, and a client can see only one; {advice}"))
+            MpsDaemon::Impossible(format!("a rank sees {shown} GPUs, and an MPS client can see only one; {advice}"))
         } else {
             MpsDaemon::Private(gpu)
         })

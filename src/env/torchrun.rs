@@ -69,7 +69,7 @@ fn set_rendezvous(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// Why torchrun is left to its own flags, where that follows from the script.
 pub(super) fn reason(view: RankView<'_>) -> Option<String> {
     let (OwnRendezvous::Given(cause) | OwnRendezvous::Hidden(cause)) = view.torchrun()?.own_rendezvous.as_ref()?;
-    Some(format!("{cause}, so it is told neither its nodes nor its workers"))
+    Some(format!("{cause}, so cpu-config does not set its number of nodes or workers"))
 }
 
 pub(super) fn rendezvous_note(view: RankView<'_>) -> Option<String> {
@@ -81,7 +81,7 @@ pub(super) fn rendezvous_note(view: RankView<'_>) -> Option<String> {
         }
         None if view.torchruns_nodes().is_some() && view.endpoint().is_some() => None,
         None => Some(format!(
-            "torchrun is told nothing, since the launch has no known head or not one task on each node; give it {flags}"
+            "torchrun is not set up, since that needs one task on each node and a known first node; give it {flags}"
         )),
     }
 }

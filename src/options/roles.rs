@@ -61,7 +61,7 @@ impl Roles {
     pub fn of_ranks(&self, size: usize) -> Result<Vec<&Role>, String> {
         let counted: usize = self.0.iter().filter_map(|role| role.ranks).sum();
         if counted > size || counted < size && self.0.iter().all(|role| role.ranks.is_some()) {
-            let advice = "start that many on each node, or let one role say rest";
+            let advice = "start that many on each node, or write rest in place of one role's count";
             return Err(format!("roles: these are for {}, but this node has {size}; {advice}", count(counted, "rank")));
         }
         Ok(self.0.iter().flat_map(|role| std::iter::repeat_n(role, role.ranks.unwrap_or(size - counted))).collect())

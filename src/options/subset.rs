@@ -98,7 +98,7 @@ impl Subset {
                 _ => true,
             };
             if let Some(earlier) = items.iter().find(clashes) {
-                let advice = "name a level once, or cores once for each type or for each efficiency";
+                let advice = "name each level once; only cores can be repeated, with different types or efficiencies";
                 return Err(format!("{} and {} overlap; {advice}", quoted(&earlier.text), quoted(&item.text)));
             }
             items.push(item);

@@ -23,9 +23,7 @@ pub(super) fn limit(Problem { node, job, options, .. }: Problem<'_>, plan: &mut 
         }
         let cpus = quota as f64 / 1000.0;
         plan.notes.extend((options.threads == Count::Auto).then(|| {
-            format!(
-                "the cgroup's quota is the time of {cpus} CPUs, so fewer threads are run; raise it, or give threads=N"
-            )
+            format!("the cgroup's CPU quota equals {cpus} CPUs, so fewer threads are run; raise it, or give threads=N")
         }));
     }
 

@@ -150,7 +150,7 @@ fn look_up<'a>(node: &'a Node, option: &'static str, names: &[GpuName]) -> Resul
         if found.len() == before {
             let advice = match (name, names.len()) {
                 (GpuName::Index(GpuIndex(count @ 1..)), 1) if *count == node.gpus.len() => {
-                    format!("this is an index, so for all {count} write 0-{}", count - 1)
+                    format!("this is an index and not a count; for all {count} write 0-{}", count - 1)
                 }
                 _ => format!("`launch info` lists its {}", node.gpus.len()),
             };

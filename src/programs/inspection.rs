@@ -46,7 +46,7 @@ impl Inspection<'_> {
             program.pinnable = linked::pinnable(file, self.table).unwrap_or_default();
         }
         if command.is_bare_shell(self.table) {
-            program.runs_nproc = Some("the command is a shell, into which you may type nproc".into());
+            program.runs_nproc = Some("the command is an interactive shell, where nproc may be run".into());
         }
         program
     }

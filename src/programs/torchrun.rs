@@ -65,7 +65,10 @@ fn in_flags(run: &Run) -> Option<OwnRendezvous> {
         // `$DIR/train.py` is a script, whatever its folder is.
         let is_script = word.text().ends_with(".py") && !word.is_flag();
         if word.starts_hidden() && !is_script || word.is_flag() && name.contains('\0') {
-            return Some(OwnRendezvous::Hidden(format!("{} with a word that cannot be read beforehand", running(run))));
+            return Some(OwnRendezvous::Hidden(format!(
+                "{} with an argument that is known only at run time",
+                running(run)
+            )));
         }
         // torchrun takes any start of a flag's name for that flag.
         let is_long = word.text().starts_with("--") && !name.is_empty();

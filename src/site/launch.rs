@@ -40,7 +40,7 @@ fn checked(path: &Path) -> Result<PathBuf, String> {
     check_writers(path, &file).map_err(|error| error.to_string())?;
     if !is_of_this_release(file) {
         return Err(format!(
-            "{} is not the launch of the plugin's release; the site must install that",
+            "{} is not the launch of the plugin's release; the site must install the matching one",
             path.display()
         ));
     }

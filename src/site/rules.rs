@@ -87,7 +87,7 @@ impl Condition {
             name if JobKey::NAMES.contains(&name) => JobKey::parse(name).map(|key| Self::Job(key, words)),
             _ => {
                 return Err(format!(
-                    "{} is nothing that a rule can match; {}",
+                    "{} is not a key that a rule can match; {}",
                     quoted(key),
                     suggestion(key, Self::KEYS)
                 ));

@@ -25,7 +25,7 @@ pub(super) fn check_writers(path: &Path, file: &File) -> Result<()> {
             place if found.mode() & 0o022 != 0 && !guarded => format!("chmod go-w {place}"),
             _ => return Ok(()),
         };
-        Err(Error::file(path, format!("refused, since others than root and Slurm's user can write it; run {fix}")))
+        Err(Error::file(path, format!("refused, since someone besides root and Slurm's user can write it; run {fix}")))
     };
     let failed = |error| Error::read(path, error);
     let found = file.metadata().map_err(failed)?;

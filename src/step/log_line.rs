@@ -99,7 +99,7 @@ impl LogLine {
         let why = match (moves, comparison.faults.is_empty()) {
             (true, _) => "our masks are better, or the site's choice",
             (false, true) => "Slurm's masks have no fault",
-            (false, false) => "Slurm's masks are the user's, or ours would cost more than they mend",
+            (false, false) => "the user chose Slurm's masks, or changing them would do more harm than good",
         };
         let outcome = if is_audit || moves || !line.changes.is_empty() { outcome } else { "skipped" };
         let removed = comparison.faults.iter().filter(|kind| !comparison.remaining.contains(kind));

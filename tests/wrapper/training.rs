@@ -44,8 +44,12 @@ fn and_nothing_where_it_does_or_may() {
         ("", "export PET_RDZV_BACKEND=c10d; torchrun train.py", ""),
         ("PET_NNODES=1", "torchrun train.py", ""),
         ("", "accelerate launch --multi_gpu train.py", ""),
-        ("", "true\ntorchrun $(cat flags) train.py", "run.sh:2 runs torchrun with a word that cannot be read"),
-        ("SLURM_NTASKS=3", "torchrun train.py", "not one task on each node"),
+        (
+            "",
+            "true\ntorchrun $(cat flags) train.py",
+            "run.sh:2 runs torchrun with an argument that is known only at run time",
+        ),
+        ("SLURM_NTASKS=3", "torchrun train.py", "needs one task on each node"),
     ] {
         let (values, notes) = torchruns(variables, line);
         assert!(values == "- - - - -" && notes.contains(note) && note.is_empty() == (notes == "[]"), "{line}: {notes}");

@@ -188,7 +188,7 @@ fn bad_arguments_are_refused_before_any_run() {
         ("--ranks 1,2 -- ./app", "--ranks needs {ranks}"),
         ("--budget 0 -- ./app", "a number of seconds"),
         ("--prepare false -- ./app", "--prepare exited with status 1"),
-        ("--output text -- ./app", "text is not a file of"),
+        ("--output text -- ./app", "text holds no trials that"),
         ("--output missing/kept -- ./app", "cannot write missing/kept"),
         ("--output plot.svg -- ./app", "--format svg >plot.svg"),
         ("-- sbatch job.sh", "inside one job"),

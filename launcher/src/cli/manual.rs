@@ -14,9 +14,9 @@ const DESCRIPTION: &str = "\
     OMP_NUM_THREADS, XLA_FLAGS and the visible-device variables to match. MODE is auto, off, or a preset: openmp, \
     kokkos, jax, pytorch, fit, pool, or one of the site's. Inside the string, + stands for a comma in a value.";
 const PRECEDENCE: &str = "\
-    A flag beats CPU_CONFIG, which beats the site's matching rules, which beat the site's defaults in \
+    An option is taken from a flag, or else from CPU_CONFIG, the site's matching rules, or the site's defaults in \
     /etc/cpu-config/config.toml. There an option is written as in smt = \"off\". A variable that the user has set \
-    stays, unless an option asks for that very thing.";
+    is kept, unless the user also gives the option that sets it.";
 
 fn options_page() -> String {
     let mut page = Roff::new();

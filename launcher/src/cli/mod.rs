@@ -96,7 +96,7 @@ fn watch(command: Command) -> Command {
         let seconds = text.parse().ok().filter(|seconds| (0.01..=3600.0).contains(seconds));
         seconds.map(Duration::from_secs_f64).ok_or("write a number of seconds from 0.01 to 3600")
     };
-    let output = "A file to add the report to, or a folder for a file of its own, in place of standard error";
+    let output = "Append the report to this file, or write a new file into this folder, instead of printing it on standard error";
     command
         .arg(
             flag(
@@ -219,7 +219,7 @@ pub fn command() -> Command {
             .defer(|summary| {
                 let paths = Arg::new("path")
                     .value_name("PATH")
-                    .help("Reports, logs, or folders of them, in place of your own store");
+                    .help("Read these reports, logs or folders, instead of your own stored reports");
                 let paths = paths.num_args(1..).value_parser(value_parser!(PathBuf));
                 summary.arg(paths).args(selection::flags()).arg(format(&["table", "json", "svg", "slurm", "snakemake"]))
             }),
@@ -236,7 +236,7 @@ pub fn command() -> Command {
         Command::new("capture").about("Save the files that describe this node, for --topology or a ticket").defer(
             |capture| {
                 let file =
-                    Arg::new("file").value_name("FILE").help("The tar archive to make, in place of standard output");
+                    Arg::new("file").value_name("FILE").help("The tar archive to write [default: standard output]");
                 capture.args([file.value_parser(value_parser!(PathBuf)), topology()])
             },
         ),
@@ -252,7 +252,11 @@ pub fn command() -> Command {
     ];
     let launch = Command::new("launch").version(env!("CARGO_PKG_VERSION")).override_usage(USAGE).max_term_width(100);
     let launch = launch.about("Give each local rank its cores, memory, GPUs, network adapter and thread count");
-    let role = flag("role", "NAME", "Name a part of an MPMD line; --cores, --helpers and --gpus none then apply to it");
+    let role = flag(
+        "role",
+        "NAME",
+        "Name this program's part of an MPMD line, so that --cores, --helpers and --gpus none apply only to that part",
+    );
     with_placement(launch.arg(role.conflicts_with_all(["ranks", "roles", "slots"])))
         .subcommands(subcommands)
         .args_conflicts_with_subcommands(true)

@@ -84,7 +84,7 @@ impl Findings {
             }
             Ok(_) => return self.fine(format!("{named} every user can write to")),
         };
-        let fix = "make it with install -d -m 3777 -g GROUP, for the group that may read the reports, where every user can reach it";
+        let fix = "make it with install -d -m 3777 -g GROUP, in a place that every user can reach; GROUP may read the reports";
         self.problem(format!("{named} {problem}"), fix);
     }
 

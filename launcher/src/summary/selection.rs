@@ -25,7 +25,7 @@ pub fn flags() -> [Arg; 3] {
         flag(
             "since",
             "WHEN",
-            "Only the jobs that ran since a date such as 2026-03-01, or within an age such as 7d or 12h",
+            "Only the jobs that ran since a date such as 2026-03-01, or in a recent period such as 7d or 12h",
         ),
     ]
 }
@@ -49,7 +49,7 @@ impl Selection {
         let job: Option<String> = value(matches, "job");
         if let Some(job) = job.as_ref().filter(|job| job.split('_').any(|number| number.parse::<u32>().is_err())) {
             return Err(format!(
-                "--job {} is no job's id; write one such as 4711 or 4700_3, or use --name",
+                "--job {} is not a job id; write one such as 4711 or 4700_3, or use --name",
                 quoted(job)
             )
             .into());

@@ -10,8 +10,8 @@ pub fn profile(kinds: &[Kind<'_>]) -> Result<String, String> {
     let rules = kinds.iter().rev().filter(|kind| kind.latest.name.rule.is_some()).unique_by(|kind| kind.name());
     let rules = rules.sorted_by_key(|kind| kind.name()).collect_vec();
     if rules.is_empty() {
-        let how = "run it with --executor slurm, and with CPU_CONFIG=watch in its environment";
-        return Err(format!("none of these jobs has ended a rule of Snakemake's; {how}"));
+        let how = "run Snakemake with --executor slurm, and with CPU_CONFIG=watch in its environment";
+        return Err(format!("none of these jobs is a finished Snakemake rule; {how}"));
     }
     let (mut remarks, mut threads, mut resources) = (String::new(), String::new(), String::new());
     for kind in rules {

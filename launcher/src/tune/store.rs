@@ -74,7 +74,11 @@ impl Store {
         }
         let path = if is_folder { path.join("tune.json") } else { path.to_owned() };
         if path.exists() && !path.is_file() {
-            return Err(format!("--output needs a file that it can read again, and {} is none", path.display()).into());
+            return Err(format!(
+                "--output needs a file that it can read again, and {} is not a regular file",
+                path.display()
+            )
+            .into());
         }
         let conditions = Conditions {
             command: line.to_string(),
@@ -93,8 +97,9 @@ impl Store {
     /// The trials to go on from. A file of trials under other conditions is moved aside, and any other file is refused.
     pub fn load(&self) -> Result<Vec<Trial>> {
         let name = self.path.display();
-        let foreign =
-            |why: String| format!("{name} is not a file of this launch tune ({why}); choose another --output");
+        let foreign = |why: String| {
+            format!("{name} holds no trials that this launch tune can read ({why}); choose another --output")
+        };
         let bytes = match fs::metadata(&self.path) {
             Ok(file) if file.len() > LARGEST_FILE => return Err(foreign("it is larger than 64 MiB".into()).into()),
             Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),

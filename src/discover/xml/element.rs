@@ -39,7 +39,7 @@ impl<'a> Element<'a> {
     /// A mask, unless it is missing or infinite.
     pub(super) fn mask(self, attribute: &str) -> Result<Option<CpuSet>, Problem> {
         let Some(text) = self.get(attribute).filter(|text| !text.starts_with("0xf...f")) else { return Ok(None) };
-        let problem = || self.problem(&format!("has a {attribute} that is no mask of numbers below 65536"));
+        let problem = || self.problem(&format!("has a {attribute} that is not a mask of numbers below 65536"));
         CpuSet::from_mask(text).map(Some).ok_or_else(problem)
     }
 

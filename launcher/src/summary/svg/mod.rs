@@ -30,7 +30,7 @@ pub fn draw(jobs: &[Job], spool: &Spool, outside: &[NodeReport], idle: &Idle) ->
     let mut canvas = Canvas::default();
     match jobs {
         [] if outside.is_empty() => {
-            return Err("only the reports of launch watch hold the times that a picture needs".into());
+            return Err("a picture needs samples over time, and only the reports of launch watch have those".into());
         }
         [] => {}
         [job] => panel(&mut canvas, &spool.verdict(job)?, &current(&spool.reports(job)?)),
