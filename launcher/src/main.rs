@@ -6,6 +6,7 @@
 
 mod cli;
 mod doctor;
+mod flags;
 mod output;
 mod process;
 mod run;

@@ -1,4 +1,4 @@
-//! The libraries keep the shape that docs/architecture.md describes.
+//! The libraries and the launcher keep the shape that docs/architecture.md describes.
 
 use super::*;
 
@@ -7,6 +7,8 @@ const PLACEMENT: &str = "wording deadline ids error failure environ node faults 
     programs launchers site resolve view mps watched bind assignment step wrapper";
 const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict summary cadence watcher service \
     store recording protected observe live";
+/// The first two are items of main.rs, which every module may use.
+const LAUNCHER: &str = "Result FAILED flags output process run show watch summary tune doctor cli main";
 const HISTORY: &str = "footprint peak stay gpus active spending process masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings mod";
 
 /// The module and the code of each file below a folder, without comments or tests.
@@ -38,6 +40,7 @@ fn imports_run_one_way() {
         ("src", "crate::", PLACEMENT),
         ("monitor/src", "crate::", MONITOR),
         ("monitor/src/history", "super::", HISTORY),
+        ("launcher/src", "crate::", LAUNCHER),
     ];
     for (folder, root, layers) in trees {
         for (module, code) in sources(folder) {

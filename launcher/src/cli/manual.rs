@@ -7,7 +7,8 @@ use clap_complete::Shell;
 use clap_mangen::roff::{Roff, bold, italic, roman};
 use cpu_config::options::OPTIONS;
 
-use crate::{Result, cli};
+use super::definition::command;
+use crate::Result;
 
 const DESCRIPTION: &str = "\
     cpu-config gives each local rank of a job its cores, memory, GPUs and network adapter, and sets \
@@ -68,9 +69,9 @@ fn options_table() -> String {
 pub fn write(folder: &Path) -> Result<i32> {
     let write = || {
         fs::create_dir_all(folder)?;
-        clap_mangen::generate_to(cli::command(), folder)?;
+        clap_mangen::generate_to(command(), folder)?;
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-            clap_complete::generate_to(shell, &mut cli::command(), "launch", folder)?;
+            clap_complete::generate_to(shell, &mut command(), "launch", folder)?;
         }
         fs::write(folder.join("cpu-config.7"), options_page())?;
         fs::write(folder.join("options.md"), options_table())

@@ -9,7 +9,7 @@ use jiff::tz::TimeZone;
 use jiff::{Span, Timestamp, ZonedDateTime};
 
 use crate::Result;
-use crate::cli::{flag, value};
+use crate::flags::{flag, value};
 
 pub struct Selection {
     pub job: Option<String>,

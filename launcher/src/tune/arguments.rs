@@ -9,7 +9,7 @@ use regex_lite::Regex;
 
 use super::line::LARGEST_COUNT;
 use super::trial::Goal;
-use crate::cli::{flag, format, output_flag, program, value, values};
+use crate::flags::{flag, format, output_flag, program, value, values};
 
 /// The longest `--budget`, a month.
 const MOST_SECONDS: f64 = 31.0 * 86_400.0;
