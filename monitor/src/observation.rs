@@ -51,12 +51,30 @@ pub struct Setup {
     pub heap_kib: Option<Option<u64>>,
     /// The id of the step that it is in, and how many tasks that has.
     pub step: Option<(u32, usize)>,
-    /// The memory that its step has on this node.
-    pub step_mib: Option<u64>,
+    /// The CPUs that its step has on this node.
+    pub step_cpus: Option<usize>,
+    /// For a task, the memory that its step would inherit from the job. For an srun, what that asks for in its place.
+    pub step_memory: Option<StepMemory>,
     /// For an srun that starts a step: what it asks of its job.
     pub step_flags: Option<Vec<String>>,
     /// The name of the script that it runs, if it is an interpreter.
     pub script: Option<String>,
+}
+
+/// In MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum StepMemory {
+    PerNode(u64),
+    PerCpu(u64),
+}
+
+impl StepMemory {
+    pub fn mebibytes(self, cpus: usize) -> u64 {
+        match self {
+            Self::PerNode(size) => size,
+            Self::PerCpu(size) => size.saturating_mul(cpus as u64),
+        }
+    }
 }
 
 /// A rank, and the count of ranks.

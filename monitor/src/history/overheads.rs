@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::process::Process;
+use crate::observation::StepMemory;
 use crate::sample::{CgroupMemory, GpuSample};
 
 /// Without `-Xmx`, a JVM's heap may grow to one part in this many of the memory that it sees.
@@ -22,6 +23,14 @@ impl StepSize {
     pub fn percent(self) -> u64 {
         self.sizes_kib * 100 / self.limit_mib.saturating_mul(1024).max(1)
     }
+}
+
+/// The memory of the step that a process is in. Which of the `sruns` has started that is unknown, so the largest counts.
+fn step_limit_mib(process: &Process, sruns: &[Option<StepMemory>]) -> Option<u64> {
+    let (cpus, inherited) = (process.observation.setup.step_cpus?, process.observation.setup.step_memory);
+    let limits = if sruns.is_empty() { &[None] } else { sruns };
+    let limits: Option<Vec<u64>> = limits.iter().map(|own| Some(own.or(inherited)?.mebibytes(cpus))).collect();
+    limits?.into_iter().max()
 }
 
 /// Each is the most at any sample.
@@ -59,8 +68,10 @@ impl Overheads {
         self.kernel_kib = self.kernel_kib.max(sum(|process| process.footprint.pages.kernel_kib));
         let size = |process: &Process| process.footprint.pages.resident_kib + process.footprint.pages.file_kib;
         self.sizes_kib = self.sizes_kib.max(sum(size));
+        let sruns = all().filter(|process| process.hands_off_tasks());
+        let sruns = sruns.map(|srun| srun.observation.setup.step_memory).unique().collect_vec();
         let of_steps =
-            all().filter_map(|process| Some(((process.step, process.observation.setup.step_mib?), size(process))));
+            all().filter_map(|process| Some(((process.step, step_limit_mib(process, &sruns)?), size(process))));
         let steps = of_steps.into_grouping_map().sum().into_iter();
         let steps = steps.map(|((_, limit_mib), sizes_kib)| StepSize { sizes_kib, limit_mib });
         self.fullest_step = steps.chain(self.fullest_step).max_by_key(|step| step.percent());

@@ -111,6 +111,8 @@ impl Observer<'_> {
         let own = if pid == std::process::id() { Host::live(environ.clone()) } else { Host::detached(environ.clone()) };
         let identity = Identity::find(&own, &nesting, None, None).ok();
         let users = |name: &&str| Some((name.to_string(), nesting.inherited.users.get(name)?.into_owned()));
+        let step_flags = slurm::starts_step(name, &words)
+            .then(|| slurm::step_flags(&words, environ.get("SRUN_CPUS_PER_TASK").as_deref()));
         let setup = Setup {
             variables: TELLING_VARIABLES.into_iter().flatten().filter_map(users).collect(),
             pins_threads: Setup::is_pinning(|name| environ.get(name).map(Into::into)),
@@ -119,8 +121,9 @@ impl Observer<'_> {
             script: words.iter().find_map(script_name),
             has_view: host.files.exists(&format!("proc/{pid}/root/{CPUS}/{UNCOVERED_FOLDER}")),
             heap_kib: (name == "java").then(|| heap_limit_kib(&words, &environ)),
-            step_flags: slurm::starts_step(name, &words)
-                .then(|| slurm::step_flags(&words, environ.get("SRUN_CPUS_PER_TASK").as_deref())),
+            step_cpus: slurm::step_cpus(&environ),
+            step_memory: slurm::step_memory(&environ, step_flags.as_deref()),
+            step_flags,
             ..super::setup::setup(identity.as_ref(), &nesting, &SITE)
         };
         // Until it starts its threads, libgomp holds a program to the first of its places.

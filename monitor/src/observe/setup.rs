@@ -38,7 +38,6 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
         launcher: LauncherTraits::new(launcher, may_spin),
         options: text.and_then(known),
         placement,
-        step_mib: crate::slurm::step_mib(environ),
         ..Setup::default()
     }
 }

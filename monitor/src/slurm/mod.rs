@@ -16,6 +16,7 @@ pub use record::{Record, query};
 pub use script::{REMOTE_SHELLS, Script, step_flags};
 use serde::{Deserialize, Serialize};
 
+use crate::observation::StepMemory;
 use crate::report::{JobName, NodeAllocation, Per};
 
 /// A job inherits this list from the user who submitted it, and scontrol would then need slurmdbd.
@@ -201,9 +202,19 @@ pub fn step_of(environ: &Environ) -> Option<(u32, usize)> {
     own_step(environ).zip(count(environ, "SLURM_STEP_NUM_TASKS"))
 }
 
-/// The memory that the step of a process has on this node.
-pub fn step_mib(environ: &Environ) -> Option<u64> {
-    if in_step(environ) { allocation(environ).mem_mib } else { None }
+/// The CPUs that the step of a process has on this node.
+pub fn step_cpus(environ: &Environ) -> Option<usize> {
+    if in_step(environ) { count(environ, "SLURM_CPUS_ON_NODE") } else { None }
+}
+
+/// What an srun with these flags asks for, or else what the job gives a step. A task's variables show only the latter.
+pub fn step_memory(environ: &Environ, srun_flags: Option<&[String]>) -> Option<StepMemory> {
+    let size = |flag: &str, variable: &str| match srun_flags {
+        Some(flags) => record::mebibytes(&flags.iter().rev().find_map(|own| own.strip_prefix(flag))?.to_uppercase()),
+        None => record::mebibytes(&environ.get(variable)?),
+    };
+    let per_cpu = size("--mem-per-cpu=", "SLURM_MEM_PER_CPU").map(StepMemory::PerCpu);
+    size("--mem=", "SLURM_MEM_PER_NODE").map(StepMemory::PerNode).or(per_cpu)
 }
 
 /// This node's place among those of its step. A script or a command outside a step is alone.

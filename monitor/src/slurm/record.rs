@@ -37,8 +37,9 @@ fn seconds(text: &str) -> Option<u64> {
     parts.map(|(part, unit)| Some(u64::from(part.parse::<u32>().ok()?) * unit)).sum()
 }
 
-/// `500M`, `2G` or `1.50T`.
-fn mebibytes(text: &str) -> Option<u64> {
+/// `500M`, `2G` or `1.50T`. A user may write `2GB` too.
+pub fn mebibytes(text: &str) -> Option<u64> {
+    let text = text.trim_end_matches('B');
     let unit = "MGTP".find(text.chars().last()?).unwrap_or(0);
     let number: f64 = text.trim_end_matches(char::is_alphabetic).parse().ok()?;
     Some((number * (1_u64 << (10 * unit)) as f64).ceil() as u64).filter(|&size| size > 0)

@@ -2,6 +2,7 @@
 
 use super::verdict::{job, on_gpu};
 use super::*;
+use crate::observation::StepMemory;
 
 /// A job of 8 GiB with four processes, each of which has so many MiB resident, mostly shared with the others.
 fn forks(mebibytes: u64, start: &Observation) -> Run {
@@ -36,8 +37,10 @@ fn slurms_kill_for_memory_needs_sigkill_a_full_job_and_a_site_that_does_that() {
 #[test]
 fn a_step_is_held_to_its_own_limit() {
     let mut start = given("0-15");
-    start.setup.step_mib = Some(1000);
-    let told = out_of_memory(&mut forks(300, &start), 137).unwrap();
+    (start.setup.step_cpus, start.setup.step_memory) = (Some(2), Some(StepMemory::PerNode(8192)));
+    let (mut run, mut srun) = (forks(300, &start), given("0-15").srun());
+    srun.setup.step_memory = crate::slurm::step_memory(&testing::environ(&[]), Some(&["--mem-per-cpu=500mb".into()]));
+    let told = out_of_memory(run.start(9, COMMAND, "srun", &srun, 1).seconds(1), 137).unwrap();
     assert!(told.starts_with("a step ran out") && told.ends_with("give its srun more, such as --mem=2000M"), "{told}");
 }
 

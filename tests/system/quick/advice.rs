@@ -2,7 +2,7 @@
 
 use crate::advised::{Case, follow_advice};
 use crate::cluster::Cluster;
-use crate::jobs::output;
+use crate::jobs::{RECORDED, output};
 use crate::running::words;
 
 #[test]
@@ -47,4 +47,19 @@ fn steps_that_ran_in_turn_run_together_with_the_flags_that_are_named() {
     // Each of the first two ends only once it has met the other, and the third queues for their CPUs.
     let text = verdict(flags, 3, "sh -c 'touch step.$SLURM_STEP_ID; soon test -e step.1 && echo met; sleep 6'");
     assert!(text.starts_with("met met met On ") && !text.contains("in turn"), "{text}");
+}
+
+#[test]
+fn a_job_or_a_step_that_slurm_kills_for_its_memory_is_told_so() {
+    let settings =
+        "JobAcctGatherType=jobacct_gather/linux\nJobAcctGatherParams=OverMemoryKill\nJobAcctGatherFrequency=5";
+    let cluster = Cluster::with(&[("RESOURCES", "CR_Core_Memory"), ("SETTINGS", settings)]);
+    // It stays just under 100 MiB until the watcher has seen that.
+    let hold = |size: u32| format!("dd if=/dev/zero bs={size}M count=1 status=none | {{ head -c1 >/dev/null; ");
+    let task = format!("bash -c '{}sampled; {}sleep 600; }}; }}'", hold(70), hold(70));
+    for (memory, srun, advice) in [("100", "", "ask for more"), ("1000", "srun --mem=100", "give its srun more")] {
+        let flags = format!("--mem={memory} {RECORDED} --cpu-config=watch");
+        let text = words(&output(&cluster, &flags, &format!("{srun} {task}"), ":"));
+        assert!(text.contains("of its 100 MiB") && text.contains(&format!("{advice}, such as --mem=200M")), "{text}");
+    }
 }
