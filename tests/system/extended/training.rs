@@ -36,7 +36,7 @@ const STEP: &str = "srun -N2 -n2 --ntasks-per-node=1 --cpu-config=pytorch";
 fn the_guides_two_scripts_are_whole() {
     let cluster = cluster();
     for script in
-        &examples("docs/guide.md", "bash").into_iter().filter(|script| script.starts_with("#!")).collect::<Vec<_>>()
+        &examples("docs/training.md", "bash").into_iter().filter(|script| script.starts_with("#!")).collect::<Vec<_>>()
             [..2]
     {
         std::fs::write(cluster.scratch.path().join("job"), script).unwrap();

@@ -4,7 +4,7 @@ use crate::cluster::{Cluster, NODE};
 use crate::running::{examples, repository};
 
 fn recipe(language: &str, word: &str) -> String {
-    examples("docs/guide.md", language).into_iter().find(|recipe| recipe.contains(word)).unwrap()
+    examples("docs/workflows.md", language).into_iter().find(|recipe| recipe.contains(word)).unwrap()
 }
 
 #[test]
