@@ -12,6 +12,7 @@ mod rollout;
 mod root_view;
 mod runtimes;
 mod sharing;
+mod trouble;
 mod verdict;
 mod watch;
 mod watcher;
