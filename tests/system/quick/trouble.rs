@@ -4,7 +4,7 @@ use crate::cluster::Cluster;
 use crate::running::{repository, words};
 
 /// Commands that get a message on a cluster that is in order.
-const USERS_MISTAKES: [&str; 15] = [
+const USERS_MISTAKES: [&str; 16] = [
     "srun --cpu-config=smt=off true",
     "srun -n1 --cpu-config=auto,cores=999 true",
     "OMPI_COMM_WORLD_LOCAL_RANK=0 launch -- true",
@@ -13,6 +13,7 @@ const USERS_MISTAKES: [&str; 15] = [
     "launch plan --topology dgx-a100 -n 2 --gpus 0,1",
     "launch plan --topology dgx-a100 -n 2 --gpus 0,7 --cpus 0-31",
     "launch plan --topology dgx-a100 -n 2 --gpus 0",
+    "CUDA_VISIBLE_DEVICES=MIG-1,MIG-2 launch plan --topology dgx-a100 -n 2",
     "srun $TWO --cpu-bind=cores --cpu-config=auto true",
     "srun $TWO --gpus-per-task=1 launch -- true",
     "echo 'import multiprocessing; multiprocessing.Pool()' >pool.py; launch plan --topology lumi-c --cpus 0-3 -- python3 pool.py",
