@@ -54,7 +54,7 @@ pub fn bind(
     let client = mps::join(decision, identity, task, || speaks(Topic::Mps))?;
     let client = client.map(|folder| Task { mps_pipes: Some(folder), ..task.clone() });
     let task = client.as_ref().unwrap_or(task);
-    // A task that was placed before has heard all this.
+    // A task that was placed before has had these notes already.
     if !identity.placed {
         note(Topic::Notes, &decision.notes(task));
     }
@@ -71,7 +71,7 @@ pub fn bind(
         result => result?,
     }
     let mut variables = decision.variables(rank, task);
-    // This differs from run to run, so it is no part of the decision.
+    // The group differs from run to run, so it is no part of the decision.
     variables.push(Variable::new(record::GROUP, Some(identity.group.as_ref()), "for `launch check`"));
     note(Topic::Watch, watched.and_then(|watched| watched.start(&variables)).as_slice());
     note(Topic::View, bind_view(decision.node(), options, task)?.as_slice());
@@ -82,8 +82,8 @@ pub fn bind(
     Ok(variables)
 }
 
-/// The same for a batch script, which keeps its mask, memory policy and GPUs. `counts` are its variables and the
-/// notes on them.
+/// Applies the view of a batch script, which keeps its mask, memory policy and GPUs. It takes the script's variables
+/// and the notes on them.
 pub fn bind_script(
     (variables, mut notes): (Vec<Variable>, Vec<String>),
     node: &Node,

@@ -11,7 +11,7 @@ use crate::ids::LIMIT;
 use crate::wording::quoted;
 
 /// A process's variables, which need not be UTF-8.
-// They share one buffer, since in a forked task each small allocation can cost a page fault.
+// The variables share one buffer, since in a forked task each small allocation can cost a page fault.
 #[derive(Clone, Default)]
 pub struct Environ {
     bytes: Vec<u8>,

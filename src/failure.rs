@@ -2,7 +2,7 @@
 
 use crate::error::{Error, Result};
 
-/// This is learnt along the way, and needed however far placement got.
+/// The policy is filled in as placement goes on, so that it holds wherever placement fails.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct FailurePolicy {
     pub strict: bool,

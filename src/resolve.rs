@@ -26,7 +26,7 @@ pub struct UserOptions {
 }
 
 struct UserLayer {
-    /// It stands as its name until the site is known to be readable.
+    /// The preset is kept as a name until the site is known to be readable.
     preset: Option<String>,
     layer: Layer,
     reach: Reach,

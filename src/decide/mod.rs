@@ -111,11 +111,11 @@ fn overruled_notes(job: &Job, options: &Options) -> Vec<String> {
     }
 }
 
-/// What has already fixed that which an option chooses, if anything has.
+/// The flag or variable that has already settled what an option would choose, if there is one.
 fn overruled_by(job: &Job, options: &Options, given: &Given) -> Option<&'static str> {
     let Binding { cpus, memory, gpus, .. } = &job.binding;
     match (given.setting.info.subject, cpus, gpus) {
-        // Unless it is off, it only counts the threads of whatever mask there is.
+        // Unless smt is off, that option only counts the threads of whatever mask there is.
         _ if given.setting.info.name == "smt" && options.smt != Smt::Off => None,
         (Subject::Cpus, Some(CpuBinding { source: MaskSource::Launcher { by, .. }, .. }), _) => Some(by),
         (Subject::Cpus, Some(CpuBinding { source: MaskSource::Booking(booking), .. }), _) => Some(booking.variable),

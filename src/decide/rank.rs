@@ -12,25 +12,25 @@ use crate::wording::{self, count, joined};
 /// What one rank gets. It prints as the line that `verbose` shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rank {
-    /// Its number on this node.
+    /// The rank's number on this node.
     pub local_rank: usize,
-    /// Its affinity mask.
+    /// The affinity mask.
     pub cpus: CpuSet,
-    /// Those of its CPUs that are kept free of compute threads.
+    /// The CPUs of the mask that are kept free of compute threads.
     pub helper_cpus: CpuSet,
-    /// The name of its role, if that has one.
+    /// The name of the rank's role, if that has one.
     pub role: Option<String>,
-    /// How many threads it is told to run.
+    /// How many threads the rank is told to run.
     pub threads: usize,
     /// A value of the option `mem`.
     pub memory_policy: &'static str,
     /// The nodes that the policy is over.
     pub memory_nodes: NumaSet,
-    /// Its GPUs.
+    /// The rank's GPUs, as far as they were discovered.
     pub gpus: Vec<GpuIndex>,
-    /// Its entries of the visible-device list that match no discovered GPU.
+    /// The rank's entries of the visible-device list that match no discovered GPU.
     pub unmatched_gpus: Vec<String>,
-    /// The names of its network adapters.
+    /// The names of the rank's network adapters.
     pub nics: Vec<String>,
 }
 
@@ -58,7 +58,7 @@ impl Rank {
         format!("cpus {cpus}, threads {threads}, memory {memory_policy} {memory_nodes}{}", lists.collect::<String>())
     }
 
-    /// Its GPUs, matched or not, with commas between them.
+    /// The rank's GPUs, matched or not, with commas between them.
     pub fn gpu_list(&self) -> String {
         joined(self.gpus.iter().map(GpuIndex::to_string).chain(self.unmatched_gpus.iter().cloned()), ",")
     }

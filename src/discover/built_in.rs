@@ -26,9 +26,9 @@ struct Model {
     /// The vendor, the PCI device id, and the tiles of a card.
     gpu_model: (Vendor, u16, usize),
     gpus: &'static [Device],
-    /// What their names start with, and their rate as sysfs writes it.
+    /// What the adapters' names start with, and their rate as sysfs writes it.
     nic_model: (&'static str, &'static str),
-    /// Each with the number in its name.
+    /// Each adapter, with the number in its name.
     nics: &'static [(u8, Device)],
 }
 

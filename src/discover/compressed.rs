@@ -9,7 +9,7 @@ use crate::error::{Error, Result};
 /// hwloc-gather-topology's archive of a large node is mostly tar's padding.
 const MEBIBYTES: u64 = 256;
 
-/// Other bytes come back as they are.
+/// Bytes that are not compressed come back as they are.
 pub(super) fn unpacked<'a>(bytes: &'a [u8], name: &Path) -> Result<Cow<'a, [u8]>> {
     let reader: Box<dyn Read> = match bytes {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(bytes)),

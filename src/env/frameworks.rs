@@ -10,7 +10,7 @@ impl RankView<'_> {
         self.world().is_some_and(|world| world.size == Some(1))
     }
 
-    /// Such a task is left to start a worker for each GPU, which it would not do as a rank.
+    /// A lone task with several GPUs is left to start a worker for each GPU, which it would not do as a rank.
     fn is_lone_with_gpus(self) -> bool {
         self.is_lone() && self.share.gpus.len() > 1
     }
@@ -20,13 +20,13 @@ pub(super) fn withholds(view: RankView<'_>, name: &str) -> bool {
     let program = &view.task.program;
     match name {
         _ if RANK_VARIABLES.contains(&name) && view.is_lone_with_gpus() => true,
-        // Lightning takes it to mean that its other workers have been started.
+        // Lightning takes LOCAL_RANK to mean that its other workers have been started.
         "LOCAL_RANK" => view.is_lone() && !program.needs_local_rank,
-        // These describe the ranks of this launch, and not workers that its tasks start.
+        // Lightning's counts describe the ranks of this launch, and not workers that its tasks start.
         "PL_TRAINER_NUM_NODES" | "PL_TRAINER_DEVICES" => view.is_lone() || program.starts_workers(),
-        // Only ranks need it to find each other, and it would keep a Mac from its GPU.
+        // Only ranks need this variable to find each other, and it would keep a Mac from its GPU.
         "ACCELERATE_USE_CPU" => view.is_lone() && program.torchrun.is_none(),
-        // JAX would prefer the port in this to the user's.
+        // JAX would prefer the port in this address to the user's.
         "JAX_COORDINATOR_ADDRESS" => view.task.inherited.users.has("JAX_COORDINATOR_PORT"),
         _ => false,
     }

@@ -34,7 +34,7 @@ use crate::environ::Environ;
 pub struct Variable {
     /// The variable's name.
     pub name: String,
-    /// Its new value, or `None` to unset it.
+    /// The new value, or `None` to unset it.
     pub value: Option<OsString>,
     /// Why, in a few words.
     pub reason: String,
@@ -49,7 +49,7 @@ impl Variable {
 /// The changes so far.
 struct Changes<'a> {
     users: &'a Environ,
-    /// Each with whether a nested launch must take it back and compute its own.
+    /// Each change, with whether a nested launch must take it back and compute its own.
     list: Vec<(Variable, bool)>,
 }
 

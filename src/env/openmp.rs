@@ -7,10 +7,10 @@ use crate::options::{Count, Pin, Smt};
 use crate::wording::joined;
 
 const USERS_PINNING: [&str; 4] = ["OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"];
-/// These would beat an `OMP_NUM_THREADS` that a script sets later. PyTorch follows MKL's.
+/// These variables would beat an `OMP_NUM_THREADS` that a script sets later. PyTorch follows MKL's.
 const LIBRARIES_COUNTS: [&str; 4] =
     ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "BLIS_NUM_THREADS", "NUMEXPR_NUM_THREADS"];
-/// Above this numexpr falls to one thread, unless it is told a higher limit.
+/// Above this count numexpr falls to one thread, unless it is told a higher limit.
 const NUMEXPR_LIMIT: usize = 64;
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {

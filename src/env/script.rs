@@ -3,13 +3,13 @@
 use super::{Changes, RankView, Variable, container, counts, gpus, openmp, record, rendezvous, threads, torchrun, xla};
 use crate::job::record::fact_variable;
 
-/// With these alone a launch inside the script is not nested, and plans the job afresh.
+/// With only these facts set, a launch inside the script is not nested, and plans the job afresh.
 const FACTS: [&str; 2] = ["cores", "threads"];
 
-/// Which of them it is told.
+/// Which counts a batch script is told.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Counts {
-    /// It is its job's only task.
+    /// The script is its job's only task.
     All,
     /// Only a count of threads that the user gave, as with `pool`, holds however many tasks the job has.
     Threads,

@@ -12,7 +12,7 @@ use crate::options::Mps;
 /// Drivers from release 590 on take 60, and older ones fail the program of the 49th.
 const MOST_CLIENTS: usize = 48;
 const PREALLOCATE: &str = "XLA_PYTHON_CLIENT_PREALLOCATE";
-/// With one of these, the user has divided the GPU's memory already.
+/// With one of these variables, the user has divided the GPU's memory already.
 const MEMORY_FRACTIONS: [&str; 2] = ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"];
 
 /// How `mps=on` serves a rank that shares an NVIDIA GPU.
@@ -27,7 +27,7 @@ pub enum MpsDaemon<'a> {
 }
 
 impl<'a> RankView<'a> {
-    /// The most ranks that use one of its GPUs, itself included.
+    /// The most ranks that use one of this rank's GPUs, this rank included.
     pub(super) fn gpu_sharers(self) -> usize {
         self.share.gpus.iter().map(|gpu| self.sharers[gpu.0]).max().unwrap_or(0)
     }

@@ -7,7 +7,7 @@ use crate::job::record::PLACEHOLDERS;
 use crate::options::{GpuChoice, Supplied};
 use crate::wording::listed;
 
-/// Those that this rank gets, of which a later one beats an earlier one of the same name.
+/// The variables that this rank gets, of which a later one beats an earlier one of the same name.
 pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> {
     let may_have_gpus = view.node.has_unseen_gpus && view.options.gpus != GpuChoice::None;
     // torchrun gives its workers numbers of their own.
@@ -22,7 +22,7 @@ pub(super) fn applicable(view: RankView<'_>) -> impl Iterator<Item = &Supplied> 
     })
 }
 
-/// `None` if it holds a placeholder whose value is unknown.
+/// The variable's value, or `None` if that holds a placeholder whose value is unknown.
 pub(super) fn filled(variable: &Supplied, view: RankView<'_>, threads: usize) -> Option<String> {
     let facts = view.facts(threads).map(|(name, value)| (name, Some(value)));
     facts.chain(placeholders(view)).chain(view.rendezvous()).try_fold(variable.value.clone(), |text, (name, value)| {

@@ -29,17 +29,17 @@ impl<'a> RankView<'a> {
         self.plan.gpus_of(self.share)
     }
 
-    /// The local rank and size that its program is told.
+    /// The local rank and size that the rank's program is told.
     pub(super) fn local_position(self) -> (usize, usize) {
         if self.job.is_farm { (0, 1) } else { (self.rank, self.job.size) }
     }
 
-    /// Where it stands among the ranks of all nodes, as its program is told.
+    /// Where the rank stands among the ranks of all nodes, as its program is told.
     pub(super) fn world(self) -> Option<World> {
         if self.job.is_farm { Some(World { first_rank: 0, size: Some(1) }) } else { self.task.world }
     }
 
-    /// Its place among the ranks that were planned.
+    /// The rank's place among the ranks that were planned.
     fn index(self) -> usize {
         self.rank - self.job.ranks().start
     }
@@ -48,7 +48,7 @@ impl<'a> RankView<'a> {
         self.job.roles.get(self.index()).map_or(self.task.outer_role.as_deref(), Option::as_deref)
     }
 
-    /// Whether it was asked to see no GPU.
+    /// Whether the rank was asked to see no GPU.
     pub fn hides_gpus(self) -> bool {
         self.job.demands.get(self.index()).is_some_and(|demand| demand.gpus == Some(0))
     }

@@ -17,7 +17,7 @@ impl Cgroup {
         self.folders().find(|folder| folder.rsplit('/').next().is_some_and(&wanted))
     }
 
-    /// Its own folder and then those above it.
+    /// The group's own folder, and then those above it.
     pub fn folders(&self) -> impl Iterator<Item = &str> {
         std::iter::successors(Some(self.folder.trim_end_matches('/')), |folder| Some(folder.rsplit_once('/')?.0))
             .take_while(|folder| folder.starts_with(ROOT))

@@ -17,9 +17,9 @@ const MOST_ANCESTORS: usize = 16;
 pub struct Host {
     pub environ: Environ,
     pub files: Files,
-    /// `None` where it cannot be read, or says nothing about the node that is planned for.
+    /// `None` where the mask cannot be read, or says nothing about the node that is planned for.
     pub affinity: Option<CpuSet>,
-    /// 0 where this process says nothing about that node either.
+    /// 0 where this process says nothing about the node that is planned for.
     pub pid: u32,
     pub parent: i32,
 }
@@ -81,7 +81,7 @@ impl Host {
         self.status(pid, "Cpus_allowed_list")?.parse().ok()
     }
 
-    /// The same for any one thread. The system call costs a twentieth of reading the file.
+    /// The affinity mask of any one thread. The system call costs a twentieth of reading the file.
     pub fn mask_of_thread(&self, id: u32) -> Option<CpuSet> {
         if self.files.is_live() { sys::affinity(Some(id as i32)).ok() } else { self.affinity_of(id as i32) }
     }

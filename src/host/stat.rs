@@ -9,7 +9,7 @@ use crate::ids::Cpu;
 
 /// Linux counts these times in hundredths of a second on every architecture that we run on.
 pub const TICK_MS: u64 = 10;
-/// `PF_FORKNOEXEC` among its flags.
+/// `PF_FORKNOEXEC` among a process's flags.
 const FORK_NO_EXEC: u64 = 0x40;
 /// Signal 17 in a set of signals.
 const SIGCHLD: u64 = 1 << 16;
@@ -21,13 +21,13 @@ pub struct ProcessStat {
     pub state: char,
     pub parent: u32,
     pub running_ms: u64,
-    /// The part of that in the kernel.
+    /// The part of `running_ms` that was spent in the kernel.
     pub kernel_ms: u64,
-    /// The CPU time of the children that it has reaped.
+    /// The CPU time of the children that the process has reaped.
     pub reaped_ms: u64,
-    /// The kernel then reaps its children itself, and adds their time to no count.
+    /// The kernel itself reaps the children of such a process, and adds their time to no count.
     pub ignores_sigchld: bool,
-    /// Whether it has not run a program of its own since it was forked.
+    /// Whether the process has not run a program of its own since it was forked.
     pub is_fork: bool,
     pub faults: u64,
     pub resident_pages: u64,
@@ -91,7 +91,7 @@ pub fn uptime_ms(files: &Files) -> Option<u64> {
     Some(files.line("proc/uptime")?.split(' ').next()?.replace('.', "").parse::<u64>().ok()? * TICK_MS)
 }
 
-/// Their ids, in order.
+/// The ids of all processes, in order.
 pub fn all_processes(files: &Files) -> Vec<u32> {
     files.entries("proc", |name| name.parse().ok())
 }

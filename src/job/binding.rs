@@ -30,14 +30,14 @@ pub struct Mask {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MaskSource {
-    /// The launcher has applied them on account of `by`, and they are not ours to change. A user who asked for
+    /// The launcher has applied the masks on account of `by`, and they are not ours to change. A user who asked for
     /// placement is told so in `note`.
     Launcher { by: &'static str, note: &'static str },
-    /// An outer placement has applied them. New options may choose among their CPUs.
+    /// An outer placement has applied the masks. New options may choose among their CPUs.
     OuterPlacement,
-    /// They come from our own plan for the whole node, and are still to be applied.
+    /// The masks come from our own plan for the whole node, and are still to be applied.
     NodePlan,
-    /// Each is all that the job may use, since only a count of those CPUs is its own.
+    /// Each mask is all that the job may use, since only a count of those CPUs is its own.
     Booking(Booking),
 }
 

@@ -10,11 +10,11 @@ use crate::node::{Gpu, GpuIndex, MOST_GPUS, Node, Vendor};
 /// A job's GPUs, as its tasks would name them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Gpus {
-    /// Those of every vendor that can be opened, as a runtime counts them when no variable is set.
+    /// The GPUs of every vendor that can be opened, as a runtime counts them when no variable is set.
     pub openable: Vec<Entry>,
     /// What the runtime shows as things stand.
     pub shown: Vec<Entry>,
-    /// Those of `shown` that the job is meant to use.
+    /// The entries of `shown` that the job is meant to use.
     pub allocated: Vec<Entry>,
     /// Whether a variable says what to show.
     pub is_listed: bool,
@@ -84,9 +84,9 @@ pub const MPS_LIMIT: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     pub vendor: Vendor,
-    /// As it is written in the vendor's variable.
+    /// The entry as it is written in the vendor's variable.
     pub word: String,
-    /// `None` if it matches no GPU that was discovered.
+    /// `None` if the entry matches no GPU that was discovered.
     pub gpu: Option<GpuIndex>,
 }
 
@@ -122,7 +122,7 @@ fn openable(
     let all = node.gpus.iter().map(|gpu| (gpu, Some(gpu.index))).chain(node.integrated.iter().map(|gpu| (gpu, None)));
     let mut found: Vec<(&Gpu, Option<GpuIndex>)> =
         all.filter(|(gpu, _)| gpu.vendor == vendor && can_open(gpu)).collect();
-    // Otherwise display devices come last, as they do by speed.
+    // Unless NVIDIA's GPUs count in PCI order, display devices come last, as they do by speed.
     found.sort_by_key(|(gpu, _)| (gpu.kfd_node, (vendor == Vendor::Nvidia && !by_speed).then(|| gpu.pci())));
     let cards = found.chunk_by(|a, b| vendor == Vendor::Intel && is_composite(environ) && a.0.pci() == b.0.pci());
     let entries = cards.enumerate().flat_map(|(number, tiles)| {

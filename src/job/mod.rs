@@ -21,7 +21,7 @@ pub use task::{
 
 use crate::ids::{CpuSet, NumaSet};
 
-/// The same for all of a node's ranks, so that they arrive at the same decision.
+/// A job is the same for all of a node's ranks, so that they arrive at the same decision.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Job {
     /// The launcher's name, for explanations only.
@@ -30,9 +30,9 @@ pub struct Job {
     pub asked: bool,
     /// How many ranks the node has.
     pub size: usize,
-    /// Whether they are the slots of a task farm, each of which is a job of its own to the program in it.
+    /// Whether the ranks are the slots of a task farm, each of which is a job of its own to the program in it.
     pub is_farm: bool,
-    /// Set where only one of them is to be planned.
+    /// Set where only one rank is to be planned.
     pub one_rank: Option<OneRank>,
     /// What each of [`Self::ranks`] asks for. Empty where they are all alike, and the options say the rest.
     pub demands: Vec<Demand>,
@@ -54,7 +54,7 @@ pub struct Job {
     pub threads_per_core: Option<usize>,
     /// How many threads the user has told OpenMP to run in each rank.
     pub openmp_threads: Option<usize>,
-    /// The most that the user has told another library, or the program itself.
+    /// The most threads that the user has told another library, or the program itself.
     pub other_threads: Option<usize>,
     pub binding: Binding,
     /// What the launcher gave each rank of its own accord. Only a job that did not ask has them.
@@ -62,7 +62,7 @@ pub struct Job {
     pub kokkos: Kokkos,
     /// Whether this launcher's programs use the GPU whose number is their local rank.
     pub indexes_gpus_by_rank: bool,
-    /// The same for all ranks of this launch, and different for the next.
+    /// A number that is the same for all ranks of this launch, and different for the next.
     pub seed: u64,
     /// What the launcher could not give us, each with what to change.
     pub notes: Vec<String>,
@@ -73,12 +73,12 @@ pub struct Job {
 pub struct Demand {
     pub cores: Option<usize>,
     pub gpus: Option<usize>,
-    /// How many of its cores are kept free of compute threads.
+    /// How many of the rank's cores are kept free of compute threads.
     pub helpers: usize,
 }
 
 impl Demand {
-    /// Its cores if ranks without a count get `share`. Beside its helpers it needs one to compute on.
+    /// The rank's cores if ranks without a count get `share`. Beside its helpers it needs one to compute on.
     pub fn cores_at(&self, share: usize) -> usize {
         self.cores.unwrap_or(share.max(self.helpers + 1))
     }

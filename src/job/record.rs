@@ -33,7 +33,7 @@ pub const NARROWED: &str = "CPU_CONFIG_NARROWED";
 pub const FACTS: [&str; 10] =
     ["local_rank", "local_size", "cpus", "cores", "threads", "numa", "gpus", "nics", "role", "helper_cpus"];
 
-/// The same, for where the ranks meet. Each is set only where the launcher tells it.
+/// The variables and placeholders that say where the ranks meet. Each is set only where the launcher tells it.
 pub const RENDEZVOUS: [&str; 4] = ["head", "port", "nodes", "node_rank"];
 
 /// What only a site's or a preset's variables get.
@@ -51,7 +51,7 @@ pub struct Narrowed {
 }
 
 impl Narrowed {
-    /// Those that nobody has changed since.
+    /// The narrowed variables that nobody has changed since the placement.
     pub fn read(environ: &Environ) -> Vec<Self> {
         let parse = |word: &str| {
             let [name, ours, before] = word.split(';').collect::<Vec<_>>()[..] else { return None };

@@ -11,9 +11,9 @@ pub struct Rendezvous {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Endpoint {
-    /// The launcher has chosen it.
+    /// The launcher has chosen the endpoint.
     Given { address: String, port: String },
-    /// It is on the *head*, the node of rank 0. `address` is `None` where the node's name serves as one.
+    /// The endpoint is on the *head*, the node of rank 0. `address` is `None` where the node's name serves as one.
     OnHead { host: String, address: Option<String>, launch: LaunchId },
 }
 
@@ -24,7 +24,7 @@ pub struct NodePosition {
     pub nodes: usize,
 }
 
-/// The same on all the nodes of a launch, and different for others that run meanwhile.
+/// An id that is the same on all the nodes of a launch, and different for others that run meanwhile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LaunchId {
     pub job: u32,

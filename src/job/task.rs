@@ -24,23 +24,23 @@ pub struct Task {
     pub marks: Vec<String>,
     /// The variables that must be 0, or the MPI library would bind the rank again.
     pub affinity_switches: Vec<&'static str>,
-    /// Whether it was started as an MPI rank, beside others on this node.
+    /// Whether the task was started as an MPI rank, beside others on this node.
     pub has_mpi_neighbours: bool,
 }
 
-/// It is exact for the process's own rank, and for the others if they are consecutive.
+/// `first_rank` is exact for the process's own rank, and for the others if they are consecutive.
 #[derive(Clone, Copy, Debug)]
 pub struct World {
     pub first_rank: usize,
-    /// PALS does not say.
+    /// The count of all ranks, which PALS does not give.
     pub size: Option<usize>,
 }
 
 /// The variables that a task starts with, without those that only look like the user's.
 #[derive(Clone, Debug, Default)]
 pub struct Inherited {
-    /// As it would be had no outer placement, launcher or image set a thread count or the like. Visible-device lists
-    /// stay narrowed, as the mask does.
+    /// The environment as it would be had no outer placement, launcher or image set a thread count or the like.
+    /// Visible-device lists stay narrowed, as the mask does.
     pub users: Environ,
     /// The variables that were withdrawn to get there.
     pub withdrawn: Vec<String>,
@@ -65,23 +65,23 @@ pub struct Program {
     pub own_threads: Option<OwnThreads>,
     pub runs_python: Option<Cause>,
     pub pinnable: Pinnable,
-    /// Whether it links the library with which Cray MPICH reaches a GPU's memory.
+    /// Whether the program links the library with which Cray MPICH reaches a GPU's memory.
     pub links_gpu_transport: bool,
     pub torchrun: Option<Torchrun>,
-    /// Whether its script reads `LOCAL_RANK`, and imports no library that this variable would stop.
+    /// Whether the script reads `LOCAL_RANK`, and imports no library that this variable would stop.
     pub needs_local_rank: bool,
     /// Looked for only where a view is wanted.
     pub needs: Needs,
-    /// Set if it may count its CPUs with a program that prints `OMP_NUM_THREADS`.
+    /// Set if the script may count its CPUs with a program that prints `OMP_NUM_THREADS`.
     pub runs_nproc: Option<Cause>,
-    /// Whether its script may give `OMP_NUM_THREADS`, or `XLA_FLAGS`, a value of its own.
+    /// Whether the script may give `OMP_NUM_THREADS`, or `XLA_FLAGS`, a value of its own.
     pub sets_threads: bool,
     pub sets_xla_flags: Option<Cause>,
     pub clean_container: Option<CleanContainer>,
     pub counts_node: Option<CountsNode>,
-    /// Whether it runs `srun` or `launch`.
+    /// Whether the script runs `srun` or `launch`.
     pub places_tasks: bool,
-    /// The variables that its script exports, whatever they held.
+    /// The variables that the script exports, whatever they held.
     pub exports: Vec<String>,
 }
 
@@ -90,7 +90,7 @@ pub struct Program {
 pub struct Torchrun {
     /// Whether torchrun is on the task's command line, and not in a file.
     pub is_command: bool,
-    /// Whether it gives each worker a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
+    /// Whether torchrun gives each worker a GPU in `CUDA_VISIBLE_DEVICES`, whatever the vendor.
     pub deals_gpus: bool,
     /// Whether the script changes the visible GPUs.
     pub picks_gpus: bool,
@@ -98,7 +98,7 @@ pub struct Torchrun {
 }
 
 impl Torchrun {
-    /// With one of these, the user has chosen another shape or way of meeting than ours.
+    /// With one of these variables, the user has chosen another shape or way of meeting than ours.
     pub const OVERRULING_VARIABLES: [&str; 4] =
         ["PET_NNODES", "PET_STANDALONE", "PET_RDZV_BACKEND", "PET_RDZV_ENDPOINT"];
 }
@@ -125,29 +125,29 @@ pub struct Needs {
     pub privileges: Option<Cause>,
     /// The owners of files, the user's further groups and the user's keyring, which only a user namespace hides.
     pub owners: Option<Cause>,
-    /// Set if its scripts could not be read.
+    /// Set if the command's scripts could not be read.
     pub unknown: Option<Cause>,
 }
 
 /// The call with which a script takes the node's CPUs for its own.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum CountsNode {
-    /// It starts a worker for each.
+    /// The call starts a worker for each CPU.
     Workers(Cause),
-    /// It only counts them, as far as the script shows.
+    /// The call only counts the CPUs, as far as the script shows.
     Only(Cause),
 }
 
 /// Why a program is better off without a thread count of ours.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum OwnThreads {
-    /// It starts workers, each of which would inherit a count meant for all of them.
+    /// The program starts workers, each of which would inherit a count meant for all of them.
     Workers(Cause),
     /// A workflow manager or its like divides the cores, and tells each worker its own count.
     Managed(Cause),
     /// A flag gives a count, and the program stops if the variable disagrees.
     Flag(Cause),
-    /// Its scripts could not be read, so it may do any of these.
+    /// The scripts could not be read, so the program may choose its threads in any way.
     Unknown(Cause),
 }
 
@@ -157,7 +157,7 @@ pub struct Pinnable {
     /// No other thread or process would inherit the main thread's one core.
     pub all_safely: bool,
     pub workers_safely: bool,
-    /// Its runtime is not libgomp, the only one that is safe with a list of places.
+    /// The program's runtime is not libgomp, the only one that is safe with a list of places.
     pub never_workers: bool,
     pub is_libgomp: bool,
 }

@@ -7,7 +7,7 @@ use crate::environ::Environ;
 use crate::job::{Booking, Job};
 
 struct Scheduler {
-    /// One of these is set in each of its jobs.
+    /// Variables of which one is set in each of the scheduler's jobs.
     signs: &'static [&'static str],
     /// The variable with the count.
     variable: &'static str,

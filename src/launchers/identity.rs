@@ -8,11 +8,11 @@ use crate::ids::LIMIT;
 /// A process's place among the ranks on its node.
 #[derive(Clone, Debug)]
 pub struct Identity {
-    /// Its local rank.
+    /// The local rank.
     pub rank: usize,
     /// How many ranks there are here.
     pub size: usize,
-    /// The same for these ranks, and different for any others that run on this node meanwhile.
+    /// A name that is the same for these ranks, and different for any others that run on this node meanwhile.
     pub group: String,
     pub launcher: Option<&'static Launcher>,
     /// The process that started the ranks, where that matters and can be found.
@@ -21,7 +21,7 @@ pub struct Identity {
     pub common_pid: Option<u32>,
     /// Whether cpu-config has already placed this very rank.
     pub placed: bool,
-    /// Whether it is rank 0 of several only because nothing says otherwise.
+    /// Whether the process is rank 0 of several only because nothing says otherwise.
     pub(super) guessed: bool,
 }
 
@@ -50,7 +50,7 @@ impl Identity {
     pub fn find(host: &Host, nesting: &Nesting, rank: Option<usize>, size: Option<usize>) -> Result<Self> {
         let environ = &nesting.inherited.users;
         let is_new = |launcher: &&Launcher| launcher.mark(environ).is_some_and(|mark| !nesting.has_seen(&mark));
-        // Whatever its variables look like, srun has started a process whose launcher is slurmstepd.
+        // If slurmstepd has set a launcher's variable, srun has started the process, and that launcher has not.
         let is_real = |launcher: &&Launcher| {
             launcher.name == slurm::SRUN.name || !launcher.sign(environ).is_some_and(|name| slurm::has_set(host, name))
         };

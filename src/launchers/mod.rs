@@ -32,31 +32,31 @@ use crate::wording::stable_hash;
 #[derive(Debug)]
 pub struct Launcher {
     pub name: &'static str,
-    /// How a user has its ranks placed.
+    /// How a user has this launcher's ranks placed.
     pub advice: &'static str,
-    /// Whether an option string for its whole command line does that.
+    /// Whether an option string for the launcher's whole command line places its ranks.
     pub takes_options: bool,
-    /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    /// If the launcher binds ranks of its own accord: the flag that stops it, and variables that do the same.
     pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
     /// The variables that may hold the local rank.
     ranks: &'static [&'static str],
-    /// Whether such a variable is really its own.
+    /// Whether a variable in `ranks` was really set by this launcher.
     is_behind: fn(&Environ) -> bool,
-    /// A variable that only its ranks have, where the task around it may have been given a local rank too.
+    /// A variable that only this launcher's ranks have, where the task around it may have been given a local rank too.
     own_variables: &'static [&'static str],
-    /// The local rank, where that variable does not hold the true one.
+    /// The local rank, where the variable in `ranks` does not hold the true one.
     hidden_rank: fn(&Environ) -> Option<usize>,
     /// How many ranks this node has.
     size: fn(&Environ) -> Result<Option<usize>>,
     /// The variables of the rank among all nodes' ranks, and of their count.
     world: [&'static str; 2],
-    /// Where its ranks meet, as far as it says.
+    /// Where the ranks meet, as far as the launcher says.
     rendezvous: fn(&Self, &Environ) -> Rendezvous,
-    /// Its own name for this launch on this node, if it has one.
+    /// The launcher's own name for this launch on this node, if it has one.
     group: fn(&Environ) -> Option<String>,
-    /// What its ranks hold, given the job that a process without a launcher would be.
+    /// What the ranks hold, given the job that a process without a launcher would be.
     job: fn(&Process<'_>, Job) -> Result<Job>,
-    /// The `OMP_NUM_THREADS` that it sets where the user has not, which is therefore not the user's.
+    /// The `OMP_NUM_THREADS` that the launcher sets where the user has not, which is therefore not the user's.
     default_threads: Option<&'static str>,
 }
 
@@ -96,12 +96,12 @@ impl Launcher {
         self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
     }
 
-    /// The rank among all nodes and the count of all ranks, each if it says so.
+    /// The rank among all nodes and the count of all ranks, each if the launcher gives it.
     fn rank_and_size(&self, environ: &Environ) -> [Option<usize>; 2] {
         self.world.map(|name| environ.get(name)?.parse().ok())
     }
 
-    /// The variable that its ranks have and its own process lacks.
+    /// The variable that the launcher's ranks have and its own process lacks.
     fn sign(&self, environ: &Environ) -> Option<&'static str> {
         self.own_variables.iter().copied().find(|name| environ.has(name)).or(self.rank_variable(environ))
     }

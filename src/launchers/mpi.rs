@@ -124,7 +124,8 @@ fn in_resource_sets(process: &Process<'_>, job: Job) -> Job {
     )
 }
 
-/// By one of these an MPI library finds the other ranks. srun sets them only with `--mpi` or the site's `MpiDefault`.
+/// By one of these variables an MPI library finds the other ranks. srun sets them only with `--mpi` or the site's
+/// `MpiDefault`.
 const MPI_SIGNS: [&str; 9] = [
     "PMIX_RANK",
     "PMI_RANK",

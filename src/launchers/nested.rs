@@ -25,15 +25,15 @@ pub struct Nesting {
 pub struct ParentPlacement {
     pub(super) identity: Option<Identity>,
     pub gpus: Vec<GpuIndex>,
-    /// Its words of the visible-device list.
+    /// The task's words of the visible-device list.
     entries: Vec<String>,
-    /// Set if other ranks have its GPU too.
+    /// Set if other ranks have the task's GPU too.
     pub(super) gpu_sharers: Option<usize>,
     pub(super) cores: Option<usize>,
     /// The user's options that still hold, as an option string.
     pub options: Option<String>,
     pub allocation: Option<CpuSet>,
-    /// Whether it has already applied `CPU_CONFIG` as that stands.
+    /// Whether the outer placement has already applied `CPU_CONFIG` as that stands.
     pub applied_variable: bool,
 }
 

@@ -11,7 +11,7 @@ use crate::job::{Endpoint, NodePosition, Rendezvous};
 
 const RANK: &str = "LOCAL_RANK";
 const SIZES: [&str; 2] = ["LOCAL_WORLD_SIZE", "LOCAL_SIZE"];
-/// torchrun's and DeepSpeed's.
+/// A variable that only torchrun sets, and one that only DeepSpeed sets.
 const OWN_VARIABLES: [&str; 2] = ["TORCHELASTIC_RUN_ID", "LOCAL_SIZE"];
 
 pub(super) const TORCHRUN: Launcher = Launcher {

@@ -15,7 +15,7 @@ use crate::programs::on_path;
 pub(super) const PROGRAM: &str = "nvidia-cuda-mps-control";
 pub(super) const PID_FILE: &str = "nvidia-cuda-mps-control.pid";
 pub(super) const ADVICE: &str = "to see its log, name a folder of yours in CUDA_MPS_LOG_DIRECTORY";
-/// The driver installs it here, which serves a job that has no `PATH`.
+/// The driver installs the program here, which serves a job that has no `PATH`.
 const USUAL_PATH: &str = "/usr/bin/nvidia-cuda-mps-control";
 /// Some releases print this and still exit with 0.
 const NO_DAEMON: &[u8] = b"Cannot find MPS control daemon";

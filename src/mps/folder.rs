@@ -86,7 +86,7 @@ impl Folder {
         if found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
             return Err(ErrorKind::PermissionDenied.into());
         }
-        // The last holder may have removed it.
+        // The lock's last holder may have removed the folder.
         let is_ours = sys::try_lock(&file)? && fs::symlink_metadata(&self.0)?.ino() == found.ino();
         Ok(is_ours.then_some(file))
     }
@@ -101,7 +101,7 @@ impl Folder {
         outcome.unwrap_or(Err(ErrorKind::TimedOut.into()))
     }
 
-    /// Locks it for a rank. It is then either new or has a keeper.
+    /// Locks the folder for a rank. The folder is then either new or has a keeper.
     pub fn enter(&self, control: &Control) -> io::Result<File> {
         loop {
             if let Err(error) = DirBuilder::new().mode(0o700).create(&self.0)

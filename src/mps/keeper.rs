@@ -47,7 +47,7 @@ impl<'a> Keeper<'a> {
         sys::detach(KEEPER_NAME, &self.folder.keep()?, || self.serve(self.start_daemon()), || self.serve(None))
     }
 
-    /// The job's CPUs next to the GPU, or else all of them.
+    /// The job's CPUs next to the GPU, or else all of the job's CPUs.
     fn cpus(&self) -> CpuSet {
         let RankView { node, allocation, .. } = self.view;
         let local = self.gpu.gpu.map(|gpu| node.gpus[gpu.0].local_cpus());

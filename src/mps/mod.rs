@@ -41,9 +41,10 @@ pub fn is_keeper(process: &ProcessStat) -> bool {
 
 /// Why a rank has to do without MPS.
 enum Failure {
-    /// Every rank on the node finds the same.
+    /// Every rank on the node meets this failure.
     Common(String),
-    /// Only the ranks of one daemon find this. The flag is set for the first rank of the launch that meets such a failure.
+    /// Only the ranks of one daemon meet this failure. The flag is set for the first rank of the launch that meets such
+    /// a failure.
     OfDaemon(String, bool),
 }
 

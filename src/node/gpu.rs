@@ -48,19 +48,19 @@ impl Vendor {
 /// A GPU, or one tile or partition of it.
 #[derive(Clone, Debug)]
 pub struct Gpu {
-    /// Its place among the node's GPUs.
+    /// The GPU's place among the node's GPUs.
     pub index: GpuIndex,
-    /// Its maker.
+    /// The GPU's maker.
     pub vendor: Vendor,
-    /// Which tile or partition of the PCI device it is.
+    /// The number of the tile or partition within the PCI device.
     pub partition: usize,
-    /// Whether this process can open it; a device cgroup or a container may hide it.
+    /// Whether this process can open the GPU; a device cgroup or a container may hide it.
     pub accessible: bool,
     pub device: PciDevice,
-    /// The L3 group that the board wires it to, where that is finer than what the firmware reports.
+    /// The L3 group that the board wires the GPU to, where that is finer than what the firmware reports.
     pub wired: Option<CpuSet>,
     pub uuid: Option<String>,
-    /// The file that a program opens to use it, below the root.
+    /// The file that a program opens to use the GPU, below the root.
     pub device_file: Option<String>,
     /// AMD's runtime counts in the order of these numbers rather than in PCI order.
     pub kfd_node: Option<u32>,
@@ -81,17 +81,17 @@ impl Gpu {
         }
     }
 
-    /// Its PCI address.
+    /// The GPU's PCI address.
     pub fn pci(&self) -> PciAddress {
         self.device.address
     }
 
-    /// The CPUs nearest to it.
+    /// The CPUs nearest to the GPU.
     pub fn local_cpus(&self) -> &CpuSet {
         self.wired.as_ref().unwrap_or(&self.device.local)
     }
 
-    /// The CMake option that builds Kokkos for it.
+    /// The CMake option that builds Kokkos for this GPU.
     pub fn kokkos_arch(&self) -> Option<String> {
         let found =
             KOKKOS.iter().find(|(vendor, ids, _)| *vendor == self.vendor && ids.contains(&self.device.device_id));

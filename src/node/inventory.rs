@@ -30,9 +30,9 @@ pub struct Structure {
 pub struct Cache {
     /// 1, 2 or 3.
     pub level: u8,
-    /// Its size, or 0 if that is unknown.
+    /// The cache's size, or 0 if that is unknown.
     pub bytes: u64,
-    /// The CPUs that share it.
+    /// The CPUs that share the cache.
     pub cpus: CpuSet,
 }
 

@@ -8,7 +8,7 @@ use crate::ids::CpuSet;
 pub struct CoreKind {
     /// `performance`, `efficiency` or `low-power`.
     pub name: &'static str,
-    /// Their CPUs.
+    /// The CPUs of the cores of this kind.
     pub cpus: CpuSet,
 }
 
@@ -21,8 +21,8 @@ pub fn name_kinds(kinds: impl IntoIterator<Item = CpuSet>) -> Vec<CoreKind> {
 /// A kind of core is at least this many percent slower than the fastest core of the kind before it. Favoured cores, and
 /// dies without stacked cache, turbo a little higher than their like.
 const SLOWER_THAN_FASTEST: u64 = 15;
-/// It is also this much slower than that kind's slowest core. AMD's ranking of equal cores shows as top frequencies that
-/// climb in steps of 3%, which add up to any distance but leave no gap.
+/// A kind is also this many percent slower than the slowest core of the kind before it. AMD's ranking of equal cores
+/// shows as top frequencies that climb in steps of 3%, which add up to any distance but leave no gap.
 const SLOWER_THAN_SLOWEST: u64 = 10;
 
 /// Groups CPUs by top frequency or capacity, fastest first.

@@ -31,7 +31,7 @@ use crate::ids::{Cpu, CpuSet, LIMIT, Labels, NumaId, NumaSet};
 pub struct Node {
     /// The online CPUs.
     pub cpus: CpuSet,
-    /// Those over which the kernel does not balance threads.
+    /// The CPUs over which the kernel does not balance threads.
     pub isolated: CpuSet,
     /// The hardware threads of each core.
     pub cores: Vec<CpuSet>,
@@ -59,7 +59,7 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub struct NumaNode {
     pub id: NumaId,
-    /// Its own CPUs, if it has any.
+    /// The NUMA node's own CPUs, if it has any.
     pub cpus: CpuSet,
     /// The distance to each node, as the firmware gives it.
     pub distances: Vec<(NumaId, u32)>,

@@ -6,15 +6,15 @@ use crate::ids::CpuSet;
 /// An RDMA or Slingshot adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Nic {
-    /// The kernel's name for it, such as `mlx5_0` or `cxi2`.
+    /// The kernel's name for the adapter, such as `mlx5_0` or `cxi2`.
     pub name: String,
-    /// Its make and generation, such as `mellanox-hdr`.
+    /// The make and generation, such as `mellanox-hdr`.
     pub model: &'static str,
-    /// Its fabric, such as `infiniband` or `roce`.
+    /// The fabric, such as `infiniband` or `roce`.
     pub class: &'static str,
     /// Whether a port is up and this process can open the adapter.
     pub active: bool,
-    /// That port's rate, where it can be read.
+    /// The active port's rate, where it can be read.
     pub megabits: Option<u32>,
     pub port: u32,
     pub device: PciDevice,
@@ -126,12 +126,12 @@ impl Nic {
         Self { name, model, class, active: port.active, megabits, port: port.number, device }
     }
 
-    /// Its PCI address.
+    /// The adapter's PCI address.
     pub fn pci(&self) -> PciAddress {
         self.device.address
     }
 
-    /// The CPUs nearest to it.
+    /// The CPUs nearest to the adapter.
     pub fn local_cpus(&self) -> &CpuSet {
         &self.device.local
     }

@@ -56,7 +56,7 @@ impl fmt::Display for PciAddress {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct PciDevice {
     pub address: PciAddress,
-    /// The bridges above it, root port first.
+    /// The bridges above the device, root port first.
     pub bridges: Vec<PciAddress>,
     pub vendor_id: u16,
     pub device_id: u16,

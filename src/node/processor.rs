@@ -7,11 +7,11 @@ use super::microarchitecture;
 pub struct Processor {
     /// `Intel`, `AMD`, `ARM`, `IBM` and so on.
     pub vendor: String,
-    /// The name that it is sold under.
+    /// The name that the processor is sold under.
     pub model_name: String,
     /// `x86_64`, `aarch64` or `ppc64le`.
     pub architecture: String,
-    /// As archspec names it, such as `zen4`.
+    /// The microarchitecture as archspec names it, such as `zen4`.
     pub microarchitecture: String,
     /// The vector and matrix extensions that programs can use, named as in /proc/cpuinfo, but `sse3` for `pni`.
     pub features: Vec<&'static str>,
@@ -102,7 +102,7 @@ impl Processor {
         }
     }
 
-    /// The CMake option that builds Kokkos for it.
+    /// The CMake option that builds Kokkos for this processor.
     pub fn kokkos_arch(&self) -> Option<String> {
         microarchitecture::kokkos(self).map(|name| format!("Kokkos_ARCH_{name}"))
     }

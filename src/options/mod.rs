@@ -93,7 +93,7 @@ impl Layer {
 pub struct Options {
     pub cpus: Option<CpuSet>,
     pub reserve: Option<Reserve>,
-    /// Kept apart, so that a user's `reserve` adds to it.
+    /// The site's `reserve` is kept apart, so that a user's `reserve` adds to it.
     pub site_reserve: Option<Reserve>,
     pub subset: Option<subset::Subset>,
     pub cores: Option<usize>,
@@ -122,7 +122,7 @@ pub struct Options {
     pub verbose: bool,
     pub quiet: bool,
     pub variables: Vec<Supplied>,
-    /// Whether `MASTER_ADDR` is one of those, as under the preset `pytorch`. torchrun is then told the same.
+    /// Whether `MASTER_ADDR` is among `variables`, as under the preset `pytorch`. torchrun is then told the same.
     pub supplies_master_address: bool,
     /// The adapters to deal out, which are read only for `nic=` or for a plan that is shown.
     pub nics: Vec<Nic>,
@@ -140,7 +140,7 @@ pub struct Options {
 pub struct Given {
     pub setting: Setting,
     pub origin: Origin,
-    /// False if an outer placement has applied it before.
+    /// False if an outer placement has applied the setting before.
     pub is_new: bool,
 }
 

@@ -70,7 +70,7 @@ impl OptionString {
         Self { preset: Some(preset), ..self }
     }
 
-    /// The preset's settings and then its own, of which a later one wins.
+    /// The preset's settings and then the string's own, of which a later one wins.
     pub fn spelt_out(&self) -> impl Iterator<Item = &Setting> {
         self.preset.iter().flat_map(|preset| &preset.settings).chain(&self.settings)
     }
@@ -80,18 +80,18 @@ impl OptionString {
         self.spelt_out().filter(|setting| setting.info.name == name).last().map(|setting| setting.value.as_str())
     }
 
-    /// Its own settings of these options.
+    /// The string's own settings of these options.
     pub fn among(&self, names: &[&str]) -> Vec<&Setting> {
         self.settings.iter().filter(|setting| names.contains(&setting.info.name)).collect()
     }
 
-    /// Without its own settings of these options. The preset's then hold.
+    /// The string without its own settings of these options. The preset's then hold.
     pub fn without(mut self, names: &[&str]) -> Self {
         self.settings.retain(|setting| !names.contains(&setting.info.name));
         self
     }
 
-    /// With a setting in force. One that is in force already changes nothing.
+    /// The string with a setting in force. A setting that is in force already changes nothing.
     pub fn with(mut self, setting: Setting) -> Self {
         let name = setting.info.name;
         if self.value(name) != Some(&setting.value) {
@@ -101,13 +101,13 @@ impl OptionString {
         self
     }
 
-    /// Its own settings behind the head of `other`.
+    /// The string's own settings behind the head of `other`.
     pub fn behind(self, other: &Self) -> Self {
         Self { settings: self.settings, ..other.clone() }
     }
 
-    /// With all the settings of `other` in force. It takes that one's head where that loses nothing of its own preset,
-    /// and otherwise spells the settings out.
+    /// The string with all the settings of `other` in force. It takes the head of `other` where that loses nothing of
+    /// its own preset, and otherwise spells the settings out.
     pub fn joined_by(self, other: &Self) -> Self {
         let is_kept = |setting: &Setting| other.spelt_out().contains(setting);
         let is_covered = |own: &Layer| own.variables.is_empty() && own.settings.iter().all(is_kept);

@@ -68,7 +68,7 @@ pub enum Attribute {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
-    /// As it was written, for messages.
+    /// The item as it was written, for messages.
     pub text: String,
     pub level: Level,
     /// `None` takes all.

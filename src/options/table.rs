@@ -13,11 +13,11 @@ pub const LATER_OPTIONS: [&str; 8] = ["roles", "helpers", "workers", "view", "wa
 /// How far an option's meaning reaches, which decides whether it holds for a batch script and in a nested launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Reach {
-    /// It binds and chooses nothing for a task's children, so even a batch script takes it.
+    /// The option binds and chooses nothing for a task's children, so even a batch script takes it.
     Script,
-    /// It says how a rank uses whatever it has.
+    /// The option says how a rank uses whatever it has.
     Rank,
-    /// It picks from the node. Applied again inside a rank's share, it would narrow that twice.
+    /// The option picks from the node. Applied again inside a rank's share, it would narrow that twice.
     Node,
 }
 
@@ -33,13 +33,13 @@ pub enum Subject {
 /// An option. It has this one name as `--smt off`, as `auto,smt=off` and as `smt = "off"`.
 #[derive(Debug)]
 pub struct OptionInfo {
-    /// Its name.
+    /// The option's name.
     pub name: &'static str,
-    /// The words that it takes, default first.
+    /// The words that the option takes, default first.
     pub choices: &'static [&'static str],
-    /// What else it takes, such as `LIST`. A switch has neither this nor choices.
+    /// What else the option takes, such as `LIST`. A switch has neither this nor choices.
     pub placeholder: Option<&'static str>,
-    /// What it does, without a last full stop.
+    /// What the option does, without a last full stop.
     pub help: &'static str,
     pub reach: Reach,
     pub subject: Subject,
@@ -139,17 +139,17 @@ pub static OPTIONS: &[OptionInfo] = &[
 ];
 
 impl OptionInfo {
-    /// Whether it stands alone, without a value.
+    /// Whether the option stands alone, without a value.
     pub fn is_switch(&self) -> bool {
         self.choices.is_empty() && self.placeholder.is_none()
     }
 
-    /// Whether its name alone means `on`.
+    /// Whether the option's name alone means `on`.
     pub fn can_stand_alone(&self) -> bool {
         self.is_switch() || self.name == "watch"
     }
 
-    /// Its values for a usage line, such as `auto|off|N`.
+    /// The option's values for a usage line, such as `auto|off|N`.
     pub fn syntax(&self) -> String {
         self.choices.iter().copied().chain(self.placeholder).collect::<Vec<_>>().join("|")
     }
@@ -194,7 +194,7 @@ impl PartialEq for Setting {
     }
 }
 
-/// As an option string has it.
+/// Writes the setting as an option string has it.
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.info.can_stand_alone() && self.value == "on" {

@@ -73,8 +73,8 @@ impl HeadAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ports(pub RangeInclusive<u16>);
 
-/// These lie above those of Ray's workers, and below torchrun's own and the kernel's ephemeral ones. Their count is
-/// a Fibonacci number, which a golden section divides best.
+/// The default ports lie above those of Ray's workers, and below torchrun's own and the kernel's ephemeral ones. Their
+/// count is a Fibonacci number, which a golden section divides best.
 impl Default for Ports {
     fn default() -> Self {
         Self(20_000..=26_764)

@@ -42,7 +42,7 @@ pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, pla
                     from.zip(numa_of(nic.local_cpus())).filter(|_| !local).map(|(from, to)| from.distance(to.id));
                 (Reverse(in_tree), !local, !nic.local_cpus().intersects(&socket), in_memory)
             };
-            // Equally near ones are dealt in order.
+            // Equally near adapters are dealt in order.
             let nearest = rails.iter().sorted_by_cached_key(|(place, nic)| (distance(nic), uses[*place]));
             for &(place, nic) in nearest.take(gpu.map_or(1, |gpu| own_count(node, gpu, &fastest))) {
                 uses[place] += 1;

@@ -19,7 +19,7 @@ pub(super) struct Dealer<'a> {
 }
 
 impl Dealer<'_> {
-    /// Each rank's GPUs. Those that give a count take theirs in order, and the others share the rest. Where that
+    /// Each rank's GPUs. Ranks that give a count take theirs in order, and the others share the rest. Where that
     /// leaves a choice, it suits ranks of `size` cores.
     pub(super) fn deal(self, size: Option<usize>) -> Vec<Vec<Position>> {
         let selection = self.problem.selection;
@@ -105,7 +105,7 @@ struct Area {
     cores: Vec<CoreId>,
     /// How many ranks it holds: in all, inside NUMA nodes, and inside L3 groups.
     capacities: [usize; 3],
-    /// How many ranks have a GPU that it is around.
+    /// How many ranks have a GPU that the area is around.
     ranks: usize,
 }
 

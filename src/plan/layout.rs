@@ -13,7 +13,7 @@ pub(super) type CoreId = usize;
 #[derive(Clone, Debug)]
 pub(super) struct Core {
     pub(super) cpus: CpuSet,
-    /// Its domain at each level, outermost first, named by the domain's first CPU.
+    /// The core's domain at each level, outermost first, named by the domain's first CPU.
     path: [u32; LEVELS],
     /// A place in [`Node::numa_nodes`].
     pub(super) numa: Option<usize>,

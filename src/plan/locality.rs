@@ -16,14 +16,14 @@ pub(super) type PoolId = usize;
 /// Where a GPU, or a rank's bound memory, is. GPUs that are equally near to every core share one.
 #[derive(Clone, Debug)]
 pub(super) struct Locality {
-    /// The CPUs that it is wired to, which are `local` or fewer.
+    /// The CPUs that the GPU is wired to, which are `local` or fewer.
     pub(super) nearest: CpuSet,
     /// The CPUs that the firmware calls local.
     pub(super) local: CpuSet,
     pub(super) socket: CpuSet,
     /// A place in [`Node::numa_nodes`].
     pub(super) numa: Option<usize>,
-    /// `None` if its pool would overlap a smaller one; its ranks then take what others leave.
+    /// `None` if the locality's pool would overlap a smaller one; its ranks then take what others leave.
     pub(super) pool: Option<PoolId>,
 }
 

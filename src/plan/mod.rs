@@ -48,11 +48,11 @@ use selection::Selection;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Share {
     pub cpus: CpuSet,
-    /// Those of `cpus` that are kept free of compute threads.
+    /// The CPUs of `cpus` that are kept free of compute threads.
     pub helper_cpus: CpuSet,
-    /// How many physical cores it can count on to compute.
+    /// How many physical cores the rank can count on to compute.
     pub cores: usize,
-    /// How many threads that makes, by `smt=`.
+    /// How many threads those cores make, by `smt=`.
     pub threads: usize,
     pub policy: Mem,
     pub memory: NumaSet,

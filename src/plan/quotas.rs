@@ -8,7 +8,7 @@ use super::locality::{Localities, LocalityId, PoolId};
 #[derive(Clone, Debug)]
 pub(super) struct Need {
     pub(super) cores: usize,
-    /// Whether the user gave that count.
+    /// Whether the user gave the count of cores.
     pub(super) is_exact: bool,
     pub(super) localities: Vec<LocalityId>,
 }

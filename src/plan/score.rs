@@ -23,8 +23,8 @@ pub(super) struct Score {
     /// Rule 5: the most NUMA nodes that a rank with one locality spans. With too few ranks to give each node one, a
     /// deserted node counts for the ranks whose GPU is there.
     widest_numa_span: usize,
-    /// Rule 5: that NUMA node should be the GPU's. One is deserted if it has usable cores and the GPUs of some ranks,
-    /// but the cores of none of them.
+    /// Rule 5: a rank's NUMA node should be its GPU's. A node is deserted if it has usable cores and the GPUs of some
+    /// ranks, but the cores of none of them.
     deserted: usize,
     /// Rule 4.
     smallest_share: Reverse<usize>,

@@ -21,7 +21,7 @@ pub(super) struct Deal {
 pub(super) struct Search<'a> {
     pub(super) node: &'a Node,
     pub(super) layout: &'a Layout,
-    /// Those of the layout that are there for these ranks.
+    /// The cores of the layout that are there for these ranks.
     pub(super) cores: Vec<CoreId>,
     pub(super) localities: Localities,
     pub(super) demands: Vec<Demand>,
@@ -36,7 +36,7 @@ pub(super) struct Search<'a> {
 #[derive(Clone, Debug)]
 pub(super) struct Candidate {
     pub(super) deal: Deal,
-    /// Each rank's, sorted.
+    /// Each rank's cores, sorted.
     pub(super) cores: Vec<Vec<CoreId>>,
 }
 

@@ -36,7 +36,7 @@ pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<Cp
         .map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted, &options.subset_domains))
 }
 
-/// The site's and the user's together.
+/// The CPUs that the site and the user have reserved.
 pub fn reserved_cpus(node: &Node, options: &Options) -> CpuSet {
     let parts = [&options.site_reserve, &options.reserve].into_iter().flatten().map(|reserve| reserved(node, reserve));
     parts.collect::<Vec<_>>().iter().collect()

@@ -17,7 +17,7 @@ const LARGEST_SECTION: u64 = 64 << 20;
 
 /// How the names of Cray MPICH's GPU transport libraries start.
 const GPU_TRANSPORT: &str = "libmpi_gtl_";
-/// Each costs a look at its file.
+/// Each program costs a look at its file.
 const MOST_PROGRAMS: usize = 200;
 
 type Elf = ElfStream<AnyEndian, File>;
@@ -42,7 +42,7 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
         all_safely: kinds
             .iter()
             .all(|kind| matches!(kind, Kind::Libgomp | Kind::Openmp | Kind::Plain | Kind::Polling | Kind::Lock)),
-        // Threads of its own might each start a team, and all teams would pin to the same places.
+        // The program's own threads might each start a team, and all teams would pin to the same places.
         workers_safely: !has_other && !kinds.contains(&Kind::Threads),
         never_workers: has_other,
         is_libgomp: !has_other,

@@ -72,7 +72,7 @@ impl Command {
         table.iter().any(|known| known.commands.hold_program(stem(&name)))
     }
 
-    /// Such as `salloc`'s. What will be typed into it is unknown.
+    /// Whether the command is a shell without a script, as salloc's is. What will be typed into it is unknown.
     fn is_bare_shell(&self, table: &[Known]) -> bool {
         let mut words = self.0.iter().map(|word| word.as_bytes());
         self.kind(table) == Some(Kind::Shell)

@@ -13,7 +13,7 @@ use crate::host::files::Files;
 use crate::job::{Cause, Needs};
 use crate::sys;
 
-/// Each costs a look at its file.
+/// Each program costs a look at its file.
 const MOST_PROGRAMS: usize = 200;
 const SETUID: u32 = 0o4000;
 /// The bit for setgid means something else on a file that its group cannot run.
@@ -43,7 +43,7 @@ fn privileged_program(script: &Script, table: &[Known]) -> Option<Cause> {
     first_use(script, table, Kind::Setuid).or_else(|| programs.find(needs_privileges).map(running))
 }
 
-/// Many clusters let users go from node to node in this way.
+/// Many clusters let users go from node to node through ssh's setuid helper for host keys.
 fn ssh_signs_for_hosts() -> bool {
     let files = Files::under("/etc/ssh");
     let included = files.names("ssh_config.d", &|name| name.ends_with(".conf"));

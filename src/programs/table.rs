@@ -43,7 +43,7 @@ impl Patterns {
         self.0.iter().any(|pattern| matches(pattern, name))
     }
 
-    /// Whether it has this program, with or without a subcommand.
+    /// Whether a pattern names this program, with or without a subcommand.
     pub fn hold_program(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| matches(pattern.split(' ').next().unwrap_or_default(), name))
     }
@@ -76,9 +76,9 @@ pub struct Known {
     pub libraries: Patterns,
     /// Functions that a program imports, or that it holds because it is linked statically.
     pub symbols: Patterns,
-    /// Its flags that `OMP_NUM_THREADS` could contradict.
+    /// The program's flags that `OMP_NUM_THREADS` could contradict.
     pub thread_flags: Patterns,
-    /// Its flags whose value is the next word, and could be taken for a command or a subcommand.
+    /// The program's flags whose value is the next word, and could be taken for a command or a subcommand.
     pub value_flags: Patterns,
     /// How many arguments besides flags and a subcommand come before the command that it runs.
     pub operands: usize,

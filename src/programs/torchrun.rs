@@ -9,7 +9,7 @@ use crate::node::Vendor;
 
 const RENDEZVOUS_FLAGS: &str =
     "nnodes node-rank standalone master-addr master-port local-addr rdzv-backend rdzv-endpoint rdzv-id rdzv-conf";
-/// All its other flags take a value.
+/// All of torchrun's other flags take a value.
 const SWITCHES: &str = "m module no-python run-path use-env virtual-local-rank h help";
 
 /// `None` if the script starts no workers of torchrun's.

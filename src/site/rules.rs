@@ -13,7 +13,8 @@ choice!(Enable { OptIn = "opt-in", Audit = "audit", WholeNode = "whole-node", Al
 /// Whether the plugin makes a task's view as root.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mounts {
-    /// It does, with a guard: the task can gain no privileges. This holds where the site has no key `mounts`.
+    /// Root makes the view, with a guard: the task can gain no privileges. This holds where the site has no key
+    /// `mounts`.
     #[default]
     Guarded,
     /// `mounts = true`: it does, and setuid programs work in the view.
@@ -137,7 +138,7 @@ pub struct Rule {
     pub enable: Option<Enable>,
     /// Whether each step gets a line in slurmd's log.
     pub log: Option<bool>,
-    /// As it is written. [`Self::mounts`] gives what takes effect.
+    /// The key `mounts` as it is written. [`Self::mounts`] gives what takes effect.
     pub(super) mounts: Option<Mounts>,
     /// The folder that gets the reports of the jobs that it matches, or none.
     pub collect: Option<Option<std::path::PathBuf>>,
@@ -160,7 +161,7 @@ impl Rule {
         })
     }
 
-    /// Whether it names `view` or `watch`.
+    /// Whether the rule names `view` or `watch`.
     pub(super) fn is_for_scripts(&self) -> bool {
         self.layer.settings.iter().any(|setting| ["view", "watch"].contains(&setting.info.name))
     }
@@ -169,12 +170,12 @@ impl Rule {
         Ok(self.is_for(submission) && self.fits(hardware)?)
     }
 
-    /// Whether it could match some job on this node.
+    /// Whether the rule could match some job on this node.
     pub(super) fn fits(&self, hardware: &Hardware<'_>) -> Result<bool, Error> {
         self.conditions.iter().try_fold(true, |holds, condition| Ok(holds && condition.fits(hardware)?))
     }
 
-    /// Whether it could match, as far as can be told before the node is read.
+    /// Whether the rule could match, as far as can be told before the node is read.
     pub(super) fn is_for(&self, submission: &Submission) -> bool {
         self.conditions.iter().all(|condition| condition.allows(submission))
     }

@@ -35,7 +35,8 @@ impl Stage {
         }
     }
 
-    /// The same for a batch step. A rule that names `view` or `watch` is meant for the jobs that it matches, whoever is enabled.
+    /// Why a batch step is left alone, if it is. A rule that names `view` or `watch` is meant for the jobs that it
+    /// matches, whoever is enabled.
     pub fn skips_batch(self, asked: bool, holds_whole_node: impl FnOnce() -> bool) -> Option<&'static str> {
         if self.only_audits(asked) {
             return Some(Self::NOT_ASKED);

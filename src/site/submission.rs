@@ -10,7 +10,7 @@ choice!(JobKey { Partition = "partition", User = "user", Group = "group", Accoun
 
 #[derive(Clone, Debug, Default)]
 pub struct Submission {
-    /// Those that it may be running in.
+    /// The partitions that the job may be running in.
     partitions: Vec<String>,
     account: Option<String>,
     qos: Option<String>,

@@ -23,7 +23,7 @@ pub struct LogLine {
     pub step: u32,
     pub node: String,
     pub user: String,
-    /// Without its folder or its arguments.
+    /// The program's name, without its folder or its arguments.
     pub program: String,
     pub tasks: u32,
     /// `placed`, `skipped`, `failed` or `audited`.

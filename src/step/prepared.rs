@@ -23,7 +23,7 @@ pub struct PreparedStep {
     pub(super) note: Option<String>,
     /// Set where the site wants one, with what is known of the step so far.
     pub(super) line: Option<LogLine>,
-    /// One for each [`Topic`], and then one for each share of the plan.
+    /// A flag for each [`Topic`], and then one for each share of the plan.
     pub(super) flags: Option<SharedFlags>,
     pub(super) root_view: Option<RootView>,
     pub(super) watcher: Option<StepWatcher>,
@@ -33,11 +33,11 @@ pub struct PreparedStep {
 
 /// What is to become of a step.
 pub(super) enum State {
-    /// It is left alone, for this reason.
+    /// The step is left alone, for this reason.
     Skipped(&'static str),
-    /// Its tasks report this error.
+    /// The step's tasks report this error.
     Failed(Error),
-    /// It is decided and logged, but not changed.
+    /// The step is decided and logged, but not changed.
     Audited(Box<StepInputs>),
     Placed(Box<StepInputs>),
     Batch(Box<BatchInputs>),

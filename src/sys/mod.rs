@@ -50,7 +50,7 @@ pub enum Policy {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Child {
     SameIds,
-    /// It keeps only the caller's effective ids, and is nobody's child that Slurm waits for.
+    /// The child keeps only the caller's effective ids, and is nobody's child that Slurm waits for.
     WithoutRoot,
 }
 

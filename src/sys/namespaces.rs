@@ -61,7 +61,8 @@ fn with_holder<T>(mut holder: Command, work: impl FnOnce(u32) -> io::Result<T>) 
     let mut child = holder.spawn()?;
     let started = child.stdout.as_mut().map_or(Ok(()), |output| output.read_exact(&mut [0]));
     let result = started.and_then(|()| work(child.id()));
-    // This closes its input. It fails where the task inherits an ignored SIGCHLD, once the kernel has reaped the child.
+    // Waiting closes the child's input. It fails where the task inherits an ignored SIGCHLD, once the kernel has reaped
+    // the child.
     let _ = child.wait();
     result
 }

@@ -47,7 +47,7 @@ pub fn become_child_of(program: &mut Command) -> io::Result<()> {
 /// Starts `program` as a process that Slurm neither signals nor waits for: it is no descendant of ours, has a session
 /// of its own, and joins the cgroups of these `cgroup.procs` files.
 ///
-/// Its standard input listens on the socket `name` in the name of `user`, by the time that this returns.
+/// The program's standard input listens on the socket `name` in the name of `user`, by the time that this returns.
 pub fn start_daemon(program: &mut Command, name: &str, user: u32, cgroups: &[PathBuf]) {
     // SAFETY: the child takes no lock that another thread may hold, apart from malloc's, which fork hands over.
     match unsafe { unistd::fork() } {

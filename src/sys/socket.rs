@@ -11,7 +11,7 @@ use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType, UnixAddr, sockopt,
 };
 
-/// Its `accept` does not wait.
+/// The listener's `accept` does not wait.
 pub fn listen(name: &str) -> io::Result<UnixListener> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     listener.set_nonblocking(true).map(|()| listener)
@@ -37,7 +37,7 @@ pub fn send(stream: &UnixStream, message: &impl serde::Serialize) -> io::Result<
     send_with(stream, message, &[])
 }
 
-/// The same with copies of some descriptors. A receiver that only reads the line closes those.
+/// Sends a message with copies of some descriptors. A receiver that only reads the line closes those.
 pub fn send_with(
     stream: &UnixStream,
     message: &impl serde::Serialize,

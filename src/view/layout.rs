@@ -28,7 +28,7 @@ impl Layout {
         };
         let (offline, kept) = files.names(CPUS, &|_| true).into_iter().partition(is_offline);
         let mut layout = Self { kept, offline, ..Self::default() };
-        // Its name also tells hwloc which names this kernel uses.
+        // The file's name also tells hwloc which names this kernel uses.
         let empty =
             |name| Some((name, mask_like(&files.line(&format!("{CPUS}/cpu0/topology/{name}"))?, &CpuSet::default())));
         if !online.contains(Cpu(0)) {

@@ -23,7 +23,7 @@ const STORE: &str = "/proc/tty/ldisc";
 const STAGES: [&str; 2] = ["/sys/bus", "/sys/class"];
 const HARMLESS: MsFlags = MsFlags::MS_NOSUID.union(MsFlags::MS_NODEV).union(MsFlags::MS_NOEXEC);
 
-/// If it fails, the process sees what it saw before.
+/// If this fails, the process sees what it saw before.
 pub(super) fn apply(layout: &Layout, files: &Files) -> io::Result<()> {
     // From here on the host's mounts still reach these two, and ours do not reach the host. All other mounts go on
     // propagating as they did.

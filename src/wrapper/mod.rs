@@ -57,9 +57,9 @@ pub struct Request {
 #[derive(Debug)]
 pub enum Decision {
     Place(Box<Placement>),
-    /// They are left alone, as the user or the site wishes.
+    /// The ranks are left alone, as the user or the site wishes.
     Off,
-    /// They cannot be placed through no fault of the user's, and should run as they are.
+    /// The ranks cannot be placed, which is not the user's fault, and should run as they are.
     Unplaced(Error),
 }
 

@@ -61,7 +61,7 @@ pub fn run(mut words: Vec<OsString>) -> Result<i32> {
     if words.len() == 2 && words[1] == HANDSHAKE {
         return output::print(HANDSHAKE);
     }
-    // That is how torchrun starts Python.
+    // torchrun starts Python with -u.
     if words.get(1).is_some_and(|word| word == "-u") {
         let mut request = request_for(words[1..].to_vec());
         if request.become_worker() {
@@ -78,7 +78,7 @@ pub fn run(mut words: Vec<OsString>) -> Result<i32> {
     if has_rank_first {
         words.remove(1);
     }
-    // Its argument parser, like torchrun's, swallows a `--` that comes right after our name.
+    // DeepSpeed's argument parser, like torchrun's, swallows a `--` that comes right after our name.
     let is_program = |word: &OsString| !is_flag(word) && command().find_subcommand(word).is_none();
     if (has_rank_first || std::env::var_os("TORCHELASTIC_RUN_ID").is_some()) && words.get(1).is_some_and(is_program) {
         return exec::as_local_rank(&request_for(words.split_off(1)));

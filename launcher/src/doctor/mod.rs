@@ -97,7 +97,7 @@ impl Findings {
     }
 }
 
-/// `name` is this node's in slurm.conf.
+/// `name` is this node's name in slurm.conf.
 pub fn run(name: Option<String>, json: bool) -> Result<i32> {
     let mut findings = Findings::default();
     let conf = SlurmConf::read();

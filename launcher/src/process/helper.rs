@@ -11,7 +11,7 @@ use nix::unistd::{self, ForkResult, Pid};
 pub fn descriptors() -> Vec<RawFd> {
     let names = fs::read_dir("/proc/self/fd").into_iter().flatten().flatten();
     let mut listed: Vec<RawFd> = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    // One of them was the listing's own.
+    // One of the listed descriptors was the listing's own, and is closed by now.
     listed.retain(|&descriptor| fs::symlink_metadata(path_of(descriptor)).is_ok());
     listed
 }
@@ -32,7 +32,7 @@ pub fn release(inherited: &[RawFd]) {
             }
         };
     }
-    // Where it has itself become one of the three, it stays.
+    // /dev/null stays open if it has itself become a standard descriptor.
     let _ = null.map(|null| (null.as_raw_fd() <= 2).then(|| null.into_raw_fd()));
 }
 

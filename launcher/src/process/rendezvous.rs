@@ -17,11 +17,11 @@ use nix::unistd::geteuid;
 /// A stranger who keeps connecting must not keep a host from its other work.
 const MOST_AT_ONCE: usize = 256;
 
-/// What the names of its hosts start with.
+/// The start that the socket names of one rendezvous have in common.
 pub struct Rendezvous(String);
 
 impl Rendezvous {
-    /// Those meet who give the same `purpose` and `key`.
+    /// Processes meet if they give the same `purpose` and `key`.
     pub fn new(purpose: &str, key: &str) -> Self {
         Self(format!("cpu-config-{purpose}/{}/{:x}/", geteuid(), stable_hash(&format!("{HANDSHAKE} {key}"))))
     }
@@ -65,7 +65,7 @@ pub fn next_client(listener: &UnixListener) -> io::Result<Option<(UnixStream, u3
     Ok(None)
 }
 
-/// All those that are waiting.
+/// All the clients that are waiting.
 pub fn clients(listener: &UnixListener) -> io::Result<Vec<(UnixStream, u32)>> {
     let Some(first) = next_client(listener)? else { return Ok(Vec::new()) };
     let others = std::iter::from_fn(|| next_client(listener).ok()?).take(MOST_AT_ONCE);

@@ -34,7 +34,7 @@ pub struct Received {
     /// The value that was queued with it, if any.
     #[cfg(target_os = "linux")]
     value: Option<usize>,
-    /// Whether it went to our children as well.
+    /// Whether the signal went to our children as well.
     pub has_reached_children: bool,
 }
 
@@ -108,7 +108,7 @@ impl Received {
         Signal::try_from(self.number).ok()
     }
 
-    /// Whether it asks us to end.
+    /// Whether the signal asks us to end.
     pub fn is_ending(self) -> bool {
         self.name().is_some_and(|signal| ENDING.contains(&signal) && is_heeded(signal))
     }
@@ -142,7 +142,7 @@ impl End {
         }
     }
 
-    /// As a shell would give it.
+    /// The exit status that a shell would give.
     pub fn status(self) -> i32 {
         match self {
             Self::Exit(status) => status,

@@ -34,7 +34,7 @@ pub enum Event {
 #[derive(Default)]
 pub struct Supervisor {
     pub signals: Signals,
-    /// Those that have not ended.
+    /// The children that have not ended.
     pub children: Vec<Pid>,
     /// Other children, with their families: the witness, and any that a shell left us when it became `launch`.
     spared: Vec<Pid>,
@@ -236,7 +236,8 @@ impl Supervisor {
             self.is_apart = true;
             let _ = unistd::setpgid(witness.pid, witness.pid);
             witness.sightings();
-            // In our place it would have led our group already, and kept the terminal. A pipeline's others need that too.
+            // In our place the command would have led our group and kept the terminal, unless it is part of a pipeline,
+            // whose other commands need the terminal too.
             let leads_group = unistd::getpgrp() == unistd::getpid() && self.children.len() == 1;
             self.foreground = Some(self.children[0]).filter(|_| leads_group && io::stdout().is_terminal());
             self.hand_over_terminal();

@@ -47,7 +47,7 @@ impl Witness {
         Some(Self { pid: helper::start(&inherited, testify).ok()?, sightings })
     }
 
-    /// All the signals that it has had since it was last asked.
+    /// All the signals that the witness has had since it was last asked.
     pub fn sightings(&mut self) -> Vec<Sighting> {
         Received::from(MARK).send_to(self.pid);
         let next = || {

@@ -35,14 +35,14 @@ pub struct Domain {
 pub struct Core {
     pub first_cpu: u32,
     pub label: String,
-    /// The lowest rank that holds it.
+    /// The lowest rank that holds the core.
     pub rank: Option<usize>,
     pub usable: bool,
 }
 
 pub struct Device {
     pub label: String,
-    /// The lowest rank that uses it.
+    /// The lowest rank that uses the device.
     pub rank: Option<usize>,
 }
 

@@ -10,7 +10,7 @@ use cpu_config::wording::joined;
 
 use crate::Result;
 
-/// It would tell a later `launch` that the task is bound, which `eval` does not do.
+/// This variable would tell a later `launch` that the task is bound, which `eval` does not do.
 const MARKS_AS_PLACED: &str = "CPU_CONFIG_SEEN";
 
 pub fn shell(placement: &Placement) -> Result<Vec<u8>> {

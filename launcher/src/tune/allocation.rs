@@ -19,7 +19,7 @@ pub struct Allocation {
     pub nodes: usize,
     /// The cores of one node.
     pub cores: usize,
-    /// How many the launcher's flag must ask for to get one core.
+    /// How many CPUs the launcher's flag must ask for to get one core.
     cpus_per_core: usize,
     /// Whether `{ranks}` counts the ranks of all nodes.
     counts_all_nodes: bool,

@@ -25,7 +25,7 @@ impl History {
             .find_map(|trial| if let Outcome::Failed(failure) = &trial.outcome { Some(failure) } else { None })
     }
 
-    /// Whether one of its trials failed or had to be ended.
+    /// Whether one of a candidate's trials failed or had to be ended.
     pub fn is_out(&self, candidate: &Candidate) -> bool {
         self.of(candidate).any(|trial| trial.value().is_none())
     }
@@ -34,7 +34,7 @@ impl History {
         self.of(candidate).any(|trial| trial.stage == Stage::Round(round))
     }
 
-    /// Its logarithmic cost in each round of the race, from the first on.
+    /// A candidate's logarithmic cost in each round of the race, from the first on.
     pub fn race(&self, candidate: &Candidate) -> Vec<f64> {
         let rounds = self.of(candidate).filter(|trial| matches!(trial.stage, Stage::Round(_)));
         rounds.filter_map(Trial::value).map(|value| self.goal.log_cost(value)).collect()
@@ -46,7 +46,7 @@ impl History {
         (!differences.is_empty()).then(|| (libm::exp(mean(&differences)), differences.len()))
     }
 
-    /// How much of the budget one of its trials takes, if one has finished.
+    /// How much of the budget one of a candidate's trials takes, if one has finished.
     pub fn seconds(&self, candidate: &Candidate) -> Option<f64> {
         let finished = self.of(candidate).filter(|trial| trial.value().is_some());
         let seconds = finished.map(|trial| trial.seconds + trial.overhead_seconds).collect_vec();

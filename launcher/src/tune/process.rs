@@ -29,7 +29,7 @@ pub struct Run<T> {
     /// `None` if we ended it, at the limit or after a signal.
     pub end: Option<End>,
     pub seconds: f64,
-    /// What the reader made of its standard output and error.
+    /// What the reader made of the command's standard output and error.
     pub output: T,
 }
 

@@ -63,7 +63,7 @@ pub struct Smallest<'a> {
     pub candidate: &'a Candidate,
     pub command: String,
     pub cores: usize,
-    /// Its cost over that of the race's leader, in the rounds that both ran.
+    /// The candidate's cost over that of the race's leader, in the rounds that both ran.
     pub ratio: f64,
     pub rounds: usize,
 }
@@ -85,7 +85,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Its median, unless it is out of the running.
+    /// The median, unless a trial failed or had to be ended.
     fn standing(&self) -> Option<f64> {
         self.median.filter(|_| !self.failed && self.ended_after.is_none())
     }

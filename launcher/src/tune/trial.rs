@@ -41,16 +41,16 @@ pub enum Stage {
 pub enum Outcome {
     /// The seconds, or the figure that `--metric` found. It is above zero.
     Value(f64),
-    /// We ended it, since it could no longer win.
+    /// We ended the trial, since it could no longer win.
     TooSlow,
     Failed(Failure),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
-    /// It goes on from "the command", as in "exited with status 1".
+    /// Words that follow "the command", as in "exited with status 1".
     pub reason: String,
-    /// The last lines that it printed.
+    /// The last lines that the command printed.
     pub output: Vec<String>,
 }
 

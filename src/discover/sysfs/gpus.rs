@@ -106,7 +106,7 @@ fn amd(files: &Files, drivers: &Drivers<'_>) -> Vec<Gpu> {
         let before = gpus.len();
         gpus.extend(partitions);
         if gpus.len() == before {
-            // Where KFD describes others but not this one, ROCm does not count it.
+            // Where KFD describes other GPUs but not this one, ROCm does not count it.
             gpus.push(if nodes.is_empty() { whole } else { Gpu { accessible: false, device_file: None, ..whole } });
         }
     }

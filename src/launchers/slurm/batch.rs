@@ -18,7 +18,7 @@ use crate::programs::stem;
 /// they get only names that begin like this one.
 pub const UNWATCHED: &str = "SLURM_CPU_CONFIG_UNWATCHED";
 
-/// One that is watched sets this, to tell its steps where its reports go.
+/// A batch script that is watched sets this, to tell its steps where its reports go.
 pub const WATCHED: &str = "SLURM_CPU_CONFIG_WATCHED";
 
 /// The variable `name`, in which a script tells `words` to its steps. The job's id comes first, since a job that the
@@ -29,7 +29,7 @@ pub fn tell_steps(environ: &Environ, name: &str, words: &[&OsStr]) -> Option<Var
     Some(Variable::new(name, Some(OsStr::from_bytes(&shlex::bytes::try_join(words).ok()?)), ""))
 }
 
-/// Those words, if they are from the script of this job.
+/// The words that [`tell_steps`] put into `name`, if they are from the script of this job.
 pub fn told_by_script(environ: &Environ, name: &str) -> Option<Vec<OsString>> {
     let mut words = shlex::bytes::split(environ.raw(name)?.as_bytes())?.into_iter().map(OsString::from_vec);
     (words.next()? == *job_id(environ)?.to_string()).then(|| words.collect())

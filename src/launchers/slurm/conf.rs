@@ -29,7 +29,7 @@ impl SlurmConf {
         Self::open(Self::usual_path())
     }
 
-    /// The same with only the line of one node, which is much quicker.
+    /// Reads slurm.conf with only the line of one node, which is much quicker.
     pub(super) fn read_node(node: &str) -> Result<Self> {
         Self::open_with(Self::usual_path(), Some(node))
     }

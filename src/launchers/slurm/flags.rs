@@ -33,7 +33,7 @@ pub(super) enum Flag {
 }
 
 impl Flag {
-    /// Its word in [`RECORD`].
+    /// The flag's word in [`RECORD`].
     fn word(self) -> &'static str {
         match self {
             Self::CpuBind => "cpu-bind",

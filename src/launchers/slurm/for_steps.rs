@@ -20,7 +20,7 @@ pub fn copy(environ: &Environ, changes: &[Variable]) -> Option<Variable> {
     tell_steps(environ, COPY, &values.each_ref().map(|value| value.as_deref().unwrap_or_default()))
 }
 
-/// Those that an srun with `environ` has lost, if it starts a step of that script's job.
+/// The variables that an srun with `environ` has lost, if it starts a step of that script's job.
 pub fn restored(environ: &Environ) -> Option<Vec<Variable>> {
     let values = told_by_script(environ, COPY)?;
     let lost = NAMES.into_iter().zip(values).filter(|(name, value)| !value.is_empty() && !environ.has(name));

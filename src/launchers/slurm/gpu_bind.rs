@@ -14,9 +14,9 @@ pub(super) enum GpuBind {
     None,
     /// `map_gpu` or `mask_gpu`: the words of the step's visible list that each task gets.
     Listed(Vec<Vec<String>>),
-    /// All that are next to the CPUs that Slurm chose.
+    /// All the GPUs that are next to the CPUs that Slurm chose.
     Closest,
-    /// `single:N`: one of those, for N tasks in a row.
+    /// `single:N`: one of the closest GPUs, for N tasks in a row.
     Single(usize),
     /// `per_task`, of whole GPUs or of shards.
     PerTask,
@@ -71,7 +71,7 @@ impl GpuBind {
             let near: Vec<usize> = (0..gpus.len()).filter(|&gpu| sockets[gpu].intersects(mask)).collect();
             let turn = turns.entry(near.clone()).and_modify(|turn| *turn += 1).or_insert(0);
             let turn = tasks_per_gpu.map_or(*turn, |tasks| rank / tasks);
-            // With none near, Slurm gives the first.
+            // With no GPU near, Slurm gives the first.
             let gpu = turn.checked_rem(near.len()).map_or(0, |place| near[place]);
             words.push(vec![gpus[gpu].word.clone()]);
         }

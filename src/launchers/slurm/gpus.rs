@@ -43,7 +43,8 @@ pub fn own_gpus(node: &Node, environ: &Environ, mut gpus: Gpus) -> Gpus {
     let held = count(environ, "SLURM_GPUS_ON_NODE").unwrap_or(numbers.len()).min(MOST_GPUS);
     let shown_cards = gpus.allocated.iter().map(card).unique().collect_vec();
     if held > 0 && numbers.is_empty() && (held < shown_cards.len() || node.gpus.is_empty()) {
-        // Nothing says which they are. Programs count from the first, and no list of ours may hide the others.
+        // Nothing says which GPUs the job holds. Programs count from the first, and no list of ours may hide the
+        // others.
         if node.gpus.is_empty() {
             gpus.shown =
                 (0..held).map(|word| Entry { vendor: Vendor::Nvidia, word: word.to_string(), gpu: None }).collect();

@@ -59,7 +59,7 @@ pub fn node_name() -> Option<String> {
     std::env::var("SLURMD_NODENAME").ok().or_else(host_name)
 }
 
-/// The same for a task with these variables.
+/// The node's name in slurm.conf, for a task with these variables.
 pub(super) fn own_node(environ: &Environ) -> Option<String> {
     environ.get("SLURMD_NODENAME").map(Into::into).or_else(host_name)
 }

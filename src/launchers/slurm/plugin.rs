@@ -39,7 +39,7 @@ impl Items {
         self.step_id >= FIRST_SPECIAL_STEP
     }
 
-    /// Whether it is the batch script, or the shell that salloc has opened in its place.
+    /// Whether the step is the batch script, or the shell that salloc has opened in its place.
     pub fn is_script(&self) -> bool {
         SCRIPT_STEPS.contains(&self.step_id)
     }
@@ -169,7 +169,7 @@ impl PluginTask {
         task
     }
 
-    /// Set where Slurm has chosen them.
+    /// The task's GPUs, if Slurm has chosen them.
     pub fn own_gpus(&self) -> Option<OwnGpus> {
         let TaskState { rank, ref gpus, .. } = self.state;
         self.state.has_own_gpus().then(|| OwnGpus { rank, gpus: gpus.clone(), by: PER_TASK_GPUS })

@@ -41,7 +41,7 @@ impl SlurmRelease {
         Some(Self(parts.next()??, parts.next()??))
     }
 
-    /// As `plugin_version` has it.
+    /// The release as `plugin_version` has it.
     pub fn number(self) -> u32 {
         u32::from_be_bytes([0, self.0, self.1, 0])
     }

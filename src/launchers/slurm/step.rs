@@ -19,17 +19,17 @@ pub(super) const PER_TASK_GPUS: &str = "Slurm's binding of GPUs to tasks";
 /// What is known of a step before its tasks exist.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Step {
-    /// Its CPUs, under task/cgroup.
+    /// The step's CPUs, under task/cgroup.
     pub(super) cpuset: Option<CpuSet>,
-    /// Only the plugin is told these.
+    /// Only the plugin is told Slurm's core numbers.
     pub(super) cores: Option<Cores>,
-    /// How many CPUs Slurm says that it has here, which shows whether Slurm counts cores or hardware threads.
+    /// How many CPUs Slurm says that the step has here, which shows whether Slurm counts cores or hardware threads.
     pub(super) cpu_count: Option<usize>,
     pub(super) cpus_per_task: Option<usize>,
     pub(super) most_tasks: Option<usize>,
     /// Whether the user gave `--cpu-bind`. Only the plugin can tell that from Slurm's default.
     pub(super) user_binds_cpus: bool,
-    /// Only the plugin is told these too.
+    /// Only the plugin is told srun's flags.
     pub(super) flags: Vec<Flag>,
     pub(super) mem_bind: Option<MemoryBinding>,
 }
@@ -50,7 +50,7 @@ pub(super) struct TaskState {
     pub(super) affinity: CpuSet,
     /// The mask that task/affinity gave each local task.
     pub(super) masks: Option<Vec<CpuSet>>,
-    /// `None` also where it has given all tasks the same GPUs.
+    /// `None` also where Slurm has given all tasks the same GPUs.
     pub(super) gpu_bind: Option<GpuBind>,
     pub(super) gpus: Gpus,
 }
@@ -66,7 +66,7 @@ pub(super) fn cpuset(host: &Host, step_id: u32) -> Option<CpuSet> {
 
 impl TaskState {
     pub(super) fn read(host: &Host, node: &Node, identity: &Identity, step: &Step, gpus: Gpus) -> Self {
-        // As the kernel has cut them.
+        // The kernel has cut Slurm's masks to these CPUs.
         let allowed = step.cpuset.as_ref().unwrap_or(&node.cpus).intersection(&node.cpus);
         let cut = |masks: Vec<CpuSet>| masks.iter().map(|mask| mask.intersection(&allowed)).collect::<Vec<_>>();
         let masks = host.affinity.as_ref().and_then(|_| bindings::masks(&host.environ, node, identity.size)).map(cut);
@@ -84,7 +84,7 @@ impl TaskState {
         self.masks.clone().unwrap_or_else(|| vec![self.affinity.clone(); tasks])
     }
 
-    /// Without Slurm's list, the others are as unbound as this task or else have masks of their own.
+    /// Without Slurm's list, the other tasks are as unbound as this task or else have masks of their own.
     pub(super) fn own_mask(&self, step_cpus: &CpuSet, tasks: usize) -> Mask {
         Mask { cpus: self.affinity.clone(), sharers: if step_cpus.is_subset(&self.affinity) { tasks } else { 1 } }
     }

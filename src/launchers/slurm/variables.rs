@@ -92,7 +92,7 @@ pub fn of_components(environ: &Environ, name: &str) -> Vec<String> {
         };
         (0..MOST_COMPONENTS).map_while(of).map(String::from).collect()
     };
-    // A job inherits those of a heterogeneous job that submits it.
+    // A job inherits the variables of a heterogeneous job that submits it.
     let is_heterogeneous = environ.get("SLURM_JOB_ID").is_some_and(|id| all("ID").contains(&id.into()));
     if is_heterogeneous {
         all(name)
@@ -101,7 +101,7 @@ pub fn of_components(environ: &Environ, name: &str) -> Vec<String> {
     }
 }
 
-/// For a heterogeneous job, that of its first component.
+/// The job's id. For a heterogeneous job, it is that of its first component.
 pub fn job_id(environ: &Environ) -> Option<u32> {
     of_components(environ, "ID").first()?.parse().ok()
 }

@@ -19,7 +19,7 @@ use super::search::Search;
 pub(super) enum Filling {
     /// Ranks go inside sockets, NUMA nodes and L3 groups. Those that fit inside none take what is left.
     Nested,
-    /// The same, but a rank that would have no core next to its GPU reaches across domains to them.
+    /// Like `Nested`, but a rank that would have no core next to its GPU reaches across domains to them.
     Reaching,
     /// Ranks lie end to end in the order of their GPUs, so that none is scattered over leftovers.
     Packed,
@@ -35,7 +35,7 @@ struct Claim {
     rank: usize,
     size: usize,
     locality: Option<LocalityId>,
-    /// Whether it is the rank's whole share. Only then is it worth keeping inside a domain.
+    /// Whether the claim is the rank's whole share. Only then is it worth keeping inside a domain.
     is_whole: bool,
 }
 

@@ -14,7 +14,7 @@ type Waiting = BTreeMap<Option<LocalityId>, VecDeque<Claim>>;
 /// A domain while ranks are being put into it.
 struct Domain<'a> {
     cores: &'a [CoreId],
-    /// How many ranks it holds.
+    /// How many ranks the domain holds.
     capacity: usize,
     claims: Vec<Claim>,
 }

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::{Claim, Filler};
 use crate::plan::layout::{CoreId, LEVELS};
 
-/// This bounds the work. With more idle cores than this, ranks fit inside domains anyway.
+/// The limit on gaps bounds the work. With more idle cores than this, ranks fit inside domains anyway.
 const MOST_GAPS: usize = 128;
 
 /// What a run of cores costs a claim, in the order of the score: its NUMA nodes beyond two, whether it leaves a

@@ -10,10 +10,11 @@ use crate::environ::Environ;
 use crate::programs::table::{Kind, Known, is_script, stem};
 
 const SHELLS: [&str; 9] = ["sh", "bash", "dash", "ash", "zsh", "ksh", "mksh", "csh", "tcsh"];
-/// These are not looked for on `PATH`.
+/// Built-in commands are not looked for on `PATH`.
 const BUILT_IN_COMMANDS: &str = ": . [ alias break cd continue echo eval exec exit export false getopts hash kill let mapfile \
     popd printf pushd pwd read readarray return set shift shopt source test time trap true type ulimit umask unset wait";
-/// These are long functions on most clusters. They only change variables, in ways that we cannot work out.
+/// These commands are long shell functions on most clusters. They only change variables, in ways that we cannot work
+/// out.
 pub(super) const SETUP_FUNCTIONS: [&str; 7] = ["module", "ml", "conda", "mamba", "micromamba", "spack", "deactivate"];
 /// These modules of Python run the script in their arguments.
 const SCRIPT_RUNNERS: [&str; 6] = ["cProfile", "profile", "pdb", "coverage", "memory_profiler", "mpi4py"];

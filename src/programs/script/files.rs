@@ -21,7 +21,7 @@ const MOST_SEARCHES: usize = 300;
 /// How far the reader may look.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
-    /// It touches no file.
+    /// The reader touches no file.
     Text,
     Files,
 }
@@ -59,7 +59,7 @@ pub(super) struct Location {
 pub(super) struct Files {
     reach: Reach,
     pub(super) location: Location,
-    /// By its name, each with the `PATH` that it was looked for on.
+    /// The programs by name, each with the `PATH` that it was looked for on.
     programs: HashMap<String, (Rc<OsStr>, Option<PathBuf>)>,
     texts: HashMap<PathBuf, Option<Text>>,
     /// What the script itself writes into files.

@@ -74,9 +74,9 @@ pub struct Import {
 
 #[derive(Debug)]
 pub struct Call {
-    /// With its module's real name, where it was imported: `mp.Pool` is `multiprocessing.Pool`.
+    /// The function, with its module's real name, where it was imported: `mp.Pool` is `multiprocessing.Pool`.
     pub name: String,
-    /// Whether its first argument is missing or `None`, which leaves a pool to choose its size.
+    /// Whether the call's first argument is missing or `None`, which leaves a pool to choose its size.
     pub takes_default: bool,
     /// The names of its keyword arguments, except those that are 1 or `None`.
     pub keywords: Vec<String>,
@@ -141,12 +141,12 @@ impl Word {
         &self.0
     }
 
-    /// Whether it holds an expansion whose value is unknown, such as a command's output or a module's variable.
+    /// Whether the word holds an expansion whose value is unknown, such as a command's output or a module's variable.
     pub fn is_hidden(&self) -> bool {
         self.0.contains(HIDDEN)
     }
 
-    /// Whether it starts with such an expansion, and so may be a flag.
+    /// Whether the word starts with an expansion whose value is unknown, and so may be a flag.
     pub fn starts_hidden(&self) -> bool {
         self.0.starts_with(HIDDEN)
     }

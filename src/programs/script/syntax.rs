@@ -66,7 +66,7 @@ pub(super) enum Part {
 #[derive(Default)]
 pub(super) struct Variable {
     pub(super) name: String,
-    /// Whether it has `[@]` or `[*]`.
+    /// Whether the expansion has `[@]` or `[*]`.
     pub(super) is_whole_array: bool,
     /// `-`, `=`, `+` or `?`. Any other operator is `#`.
     pub(super) operator: Option<char>,

@@ -8,7 +8,7 @@ pub(super) enum Language {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Token<'a> {
-    /// With its dots, as in `os.path.join`. Also a number.
+    /// A name with its dots, as in `os.path.join`, or a number.
     Name(&'a str),
     /// What is between the quotes.
     String(&'a str),

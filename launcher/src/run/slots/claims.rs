@@ -21,9 +21,9 @@ const KEYS_TO_TRY: u32 = 1 << 16;
 /// The two semaphores of a CPU or GPU.
 struct Counters {
     set: c_int,
-    /// 1 while a task has it to itself.
+    /// 1 while a task has the CPU or GPU to itself.
     owners: u16,
-    /// How many tasks share it.
+    /// How many tasks share the CPU or GPU.
     sharers: u16,
 }
 
@@ -57,7 +57,7 @@ impl Counters {
         unsafe { libc::semctl(self.set, semaphore.into(), question) }
     }
 
-    /// All of the steps or none. A step of 0 requires that the semaphore is 0.
+    /// Takes all of the steps or none. A step of 0 requires that the semaphore is 0.
     fn change(&self, steps: &[(u16, c_short)]) -> Result<bool> {
         let sem_flg = (libc::IPC_NOWAIT | libc::SEM_UNDO) as c_short;
         let mut steps: Vec<sembuf> =
@@ -84,7 +84,7 @@ impl Claims {
         Ok(Counters { set, owners: 2 * place, sharers: 2 * place + 1 })
     }
 
-    /// The task that has it to itself.
+    /// The task that has the CPU or GPU to itself.
     pub fn owner(&mut self, claim: Claim) -> Result<Option<Pid>> {
         let counters = self.counters(claim)?;
         let is_owned = counters.ask(counters.owners, libc::GETVAL) > 0;
@@ -102,7 +102,7 @@ impl Claims {
         Ok(true)
     }
 
-    /// All or nothing, for as long as this process lasts.
+    /// Claims the whole slot or nothing, for as long as this process lasts.
     pub fn take(&mut self, slot: &[Claim]) -> Result<bool> {
         let mut taken: Vec<(Counters, u16)> = Vec::new();
         for &claim in slot {

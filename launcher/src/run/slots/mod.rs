@@ -1,6 +1,6 @@
 //! `launch --slots N`: a task of a farm takes a free one of N equal shares.
 //!
-//! It claims each of the share's CPUs and GPUs, so farms of any sizes keep apart.
+//! The task claims each of the share's CPUs and GPUs, so farms of any sizes keep apart.
 
 mod claims;
 mod queue;
@@ -42,7 +42,7 @@ impl Claim {
 }
 
 struct Farm {
-    /// How many slots' tasks it runs inside of. Farms claim only against those of their own depth.
+    /// How many slots' tasks the farm runs inside of. Farms claim only against those of their own depth.
     depth: u32,
     slots: Vec<Vec<Claim>>,
 }

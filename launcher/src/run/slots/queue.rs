@@ -24,7 +24,7 @@ const LINES: u64 = 1 << (63 - PLACE_BITS);
 
 /// Tasks far back in the line look less often, so that a thousand of them cost little more than ten.
 const PAUSE_FOR_EACH_AHEAD: Duration = Duration::from_millis(2);
-/// So do all in a line that does not move: by this fraction of the time for which it has stood still.
+/// In a line that does not move, tasks pause for this fraction of the time for which it has stood still.
 const STILL_FRACTION: u32 = 50;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -98,7 +98,7 @@ pub struct Queue<'a> {
     farm: &'a Farm,
     /// The number of the farm's line, and the place in it.
     own: (u64, i64),
-    /// In hundredths of a second. It is the place in the lines of CPUs and GPUs.
+    /// When the task came, in hundredths of a second. That time is its place in the lines of CPUs and GPUs.
     arrival: i64,
     is_reserving: bool,
 }

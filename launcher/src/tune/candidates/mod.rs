@@ -22,14 +22,14 @@ use crate::Result;
 const MOST_CANDIDATES: usize = 256;
 /// `--vary` takes this name for the word that an option string starts with.
 const PRESET: &str = "preset";
-/// These spell out the options for a nested launch, and so differ between equal plans.
+/// These variables spell out the options for a nested launch, and so differ between equal plans.
 const RECORDS: [&str; 4] = ["CPU_CONFIG_OPTIONS", "CPU_CONFIG_SEEN", "CPU_CONFIG_SET", "CPU_CONFIG_NARROWED"];
 
 /// A candidate, ready to be run.
 pub struct Entry {
     pub candidate: Candidate,
     pub line: Line,
-    /// How many cores its ranks hold on all nodes.
+    /// How many cores the candidate's ranks hold on all nodes.
     pub cores: usize,
 }
 

@@ -18,7 +18,7 @@ pub const MOST_PAIRS: usize = 12;
 /// Enough where the race showed a lead of more than [`CLEAR_LEAD`] times the noise.
 pub const PAIRS_FOR_A_CLEAR_LEAD: usize = 6;
 const CLEAR_LEAD: f64 = 8.0;
-/// With fewer, the interval is too wide to confirm anything.
+/// With fewer pairs, the interval is too wide to confirm anything.
 const FEWEST_PAIRS: usize = 3;
 /// A smaller gain is not worth a change.
 pub const SMALLEST_GAIN: f64 = 0.02;
@@ -53,7 +53,7 @@ pub struct Search<'a, R> {
 pub struct Answer {
     /// The best of the race, which may be the baseline.
     pub leader: Candidate,
-    /// Its cost over the baseline's, once all pairs of its confirmation have run.
+    /// The leader's cost over the baseline's, once all pairs of its confirmation have run.
     pub ratio: Option<Ratio>,
     pub pairs: usize,
     /// Whether the budget cut the race or the confirmation short.
@@ -173,7 +173,7 @@ impl<'a, R: Runner> Search<'a, R> {
             if self.runner.seconds_left() < pair_seconds / ALLOWANCE {
                 return Ok(Answer { lacked_time: true, ..answer });
             }
-            // Each goes first in turn, so that a drift favours neither.
+            // The leader and the baseline go first in turn, so that a drift favours neither.
             let order = if leader_starts == (number % 2 == 0) { [leader, baseline] } else { [baseline, leader] };
             for candidate in order {
                 self.trial(candidate, Stage::Pair { number, of: pairs })?;
@@ -207,7 +207,7 @@ impl<'a, R: Runner> Search<'a, R> {
         match self.history.seconds(candidate) {
             _ if candidate.is_baseline() => f64::INFINITY,
             None if is_timed => 2.0 * self.shortest_seconds() + 0.5,
-            // It has kept up so far, so a slow spell of the machine must not put it out.
+            // The candidate has kept up so far, so a slow spell of the machine must not put it out.
             Some(seconds) if is_timed => 5.0 * seconds + 2.0,
             // A long run may still print the best figure. This only keeps one that hangs from taking all the time.
             _ => (10.0 * self.expected_seconds(candidate)).max(self.budget / 4.0),
