@@ -42,7 +42,7 @@ impl<'a> Assignment<'a> {
             task.launch = find_launch(environ).ok();
         }
         let options = decision.options();
-        let watched = Watched::new(&options.watch, environ).filter(|_| options.is_new("watch"));
+        let watched = if options.is_new("watch") { Watched::new(&options.watch, environ) } else { None };
         Ok(Self { decision, identity, task, watched })
     }
 

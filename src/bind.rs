@@ -46,7 +46,9 @@ pub fn bind(
     let (options, rank) = (decision.options(), identity.rank);
     let note = |topic: Topic, notes: &[String]| {
         if !notes.is_empty() && !options.quiet && speaks(topic) {
-            notes.iter().for_each(|note| log::warn!("{note}"));
+            for note in notes {
+                log::warn!("{note}");
+            }
         }
     };
     let share = decision.share(rank).ok_or_else(|| Error::Panic(format!("no rank {rank}")))?;
@@ -77,7 +79,9 @@ pub fn bind(
     note(Topic::View, bind_view(decision.node(), options, task)?.as_slice());
     if options.verbose {
         let host = nix::unistd::gethostname().unwrap_or_default();
-        verbose_lines(decision, rank, task).iter().for_each(|line| log::info!("{} {line}", host.to_string_lossy()));
+        for line in verbose_lines(decision, rank, task) {
+            log::info!("{} {line}", host.to_string_lossy());
+        }
     }
     Ok(variables)
 }
@@ -91,7 +95,11 @@ pub fn bind_script(
     task: &Task,
 ) -> Result<Vec<Variable>> {
     notes.extend(bind_view(node, options, task)?);
-    notes.iter().filter(|_| !options.quiet).for_each(|note| log::warn!("{note}"));
+    if !options.quiet {
+        for note in notes {
+            log::warn!("{note}");
+        }
+    }
     Ok(variables)
 }
 
@@ -102,8 +110,11 @@ fn verbose_lines(decision: &Decision, rank: usize, task: &Task) -> Vec<String> {
     if !is_large || job.one_rank.is_some() || job.is_farm {
         return decision.rank(rank, task).iter().map(ToString::to_string).collect();
     }
-    let ranks = job.ranks().filter(|_| rank == 0).filter_map(|rank| decision.rank(rank, task));
-    folded(&ranks.collect::<Vec<_>>())
+    if rank > 0 {
+        return Vec::new();
+    }
+    let ranks: Vec<_> = job.ranks().filter_map(|rank| decision.rank(rank, task)).collect();
+    folded(&ranks)
 }
 
 fn bind_cpus(decision: &Decision, share: &Share) -> std::io::Result<()> {
@@ -130,8 +141,8 @@ fn bind_view(node: &Node, options: &Options, task: &Task) -> Result<Option<Strin
 
 /// Hides the CPUs outside the mask that this process now has. Returns a note instead if that would break the program.
 fn enter_view(node: &Node, options: &Options, task: &Task) -> Result<Option<String>> {
-    let (mask, withheld) =
-        (sys::own_affinity()?, |harm: &str| Ok(Some(format!("view=share is withheld, since {harm}"))));
+    let mask = sys::own_affinity()?;
+    let withheld = |harm: &str| Ok(Some(format!("view=share is withheld, since {harm}")));
     if view::shows(&mask) {
         return Ok(None);
     }

@@ -16,7 +16,7 @@ use crate::wording::quoted;
 pub struct Environ {
     bytes: Vec<u8>,
     /// Where each name and its value are.
-    places: Vec<[Range<usize>; 2]>,
+    places: Vec<(Range<usize>, Range<usize>)>,
 }
 
 impl<N: AsRef<OsStr>, V: AsRef<OsStr>> FromIterator<(N, V)> for Environ {
@@ -54,15 +54,17 @@ impl Environ {
     }
 
     fn push(&mut self, name: &OsStr, value: &OsStr) {
-        self.places.push([name, value].map(|part| {
+        let mut append = |part: &OsStr| {
+            let start = self.bytes.len();
             self.bytes.extend(part.as_bytes());
-            self.bytes.len() - part.len()..self.bytes.len()
-        }));
+            start..self.bytes.len()
+        };
+        self.places.push((append(name), append(value)));
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
         let part = |place: &Range<usize>| OsStr::from_bytes(&self.bytes[place.clone()]);
-        self.places.iter().map(move |[name, value]| (part(name), part(value)))
+        self.places.iter().map(move |(name, value)| (part(name), part(value)))
     }
 
     /// Lets the tests see what a panic in a hook of the plugin does.
@@ -105,7 +107,7 @@ impl Environ {
     }
 
     pub fn set(&mut self, name: &str, value: Option<&OsStr>) {
-        self.places.retain(|[known, _]| self.bytes[known.clone()] != *name.as_bytes());
+        self.places.retain(|(known, _)| self.bytes[known.clone()] != *name.as_bytes());
         if let Some(value) = value {
             self.push(name.as_ref(), value);
         }

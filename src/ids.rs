@@ -174,7 +174,9 @@ impl<T: Id> FromIterator<T> for Set<T> {
 impl<'a, T: Id> FromIterator<&'a Set<T>> for Set<T> {
     fn from_iter<I: IntoIterator<Item = &'a Self>>(sets: I) -> Self {
         let mut runs = Runs::new();
-        sets.into_iter().for_each(|set| runs.extend_from_slice(&set.runs));
+        for set in sets {
+            runs.extend_from_slice(&set.runs);
+        }
         Self::from_runs(runs)
     }
 }

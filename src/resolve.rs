@@ -72,7 +72,7 @@ impl UserOptions {
             (Some(text), true) if !placed => user.add_string(site, &text, "CPU_CONFIG", Reach::Rank)?,
             _ => {}
         }
-        if let Some(lasting) = parent.and_then(|parent| parent.options.as_ref()).filter(|_| placed) {
+        if placed && let Some(lasting) = parent.and_then(|parent| parent.options.as_ref()) {
             user.add_string(site, lasting, "the outer placement", Reach::Rank)?;
         }
         for (name, value) in flags {

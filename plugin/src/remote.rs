@@ -80,7 +80,11 @@ pub fn task_init_privileged(spank: Spank) {
 pub fn task_init(spank: Spank) {
     let Some(prepared) = state().prepared.take() else { return };
     match prepared.enter(spank.local_task(), &spank.environ()) {
-        Some(variables) => variables.iter().for_each(|variable| spank.change(variable)),
+        Some(variables) => {
+            for variable in &variables {
+                spank.change(variable);
+            }
+        }
         // SAFETY: this is the task's own process, just before its exec. Under `optional` Slurm would ignore an error.
         None => unsafe { libc::_exit(FAILED) },
     }

@@ -72,8 +72,12 @@ fn reopened(job: &Job, options: &Options) -> Job {
 
 /// Under a booking all ranks keep the whole mask, unless the user has said which of its CPUs are the job's.
 fn within_booking(mut job: Job, options: &Options) -> Job {
-    job.booking.take_if(|_| options.is_users("cpus"));
-    if let Some(booking) = job.booking.filter(|_| job.binding.cpus.is_none()) {
+    if options.is_users("cpus") {
+        job.booking = None;
+    }
+    if let Some(booking) = job.booking
+        && job.binding.cpus.is_none()
+    {
         let masks = vec![Mask { cpus: job.cpus.clone(), sharers: job.size }; job.ranks().len()];
         job.binding.cpus = Some(CpuBinding { masks, source: MaskSource::Booking(booking) });
         job.most_ranks = None;

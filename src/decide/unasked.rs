@@ -38,7 +38,7 @@ impl Decision {
 /// The job, with the launcher's masks as its binding if they are to stay, and its plan.
 pub(super) fn plan(node: &Node, mut job: Job, options: &Options) -> Result<(Job, Plan)> {
     let is_open = job.binding.cpus.is_none() && !options.given.iter().any(|given| chooses_cpus(given, options));
-    if let Some(masks) = job.launchers_masks.as_ref().filter(|_| is_open) {
+    if is_open && let Some(masks) = &job.launchers_masks {
         if let Some(plan) = improvement(node, &job, options, masks) {
             return Ok((job, plan));
         }

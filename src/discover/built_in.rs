@@ -14,14 +14,19 @@ type Device = (u8, u32, u8);
 #[derive(Clone, Copy)]
 struct Model {
     name: &'static str,
-    /// The vendor, the model and the microarchitecture.
-    processor: [&'static str; 3],
+    vendor: &'static str,
+    model_name: &'static str,
+    microarchitecture: &'static str,
     cores: u32,
     threads: u32,
-    /// How many sockets, NUMA nodes and L3 groups the cores are divided into.
-    domains: [u32; 3],
-    /// GiB in a NUMA node, GiB of HBM beside it, and MiB in an L3.
-    sizes: [u64; 3],
+    sockets: u32,
+    numa_nodes: u32,
+    l3_groups: u32,
+    /// The memory of one NUMA node.
+    numa_gib: u64,
+    /// The HBM beside each NUMA node.
+    hbm_gib: u64,
+    l3_mib: u64,
     board: &'static str,
     /// The vendor, the PCI device id, and the tiles of a card.
     gpu_model: (Vendor, u16, usize),
@@ -38,11 +43,17 @@ const A100: (Vendor, u16, usize) = (Vendor::Nvidia, 0x20b0, 1);
 
 const FRONTIER: Model = Model {
     name: "frontier",
-    processor: ["AMD", "AMD EPYC 7A53", "zen3"],
+    vendor: "AMD",
+    model_name: "AMD EPYC 7A53",
+    microarchitecture: "zen3",
     cores: 64,
     threads: 2,
-    domains: [1, 4, 8],
-    sizes: [128, 0, 32],
+    sockets: 1,
+    numa_nodes: 4,
+    l3_groups: 8,
+    numa_gib: 128,
+    hbm_gib: 0,
+    l3_mib: 32,
     board: "HPE CRAY EX235A",
     gpu_model: (Vendor::Amd, 0x7408, 1),
     gpus: &[
@@ -61,8 +72,11 @@ const FRONTIER: Model = Model {
 
 const PERLMUTTER: Model = Model {
     name: "perlmutter",
-    processor: ["AMD", "AMD EPYC 7763", "zen3"],
-    sizes: [64, 0, 32],
+    vendor: "AMD",
+    model_name: "AMD EPYC 7763",
+    microarchitecture: "zen3",
+    numa_gib: 64,
+    l3_mib: 32,
     board: "",
     gpu_model: A100,
     gpus: &[(0x03, 3, 0), (0x41, 2, 1), (0x82, 1, 2), (0xc1, 0, 3)],
@@ -74,16 +88,21 @@ const PERLMUTTER: Model = Model {
 const MODELS: &[Model] = &[
     FRONTIER,
     Model { name: "lumi-g", ..FRONTIER },
-    Model { name: "lumi-c", cores: 128, domains: [2, 8, 16], sizes: [32, 0, 32], gpus: &[], nics: &[(0, (0x41, 1, 0))], ..PERLMUTTER },
+    Model {
+        name: "lumi-c", cores: 128, sockets: 2, numa_nodes: 8, l3_groups: 16, numa_gib: 32, l3_mib: 32,
+        gpus: &[], nics: &[(0, (0x41, 1, 0))], ..PERLMUTTER
+    },
     PERLMUTTER,
     Model {
-        name: "juwels-booster", processor: ["AMD", "AMD EPYC 7402", "zen2"], cores: 48, domains: [2, 8, 16], sizes: [64, 0, 16],
+        name: "juwels-booster", vendor: "AMD", model_name: "AMD EPYC 7402", microarchitecture: "zen2",
+        cores: 48, sockets: 2, numa_nodes: 8, l3_groups: 16, numa_gib: 64, l3_mib: 16,
         gpus: &[(0x03, 3, 0), (0x44, 1, 1), (0x84, 7, 2), (0xc4, 5, 3)],
         nic_model: HDR, nics: &[(0, (0x04, 3, 0)), (1, (0x45, 1, 1)), (2, (0x85, 7, 2)), (3, (0xc5, 5, 3))],
         ..PERLMUTTER
     },
     Model {
-        name: "dgx-a100", processor: ["AMD", "AMD EPYC 7742", "zen2"], cores: 128, domains: [2, 8, 32], sizes: [128, 0, 16],
+        name: "dgx-a100", vendor: "AMD", model_name: "AMD EPYC 7742", microarchitecture: "zen2",
+        cores: 128, sockets: 2, numa_nodes: 8, l3_groups: 32, numa_gib: 128, l3_mib: 16,
         gpus: &[(0x07, 3, 0), (0x0f, 3, 0), (0x47, 1, 1), (0x4e, 1, 1), (0x87, 7, 2), (0x90, 7, 2), (0xb7, 5, 3), (0xbd, 5, 3)],
         nic_model: HDR,
         nics: &[(0, (0x0c, 3, 0)), (1, (0x12, 3, 0)), (2, (0x4b, 1, 1)), (3, (0x54, 1, 1)),
@@ -91,8 +110,9 @@ const MODELS: &[Model] = &[
         ..PERLMUTTER
     },
     Model {
-        name: "dgx-h100", processor: ["Intel", "Intel Xeon Platinum 8480C", "sapphirerapids"], cores: 112, domains: [2, 2, 2],
-        sizes: [1024, 0, 105], gpu_model: (Vendor::Nvidia, 0x2330, 1),
+        name: "dgx-h100", vendor: "Intel", model_name: "Intel Xeon Platinum 8480C", microarchitecture: "sapphirerapids",
+        cores: 112, sockets: 2, numa_nodes: 2, l3_groups: 2,
+        numa_gib: 1024, l3_mib: 105, gpu_model: (Vendor::Nvidia, 0x2330, 1),
         gpus: &[(0x1b, 0, 0), (0x43, 0, 1), (0x52, 0, 2), (0x61, 0, 3), (0x9d, 1, 4), (0xc3, 1, 5), (0xd1, 1, 6), (0xdf, 1, 7)],
         nic_model: ("mlx5_", "400 Gb/sec (4X NDR)"),
         nics: &[(0, (0x18, 0, 0)), (3, (0x40, 0, 1)), (4, (0x4f, 0, 2)), (5, (0x5e, 0, 3)),
@@ -100,15 +120,17 @@ const MODELS: &[Model] = &[
         ..PERLMUTTER
     },
     Model {
-        name: "alps-gh200", processor: ["ARM", "NVIDIA Grace", "neoverse_v2"], cores: 288, threads: 1, domains: [4, 4, 4],
-        sizes: [120, 0, 114], gpu_model: (Vendor::Nvidia, 0x2342, 1),
+        name: "alps-gh200", vendor: "ARM", model_name: "NVIDIA Grace", microarchitecture: "neoverse_v2",
+        cores: 288, threads: 1, sockets: 4, numa_nodes: 4, l3_groups: 4,
+        numa_gib: 120, l3_mib: 114, gpu_model: (Vendor::Nvidia, 0x2342, 1),
         gpus: &[(0x09, 0, 0), (0x19, 1, 1), (0x29, 2, 2), (0x39, 3, 3)],
         nics: &[(0, (0x01, 0, 4)), (1, (0x11, 1, 5)), (2, (0x21, 2, 6)), (3, (0x31, 3, 7))],
         ..PERLMUTTER
     },
     Model {
-        name: "aurora", processor: ["Intel", "Intel Xeon CPU Max 9470C", "sapphirerapids"], cores: 104, domains: [2, 2, 2],
-        sizes: [512, 64, 105], gpu_model: (Vendor::Intel, 0x0bd6, 2),
+        name: "aurora", vendor: "Intel", model_name: "Intel Xeon CPU Max 9470C", microarchitecture: "sapphirerapids",
+        cores: 104, sockets: 2, numa_nodes: 2, l3_groups: 2,
+        numa_gib: 512, hbm_gib: 64, l3_mib: 105, gpu_model: (Vendor::Intel, 0x0bd6, 2),
         gpus: &[(0x18, 0, 0), (0x42, 0, 1), (0x6c, 0, 2), (0x98, 1, 3), (0xc2, 1, 4), (0xec, 1, 5)],
         nics: &[(0, (0x70, 0, 6)), (1, (0x71, 0, 6)), (2, (0x72, 0, 6)), (3, (0x73, 0, 6)),
             (4, (0xf0, 1, 7)), (5, (0xf1, 1, 7)), (6, (0xf2, 1, 7)), (7, (0xf3, 1, 7))],
@@ -136,12 +158,12 @@ impl Model {
 
     fn device(&self, (bus, numa, switch): Device, device_id: u16) -> PciDevice {
         let on_bus = |bus: u8, slot: u64| PciAddress::at(0, u64::from(bus) << 8 | slot << 3);
-        let local = self.divided(self.domains[1]).swap_remove(numa as usize);
+        let local = self.divided(self.numa_nodes).swap_remove(numa as usize);
         PciDevice { address: on_bus(bus, 0), bridges: vec![on_bus(switch, 1)], vendor_id: 0, device_id, local }
     }
 
     fn numa_nodes(&self) -> Vec<NumaNode> {
-        let [sockets, count, _] = self.domains;
+        let (sockets, count) = (self.sockets, self.numa_nodes);
         let with_cpus = (0..).zip(self.divided(count)).map(|(id, cpus)| {
             let distance = |to: u32| {
                 if to == id {
@@ -157,8 +179,11 @@ impl Model {
                 ..NumaNode::new(NumaId(id), cpus)
             }
         });
-        let hbm = (count..).zip(self.divided(count)).filter(|_| self.sizes[1] > 0);
-        let hbm = hbm
+        if self.hbm_gib == 0 {
+            return with_cpus.collect();
+        }
+        let hbm = (count..)
+            .zip(self.divided(count))
             .map(|(id, near)| NumaNode { memory: Memory::Fast(near), ..NumaNode::new(NumaId(id), CpuSet::default()) });
         with_cpus.chain(hbm).collect()
     }
@@ -176,22 +201,21 @@ impl Model {
         let node = Node {
             cpus: self.divided(1).remove(0),
             cores: self.divided(self.cores),
-            packages: self.divided(self.domains[0]),
+            packages: self.divided(self.sockets),
             numa_nodes: self.numa_nodes(),
             gpus: self.gpus.iter().flat_map(tiles).collect(),
             board: self.board.into(),
             ..Node::default()
         };
-        let size = |numa: &NumaNode| (numa.id, self.sizes[usize::from(numa.cpus.is_empty())] << 30);
-        let l3 = |cpus: CpuSet| Cache { level: 3, bytes: self.sizes[2] << 20, cpus };
+        let size = |numa: &NumaNode| (numa.id, if numa.cpus.is_empty() { self.hbm_gib } else { self.numa_gib } << 30);
+        let l3 = |cpus: CpuSet| Cache { level: 3, bytes: self.l3_mib << 20, cpus };
         let structure = Structure {
-            caches: self.divided(self.domains[2]).into_iter().map(l3).collect(),
+            caches: self.divided(self.l3_groups).into_iter().map(l3).collect(),
             memory_bytes: node.numa_nodes.iter().map(size).collect(),
             ..Structure::default()
         };
-        let [maker, model, core] = self.processor;
-        let processor =
-            Processor::new(maker, model, if maker == "ARM" { "aarch64" } else { "x86_64" }, core, Vec::new());
+        let architecture = if self.vendor == "ARM" { "aarch64" } else { "x86_64" };
+        let processor = Processor::new(self.vendor, self.model_name, architecture, self.microarchitecture, Vec::new());
         Inventory { node, structure, processor, nics: self.nics.iter().map(nic).collect() }
     }
 }

@@ -2,7 +2,7 @@
 //! fastest level first, siblings side by side.
 
 use crate::ids::{Cpu, CpuSet, LIMIT, NumaId};
-use crate::node::{Cache, Inventory, Node, Processor, Structure, name_kinds};
+use crate::node::{Cache, Inventory, Node, Processor, Signature, Structure, name_kinds};
 
 /// Each feature's name after `hw.optional.`, where it differs from ours.
 const FEATURES: &[(&str, &str)] = &[
@@ -54,8 +54,8 @@ pub(super) fn read(value: impl Fn(&str) -> Option<String>) -> Inventory {
     let features = Processor::FEATURES.iter().copied().filter(has).collect();
     let brand = value("machdep.cpu.brand_string").unwrap_or_default();
     let processor = if let Some(vendor) = value("machdep.cpu.vendor") {
-        let signature =
-            ["family", "model", "stepping"].map(|key| number(&format!("machdep.cpu.{key}")).unwrap_or(0) as u32);
+        let part = |key: &str| number(&format!("machdep.cpu.{key}")).unwrap_or(0) as u32;
+        let signature = Signature { family: part("family"), model: part("model"), stepping: part("stepping") };
         Processor::x86(&vendor, signature, &brand, features)
     } else {
         // "Apple M2 Pro"

@@ -38,8 +38,10 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
 
 /// A view shows the mask, which under a booking has more than the job may use.
 pub(super) fn booked_view_note(view: RankView<'_>) -> Option<String> {
-    let is_asked_for = view.options.view == View::Share && view.options.origin("view").is_some();
-    let booking = view.job.booking.filter(|_| is_asked_for)?;
+    if view.options.view != View::Share || view.options.origin("view").is_none() {
+        return None;
+    }
+    let booking = view.job.booking?;
     Some(format!(
         "view=share cannot narrow this job to the {} of {}, since the job is not bound to them; \
         if a program counts the node's CPUs, pass it that number yourself",

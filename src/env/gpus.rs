@@ -1,5 +1,7 @@
 //! The vendors' visible-device variables.
 
+use itertools::Itertools;
+
 use super::Changes;
 use super::RankView;
 use crate::job::gpus::{self, AMD_FILTERS, Selector};
@@ -50,20 +52,19 @@ pub fn visibility(job: &Job, options: &Options, plan: &Plan, sharers: &[usize]) 
     let wanted = wanted(job, options, shares_nvidia_gpu);
     let advice = "the program should use the GPU in CPU_CONFIG_GPUS, or add visible=own and use device 0";
     let kept = |obstacle: &str| Some(format!("the visible GPUs stay as they are, since {obstacle}; {advice}"));
-    match job.gpus.kept_for.filter(|_| options.visible.is_none() && entries.len() > 1 && job.size > 1) {
-        Some(KeptFor::Mps | KeptFor::MpsLimit) if wanted == Visible::Keep => {
+    let needs_note = options.visible.is_none() && entries.len() > 1 && job.size > 1;
+    match job.gpus.kept_for {
+        Some(KeptFor::Mps | KeptFor::MpsLimit) if needs_note && wanted == Visible::Keep => {
             return (wanted, kept("an MPS client numbers its GPUs by the server's list"));
         }
-        Some(KeptFor::Selector) => return (wanted, kept("ONEAPI_DEVICE_SELECTOR picks from them")),
+        Some(KeptFor::Selector) if needs_note => return (wanted, kept("ONEAPI_DEVICE_SELECTOR picks from them")),
         _ => {}
     }
     if wanted != Visible::ByRank || entries.is_empty() {
         return (wanted, None);
     }
     let list = by_rank(&plan.shares);
-    let mut sorted = list.clone();
-    sorted.sort();
-    let obstacle = if sorted.windows(2).any(|pair| pair[0] == pair[1]) {
+    let obstacle = if !list.iter().map(|gpu| gpu.0).all_unique() {
         "ranks share GPUs, and a list cannot name one twice"
     } else if !plan.shares.is_sorted_by_key(|share| share.gpus.is_empty()) {
         "a rank without a GPU comes before a rank with one, and a list of GPUs cannot have gaps"
@@ -177,5 +178,7 @@ fn filter_nothing(view: RankView<'_>, count: usize, changes: &mut Changes<'_>) {
             "all of ROCR_VISIBLE_DEVICES, which Ray and vLLM need to be listed here",
         );
     }
-    others.iter().for_each(|filter| changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again"));
+    for filter in others {
+        changes.unset(filter, "it would filter ROCR_VISIBLE_DEVICES again");
+    }
 }

@@ -13,8 +13,10 @@ use crate::wording::joined;
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let is_launchers = |binding: &CpuBinding| matches!(binding.source, MaskSource::Launcher { .. });
     let is_untouched = !view.job.asked && view.job.binding.cpus.as_ref().is_some_and(is_launchers);
-    for name in view.task.affinity_switches.iter().filter(|_| !is_untouched) {
-        changes.offer(name, "0", false, "MVAPICH would bind the rank again");
+    if !is_untouched {
+        for name in &view.task.affinity_switches {
+            changes.offer(name, "0", false, "MVAPICH would bind the rank again");
+        }
     }
     // Cray MPICH aborts with this variable in a program that lacks the library.
     if view.job.asked && view.task.program.links_gpu_transport && !view.share.gpus.is_empty() {
@@ -22,7 +24,10 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     }
 
     let nics: Vec<&Nic> = view.share.nics.iter().collect();
-    let Some(first) = nics.first().filter(|_| note(view).is_none()) else { return };
+    let Some(first) = nics.first() else { return };
+    if note(view).is_some() {
+        return;
+    }
     let names = |separator: &str| joined(nics.iter().map(|nic| &nic.name), separator);
     let settings = match (view.options.nic, first.class) {
         (NicVariable::None, _) => Vec::new(),

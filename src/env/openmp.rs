@@ -27,10 +27,10 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
         return;
     }
     let (options, threads) = (view.options, view.threads());
-    let reason = match (options.origin("threads").filter(|_| options.threads != Count::Auto), options.smt) {
-        (Some(origin), _) => format!("the thread count from {origin}"),
-        (None, Smt::On) => "a thread for each hardware thread".into(),
-        (None, _) => "a thread for each core".into(),
+    let reason = match options.origin("threads") {
+        Some(origin) if options.threads != Count::Auto => format!("the thread count from {origin}"),
+        _ if options.smt == Smt::On => "a thread for each hardware thread".into(),
+        _ => "a thread for each core".into(),
     };
     if misled_nproc(view).is_none() {
         changes.offer("OMP_NUM_THREADS", threads.to_string(), options.has_users_threads(), &reason);
@@ -52,7 +52,7 @@ pub(super) fn set_count(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// Where the script counts its CPUs with nproc, if a preset's `OMP_NUM_THREADS` would lower that count.
 fn misled_nproc(view: RankView<'_>) -> Option<&Cause> {
     let is_lower = view.gets_thread_count() && view.threads() < view.share.cpus.len();
-    view.task.program.runs_nproc.as_ref().filter(|_| is_lower && view.options.is_presets("threads"))
+    if is_lower && view.options.is_presets("threads") { view.task.program.runs_nproc.as_ref() } else { None }
 }
 
 pub(super) fn nproc_note(view: RankView<'_>) -> Option<String> {
@@ -70,10 +70,13 @@ fn pin(view: RankView<'_>, changes: &mut Changes<'_>) {
         // Too few threads would take the first cores, as would those of every other copy of the job.
         Pin::Auto if view.threads() < view.share.cores => {}
         // A GPU's runtime starts threads of its own, which would inherit the main thread's one core.
-        Pin::On if view.options.is_presets("pin") && !view.share.gpus.is_empty() => match is_libgomp {
-            true => pin_workers(view, changes, "the GPU's runtime starts threads"),
-            false => changes.set("OMP_PROC_BIND", "false", "only libgomp can leave the GPU's threads free"),
-        },
+        Pin::On if view.options.is_presets("pin") && !view.share.gpus.is_empty() => {
+            if is_libgomp {
+                pin_workers(view, changes, "the GPU's runtime starts threads");
+            } else {
+                changes.set("OMP_PROC_BIND", "false", "only libgomp can leave the GPU's threads free");
+            }
+        }
         Pin::On => pin_all(view, changes, "pin=on"),
         Pin::Auto if all_safely => pin_all(view, changes, "the program links OpenMP and starts nothing else"),
         Pin::Workers if !never_workers => pin_workers(view, changes, "pin=workers"),

@@ -30,12 +30,10 @@ pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     let options = changes.users.raw("CPU_CONFIG").map(|value| word("CPU_CONFIG", value));
     let sharers = (view.gpu_sharers() > 1).then(|| word(record::GPU_SHARERS, view.gpu_sharers().to_string().as_ref()));
     // A wrapper in a job that did not ask is the first to ask, and so plans the step afresh.
-    let marks = view.task.marks.iter().filter(|_| view.job.asked);
-    changes.narrow(
-        record::SEEN,
-        joined(marks.chain([&entries]).chain(&sharers).chain(&options).chain(&for_audit(view)), " "),
-        FOR_NESTING,
-    );
+    let marks = if view.job.asked { &view.task.marks[..] } else { &[] };
+    let audit = for_audit(view);
+    let seen = marks.iter().chain([&entries]).chain(&sharers).chain(&options).chain(&audit);
+    changes.narrow(record::SEEN, joined(seen, " "), FOR_NESTING);
     changes.narrow(record::OPTIONS, lasting_options(view), FOR_NESTING);
     changes.narrow(record::ALLOCATION, view.allocation.to_string(), FOR_NESTING);
     take_back(view, changes);

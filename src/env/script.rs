@@ -13,14 +13,15 @@ pub enum Counts {
     All,
     /// Only a count of threads that the user gave, as with `pool`, holds however many tasks the job has.
     Threads,
-    None,
+    /// The script learns only where the job's ranks meet.
+    OnlyRendezvous,
 }
 
 pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
     let mut changes = Changes { users: &view.task.inherited.users, list: Vec::new() };
     rendezvous::set(view, &mut changes);
     torchrun::set(view, &mut changes);
-    if counts != Counts::None {
+    if counts != Counts::OnlyRendezvous {
         openmp::set_count(view, &mut changes);
     }
     if counts == Counts::All {
@@ -41,7 +42,7 @@ pub fn variables(view: RankView<'_>, counts: Counts) -> Vec<Variable> {
 /// A script that has its tasks placed hears of its counts from those instead.
 pub fn notes(view: RankView<'_>, counts: Counts) -> Vec<String> {
     let on_torchrun = [torchrun::interpreter_note(view), torchrun::rendezvous_note(view)].into_iter().flatten();
-    if view.task.program.places_tasks || counts == Counts::None {
+    if view.task.program.places_tasks || counts == Counts::OnlyRendezvous {
         return on_torchrun.collect();
     }
     let notes =

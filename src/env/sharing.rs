@@ -33,7 +33,7 @@ impl<'a> RankView<'a> {
     }
 
     fn shared_gpu(self) -> Option<&'a Entry> {
-        self.gpus().next().filter(|_| self.gpu_sharers() > 1)
+        if self.gpu_sharers() > 1 { self.gpus().next() } else { None }
     }
 
     /// `None` if the rank needs no MPS.

@@ -14,8 +14,8 @@ impl<'a> RankView<'a> {
 
     /// The task's torchrun, if the options want that set up and it is the only one on its node.
     fn torchrun(self) -> Option<&'a Torchrun> {
-        let is_alone = self.local_position().1 == 1;
-        self.task.program.torchrun.as_ref().filter(|_| self.options.supplies_master_address && is_alone)
+        let (_, local_size) = self.local_position();
+        if self.options.supplies_master_address && local_size == 1 { self.task.program.torchrun.as_ref() } else { None }
     }
 
     /// The nodes of the task's launch, if that has one task on each.
@@ -47,10 +47,10 @@ fn set_interpreter(view: RankView<'_>, changes: &mut Changes<'_>) {
 /// torchrun weighs its flags against these variables one by one, and a mixture can hang. So it gets all or none.
 fn set_rendezvous(view: RankView<'_>, changes: &mut Changes<'_>) {
     let Some(torchrun) = view.torchrun().filter(|torchrun| torchrun.own_rendezvous.is_none()) else { return };
-    let is_overruled = Torchrun::OVERRULING_VARIABLES.iter().any(|name| changes.users.has(name));
-    let (Some(position), Some((head, port)), false) = (view.torchruns_nodes(), view.endpoint(), is_overruled) else {
+    if Torchrun::OVERRULING_VARIABLES.iter().any(|name| changes.users.has(name)) {
         return;
-    };
+    }
+    let (Some(position), Some((head, port))) = (view.torchruns_nodes(), view.endpoint()) else { return };
     let reason = "in place of torchrun's flag";
     changes.offer("PET_NNODES", position.nodes.to_string(), false, reason);
     changes.offer("PET_NODE_RANK", position.rank.to_string(), false, reason);

@@ -67,7 +67,7 @@ impl<'a> RankView<'a> {
     /// Each of the [`FACTS`] with its value, in a rank that runs so many threads.
     pub(super) fn facts(self, threads: usize) -> impl Iterator<Item = (&'static str, String)> {
         // Adapters are read only on request, and a plan must show what a run would set.
-        let nics = self.share.nics.iter().filter(|_| self.options.nic != NicVariable::None);
+        let nics = if self.options.nic == NicVariable::None { &[] } else { &self.share.nics[..] };
         let (rank, size) = self.local_position();
         let values: [String; FACTS.len()] = [
             rank.to_string(),
@@ -77,7 +77,7 @@ impl<'a> RankView<'a> {
             threads.to_string(),
             self.share.memory.to_string(),
             self.gpus().filter_map(|entry| entry.gpu).join(","),
-            nics.map(|nic| &nic.name).join(","),
+            nics.iter().map(|nic| &nic.name).join(","),
             self.role().unwrap_or_default().to_owned(),
             self.share.helper_cpus.to_string(),
         ];

@@ -14,7 +14,9 @@ pub(super) const FLAG: &str = "--xla_force_host_platform_device_count";
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
     // jax.distributed would take the local rank for a device number.
-    if let Some(ordinals) = super::gpus::ordinals(view).filter(|_| !view.task.program.starts_workers()) {
+    if !view.task.program.starts_workers()
+        && let Some(ordinals) = super::gpus::ordinals(view)
+    {
         changes.offer("JAX_LOCAL_DEVICE_IDS", joined(ordinals, ","), false, "the rank's GPUs among the visible ones");
     }
     set_devices(view, changes);

@@ -56,12 +56,12 @@ impl Host {
     /// The quota of one group, if it has one.
     pub fn quota_in(&self, folder: &str, is_v2: bool) -> Option<usize> {
         let read = |name: &str| self.files.line(&format!("{folder}/{name}"));
-        let [time, period]: [usize; 2] = if is_v2 {
+        let (time, period): (usize, usize) = if is_v2 {
             let line = read("cpu.max")?;
             let (time, period) = line.split_once(' ')?;
-            [time.parse().ok()?, period.parse().ok()?]
+            (time.parse().ok()?, period.parse().ok()?)
         } else {
-            [read("cpu.cfs_quota_us")?.parse().ok()?, read("cpu.cfs_period_us")?.parse().ok()?]
+            (read("cpu.cfs_quota_us")?.parse().ok()?, read("cpu.cfs_period_us")?.parse().ok()?)
         };
         time.saturating_mul(1000).checked_div(period)
     }

@@ -182,7 +182,9 @@ impl Files {
         names.sort();
         names.dedup();
         names.retain(|name| wanted(name));
-        names.iter().for_each(|name| self.record(format!("{folder}/{name}"), || Entry::Folder));
+        for name in &names {
+            self.record(format!("{folder}/{name}"), || Entry::Folder);
+        }
         names
     }
 

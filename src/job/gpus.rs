@@ -91,7 +91,11 @@ pub struct Entry {
 }
 
 pub fn variable(vendor: Vendor) -> &'static str {
-    ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"][vendor as usize]
+    match vendor {
+        Vendor::Nvidia => "CUDA_VISIBLE_DEVICES",
+        Vendor::Amd => "ROCR_VISIBLE_DEVICES",
+        Vendor::Intel => "ZE_AFFINITY_MASK",
+    }
 }
 
 /// What filters AMD's list a second time; the first that is set counts.
@@ -234,7 +238,7 @@ fn selected(node: &Node, vendor: Vendor, list: &str, all: &[Entry]) -> Vec<Entry
             let has_uuid = |gpu: &GpuIndex| {
                 node.gpus[gpu.0].uuid.as_ref().is_some_and(|uuid| uuid.to_ascii_lowercase().starts_with(&start))
             };
-            all.iter().filter_map(|entry| entry.gpu).find(has_uuid).filter(|_| start.len() > 4)
+            if start.len() > "gpu-".len() { all.iter().filter_map(|entry| entry.gpu).find(has_uuid) } else { None }
         } else {
             break;
         };

@@ -38,9 +38,10 @@ impl Kokkos {
                 choices.push(device);
             }
         }
-        self.device
-            .as_ref()
-            .map_or(Ok(choices), |(source, index)| Ok(vec![pick(&self.devices(shown)?, *index, source)?]))
+        match &self.device {
+            Some((source, index)) => Ok(vec![pick(&self.devices(shown)?, *index, source)?]),
+            None => Ok(choices),
+        }
     }
 }
 

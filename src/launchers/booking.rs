@@ -59,8 +59,11 @@ impl Process<'_> {
     /// mpirun hands the first node's variables to the ranks on all nodes, whereas srun sets Slurm's anew on each.
     fn may_have_copied_variables(&self) -> bool {
         let Self { host, identity, .. } = self;
-        let Some(launcher) = identity.launcher.filter(|_| !identity.is_under(&slurm::SRUN)) else { return false };
-        let all_ranks = host.environ.number(launcher.world[1]).ok().flatten();
+        let Some(launcher) = identity.launcher else { return false };
+        if identity.is_under(&slurm::SRUN) {
+            return false;
+        }
+        let all_ranks = host.environ.number(launcher.global_size).ok().flatten();
         all_ranks.is_some_and(|ranks| ranks > identity.size) || !is_one(&host.environ, "SLURM_JOB_NUM_NODES")
     }
 }

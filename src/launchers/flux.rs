@@ -4,7 +4,8 @@ use super::{Launcher, mpi};
 
 pub(super) const FLUX: Launcher = Launcher {
     name: "flux",
-    world: ["FLUX_TASK_RANK", "FLUX_JOB_SIZE"],
+    global_rank: "FLUX_TASK_RANK",
+    global_size: "FLUX_JOB_SIZE",
     ranks: &["FLUX_TASK_LOCAL_ID"],
     // On several nodes no variable has the count.
     size: |environ| {

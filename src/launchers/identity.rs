@@ -85,7 +85,7 @@ impl Identity {
 
         let named = launcher.and_then(|launcher| (launcher.group)(environ));
         let sign = launcher.map_or(variable, |launcher| launcher.sign(environ));
-        let launcher_pid = sign.filter(|_| named.is_none()).and_then(|sign| host.ancestor_without(sign));
+        let launcher_pid = if named.is_none() { sign.and_then(|sign| host.ancestor_without(sign)) } else { None };
         // Ranks that a script starts by hand may or may not have one parent.
         let by_launcher = launcher.and(launcher_pid).map(|pid| pid as u32);
         let common_pid = if size == 1 { Some(host.pid) } else { by_launcher };

@@ -48,8 +48,10 @@ pub struct Launcher {
     hidden_rank: fn(&Environ) -> Option<usize>,
     /// How many ranks this node has.
     size: fn(&Environ) -> Result<Option<usize>>,
-    /// The variables of the rank among all nodes' ranks, and of their count.
-    world: [&'static str; 2],
+    /// The variable that holds the rank among the ranks of all nodes.
+    global_rank: &'static str,
+    /// The variable that holds the count of those ranks.
+    global_size: &'static str,
     /// Where the ranks meet, as far as the launcher says.
     rendezvous: fn(&Self, &Environ) -> Rendezvous,
     /// The launcher's own name for this launch on this node, if it has one.
@@ -84,7 +86,8 @@ impl Launcher {
         own_variables: &[],
         hidden_rank: |_| None,
         size: |_| Ok(None),
-        world: [""; 2],
+        global_rank: "",
+        global_size: "",
         rendezvous: |_, _| Rendezvous::default(),
         group: |_| None,
         job: |_, job| Ok(job),
@@ -93,12 +96,14 @@ impl Launcher {
 
     /// The variable that holds the local rank, if this launcher is behind `environ`.
     pub fn rank_variable(&self, environ: &Environ) -> Option<&'static str> {
-        self.ranks.iter().copied().find(|name| environ.has(name)).filter(|_| (self.is_behind)(environ))
+        let variable = self.ranks.iter().copied().find(|name| environ.has(name))?;
+        (self.is_behind)(environ).then_some(variable)
     }
 
     /// The rank among all nodes and the count of all ranks, each if the launcher gives it.
-    fn rank_and_size(&self, environ: &Environ) -> [Option<usize>; 2] {
-        self.world.map(|name| environ.get(name)?.parse().ok())
+    fn rank_and_size(&self, environ: &Environ) -> (Option<usize>, Option<usize>) {
+        let number = |name| environ.get(name)?.parse().ok();
+        (number(self.global_rank), number(self.global_size))
     }
 
     /// The variable that the launcher's ranks have and its own process lacks.
@@ -155,8 +160,10 @@ impl Process<'_> {
         if cpus.is_empty() {
             return Err(Error::file("the topology", "holds none of the CPUs that this process may use"));
         }
-        let outer_ranks =
-            nesting.parent.as_ref().and_then(|parent| parent.identity.as_ref()).filter(|_| !identity.placed);
+        let outer_ranks = match &nesting.parent {
+            Some(parent) if !identity.placed => parent.identity.as_ref(),
+            _ => None,
+        };
         let guess = "no launcher says which rank this is, so it is treated as rank 0; pass --local-rank R";
         Ok(Job {
             launcher: identity.launcher.map(|launcher| launcher.name),
@@ -216,7 +223,7 @@ pub fn world(identity: &Identity, environ: &Environ) -> Option<World> {
     let Some((launcher, is_its_rank)) = outer_launcher(identity, environ) else {
         return Some(World { first_rank: 0, size: Some(identity.size) });
     };
-    let [rank, size] = launcher.rank_and_size(environ);
+    let (rank, size) = launcher.rank_and_size(environ);
     Some(if is_its_rank {
         World { first_rank: rank?.checked_sub(identity.rank)?, size }
     } else {

@@ -16,7 +16,8 @@ pub(super) const OPEN_MPI: Launcher = Launcher {
         "--bind-to none",
         &[("OMPI_MCA_hwloc_base_binding_policy", "none"), ("PRTE_MCA_hwloc_default_binding_policy", "none")],
     )),
-    world: ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
+    global_rank: "OMPI_COMM_WORLD_RANK",
+    global_size: "OMPI_COMM_WORLD_SIZE",
     ranks: &["OMPI_COMM_WORLD_LOCAL_RANK"],
     size: |environ| environ.number("OMPI_COMM_WORLD_LOCAL_SIZE"),
     // The ranks on mpirun's own node are in no step.
@@ -31,7 +32,8 @@ const MVAPICH_3_RANK: &str = "MVP_COMM_WORLD_LOCAL_RANK";
 
 pub(super) const MVAPICH: Launcher = Launcher {
     name: "mvapich",
-    world: ["PMI_RANK", "PMI_SIZE"],
+    global_rank: "PMI_RANK",
+    global_size: "PMI_SIZE",
     ranks: &["MV2_COMM_WORLD_LOCAL_RANK", MVAPICH_3_RANK],
     rendezvous: HYDRA.rendezvous,
     size: |environ| {
@@ -43,7 +45,8 @@ pub(super) const MVAPICH: Launcher = Launcher {
 pub(super) const HYDRA: Launcher = Launcher {
     name: "hydra",
     unbinding: Some(("-bind-to none", &[("HYDRA_BINDING", "none"), ("I_MPI_PIN", "off")])),
-    world: ["PMI_RANK", "PMI_SIZE"],
+    global_rank: "PMI_RANK",
+    global_size: "PMI_SIZE",
     ranks: &["MPI_LOCALRANKID"],
     rendezvous: |launcher, environ| in_jobs_order(launcher, environ, slurm::head::launch_number(environ)),
     size: |environ| environ.number("MPI_LOCALNRANKS"),
@@ -52,7 +55,8 @@ pub(super) const HYDRA: Launcher = Launcher {
 
 pub(super) const PALS: Launcher = Launcher {
     name: "pals",
-    world: ["PALS_RANKID", "PMI_SIZE"],
+    global_rank: "PALS_RANKID",
+    global_size: "PMI_SIZE",
     ranks: &["PALS_LOCAL_RANKID", "PMI_LOCAL_RANK"],
     // srun's plugin for Cray's MPI sets these too.
     is_behind: |environ| !slurm::in_step(environ),
@@ -62,7 +66,8 @@ pub(super) const PALS: Launcher = Launcher {
 
 pub(super) const JSRUN: Launcher = Launcher {
     name: "jsrun",
-    world: ["JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"],
+    global_rank: "JSM_NAMESPACE_RANK",
+    global_size: "JSM_NAMESPACE_SIZE",
     ranks: &["JSM_NAMESPACE_LOCAL_RANK"],
     size: |environ| environ.number("JSM_NAMESPACE_LOCAL_SIZE"),
     job: |process, job| Ok(in_resource_sets(process, job)),

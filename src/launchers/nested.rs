@@ -107,7 +107,10 @@ fn without_ours(environ: &Environ) -> Inherited {
     let mut inherited = Inherited { users: environ.clone(), withdrawn: Vec::new() };
     for record in environ.get(record::SET).unwrap_or_default().split(' ').take(record::MOST) {
         let Some((name, ours)) = record.split_once('=').filter(|(name, _)| Environ::is_name(name)) else { continue };
-        let Some(value) = environ.raw(name).filter(|_| !torchrun::has_set(name, environ)) else { continue };
+        let Some(value) = environ.raw(name) else { continue };
+        if torchrun::has_set(name, environ) {
+            continue;
+        }
         if word(name, value) == record {
             inherited.withdraw(name);
         } else if name == "XLA_FLAGS" {

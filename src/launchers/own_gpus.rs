@@ -74,8 +74,9 @@ impl Process<'_> {
         }
         let launchers = identity.launcher_pid.and_then(|pid| host.environ_of(pid));
         let mut outer: Nesting = nesting.clone();
-        names()
-            .for_each(|name| outer.inherited.users.set(name, launchers.as_ref().and_then(|environ| environ.raw(name))));
+        for name in names() {
+            outer.inherited.users.set(name, launchers.as_ref().and_then(|environ| environ.raw(name)));
+        }
         let all = super::gpus(node, &outer, |gpu| gpu.accessible);
 
         let own = &job.gpus.allocated;

@@ -29,7 +29,7 @@ pub(super) fn of(identity: &Identity, environ: &Environ) -> Rendezvous {
 /// fills the job's in order unless it is told otherwise. So each rank holds its own place to that order.
 pub(super) fn in_jobs_order(launcher: &Launcher, environ: &Environ, number: Option<u32>) -> Rendezvous {
     let read = || {
-        let [rank, size] = launcher.rank_and_size(environ);
+        let (rank, size) = launcher.rank_and_size(environ);
         let local_rank = environ.number(launcher.rank_variable(environ)?).ok()??;
         let (rank, size, local_size) = (rank?, size?, (launcher.size)(environ).ok()??.max(1));
         let (host, in_job) = slurm::head::place_in_job(environ)?;

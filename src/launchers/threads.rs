@@ -19,7 +19,7 @@ fn count(list: &str) -> Option<usize> {
 
 /// The count that the user has given OpenMP, which most libraries follow.
 pub(super) fn for_openmp(identity: &Identity, environ: &Environ) -> Option<usize> {
-    count(&environ.get(OPENMP).filter(|_| !is_default(identity, environ))?)
+    if is_default(identity, environ) { None } else { count(&environ.get(OPENMP)?) }
 }
 
 /// The largest count that the user has given one library, as in `MKL_NUM_THREADS` or `JULIA_NUM_THREADS`.

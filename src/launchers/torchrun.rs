@@ -18,7 +18,8 @@ pub(super) const TORCHRUN: Launcher = Launcher {
     name: "torchrun",
     advice: "put launch -- before torchrun, or with --no-python before the program",
     takes_options: true,
-    world: ["RANK", "WORLD_SIZE"],
+    global_rank: "RANK",
+    global_size: "WORLD_SIZE",
     ranks: &[RANK],
     is_behind: |environ| {
         environ.has("TORCHELASTIC_RUN_ID") || rank_and_size(environ).is_some_and(|own| !is_copied(own, environ))
@@ -42,17 +43,18 @@ fn rendezvous(environ: &Environ) -> Rendezvous {
 }
 
 /// The rank and the size, if both are set. They are compared as text, so that nonsense is refused later, by name.
-fn rank_and_size(environ: &Environ) -> Option<[String; 2]> {
-    Some([environ.get(RANK)?.into(), SIZES.iter().find_map(|name| environ.get(name))?.into()])
+fn rank_and_size(environ: &Environ) -> Option<(String, String)> {
+    Some((environ.get(RANK)?.into(), SIZES.iter().find_map(|name| environ.get(name))?.into()))
 }
 
 /// Job scripts export these variables for PyTorch, as copies of those of the launcher or placement that they run under.
-fn is_copied(own: [String; 2], environ: &Environ) -> bool {
+fn is_copied(own: (String, String), environ: &Environ) -> bool {
     let place_under = |launcher: &&Launcher| {
         let size = (launcher.size)(environ).ok()??;
-        Some([environ.get(launcher.rank_variable(environ)?)?.into(), size.to_string()])
+        Some((environ.get(launcher.rank_variable(environ)?)?.into(), size.to_string()))
     };
-    let placed = ["CPU_CONFIG_LOCAL_RANK", "CPU_CONFIG_LOCAL_SIZE"].map(|name| environ.get(name).unwrap_or_default());
+    let text = |name| environ.get(name).unwrap_or_default().into_owned();
+    let placed = (text("CPU_CONFIG_LOCAL_RANK"), text("CPU_CONFIG_LOCAL_SIZE"));
     own == placed || LAUNCHERS.iter().filter(|launcher| launcher.name != "torchrun").find_map(place_under) == Some(own)
 }
 
@@ -66,7 +68,10 @@ fn may_be_virtual(environ: &Environ) -> bool {
 /// torchrun names each worker's folder after its true local rank. Without that folder, a node's workers still have
 /// consecutive global ranks, whose remainders differ.
 fn virtual_workers_rank(environ: &Environ) -> Option<usize> {
-    let size = first_number(environ, &SIZES).ok()?.filter(|_| may_be_virtual(environ))?;
+    if !may_be_virtual(environ) {
+        return None;
+    }
+    let size = first_number(environ, &SIZES).ok()??;
     let by_folder = || environ.get("TORCHELASTIC_ERROR_FILE")?.rsplit('/').nth(1)?.parse().ok();
     by_folder().filter(|&rank| rank < size).or_else(|| environ.number("RANK").ok()??.checked_rem(size))
 }
@@ -96,7 +101,10 @@ pub(super) fn has_set(name: &str, environ: &Environ) -> bool {
 /// The interpreter and the option string, if torchrun has started this process in place of Python.
 pub fn worker(host: &Host) -> Option<(OsString, String)> {
     let environ = &host.environ;
-    let options = environ.get(WORKERS).filter(|_| environ.has("TORCHELASTIC_RUN_ID"))?;
+    if !environ.has("TORCHELASTIC_RUN_ID") {
+        return None;
+    }
+    let options = environ.get(WORKERS)?;
     // The name that torchrun itself was started by, unlike its /proc/PID/exe, leads into its virtual environment.
     let torchruns = || Some(host.command_line_of(host.parent)?.split('\0').next()?.into());
     Some((environ.raw(PYTHON).map(Into::into).or_else(torchruns)?, options.into_owned()))

@@ -139,7 +139,9 @@ impl Folder {
     }
 
     pub fn remove_client(&self, pid: u32) {
-        let _ = self.client_file(pid).map(fs::remove_file);
+        if let Some(file) = self.client_file(pid) {
+            let _ = fs::remove_file(file);
+        }
     }
 
     /// Forgets the clients that have ended, up to the first that has not.

@@ -37,11 +37,19 @@ impl Vendor {
 
     /// `nvidia`, `amd` or `intel`.
     pub fn name(self) -> &'static str {
-        ["nvidia", "amd", "intel"][self as usize]
+        match self {
+            Self::Nvidia => "nvidia",
+            Self::Amd => "amd",
+            Self::Intel => "intel",
+        }
     }
 
     pub fn runtime(self) -> &'static str {
-        ["CUDA", "HIP", "Level Zero"][self as usize]
+        match self {
+            Self::Nvidia => "CUDA",
+            Self::Amd => "HIP",
+            Self::Intel => "Level Zero",
+        }
     }
 }
 

@@ -98,7 +98,15 @@ const KOKKOS: &[(&str, &[&str])] = &[
     ("POWER9", &["power9le", "power10le"]),
 ];
 
-pub(super) fn x86(vendor: &str, [family, model, stepping]: [u32; 3], features: &[&str]) -> &'static str {
+/// What CPUID says of an x86 processor's design.
+#[derive(Clone, Copy, Default)]
+pub struct Signature {
+    pub family: u32,
+    pub model: u32,
+    pub stepping: u32,
+}
+
+pub(super) fn x86(vendor: &str, Signature { family, model, stepping }: Signature, features: &[&str]) -> &'static str {
     let named = match vendor {
         "Intel" if (family, model) == (6, 0x55) && stepping >= 5 => Some("cascadelake"),
         "Intel" if family == 6 => INTEL.iter().find(|row| row.1.contains(&model)).map(|row| row.0),

@@ -16,7 +16,7 @@ pub use inventory::Cache;
 pub use inventory::{Inventory, Structure};
 pub use kinds::CoreKind;
 pub use kinds::{group_by_speed, name_kinds};
-pub use microarchitecture::names as microarchitectures;
+pub use microarchitecture::{Signature, names as microarchitectures};
 pub use nic::Nic;
 pub use nic::{NIC_CLASSES, NIC_TYPES, Port, rails, tidy_nics};
 pub use pci::PciAddress;

@@ -98,7 +98,7 @@ fn model_of(name: &str, device: &PciDevice, port: &Port) -> &'static str {
     }
     // A port that is down reports SDR whatever it can do, and old kernels write SDR as a bare "(4X)".
     let rate = port.rate.to_ascii_lowercase().replace("x)", "x sdr)");
-    let running = rate.split_once("x ").filter(|_| port.active).and_then(|(_, speed)| speed.get(..3));
+    let running = if port.active { rate.split_once("x ").and_then(|(_, speed)| speed.get(..3)) } else { None };
     let built = MELLANOX_GENERATIONS.iter().find(|row| row.0 == device.device_id).map(|row| row.1);
     let generation = running.or(built);
     NIC_TYPES
@@ -139,7 +139,9 @@ impl Nic {
 
 /// Puts adapters into PCI order, and keeps offline CPUs out of their locality.
 pub fn tidy_nics(mut nics: Vec<Nic>, online: &CpuSet) -> Vec<Nic> {
-    nics.iter_mut().for_each(|nic| nic.device.keep_online(online));
+    for nic in &mut nics {
+        nic.device.keep_online(online);
+    }
     nics.sort_by(|a, b| (a.device.address, &a.name).cmp(&(b.device.address, &b.name)));
     nics
 }

@@ -1,6 +1,6 @@
 //! What the processor is and what it can do.
 
-use super::microarchitecture;
+use super::microarchitecture::{self, Signature};
 
 /// The processor's identity. A text is empty where the source does not say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -66,7 +66,8 @@ impl Processor {
         let features = Self::FEATURES.iter().copied().filter(has).collect();
         let model_name = field("model name").or(field("cpu")).unwrap_or_default();
         if let (Some(vendor), Some(family)) = (field("vendor_id"), number("cpu family")) {
-            let signature = [family, number("model").unwrap_or(0), number("stepping").unwrap_or(0)];
+            let signature =
+                Signature { family, model: number("model").unwrap_or(0), stepping: number("stepping").unwrap_or(0) };
             Self::x86(vendor, signature, model_name, features)
         } else if let Some(implementer) = number("CPU implementer") {
             let (vendor, core) = microarchitecture::arm(implementer, number("CPU part").unwrap_or(0));
@@ -81,8 +82,7 @@ impl Processor {
         }
     }
 
-    /// `signature` is the family, model and stepping.
-    pub fn x86(vendor_id: &str, signature: [u32; 3], model_name: &str, features: Vec<&'static str>) -> Self {
+    pub fn x86(vendor_id: &str, signature: Signature, model_name: &str, features: Vec<&'static str>) -> Self {
         let vendor = match vendor_id.trim() {
             "GenuineIntel" => "Intel",
             "AuthenticAMD" => "AMD",

@@ -60,12 +60,11 @@ pub struct Supplied {
 impl Supplied {
     /// On a word in braces that is nearly a placeholder. Other braces are just text.
     pub fn misspelling(&self) -> Option<String> {
-        let mut words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+        let words = self.value.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
         let known = [&FACTS[..], &PLACEHOLDERS, &RENDEZVOUS].concat();
         let is_shells = |word: &str| self.value.contains(&format!("${{{word}}}"));
-        let (word, meant) = words.find_map(|word| {
-            Some((word, likely(word.trim(), &known).filter(|_| !known.contains(&word) && !is_shells(word))?))
-        })?;
+        let mut unknown = words.filter(|word| !known.contains(word) && !is_shells(word));
+        let (word, meant) = unknown.find_map(|word| Some((word, likely(word.trim(), &known)?)))?;
         let Self { name, origin, .. } = self;
         Some(format!(
             "{} in the value of {name}, from {origin}, stays as it is; write {{{meant}}}",
@@ -160,7 +159,9 @@ impl Options {
             });
         }
         self.supplies_master_address |= layer.variables.iter().any(|variable| variable.name == "MASTER_ADDR");
-        self.variables.extend(layer.variables.iter().filter(|_| reach > Reach::Script).cloned());
+        if reach > Reach::Script {
+            self.variables.extend_from_slice(&layer.variables);
+        }
         Ok(())
     }
 

@@ -96,7 +96,10 @@ impl OptionString {
         let name = setting.info.name;
         if self.value(name) != Some(&setting.value) {
             self = self.without(&[name]);
-            self.settings.extend((self.value(name) != Some(&setting.value)).then_some(setting));
+            // The preset may give this very value.
+            if self.value(name) != Some(&setting.value) {
+                self.settings.push(setting);
+            }
         }
         self
     }

@@ -38,8 +38,10 @@ pub(super) fn assign(Problem { node, job, selection, options }: Problem<'_>, pla
             let distance = |nic: &Nic| {
                 let in_tree = gpu.map_or(0, |gpu| gpu.device.shared_levels(&nic.device));
                 let local = nic.local_cpus().intersects(cpus);
-                let in_memory =
-                    from.zip(numa_of(nic.local_cpus())).filter(|_| !local).map(|(from, to)| from.distance(to.id));
+                let in_memory = match (from, numa_of(nic.local_cpus())) {
+                    (Some(from), Some(to)) if !local => Some(from.distance(to.id)),
+                    _ => None,
+                };
                 (Reverse(in_tree), !local, !nic.local_cpus().intersects(&socket), in_memory)
             };
             // Equally near adapters are dealt in order.

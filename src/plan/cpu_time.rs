@@ -22,9 +22,11 @@ pub(super) fn limit(Problem { node, job, options, .. }: Problem<'_>, plan: &mut 
             share.threads = (share.threads * quota / (threads * 1000)).max(1);
         }
         let cpus = quota as f64 / 1000.0;
-        plan.notes.extend((options.threads == Count::Auto).then(|| {
-            format!("the cgroup's CPU quota equals {cpus} CPUs, so fewer threads are run; raise it, or give threads=N")
-        }));
+        if options.threads == Count::Auto {
+            plan.notes.push(format!(
+                "the cgroup's CPU quota equals {cpus} CPUs, so fewer threads are run; raise it, or give threads=N"
+            ));
+        }
     }
 
     let several = plan.shares.iter().map(|share| &share.cpus).filter(|cpus| cpus.len() > 1);

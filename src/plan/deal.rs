@@ -82,9 +82,14 @@ impl Dealer<'_> {
         for _ in 0..extra {
             let room = |gpu: Position| match localities.of(gpu).and_then(|locality| areas[locality].as_ref()) {
                 Some([pool, local, nearest]) => {
-                    let ([in_pool, in_numa, in_l3], [_, in_own_numa, _]) = (pool.has_room(), local.has_room());
+                    let fits = [
+                        pool.capacity > pool.ranks,
+                        pool.capacity_in_numa > pool.ranks,
+                        local.capacity_in_numa > local.ranks,
+                        pool.capacity_in_l3 > pool.ranks,
+                    ];
                     let cores_each = [pool, local, nearest].map(|area| (area.cores.len() << 20) / (area.ranks + 1));
-                    ([in_pool, in_numa, in_own_numa, in_l3], cores_each)
+                    (fits, cores_each)
                 }
                 // A GPU that is nowhere in particular is never far.
                 None => ([true, false, false, false], [0; 3]),
@@ -103,8 +108,10 @@ impl Dealer<'_> {
 /// Some of the cores around a GPU, while a partial round is being dealt.
 struct Area {
     cores: Vec<CoreId>,
-    /// How many ranks it holds: in all, inside NUMA nodes, and inside L3 groups.
-    capacities: [usize; 3],
+    /// How many ranks the area holds: in all, inside NUMA nodes, and inside L3 groups.
+    capacity: usize,
+    capacity_in_numa: usize,
+    capacity_in_l3: usize,
     /// How many ranks have a GPU that the area is around.
     ranks: usize,
 }
@@ -112,11 +119,13 @@ struct Area {
 impl Area {
     fn new(layout: &Layout, cores: Vec<CoreId>, size: usize) -> Self {
         let inside = |level: usize| layout.capacity(&cores, level, size);
-        Self { capacities: [cores.len() / size, inside(layout.numa_level), inside(LEVELS - 1)], cores, ranks: 0 }
-    }
-
-    fn has_room(&self) -> [bool; 3] {
-        self.capacities.map(|capacity| capacity > self.ranks)
+        Self {
+            capacity: cores.len() / size,
+            capacity_in_numa: inside(layout.numa_level),
+            capacity_in_l3: inside(LEVELS - 1),
+            cores,
+            ranks: 0,
+        }
     }
 }
 

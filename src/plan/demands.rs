@@ -30,7 +30,10 @@ pub(super) fn of_ranks(problem: Problem<'_>, available: Option<usize>) -> Result
 
 /// The whole cores that `--cpus-per-task` covers, as far as they are usable.
 fn cores_by_cpus_per_task(Problem { job, .. }: Problem<'_>, available: usize) -> Option<usize> {
-    let CpusPerTask { cpus, per_core } = job.cpus_per_task.filter(|_| job.demands.is_empty())?;
+    if !job.demands.is_empty() {
+        return None;
+    }
+    let CpusPerTask { cpus, per_core } = job.cpus_per_task?;
     Some((cpus / per_core).max(1).min(available / job.ranks().len())).filter(|&cores| cores > 0)
 }
 

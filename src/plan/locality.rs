@@ -95,7 +95,9 @@ impl Localities {
     /// The same localities, with pools of only these sorted cores.
     pub(super) fn within(&self, cores: &[CoreId]) -> Self {
         let mut localities = self.clone();
-        localities.pools.iter_mut().for_each(|pool| pool.retain(|core| cores.binary_search(core).is_ok()));
+        for pool in &mut localities.pools {
+            pool.retain(|core| cores.binary_search(core).is_ok());
+        }
         localities
     }
 

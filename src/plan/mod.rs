@@ -173,11 +173,11 @@ fn with_gpus(
 ) -> Vec<Share> {
     let may_swap =
         problem.selection.assigned.is_none() && problem.job.demands.iter().all(|demand| demand.gpus.is_none());
-    let gpus = match follow.filter(|_| may_swap) {
-        Some(localities) => {
+    let gpus = match follow {
+        Some(localities) if may_swap => {
             deal::match_to_cpus(localities, &gpus, &shares.iter().map(|share| &share.cpus).collect::<Vec<_>>())
         }
-        None => gpus,
+        _ => gpus,
     };
     shares.into_iter().zip(gpus).map(|(share, gpus)| Share { gpus, ..share }).collect()
 }

@@ -86,8 +86,10 @@ impl Outcome<'_> {
 
     fn cpus_per_task(&self) -> Option<String> {
         let Problem { job, options, .. } = self.problem;
-        let is_in_force = options.cores.is_none() && job.demands.is_empty() && !self.search.layout.crowded;
-        let CpusPerTask { cpus, per_core } = job.cpus_per_task.filter(|_| is_in_force)?;
+        if options.cores.is_some() || !job.demands.is_empty() || self.search.layout.crowded {
+            return None;
+        }
+        let CpusPerTask { cpus, per_core } = job.cpus_per_task?;
         let (cores, covered) = (self.smallest(), cpus / per_core);
         if cores < covered {
             Some(format!(

@@ -35,13 +35,17 @@ prop_compose! {
         let total = sockets * numa * l3 * cores;
         let mut machine = Machine::new(sockets, numa, l3, cores).smt(threads);
         machine = machine.nvidia(&gpus.iter().map(|node| node % (sockets * numa)).collect::<Vec<_>>());
-        for core in slow_cores.iter().flat_map(|_| 0..total) {
-            machine = machine.with(format!("{CPUS}/cpu{core}/cpu_capacity"), if Some(core) < slow_cores { 400 } else { 1024 });
+        if let Some(slow_cores) = slow_cores {
+            for core in 0..total {
+                machine = machine.with(format!("{CPUS}/cpu{core}/cpu_capacity"), if core < slow_cores { 400 } else { 1024 });
+            }
         }
         // As in a virtual machine whose NUMA nodes cut across its sockets.
-        for node in (0..sockets * numa).filter(|_| crossed) {
-            let cpus: CpuSet = (0..total * threads).filter(|cpu| cpu % total % (sockets * numa) == node).map(crate::ids::Cpu).collect();
-            machine = machine.with(format!("{NODES}/node{node}/cpulist"), cpus);
+        if crossed {
+            for node in 0..sockets * numa {
+                let cpus: CpuSet = (0..total * threads).filter(|cpu| cpu % total % (sockets * numa) == node).map(crate::ids::Cpu).collect();
+                machine = machine.with(format!("{NODES}/node{node}/cpulist"), cpus);
+            }
         }
         let node = machine.node();
         let allowed = node.cpus.iter().filter(|cpu| whole || cpu.0 == 0 || keep[cpu.0 as usize]).collect();
@@ -88,9 +92,11 @@ impl Case {
             .map(|gpu| ranks.iter().filter(|rank| rank.gpus.contains(&gpu.index)).count())
             .collect();
         let per_rank: Vec<usize> = ranks.iter().map(|rank| rank.gpus.len()).collect();
-        for counts in [per_gpu, per_rank].iter().filter(|_| !self.node.gpus.is_empty()) {
-            let (least, most) = (counts.iter().min().unwrap(), counts.iter().max().unwrap());
-            prop_assert!(*least >= 1 && most - least <= 1);
+        if !self.node.gpus.is_empty() {
+            for counts in [per_gpu, per_rank] {
+                let (least, most) = (counts.iter().min().unwrap(), counts.iter().max().unwrap());
+                prop_assert!(*least >= 1 && most - least <= 1);
+            }
         }
         Ok(())
     }

@@ -102,7 +102,9 @@ impl Selection {
         let Some(own) = self.entries.first().map(|entry| entry.vendor) else { return Vec::new() };
         let mut notes = Vec::new();
         let other = job.gpus.openable.iter().find(|entry| entry.gpu.is_some() && entry.vendor != own);
-        if let Some(other) = other.filter(|_| options.gpus == GpuChoice::Allocated) {
+        if let Some(other) = other
+            && options.gpus == GpuChoice::Allocated
+        {
             notes.push(format!(
                 "only the {} GPUs are dealt; choose the {} ones with gpus=",
                 own.name(),

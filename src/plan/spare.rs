@@ -7,7 +7,9 @@ pub(super) fn hand_out(search: &Search<'_>, Candidate { deal, cores: mut held }:
     let Search { layout, localities, demands, .. } = search;
     let mut owners = vec![None; layout.cores.len()];
     for (rank, cores) in held.iter().enumerate() {
-        cores.iter().for_each(|&core| owners[core] = Some(rank));
+        for &core in cores {
+            owners[core] = Some(rank);
+        }
     }
     // Among ranks that differ, those that gave a count keep to it.
     let all_exact = demands.iter().all(|demand| demand.cores.is_some());
@@ -31,6 +33,8 @@ pub(super) fn hand_out(search: &Search<'_>, Candidate { deal, cores: mut held }:
             held[rank].push(core);
         }
     }
-    held.iter_mut().for_each(|cores| cores.sort());
+    for cores in &mut held {
+        cores.sort();
+    }
     Candidate { deal, cores: held }
 }

@@ -30,10 +30,10 @@ pub(super) fn cpus(Problem { node, job, options, .. }: Problem<'_>) -> Result<Cp
         return Err(Error::option("reserve", problem));
     }
     let cpus = cpus.without(&reserved);
-    options
-        .subset
-        .as_ref()
-        .map_or(Ok(cpus.clone()), |wanted| subset::apply(node, &cpus, wanted, &options.subset_domains))
+    match &options.subset {
+        Some(wanted) => subset::apply(node, &cpus, wanted, &options.subset_domains),
+        None => Ok(cpus),
+    }
 }
 
 /// The CPUs that the site and the user have reserved.

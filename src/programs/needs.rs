@@ -23,8 +23,9 @@ pub(super) fn of(script: &Script, environ: &Environ, table: &[Known]) -> Needs {
     let ssh = first_use(script, table, Kind::Ssh);
     let has_tickets = environ.get("KRB5CCNAME").is_some_and(|cache| cache.starts_with("KEYRING:"));
     let tickets = has_tickets.then(|| "KRB5CCNAME names a keyring of Kerberos".into());
+    let keysign = || if ssh.is_some() && ssh_signs_for_hosts() { ssh.clone() } else { None };
     Needs {
-        privileges: privileged_program(script, table).or_else(|| ssh.clone().filter(|_| ssh_signs_for_hosts())),
+        privileges: privileged_program(script, table).or_else(keysign),
         owners: ssh.or_else(|| first_use(script, table, Kind::Owners)).or(tickets),
         unknown: None,
     }

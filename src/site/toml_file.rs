@@ -90,7 +90,7 @@ fn contents(root: &DeTable<'_>, place: &str) -> Result<Contents, Problem> {
             "rule" => {
                 let rules =
                     value.get_ref().as_array().ok_or_else(|| at(value)("write [[rule]], with two brackets".into()))?;
-                for rule in rules.iter() {
+                for rule in rules {
                     found.rules.push(read_rule(table(rule, "[[rule]]")?, found.rules.len() + 1, place)?);
                 }
             }

@@ -27,7 +27,7 @@ pub struct BatchInputs {
     pub(super) options: Options,
     script: Command,
     pub(super) programs: Vec<Known>,
-    /// `None` if it gets no variables, since it did not ask.
+    /// `None` if the script gets no variables, since it did not ask.
     counts: Option<Counts>,
 }
 
@@ -72,11 +72,14 @@ impl Step {
             return progress.skip(why);
         }
         (progress.watch, progress.is_quiet) = (options.watch.clone(), options.quiet);
-        let counts = match options.has_users_threads() {
-            _ if !asked => None,
-            _ if gets_counts => Some(Counts::All),
-            true => Some(Counts::Threads),
-            false => Some(Counts::None),
+        let counts = if !asked {
+            None
+        } else if gets_counts {
+            Some(Counts::All)
+        } else if options.has_users_threads() {
+            Some(Counts::Threads)
+        } else {
+            Some(Counts::OnlyRendezvous)
         };
         if counts.is_none() && options.view == View::Node && options.watch == Watch::Off {
             return progress.skip(LEFT_TO_STEPS);
@@ -93,7 +96,7 @@ impl BatchInputs {
             (Some(Counts::All | Counts::Threads), View::Share) => "the batch script gets its counts and a view",
             (Some(Counts::All | Counts::Threads), View::Node) => "the batch script gets its counts",
             (_, View::Share) => "the batch script gets a view",
-            (Some(Counts::None), View::Node) => "the batch script learns where the job's ranks meet",
+            (Some(Counts::OnlyRendezvous), View::Node) => "the batch script learns where the job's ranks meet",
             (None, View::Node) => "the batch script is watched",
         }
     }

@@ -91,7 +91,7 @@ impl Step {
         let signal = Variable::new(flags::SIGNAL, signal.map(AsRef::as_ref), "");
         let first_nodes = if is_srun { head::record(environ, arguments) } else { None };
         let first_nodes = Variable::new(head::FIRST_NODES, first_nodes.as_ref().map(AsRef::as_ref), "");
-        let restored = for_steps::restored(environ).filter(|_| is_srun).unwrap_or_default();
+        let restored = if is_srun { for_steps::restored(environ).unwrap_or_default() } else { Vec::new() };
         let outlived = launchers::widened(environ).chain(launchers::leftovers(environ));
         outlived.chain(restored).chain(record).chain([signal, first_nodes]).collect()
     }
@@ -100,11 +100,10 @@ impl Step {
     pub fn note_for_salloc(arguments: &[OsString], options: &OptionString) -> Option<String> {
         let is_for_shell = ["view", "watch"].iter().any(|name| options.value(name).is_some());
         let what = local_command(arguments)?;
-        (options.head != Head::Off || is_for_shell)
-            .then(|| {
-                format!("salloc runs {what} on this node, where the option does nothing; start programs with srun")
-            })
-            .filter(|_| options.value("quiet").is_none() && (is_for_shell || what == SHELL))
+        let is_missed = is_for_shell || options.head != Head::Off && what == SHELL;
+        (is_missed && options.value("quiet").is_none()).then(|| {
+            format!("salloc runs {what} on this node, where the option does nothing; start programs with srun")
+        })
     }
 
     /// Reads the node and plans it. Whatever goes wrong is kept for the tasks to report, since an error here would
@@ -149,7 +148,7 @@ impl Step {
         (items.is_script() || !items.is_special()).then(|| WatchRequest {
             watch: Watch::Off,
             opts_out: string.is_some_and(|string| string.head == Head::Off && string.value("watch").is_none()),
-            script: self.command.first().cloned().filter(|_| items.is_script()),
+            script: if items.is_script() { self.command.first().cloned() } else { None },
             collect: site.collects(topology, &self.submission(host)),
             launch: site.launch.clone(),
         })
@@ -157,7 +156,10 @@ impl Step {
 
     /// Unless sbatch exports all its variables, Slurm hands the option to the job's steps but not to its script.
     fn option_string(&self) -> Option<String> {
-        self.option_string.clone().or_else(|| submitted_options(&self.environ).filter(|_| self.items().is_script()))
+        match &self.option_string {
+            None if self.items().is_script() => submitted_options(&self.environ),
+            given => given.clone(),
+        }
     }
 
     /// Every job passes through the plugin, also those whose programs have a `CPU_CONFIG` of their own.

@@ -68,7 +68,9 @@ impl Progress {
 impl PreparedStep {
     /// For slurmstepd to call once it has forked local task `rank` and given it its mask.
     pub fn release(&mut self, rank: usize) {
-        if let Some(watcher) = self.watcher.as_mut().filter(|_| rank == 0) {
+        if rank == 0
+            && let Some(watcher) = &mut self.watcher
+        {
             watcher.start();
         }
         if let Some(view) = &self.root_view {

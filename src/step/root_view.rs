@@ -92,5 +92,5 @@ fn final_mask(state: &State, rank: usize, given: CpuSet) -> Option<CpuSet> {
     // Slurm may yet bind a GPU to each task, and its masks may show that slurm.conf numbers the cores otherwise.
     let is_certain = job.size == 1 || job.gpus.allocated.is_empty();
     let agrees = given.is_subset(&job.cpus) || step.node.cpus.is_subset(&given);
-    decision.share(rank).filter(|_| is_certain && agrees).map(|share| share.cpus.clone())
+    if is_certain && agrees { Some(decision.share(rank)?.cpus.clone()) } else { None }
 }

@@ -95,7 +95,9 @@ impl Request {
         let is_inside = Nesting::read(&self.environ).parent.is_some();
         let variables = if is_inside { Vec::new() } else { launchers::leftovers(&self.environ) };
         let watched = self.user_options().ok().and_then(|user| Watched::new(&user.unplaced_watch, &self.environ));
-        if let Some(note) = watched.filter(|_| self.may_fork).and_then(|watched| watched.start(&variables)) {
+        if self.may_fork
+            && let Some(note) = watched.and_then(|watched| watched.start(&variables))
+        {
             log::warn!("{note}");
         }
         variables
@@ -202,6 +204,6 @@ impl Request {
         // Wrappers cannot race for shares, so each takes that of its rank.
         let rank = identity.rank;
         let assignment = Assignment::new(for_node, own_gpus, |share| share == rank, identity, task, &self.environ)?;
-        Ok(Some(Assignment { watched: assignment.watched.filter(|_| self.may_fork), ..assignment }))
+        Ok(Some(if self.may_fork { assignment } else { Assignment { watched: None, ..assignment } }))
     }
 }

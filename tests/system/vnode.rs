@@ -358,7 +358,9 @@ fn the_tools_tell_the_truth() {
     let unbound = node.output("check-unbound", 0);
     let kinds: Vec<String> = faults(&unbound).into_iter().map(|(kind, _)| kind).collect();
     assert_eq!(kinds, ["shared_cores", "spans_numa", "shared_gpu"]);
-    kinds.iter().for_each(|kind| assert_mended(&unbound, kind, "--cpu-config=auto"));
+    for kind in &kinds {
+        assert_mended(&unbound, kind, "--cpu-config=auto");
+    }
     assert_eq!(node.faults("check-idle", 1), ["idle_cores"]);
     assert!(node.faults("check-placed", 0).is_empty());
     assert!(node.output("doctor", 0).contains("exact cpuset"));

@@ -109,7 +109,9 @@ fn tasks_start_in_order_and_nobody_waits_for_a_stopped_one() {
     for name in ["c", "d", "f"] {
         farm.waiter("--slots 1", name, 1);
     }
-    stopped.iter().for_each(|&task| farm.signal("STOP", task));
+    for &task in &stopped {
+        farm.signal("STOP", task);
+    }
     farm.signal("KILL", holder);
     farm.comes_to("holder c d f");
     farm.scratch.run("timeout 60 launch --slots 2 -- true").ok();

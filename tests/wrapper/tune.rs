@@ -128,7 +128,9 @@ fn the_first_format_of_the_output_file_is_read() {
     scratch.run(&format!("{TUNE} --output own -- ./app && rm runs")).ok();
     let [own, mut first]: [Value; 2] = [scratch.read("own"), scratch.run("cat $MACHINES/tune-1.json").stdout]
         .map(|text| serde_json::from_str(&text).unwrap());
-    ["host", "cores", "gpus"].iter().for_each(|&key| first["conditions"][key] = own["conditions"][key].clone());
+    for key in ["host", "cores", "gpus"] {
+        first["conditions"][key] = own["conditions"][key].clone();
+    }
     std::fs::write(scratch.0.path().join("first"), first.to_string()).unwrap();
     let report = scratch.run(&format!("{TUNE}/3/4 --output first --format json -- ./app")).json();
     assert_eq!((&report["best"]["command"], scratch.read("runs")), (&first["best"]["command"], String::new()));

@@ -70,18 +70,16 @@ pub(super) fn against_cpuid(node: &Node, findings: &mut Findings) {
             );
         }
     };
-    let levels = |node: &Node| {
-        let visited = |domains: Vec<&CpuSet>| -> BTreeSet<CpuSet> {
-            domains.iter().map(|cpus| cpus.intersection(&asked.cpus)).filter(|cpus| !cpus.is_empty()).collect()
-        };
-        [
-            visited(node.cores.iter().collect()),
-            visited(node.packages.iter().collect()),
-            visited(node.l3_groups.iter().collect()),
-        ]
+    let visited = |domains: &[CpuSet]| -> BTreeSet<CpuSet> {
+        domains.iter().map(|cpus| cpus.intersection(&asked.cpus)).filter(|cpus| !cpus.is_empty()).collect()
     };
-    let compared = ["cores", "sockets", "L3 groups"].into_iter().zip(levels(node).into_iter().zip(levels(&asked)));
-    let differing: Vec<&str> = compared.filter(|(_, (sysfs, cpuid))| sysfs != cpuid).map(|(name, _)| name).collect();
+    let levels = [
+        ("cores", &node.cores, &asked.cores),
+        ("sockets", &node.packages, &asked.packages),
+        ("L3 groups", &node.l3_groups, &asked.l3_groups),
+    ];
+    let differing = levels.into_iter().filter(|(_, sysfs, cpuid)| visited(sysfs) != visited(cpuid));
+    let differing: Vec<&str> = differing.map(|(name, ..)| name).collect();
     if differing.is_empty() {
         findings.fine("sysfs and CPUID agree on the cores, sockets and L3 groups");
     } else {

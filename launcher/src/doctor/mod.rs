@@ -54,7 +54,9 @@ impl Findings {
             return self.problem(problem, "correct it; until then tasks run unplaced");
         }
         self.fine(format!("{whose} configuration can be used"));
-        site.collecting_folders().for_each(|folder| self.collecting(folder));
+        for folder in site.collecting_folders() {
+            self.collecting(folder);
+        }
         // A node that cannot be read has a finding of its own.
         for (problem, fix) in site.mistakes(&Topology::live(), conf).unwrap_or_default() {
             if self.0.iter().all(|earlier| earlier.what != problem) {
@@ -90,7 +92,11 @@ impl Findings {
 
     fn text(&self) -> String {
         let lines = |Finding { status, what, fix }: &Finding| {
-            let lead = ["ok       ", "advice   ", "PROBLEM  "][*status as usize];
+            let lead = match status {
+                Status::Ok => "ok       ",
+                Status::Advice => "advice   ",
+                Status::Problem => "PROBLEM  ",
+            };
             wrapped(lead, what) + &fix.as_ref().map(|fix| wrapped("    fix: ", fix)).unwrap_or_default()
         };
         self.0.iter().map(lines).collect()

@@ -33,7 +33,11 @@ pub fn release(inherited: &[RawFd]) {
         };
     }
     // /dev/null stays open if it has itself become a standard descriptor.
-    let _ = null.map(|null| (null.as_raw_fd() <= 2).then(|| null.into_raw_fd()));
+    if let Ok(null) = null
+        && null.as_raw_fd() <= 2
+    {
+        let _ = null.into_raw_fd();
+    }
 }
 
 /// Runs `work` in a child, which has our signals blocked too and none of the `inherited` descriptors.

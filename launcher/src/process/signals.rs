@@ -116,7 +116,9 @@ impl Received {
     /// The process may have ended meanwhile.
     pub fn send_to(self, pid: Pid) {
         #[cfg(target_os = "linux")]
-        if let Some(value) = self.value.filter(|_| pid.as_raw() > 0) {
+        if let Some(value) = self.value
+            && pid.as_raw() > 0
+        {
             // SAFETY: it takes numbers; the pointer is only the sender's value.
             unsafe { libc::sigqueue(pid.as_raw(), self.number, libc::sigval { sival_ptr: value as *mut _ }) };
             return;

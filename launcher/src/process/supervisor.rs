@@ -55,8 +55,8 @@ pub struct Supervisor {
     ended: Option<(Pid, End)>,
     /// When all that is left of the family gets SIGKILL.
     kill_at: Option<Instant>,
-    /// The CPU time of all that we have reaped, and the size of the largest in KiB.
-    pub reaped: (Duration, u64),
+    pub reaped_cpu_time: Duration,
+    pub largest_reaped_kib: u64,
 }
 
 impl Supervisor {
@@ -102,7 +102,9 @@ impl Supervisor {
             received = None;
         }
         if self.kill_at.is_some_and(|moment| moment <= Instant::now()) {
-            self.family().into_iter().for_each(|pid| Received::from(libc::SIGKILL).send_to(pid));
+            for pid in self.family() {
+                Received::from(libc::SIGKILL).send_to(pid);
+            }
         }
         self.follow_group();
         self.stop_with_children();
@@ -193,18 +195,21 @@ impl Supervisor {
             if pid.as_raw() <= 0 {
                 break;
             } else if libc::WIFSTOPPED(status) || libc::WIFCONTINUED(status) {
-                self.is_stopped = if is_child { libc::WIFSTOPPED(status) } else { self.is_stopped };
+                if is_child {
+                    self.is_stopped = libc::WIFSTOPPED(status);
+                }
                 // Ctrl-Z reaches only the group that has the terminal.
                 let has_terminal =
                     self.foreground.is_some() && libc::WIFSTOPPED(status) && libc::WSTOPSIG(status) == libc::SIGTSTP;
                 self.stop = self.stop.or((is_child && has_terminal).then_some(Signal::SIGTSTP));
                 continue;
             }
-            let times = [usage.ru_utime, usage.ru_stime]
-                .map(|time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000));
-            self.reaped = (self.reaped.0 + times[0] + times[1], self.reaped.1.max(usage.ru_maxrss as u64));
+            let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+            self.reaped_cpu_time += duration(usage.ru_utime) + duration(usage.ru_stime);
+            self.largest_reaped_kib = self.largest_reaped_kib.max(usage.ru_maxrss as u64);
             self.witness.take_if(|witness| witness.pid == pid);
-            (self.ended, has_reaped) = (is_child.then(|| (pid, End::of(status))), true);
+            self.ended = is_child.then(|| (pid, End::of(status)));
+            has_reaped = true;
         }
         has_reaped
     }
@@ -221,7 +226,9 @@ impl Supervisor {
     /// After Ctrl-Z the shell waits for us to stop. A child that somebody stops by itself will be continued by itself,
     /// so then we must stay awake.
     fn stop_with_children(&mut self) {
-        if let Some(stop) = self.stop.take_if(|_| self.is_stopped) {
+        if self.is_stopped
+            && let Some(stop) = self.stop.take()
+        {
             let only = SigSet::from(stop);
             let _ = signal::raise(stop).and_then(|()| only.thread_unblock()).and_then(|()| only.thread_block());
             self.hand_over_terminal();
@@ -231,15 +238,15 @@ impl Supervisor {
     /// A command such as `timeout` starts a process group of its own, where a signal to ours no longer reaches it.
     fn follow_group(&mut self) {
         let has_left = |&child: &Pid| unistd::getpgid(Some(child)).is_ok_and(|group| group != unistd::getpgrp());
-        let Some(witness) = self.witness.as_mut().filter(|_| !self.is_apart) else { return };
-        if !self.children.is_empty() && self.children.iter().all(has_left) {
+        let Some(witness) = &mut self.witness else { return };
+        if !self.is_apart && !self.children.is_empty() && self.children.iter().all(has_left) {
             self.is_apart = true;
             let _ = unistd::setpgid(witness.pid, witness.pid);
             witness.sightings();
             // In our place the command would have led our group and kept the terminal, unless it is part of a pipeline,
             // whose other commands need the terminal too.
             let leads_group = unistd::getpgrp() == unistd::getpid() && self.children.len() == 1;
-            self.foreground = Some(self.children[0]).filter(|_| leads_group && io::stdout().is_terminal());
+            self.foreground = (leads_group && io::stdout().is_terminal()).then_some(self.children[0]);
             self.hand_over_terminal();
         }
     }
@@ -254,11 +261,17 @@ impl Supervisor {
     }
 
     fn compare_with_witness(&mut self) {
-        let Some(witness) = self.witness.as_mut().filter(|_| !self.ours.is_empty()) else { return };
+        let Some(witness) = &mut self.witness else { return };
+        if self.ours.is_empty() {
+            return;
+        }
         self.theirs.retain(|(seen, _)| seen.elapsed() < WINDOW * 2);
         self.theirs.extend(witness.sightings().into_iter().map(|sighting| (Instant::now(), sighting)));
         for (_, signal) in self.ours.iter_mut().filter(|(_, signal)| !signal.has_reached_children) {
-            let twin = self.theirs.iter().position(|(_, sighting)| *sighting == [signal.number, signal.sender]);
+            let twin = self
+                .theirs
+                .iter()
+                .position(|(_, sighting)| *sighting == Sighting { number: signal.number, sender: signal.sender });
             signal.has_reached_children = twin.map(|twin| self.theirs.swap_remove(twin)).is_some();
         }
     }

@@ -19,8 +19,12 @@ const TIMEOUT: Duration = Duration::from_secs(2);
 /// The kernel hands out the highest signal last, so this one, from the supervisor, marks the end of those so far.
 const MARK: i32 = 64;
 
-/// A signal's number and its sender.
-pub type Sighting = [i32; 2];
+/// A signal that the witness has had.
+#[derive(PartialEq)]
+pub struct Sighting {
+    pub number: i32,
+    pub sender: i32,
+}
 
 pub struct Witness {
     pub pid: Pid,
@@ -30,8 +34,11 @@ pub struct Witness {
 impl Witness {
     /// Only Linux says who has sent a signal.
     pub fn start(signals: &Signals) -> Option<Self> {
+        if !cfg!(target_os = "linux") {
+            return None;
+        }
         let (inherited, parent) = (helper::descriptors(), unistd::getpid());
-        let (sightings, mut report) = UnixStream::pair().ok().filter(|_| cfg!(target_os = "linux"))?;
+        let (sightings, mut report) = UnixStream::pair().ok()?;
         sightings.set_read_timeout(Some(TIMEOUT)).ok()?;
         let testify = || {
             // Under our name, `pkill launch` would look like a signal to all.
@@ -52,9 +59,12 @@ impl Witness {
         Received::from(MARK).send_to(self.pid);
         let next = || {
             let mut words = [[0; 4]; 2];
-            self.sightings.read_exact(words.as_flattened_mut()).ok().map(|()| words.map(i32::from_ne_bytes))
+            self.sightings.read_exact(words.as_flattened_mut()).ok()?;
+            let [number, sender] = words.map(i32::from_ne_bytes);
+            Some(Sighting { number, sender })
         };
-        std::iter::from_fn(next).take_while(|sighting| *sighting != [MARK, unistd::getpid().as_raw()]).collect()
+        let mark = Sighting { number: MARK, sender: unistd::getpid().as_raw() };
+        std::iter::from_fn(next).take_while(|sighting| *sighting != mark).collect()
     }
 
     pub fn dismiss(self) {

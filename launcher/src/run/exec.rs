@@ -25,7 +25,11 @@ pub fn as_local_rank(request: &Request) -> Result<i32> {
 
 #[allow(unsafe_code)]
 pub fn become_command(request: &Request, placed: Option<(&Placement, usize)>) -> Result<i32> {
-    for variable in placed.map_or_else(|| Ok(request.enter_unplaced()), |(placement, rank)| placement.enter(rank))? {
+    let variables = match placed {
+        Some((placement, rank)) => placement.enter(rank)?,
+        None => request.enter_unplaced(),
+    };
+    for variable in variables {
         // SAFETY: this process has one thread.
         unsafe {
             match variable.value {

@@ -49,11 +49,12 @@ pub struct Device {
 type ByL3 = BTreeMap<Option<usize>, Vec<Core>>;
 
 /// For each CPU, the positions of the first and the last of the sets that hold it.
-fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Option<[usize; 2]>> {
+fn holders<'a>(sets: impl Iterator<Item = &'a CpuSet>, node: &Node) -> Vec<Option<(usize, usize)>> {
     let mut holders = vec![None; node.cpus.iter().next_back().map_or(0, |last| last.0 as usize + 1)];
     for (position, set) in sets.enumerate() {
         for cpu in set.intersection(&node.cpus).iter() {
-            holders[cpu.0 as usize].get_or_insert([position; 2])[1] = position;
+            let (_, last) = holders[cpu.0 as usize].get_or_insert((position, position));
+            *last = position;
         }
     }
     holders
@@ -96,15 +97,13 @@ impl Map {
         let all = ranks.unwrap_or_default();
         let held = holders(all.iter().map(|rank| &rank.cpus), node);
         let helpers: CpuSet = all.iter().map(|rank| &rank.helper_cpus).collect();
-        let levels = [
-            holders(node.packages.iter(), node),
-            holders(node.numa_nodes.iter().map(|numa| &numa.cpus), node),
-            holders(node.l3_groups.iter(), node),
-        ];
-        let mut tree: BTreeMap<[Option<usize>; 2], ByL3> = BTreeMap::new();
+        let sockets = holders(node.packages.iter(), node);
+        let numa_nodes = holders(node.numa_nodes.iter().map(|numa| &numa.cpus), node);
+        let l3_groups = holders(node.l3_groups.iter(), node);
+        let mut tree: BTreeMap<(Option<usize>, Option<usize>), ByL3> = BTreeMap::new();
         for (cpus, first) in node.cores.iter().filter_map(|core| Some((core, core.first()?))) {
-            let owners =
-                || cpus.iter().filter_map(|cpu| held[cpu.0 as usize]).flatten().map(|place| all[place].local_rank);
+            let places = || cpus.iter().filter_map(|cpu| held[cpu.0 as usize]).flat_map(|(first, last)| [first, last]);
+            let owners = || places().map(|place| all[place].local_rank);
             let (rank, usable) = (owners().min(), cpus.intersects(usable));
             let kind = node.core_kinds.iter().find(|kind| node.core_kinds.len() > 1 && kind.cpus.contains(first));
             let label = match rank {
@@ -114,20 +113,17 @@ impl Map {
                 None if ranks.is_some() => ".".into(),
                 None => kind.map_or("o".into(), |kind| kind.name[..1].to_uppercase()),
             };
-            let [socket, numa, l3] = levels.each_ref().map(|level| level[first.0 as usize].map(|holders| holders[0]));
-            tree.entry([socket, numa]).or_default().entry(l3).or_default().push(Core {
-                first_cpu: first.0,
-                label,
-                rank,
-                usable,
-            });
+            let [socket, numa, l3] =
+                [&sockets, &numa_nodes, &l3_groups].map(|level| level[first.0 as usize].map(|(domain, _)| domain));
+            let core = Core { first_cpu: first.0, label, rank, usable };
+            tree.entry((socket, numa)).or_default().entry(l3).or_default().push(core);
         }
 
         let mut loose = devices(node, nics, all);
         let mut take =
             |cpus: &CpuSet| loose.extract_if(.., |(_, near)| near.is_subset(cpus)).map(|(device, _)| device).collect();
         let mut sockets: Vec<Socket> = Vec::new();
-        for ([socket, numa], groups) in tree {
+        for ((socket, numa), groups) in tree {
             let (number, numa) = (socket.unwrap_or(0), numa.map(|numa| &node.numa_nodes[numa]));
             if sockets.last().is_none_or(|last| last.number != number) {
                 sockets.push(Socket { number, devices: Vec::new(), domains: Vec::new() });

@@ -49,12 +49,14 @@ pub fn plan(mut request: Request, format: &str, explain: bool) -> Result<i32> {
     let map =
         || Map::new(placement.node(), &placement.decision().options().nics, placement.usable_cpus(), Some(&ranks));
     if matches!(format, "svg" | "shell" | "slurm") && !placement.decision().options().quiet {
-        placement.notes().iter().for_each(|note| log::warn!("{note}"));
+        for note in placement.notes() {
+            log::warn!("{note}");
+        }
     }
     match format {
         "json" => {
-            let local_rank =
-                Some(placement.local_rank()).filter(|_| request.ranks.is_none() || request.local_rank.is_some());
+            let is_one_rank = request.ranks.is_none() || request.local_rank.is_some();
+            let local_rank = is_one_rank.then(|| placement.local_rank());
             output::print_json(&json::plan(&placement, &ranks, local_rank, explain))
         }
         "svg" => output::print(svg::draw(&map())),

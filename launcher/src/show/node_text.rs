@@ -29,8 +29,8 @@ fn summary(Inventory { node, structure, processor, nics }: &Inventory, allowed: 
     for cache in &structure.caches {
         *caches.entry((cache.level, cache.bytes)).or_default() += 1;
     }
-    let kinds =
-        node.core_kinds.iter().filter(|_| node.core_kinds.len() > 1).map(|kind| format!("{} {}", kind.name, kind.cpus));
+    let kinds = if node.core_kinds.len() > 1 { &node.core_kinds[..] } else { &[] };
+    let kinds = kinds.iter().map(|kind| format!("{} {}", kind.name, kind.cpus));
     let gpu_archs: BTreeSet<String> = node.gpus.iter().filter_map(Gpu::kokkos_arch).collect();
     let lines = [
         ("Processor", joined(names.into_iter().filter(|name| !name.is_empty()), ", ")),
@@ -44,7 +44,7 @@ fn summary(Inventory { node, structure, processor, nics }: &Inventory, allowed: 
         ),
         ("Features", processor.features.join(" ")),
         ("Kokkos", joined(processor.kokkos_arch().into_iter().chain(gpu_archs), " ")),
-        ("Rails", Some(rails(nics).len().to_string()).filter(|_| !nics.is_empty()).unwrap_or_default()),
+        ("Rails", if nics.is_empty() { String::new() } else { rails(nics).len().to_string() }),
     ];
     lines.iter().filter(|(_, text)| !text.is_empty()).map(|(name, text)| wrapped(&format!("{name:11}"), text)).collect()
 }
@@ -62,7 +62,7 @@ pub fn write(inventory: &Inventory, allowed: &CpuSet) -> String {
         [numa.id.to_string(), memory, numa.cpus.to_string()]
     };
     let gpu = |gpu: &Gpu| {
-        let partition = Some(gpu.partition.to_string()).filter(|_| node.gpus.iter().any(|gpu| gpu.partition > 0));
+        let partition = node.gpus.iter().any(|gpu| gpu.partition > 0).then(|| gpu.partition.to_string());
         let state = if gpu.accessible { "" } else { "cannot be opened" };
         [
             gpu.index.to_string(),

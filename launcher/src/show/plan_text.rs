@@ -47,10 +47,14 @@ pub fn write(placement: &Placement, ranks: &[Rank], map: &Map, explain: bool) ->
     } else {
         let rank = placement.local_rank();
         let lines: String = variables(placement, rank).map(|(change, _)| wrapped("  ", &change)).collect();
-        parts.extend(Some(format!("Variables of rank {rank}:\n{lines}")).filter(|_| !lines.is_empty()));
+        if !lines.is_empty() {
+            parts.push(format!("Variables of rank {rank}:\n{lines}"));
+        }
     }
-    let rules = Some(placement.decision().options().rules.join(", ")).filter(|rules| !rules.is_empty());
-    parts.extend(rules.map(|rules| wrapped("Site rules that match: ", &rules)));
+    let rules = placement.decision().options().rules.join(", ");
+    if !rules.is_empty() {
+        parts.push(wrapped("Site rules that match: ", &rules));
+    }
     parts.push(placement.notes().iter().map(|note| wrapped("note: ", note)).collect());
     parts.retain(|part| !part.is_empty());
     parts.join("\n")

@@ -46,12 +46,12 @@ fn gpu_numbers(placement: &Placement, rank: &Rank) -> Result<Vec<usize>> {
     let decision = placement.decision();
     let entries = decision.share(rank.local_rank).into_iter().flat_map(|share| decision.plan().gpus_of(share));
     let listed: Option<Vec<usize>> = entries.map(|entry| entry.word.parse().ok()).collect();
-    let mut numbers = match listed.filter(|_| !is_intel) {
-        Some(numbers) => numbers,
-        None if rank.unmatched_gpus.is_empty() => {
+    let mut numbers = match listed {
+        Some(numbers) if !is_intel => numbers,
+        _ if rank.unmatched_gpus.is_empty() => {
             rank.gpus.iter().map(|gpu| gpus[..=gpu.0].iter().filter(|gpu| gpu.partition == 0).count() - 1).collect()
         }
-        None => {
+        _ => {
             return Err(format!(
                 "--gpu-bind takes numbers, and {:?} has none; add --gpus none",
                 rank.unmatched_gpus[0]

@@ -23,6 +23,9 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
     let rows: Vec<[String; N]> =
         [heading.map(str::to_owned)].into_iter().chain(rows).map(|row| row.map(|cell| plain(&cell))).collect();
     let columns: Vec<usize> = (0..N).filter(|&column| rows.iter().skip(1).any(|row| !row[column].is_empty())).collect();
+    if columns.is_empty() {
+        return String::new();
+    }
     let widest = |&column: &usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(WIDTH);
     let mut widths: Vec<usize> = columns.iter().map(widest).collect();
     while widths.iter().map(|width| width + GAP).sum::<usize>() > WIDTH + GAP
@@ -31,7 +34,7 @@ pub fn table<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = 
         *widest -= 1;
     }
     let mut text = String::new();
-    for row in rows.iter().filter(|_| !columns.is_empty()) {
+    for row in &rows {
         let cells: Vec<Vec<String>> =
             columns.iter().zip(&widths).map(|(&column, &width)| lines(&row[column], width)).collect();
         for line in 0..cells.iter().map(Vec::len).max().unwrap_or(0) {

@@ -50,7 +50,7 @@ fn fixed_ranks(line: &Line, job: &JobCounts, nodes: usize, cores: usize) -> usiz
 
 /// The hardware threads of a core that srun will use, if the line or the job limits them.
 fn threads_per_core(line: &Line, job: &JobCounts) -> Option<usize> {
-    let by_hint = line.flag(&["--hint"]).filter(|hint| hint == "nomultithread").map(|_| 1);
+    let by_hint = (line.flag(&["--hint"]).as_deref() == Some("nomultithread")).then_some(1);
     line.number(&["--threads-per-core"]).or(by_hint).or(job.threads_per_core)
 }
 
@@ -107,9 +107,13 @@ impl Allocation {
 
     /// The cores that the ranks of one node hold under a line that is filled in. srun gives a step only what `-c` asks.
     pub fn cores_under(&self, filled: &Line, ranks: Option<usize>) -> usize {
-        let per_task = filled.number(&["-c", "--cpus-per-task"]).filter(|_| filled.launcher() == Some("srun"));
-        let asked = per_task.map(|cpus| cpus.saturating_mul(self.ranks_per_node(ranks)).div_ceil(self.cpus_per_core));
-        asked.map_or(self.cores, |asked| asked.min(self.cores))
+        match filled.number(&["-c", "--cpus-per-task"]) {
+            Some(cpus) if filled.launcher() == Some("srun") => {
+                let asked = cpus.saturating_mul(self.ranks_per_node(ranks)).div_ceil(self.cpus_per_core);
+                asked.min(self.cores)
+            }
+            _ => self.cores,
+        }
     }
 
     pub fn has_smt(&self) -> bool {

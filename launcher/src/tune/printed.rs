@@ -30,7 +30,9 @@ impl Printed {
         let (mut printed, mut output, mut bytes) = (Self::default(), BufReader::new(output), Vec::new());
         while output.by_ref().take(LONGEST_LINE).read_until(b'\n', &mut bytes).is_ok_and(|length| length > 0) {
             // A progress bar starts each of its lines with a carriage return.
-            String::from_utf8_lossy(&bytes).split(['\r', '\n']).for_each(|line| printed.add(line, metric));
+            for line in String::from_utf8_lossy(&bytes).split(['\r', '\n']) {
+                printed.add(line, metric);
+            }
             bytes.clear();
         }
         printed

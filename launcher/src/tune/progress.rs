@@ -90,6 +90,8 @@ impl Progress {
     }
 
     pub fn clear(&self) {
-        let _ = self.terminal.as_ref().map(Term::clear_line);
+        if let Some(terminal) = &self.terminal {
+            let _ = terminal.clear_line();
+        }
     }
 }

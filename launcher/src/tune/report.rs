@@ -87,7 +87,7 @@ impl<'a> Row<'a> {
 
     /// The median, unless a trial failed or had to be ended.
     fn standing(&self) -> Option<f64> {
-        self.median.filter(|_| !self.failed && self.ended_after.is_none())
+        if self.failed || self.ended_after.is_some() { None } else { self.median }
     }
 }
 
@@ -98,7 +98,7 @@ fn best<'a>(entries: &'a [Entry], answer: &Answer) -> Option<Best<'a>> {
         candidate: &entry.candidate,
         command,
         ratio: ratio.value,
-        interval: ratio.interval,
+        interval: [ratio.low, ratio.high],
         pairs: answer.pairs,
     })
 }

@@ -47,8 +47,8 @@ fn rewindable_input() -> Option<(File, u64)> {
     if kind.is_fifo() {
         log::warn!("the trials get no input, since a pipe can be read only once; if they need some, write < FILE");
     }
-    let start = file.stream_position().ok().filter(|_| kind.is_file())?;
-    Some((file, start))
+    let start = file.stream_position().ok()?;
+    kind.is_file().then_some((file, start))
 }
 
 fn failure(reason: String, run: &Run<Printed>) -> Failure {

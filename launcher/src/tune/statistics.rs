@@ -9,7 +9,8 @@ use itertools::Itertools;
 #[derive(Clone, Copy, Debug)]
 pub struct Ratio {
     pub value: f64,
-    pub interval: [f64; 2],
+    pub low: f64,
+    pub high: f64,
 }
 
 /// How much one trial varies by chance.
@@ -55,7 +56,7 @@ impl Ratio {
         let squares: f64 = winsorised.iter().map(|difference| (difference - mean(&winsorised)).powi(2)).sum();
         let margin = margin((squares / (kept.len() * (kept.len() - 1)) as f64).sqrt(), kept.len() - 1);
         let centre = mean(kept);
-        Self { value: libm::exp(centre), interval: [centre - margin, centre + margin].map(libm::exp) }
+        Self { value: libm::exp(centre), low: libm::exp(centre - margin), high: libm::exp(centre + margin) }
     }
 }
 
@@ -87,7 +88,7 @@ mod tests {
 
     fn hundredths(differences: &[f64]) -> [f64; 3] {
         let ratio = Ratio::of_pairs(differences);
-        [ratio.value, ratio.interval[0], ratio.interval[1]].map(|end| (end.ln() * 100.0).round())
+        [ratio.value, ratio.low, ratio.high].map(|end| (end.ln() * 100.0).round())
     }
 
     #[test]

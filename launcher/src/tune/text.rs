@@ -27,7 +27,7 @@ pub fn list(entries: &[Entry]) -> String {
 fn results(report: &Report<'_>) -> String {
     let unit = if report.goal == Goal::LessTime { " s" } else { "" };
     let row = |row: &Row<'_>| {
-        let range = row.values.iter().copied().minmax().into_option().filter(|_| row.values.len() > 1);
+        let range = if row.values.len() > 1 { row.values.iter().copied().minmax().into_option() } else { None };
         [
             row.candidate.options.clone(),
             ranks(row.candidate),
@@ -56,7 +56,7 @@ fn failures(report: &Report<'_>) -> Vec<String> {
 }
 
 /// Such as "took 0.81 times the time of the baseline (95% interval: 0.78 to 0.84, from 10 pairs of runs)".
-fn comparison(goal: Goal, Ratio { value, interval: [low, high] }: Ratio, pairs: usize) -> String {
+fn comparison(goal: Goal, Ratio { value, low, high }: Ratio, pairs: usize) -> String {
     let (verb, noun, [value, low, high]) = match goal {
         Goal::LessTime => ("took", "time", [value, low, high]),
         Goal::LowerMetric => ("printed", "figure", [value, low, high]),
@@ -85,12 +85,12 @@ pub fn verdict(report: &Report<'_>) -> String {
     if answer.gain().is_some() {
         return format!("Best: {leader}. It {comparison}.");
     }
-    let why = match ratio.interval {
-        [_, high] if high < 1.0 => format!(" A gain under {}% does not count.", SMALLEST_GAIN * 100.0),
-        [low, _] if low < 1.0 - LARGE_GAIN => {
-            " The runs varied enough to hide a large gain, so try longer runs or a quieter node.".into()
-        }
-        _ => String::new(),
+    let why = if ratio.high < 1.0 {
+        format!(" A gain under {}% does not count.", SMALLEST_GAIN * 100.0)
+    } else if ratio.low < 1.0 - LARGE_GAIN {
+        " The runs varied enough to hide a large gain, so try longer runs or a quieter node.".into()
+    } else {
+        String::new()
     };
     format!("{heading}: {leader} led the race, but then {comparison}.{why}")
 }

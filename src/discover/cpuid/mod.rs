@@ -14,28 +14,30 @@ use itertools::Itertools;
 use raw_cpuid::{CpuId, CpuIdReader, CpuIdResult};
 
 use crate::ids::{Cpu, CpuSet};
-use crate::node::{Cache, Inventory, Node, Processor, Structure, name_kinds};
+use crate::node::{Cache, Inventory, Node, Processor, Signature, Structure, name_kinds};
 use thread::{Level, Thread};
 
+const FIRST_EXTENDED: u32 = 0x8000_0000;
 const NOTHING: CpuIdResult = CpuIdResult { eax: 0, ebx: 0, ecx: 0, edx: 0 };
 
 /// The leaves of one hardware thread.
 struct Leaves<R: CpuIdReader> {
     reader: R,
     decoded: CpuId<R>,
-    /// The highest basic and extended leaves.
-    highest: [u32; 2],
+    highest_basic: u32,
+    highest_extended: u32,
 }
 
 impl<R: CpuIdReader> Leaves<R> {
     fn new(reader: R) -> Self {
-        let highest = [0, 0x8000_0000].map(|leaf| reader.cpuid1(leaf).eax);
-        Self { decoded: CpuId::with_cpuid_reader(reader.clone()), reader, highest }
+        let (highest_basic, highest_extended) = (reader.cpuid1(0).eax, reader.cpuid1(FIRST_EXTENDED).eax);
+        Self { decoded: CpuId::with_cpuid_reader(reader.clone()), reader, highest_basic, highest_extended }
     }
 
     /// Zeros for a leaf that is out of range, where Intel's processors answer with another leaf's contents.
     fn get(&self, leaf: u32, subleaf: u32) -> CpuIdResult {
-        if leaf <= self.highest[(leaf >> 31) as usize] { self.reader.cpuid2(leaf, subleaf) } else { NOTHING }
+        let highest = if leaf < FIRST_EXTENDED { self.highest_basic } else { self.highest_extended };
+        if leaf <= highest { self.reader.cpuid2(leaf, subleaf) } else { NOTHING }
     }
 
     fn vendor(&self) -> String {
@@ -43,13 +45,17 @@ impl<R: CpuIdReader> Leaves<R> {
         String::from_utf8_lossy(&[leaf.ebx, leaf.edx, leaf.ecx].map(u32::to_le_bytes).concat()).into_owned()
     }
 
-    /// The family, model and stepping. Hygon and Zhaoxin extend these as AMD and Intel do.
-    fn signature(&self) -> [u32; 3] {
-        let Some(info) = self.decoded.get_feature_info() else { return [0; 3] };
+    /// Hygon and Zhaoxin extend the family and the model as AMD and Intel do.
+    fn signature(&self) -> Signature {
+        let Some(info) = self.decoded.get_feature_info() else { return Signature::default() };
         let family = u32::from(info.base_family_id());
         let extended_family = if family == 15 { info.extended_family_id().into() } else { 0 };
         let extended_model = if family >= 6 { u32::from(info.extended_model_id()) << 4 } else { 0 };
-        [family + extended_family, extended_model | u32::from(info.base_model_id()), info.stepping_id().into()]
+        Signature {
+            family: family + extended_family,
+            model: extended_model | u32::from(info.base_model_id()),
+            stepping: info.stepping_id().into(),
+        }
     }
 
     /// `enabled_state` is XCR0.

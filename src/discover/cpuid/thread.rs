@@ -6,6 +6,7 @@
 use raw_cpuid::{CacheType, CpuIdReader, CpuIdResult};
 
 use super::Leaves;
+use crate::node::Signature;
 
 /// Real processors end their lists of levels and caches long before this; a dump may not.
 const MOST_SUBLEAVES: u32 = 16;
@@ -122,7 +123,7 @@ impl Thread {
                 let topology = leaves.get(0x8000_001e, 0);
                 self.apic = topology.eax;
                 // Before Zen this counts the cores of a compute unit.
-                let level = if leaves.signature()[0] >= 0x17 {
+                let level = if leaves.signature().family >= 0x17 {
                     &mut core
                 } else {
                     self.widths[Level::Module as usize].insert(0)
@@ -157,7 +158,7 @@ impl Thread {
     }
 
     fn read_amd_caches<R: CpuIdReader>(&mut self, leaves: &Leaves<R>) {
-        let [family, model, _] = leaves.signature();
+        let Signature { family, model, .. } = leaves.signature();
         if has_amd_topology(leaves) {
             self.read_cache_list(leaves, 0x8000_001d);
             // Before Zen an L3 belongs to a node, whose APIC ids need not be aligned.

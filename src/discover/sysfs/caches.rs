@@ -66,7 +66,10 @@ pub(super) fn l3(files: &Files, cores: &[CpuSet]) -> Result<Vec<CpuSet>> {
     // Where one core's L3 is the usual index3, no other core has something else there.
     let is_usual = cores.first().and_then(CpuSet::first).is_some_and(|cpu| level(files, &folder(cpu, 3)) == Some(3));
     let usual = |core: &CpuSet| {
-        let path = format!("{}/shared_cpu_list", folder(core.first().filter(|_| is_usual)?, 3));
+        if !is_usual {
+            return None;
+        }
+        let path = format!("{}/shared_cpu_list", folder(core.first()?, 3));
         files.list::<Cpu>(&path).transpose().filter(|found| !found.as_ref().is_ok_and(CpuSet::is_empty))
     };
     let (mut caches, mut seen) = (Vec::new(), CpuSet::default());

@@ -27,7 +27,9 @@ fn awaiting_device_files(files: &Files, node: &mut Node) {
     let mut with_file: Vec<&mut Gpu> =
         node.gpus.iter_mut().filter(|gpu| gpu.vendor == Vendor::Nvidia && gpu.device_file.is_some()).collect();
     if !with_file.is_empty() && with_file.iter().flat_map(|gpu| &gpu.device_file).all(|path| files.is_missing(path)) {
-        with_file.iter_mut().for_each(|gpu| gpu.device_file = None);
+        for gpu in &mut with_file {
+            gpu.device_file = None;
+        }
         let note = "no /dev/nvidiaN exists, so all of the driver's GPUs are dealt; \
             run nvidia-smi once to make the files, or add gpus=none in a container without them";
         node.notes.push(note.into());

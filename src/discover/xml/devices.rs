@@ -70,8 +70,7 @@ fn is_open_fabrics(osdev_type: u32) -> bool {
 /// hwloc records no rates, and knows a Slingshot adapter only by its Ethernet interface.
 fn nic(class: u16, device: &PciDevice, object: Element<'_>, name: &str) -> Option<Nic> {
     if device.vendor_id == CRAY {
-        let number: u32 =
-            name.trim_start_matches(char::is_alphabetic).parse().ok().filter(|_| name.starts_with("hs"))?;
+        let number: u32 = name.strip_prefix("hs")?.trim_start_matches(char::is_alphabetic).parse().ok()?;
         let port = Port { number: 1, active: true, ..Port::default() };
         return Some(Nic::new(format!("cxi{number}"), device.clone(), &port, false));
     }

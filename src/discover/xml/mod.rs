@@ -102,7 +102,9 @@ impl<'a> Found<'a> {
             ("PCIDev", _) => devices::read(object, &mut self.inventory)?,
             _ => {}
         }
-        self.described.extend(object.children("info").next().map(|_| object));
+        if object.children("info").next().is_some() {
+            self.described.push(object);
+        }
         object.children("object").try_for_each(|child| self.walk(child, depth + 1))
     }
 }

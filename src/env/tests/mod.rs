@@ -253,7 +253,9 @@ fn a_new_job_starts_with_the_variables_from_before_any_placement() {
     let users = [("CPU_CONFIG_FILE", "/dev/null"), ("CUDA_VISIBLE_DEVICES", "0,1,2,3"), ("CPU_CONFIG_OTHER", "1")];
     let mut environ = crate::testing::environ(&users);
     let apply = |environ: &mut crate::environ::Environ, variables: Vec<crate::env::Variable>| {
-        variables.iter().for_each(|variable| environ.set(&variable.name, variable.value.as_deref()))
+        for variable in variables {
+            environ.set(&variable.name, variable.value.as_deref());
+        }
     };
     for _ in 0..2 {
         let request = Request { environ: environ.clone(), ..four_gpus().request(2, "kokkos", &[]) };

@@ -12,7 +12,7 @@ pub(super) fn per_rank<T: Clone>(list: &str, ranks: usize, read: impl Fn(&str) -
         let (entry, times) = part.split_once('*').unwrap_or((part, "1"));
         entries.extend(std::iter::repeat_n(read(entry)?, times.parse::<usize>().ok()?.min(ranks - entries.len())));
     }
-    Some(entries.iter().cycle().take(ranks).cloned().collect()).filter(|_| !entries.is_empty())
+    (!entries.is_empty()).then(|| entries.iter().cycle().take(ranks).cloned().collect())
 }
 
 /// Each rank's set in a binding such as `quiet,mask_cpu:0x3,0xc` or `map_mem:1,0`.

@@ -21,7 +21,7 @@ impl JobCounts {
         // The list is written like 64(x2),32.
         let list = environ.get("SLURM_JOB_CPUS_PER_NODE").unwrap_or_default();
         let cpus = list.split(',').filter_map(|entry| entry.split('(').next()?.parse().ok());
-        let by_hint = environ.get("SLURM_HINT").filter(|hint| hint == "nomultithread").map(|_| 1);
+        let by_hint = (environ.get("SLURM_HINT").as_deref() == Some("nomultithread")).then_some(1);
         Self {
             nodes: count(environ, "SLURM_JOB_NUM_NODES"),
             tasks: count(environ, "SLURM_NTASKS"),

@@ -37,8 +37,10 @@ pub fn record(environ: &Environ, arguments: &[OsString]) -> Option<String> {
 
 fn hosts_in_file(path: &str) -> Option<String> {
     // Reading a pipe would take the list away from srun.
-    let is_regular = std::fs::metadata(path).ok()?.is_file();
-    let bytes = read_limited(is_regular.then(|| File::open(path).ok())??, path.as_ref(), 32).ok()?;
+    if !std::fs::metadata(path).ok()?.is_file() {
+        return None;
+    }
+    let bytes = read_limited(File::open(path).ok()?, path.as_ref(), 32).ok()?;
     let text = String::from_utf8_lossy(&bytes);
     let hosts = text.lines().flat_map(|line| line.split('#').next().unwrap_or_default().split_whitespace());
     Some(hosts.collect::<Vec<_>>().join(","))
@@ -81,7 +83,7 @@ pub(super) fn of_step(environ: &Environ) -> Option<String> {
 
 /// The number of a step among its job's launches.
 pub fn launch_number(environ: &Environ) -> Option<u32> {
-    Some(step_id(environ).filter(|_| in_step(environ))? + 1)
+    if in_step(environ) { Some(step_id(environ)? + 1) } else { None }
 }
 
 /// Where the tasks of a step meet.
@@ -107,7 +109,7 @@ pub(super) fn rendezvous(environ: &Environ) -> Option<Rendezvous> {
 pub fn place_in_job(environ: &Environ) -> Option<(String, NodePosition)> {
     let list = of_components(environ, "NODELIST").into_iter().next()?;
     // Outside a step, mpirun may have copied the variable from another node.
-    let by_host = || hostlist::position(&list, &host_name().filter(|_| !in_step(environ))?);
+    let by_host = || if in_step(environ) { None } else { hostlist::position(&list, &host_name()?) };
     let rank = by_host().or_else(|| hostlist::position(&list, &environ.get("SLURMD_NODENAME")?))?;
     Some((hostlist::host_at(&list, 0)?, NodePosition { rank, nodes: hostlist::length(&list) }))
 }

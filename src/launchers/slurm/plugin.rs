@@ -85,12 +85,15 @@ impl PluginStep {
         let plain = Process { host, node, identity: &identity, nesting: &nesting }.plain_job(kokkos)?;
         let cards = confined_to(node, environ);
         let can_open = |gpu: &Gpu| gpu.accessible && cards.as_ref().is_none_or(|cards| cards.contains(&gpu.pci()));
-        let other_threads = plain.other_threads.max(items.command.threads(programs).filter(|_| !asked));
+        let by_flag = if asked { None } else { items.command.threads(programs) };
+        let other_threads = plain.other_threads.max(by_flag);
         let plain = Job { asked, other_threads, gpus: launchers::gpus(node, &nesting, can_open), ..plain };
 
         let variable = count(environ, "SLURM_CPUS_PER_TASK");
         let mut flags = flags::read(environ, &items.command.0);
-        flags.extend(has_cyclic_sockets(environ).then_some(Flag::Cyclic));
+        if has_cyclic_sockets(environ) {
+            flags.push(Flag::Cyclic);
+        }
         let step = Step {
             cpuset: cpuset(host, items.step_id),
             cores: Some(Cores {
@@ -114,7 +117,7 @@ impl PluginStep {
     /// The job that the tasks will find, unless Slurm still has a choice to make for them.
     pub fn expected_job(&self, node: &Node) -> Option<Job> {
         let is_foreseeable = self.plain.asked && !self.step.user_binds_cpus;
-        self.step.job(node, self.plain.clone(), None).ok().filter(|_| is_foreseeable)
+        if is_foreseeable { self.step.job(node, self.plain.clone(), None).ok() } else { None }
     }
 
     /// Whether each task will run on the CPUs that Slurm gives it, because the user has chosen those.
@@ -139,8 +142,10 @@ impl PluginStep {
             self.plain.gpus.clone()
         };
         let global_rank = host.environ.get("SLURM_PROCID").and_then(|rank| rank.parse().ok());
-        let listed = global_rank.filter(|_| self.step.flags.contains(&Flag::MultiProg));
-        let command = listed.and_then(|rank| multi_prog::command_of(&self.command, rank));
+        let command = match global_rank {
+            Some(rank) if self.step.flags.contains(&Flag::MultiProg) => multi_prog::command_of(&self.command, rank),
+            _ => None,
+        };
         let command = command.unwrap_or_else(|| self.command.clone());
         let state = TaskState::read(host, node, &identity, &self.step, gpus);
         PluginTask { state, identity, nesting, command, head_address: self.head_address.clone() }

@@ -125,7 +125,10 @@ impl Step {
             task.gpu_bind.as_ref()?.expected(node, &plain.gpus.allocated, &task.all_masks(plain.size))
         };
         let binding = Binding {
-            cpus: task.filter(|_| self.user_binds_cpus).map(|task| users_masks(task, &cpus, plain.size)),
+            cpus: match task {
+                Some(task) if self.user_binds_cpus => Some(users_masks(task, &cpus, plain.size)),
+                _ => None,
+            },
             memory: self.mem_bind.clone(),
             gpus: task.and_then(expected_gpus).map(GpuBinding::Listed),
             nics: None,
@@ -140,13 +143,11 @@ impl Step {
             gpus.kept_for = gpus.kept_for.filter(is_firmer).or(Some(KeptFor::User));
         }
         let narrow_masks = self.narrow_masks_note(node, &cpus, plain.size);
-        let notes = [self.small_step_note(), self.order_note(plain.size), narrow_masks.clone()].into_iter().flatten();
+        let cpus_per_task = if narrow_masks.is_some() { None } else { self.cpus_per_task };
+        let notes = [self.small_step_note(), self.order_note(plain.size), narrow_masks].into_iter().flatten();
         Ok(Job {
-            cpus_per_task: self
-                .cpus_per_task
-                .filter(|_| narrow_masks.is_none())
-                .map(|cpus| CpusPerTask { cpus, per_core }),
-            launchers_masks: task.filter(|_| !plain.asked).map(|task| task.all_masks(plain.size)),
+            cpus_per_task: cpus_per_task.map(|cpus| CpusPerTask { cpus, per_core }),
+            launchers_masks: if plain.asked { None } else { task.map(|task| task.all_masks(plain.size)) },
             // With -c, or with only a CPU for each task, the shares are equal anyway.
             most_ranks: self
                 .most_tasks
@@ -172,7 +173,8 @@ impl Step {
         let is_counted = |cpus: &CpuSet| {
             [cpus.len(), cores.step.len() * plain.threads_per_core.unwrap_or(0)].map(Some).contains(&self.cpu_count)
         };
-        match (cpus_of_cores(node, &cores.step).filter(|_| !cores.may_be_stale), masked) {
+        let listed = if cores.may_be_stale { None } else { cpus_of_cores(node, &cores.step) };
+        match (listed, masked) {
             (Some(listed), Some(masked)) if !(is_counted(&listed) && masked.is_subset(&listed)) => Ok(masked),
             (Some(cpus), _) | (None, Some(cpus)) => Ok(cpus),
             (None, None) if self.user_binds_cpus => Ok(node.cpus.clone()),
@@ -202,7 +204,10 @@ impl Step {
     /// Without a cpuset or Slurm's core numbers, all that shows of a step is its tasks' masks. `TaskPluginParam=Cores`
     /// makes those a core each unless srun itself is given `-c`, which 22.05 does not take from sbatch or salloc.
     fn narrow_masks_note(&self, node: &Node, masked: &CpuSet, tasks: usize) -> Option<String> {
-        let all = self.cpu_count.filter(|_| self.cpuset.is_none() && self.cores.is_none())?;
+        if self.cpuset.is_some() || self.cores.is_some() {
+            return None;
+        }
+        let all = self.cpu_count?;
         let whole_cores: usize = node.cores_of(masked).map(CpuSet::len).sum();
         let (wanted, advice) = match self.cpus_per_task {
             Some(cpus) => (cpus * tasks, format!("repeat --cpus-per-task={cpus} (-c{cpus}) on srun's own line")),
@@ -215,13 +220,11 @@ impl Step {
     /// `srun --exclusive` outside an allocation gives the job the node and the step a core for each task.
     fn small_step_note(&self) -> Option<String> {
         let (step, whole) = self.cores.as_ref().map(|cores| (cores.step.len(), cores.job.len()))?;
-        (self.cpus_per_task.is_none() && !self.flags.contains(&Flag::Exact) && step > 0 && step * 2 <= whole).then(
-            || {
-                format!(
-                    "this step has {step} of the job's {whole} cores; add --cpus-per-task, or run srun inside salloc"
-                )
-            },
-        )
+        let is_meant = self.cpus_per_task.is_some() || self.flags.contains(&Flag::Exact);
+        if is_meant || step == 0 || step * 2 > whole {
+            return None;
+        }
+        Some(format!("this step has {step} of the job's {whole} cores; add --cpus-per-task, or run srun inside salloc"))
     }
 }
 

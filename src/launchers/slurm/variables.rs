@@ -39,7 +39,9 @@ pub fn local_tasks(environ: &Environ) -> Result<Option<usize>> {
     const NAME: &str = "SLURM_STEP_TASKS_PER_NODE";
     let Some(list) = environ.get(NAME) else { return Ok(None) };
     // Of a heterogeneous step, that list is sorted by the nodes' names and their ids are not.
-    if let Some(own) = environ.get("SLURM_GTIDS").filter(|_| list.contains(',')) {
+    if list.contains(',')
+        && let Some(own) = environ.get("SLURM_GTIDS")
+    {
         return Ok(Some(own.split(',').count()));
     }
     let mut node: usize = environ.get("SLURM_NODEID").and_then(|id| id.parse().ok()).unwrap_or(0);

@@ -77,7 +77,9 @@ pub(super) fn fill(search: &Search<'_>, needs: &[Need], quotas: &Quotas, filling
         filler.fill(cores, claims);
     }
     filler.fill(&search.cores, elsewhere);
-    filler.held.iter_mut().for_each(|cores| cores.sort());
+    for cores in &mut filler.held {
+        cores.sort();
+    }
     filler.held
 }
 
@@ -115,7 +117,9 @@ impl<'a> Filler<'a> {
     }
 
     fn give(&mut self, claim: &mut Claim, cores: &[CoreId]) {
-        cores.iter().for_each(|&core| self.taken[core] = true);
+        for &core in cores {
+            self.taken[core] = true;
+        }
         self.held[claim.rank].extend(cores);
         claim.size -= cores.len();
     }

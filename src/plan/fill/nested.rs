@@ -49,14 +49,16 @@ impl Filler<'_> {
         self.spread_each(&mut domains, &mut waiting, |domain, locality| capacity(&among(domain, &locality.nearest)));
         self.spread_each(&mut domains, &mut waiting, |domain, locality| all_if(domain, &locality.nearest));
         let mut spanning = Vec::new();
-        for (&id, queue) in waiting.iter_mut().filter(|_| self.filling == Filling::Reaching) {
-            let Some(locality) = self.locality(id) else { continue };
-            let has_leftovers = |domain: &Domain<'_>| {
-                domain.cores.len() > domain.capacity * size && !among(domain, &locality.nearest).is_empty()
-            };
-            let has_a_rank = domains.iter().flat_map(|domain| &domain.claims).any(|claim| claim.locality == id);
-            if !has_a_rank && domains.iter().any(has_leftovers) {
-                spanning.extend(queue.pop_front());
+        if self.filling == Filling::Reaching {
+            for (&id, queue) in &mut waiting {
+                let Some(locality) = self.locality(id) else { continue };
+                let has_leftovers = |domain: &Domain<'_>| {
+                    domain.cores.len() > domain.capacity * size && !among(domain, &locality.nearest).is_empty()
+                };
+                let has_a_rank = domains.iter().flat_map(|domain| &domain.claims).any(|claim| claim.locality == id);
+                if !has_a_rank && domains.iter().any(has_leftovers) {
+                    spanning.extend(queue.pop_front());
+                }
             }
         }
         self.spread_each(&mut domains, &mut waiting, |domain, locality| all_if(domain, &locality.local));

@@ -10,9 +10,30 @@ use crate::plan::layout::{CoreId, LEVELS};
 /// The limit on gaps bounds the work. With more idle cores than this, ranks fit inside domains anyway.
 const MOST_GAPS: usize = 128;
 
-/// What a run of cores costs a claim, in the order of the score: its NUMA nodes beyond two, whether it leaves a
-/// locality that has no other claim, its NUMA nodes, whether it has none of the nearest cores, and its L3 groups.
-type Cost = [usize; 5];
+/// What a run of cores costs a claim. As in the score, an earlier field beats all later ones.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Cost {
+    /// The square of the number of NUMA nodes beyond two.
+    wide_span: usize,
+    /// 1 if the run leaves a locality that has no other claim.
+    deserted: usize,
+    extra_numa_nodes: usize,
+    /// 1 if the run has none of the nearest cores.
+    off_nearest: usize,
+    extra_l3_groups: usize,
+}
+
+impl Cost {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            wide_span: self.wide_span + other.wide_span,
+            deserted: self.deserted + other.deserted,
+            extra_numa_nodes: self.extra_numa_nodes + other.extra_numa_nodes,
+            off_nearest: self.off_nearest + other.off_nearest,
+            extra_l3_groups: self.extra_l3_groups + other.extra_l3_groups,
+        }
+    }
+}
 
 impl Filler<'_> {
     pub(super) fn pack(&mut self, cores: &[CoreId], claims: Vec<Claim>) {
@@ -37,8 +58,14 @@ impl Filler<'_> {
         let cost = |claim: &Claim, start: usize| -> Cost {
             let last = start + claim.size - 1;
             let is_off = nearest_to(claim).is_some_and(|near| near.end <= start || last < near.start);
-            let (deserts, crossed) = (is_off && sharers[&claim.locality] == 1, numa[last] - numa[start]);
-            [crossed.saturating_sub(1).pow(2), deserts.into(), crossed, is_off.into(), l3[last] - l3[start]]
+            let extra_numa_nodes = numa[last] - numa[start];
+            Cost {
+                wide_span: extra_numa_nodes.saturating_sub(1).pow(2),
+                deserted: usize::from(is_off && sharers[&claim.locality] == 1),
+                extra_numa_nodes,
+                off_nearest: usize::from(is_off),
+                extra_l3_groups: l3[last] - l3[start],
+            }
         };
 
         let claims: Vec<Claim> =
@@ -59,8 +86,7 @@ fn cheapest_starts(claims: &[Claim], gaps: usize, cost: impl Fn(&Claim, usize) -
     for claim in claims {
         let mut row: Vec<(Cost, usize)> = Vec::new();
         for (used, (before, _)) in rows[rows.len() - 1].iter().enumerate() {
-            let own = cost(claim, filled + used);
-            let here = (std::array::from_fn(|term| before[term] + own[term]), used);
+            let here = (before.plus(cost(claim, filled + used)), used);
             row.push(row.last().map_or(here, |&fewer| fewer.min(here)));
         }
         rows.push(row);

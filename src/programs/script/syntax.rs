@@ -374,9 +374,10 @@ impl<'a> Parser<'a> {
         let is_first = self.after_documents <= self.position;
         let continued = self.rest().split_inclusive('\n').take_while(|line| is_first && line.ends_with("\\\n"));
         let lines_ahead = continued.count() + 1;
-        let start = match is_first {
-            true => self.position + self.rest().split_inclusive('\n').take(lines_ahead).map(str::len).sum::<usize>(),
-            false => self.after_documents,
+        let start = if is_first {
+            self.position + self.rest().split_inclusive('\n').take(lines_ahead).map(str::len).sum::<usize>()
+        } else {
+            self.after_documents
         };
         let lines = self.text[start..].split_inclusive('\n');
         let length: usize = lines.take_while(|line| line.trim() != delimiter).map(str::len).sum();

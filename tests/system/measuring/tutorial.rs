@@ -9,7 +9,9 @@ fn the_tutorial_takes_its_script_from_slow_to_rightly_sized() {
     let write = |name: &str, text: &str| std::fs::write(cluster.scratch.path().join(name), text).unwrap();
     // A third of the input shows the same.
     write("analyse.py", &examples("docs/tutorial.md", "python")[0].replace("range(192)", "range(64)"));
-    examples("docs/tutorial.md", "sh").iter().enumerate().for_each(|(number, job)| write(&format!("job{number}"), job));
+    for (number, job) in examples("docs/tutorial.md", "sh").iter().enumerate() {
+        write(&format!("job{number}"), job);
+    }
     let submit = "for job in job0 job1 job2 job3; do sbatch --quiet -w n1 -o $job.out $job && drained || exit; done";
     let inner =
         format!("TEST_PROGRAMS={} {}/tests/cluster", crate::cluster::programs().display(), repository().display());

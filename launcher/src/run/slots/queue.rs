@@ -43,13 +43,17 @@ impl Line<'_> {
     /// Stands at a place, or leaves it.
     fn stand(self, place: i64, stands: bool) {
         let lock = self.lock(if stands { libc::F_RDLCK } else { libc::F_UNLCK }, place..place + 1);
-        let _ = self.file.map(|file| fcntl(file, FcntlArg::F_SETLK(&lock)));
+        if let Some(file) = self.file {
+            let _ = fcntl(file, FcntlArg::F_SETLK(&lock));
+        }
     }
 
     /// The place and the process of some other task among these places. Linux gives the one that came first.
     fn anyone(self, places: Range<i64>) -> Option<(i64, Pid)> {
-        let mut lock =
-            Some(places.clone()).filter(|places| !places.is_empty()).map(|all| self.lock(libc::F_WRLCK, all))?;
+        if places.is_empty() {
+            return None;
+        }
+        let mut lock = self.lock(libc::F_WRLCK, places);
         fcntl(self.file?, FcntlArg::F_GETLK(&mut lock)).ok()?;
         let is_a_task = lock.l_type == libc::F_RDLCK as libc::c_short && lock.l_len == 1;
         is_a_task.then(|| (lock.l_start - self.start, Pid::from_raw(lock.l_pid)))
@@ -96,8 +100,9 @@ fn own_file() -> Option<File> {
 pub struct Queue<'a> {
     file: Option<File>,
     farm: &'a Farm,
-    /// The number of the farm's line, and the place in it.
-    own: (u64, i64),
+    farm_line: u64,
+    /// The task's place in the farm's line.
+    place: i64,
     /// When the task came, in hundredths of a second. That time is its place in the lines of CPUs and GPUs.
     arrival: i64,
     is_reserving: bool,
@@ -107,10 +112,10 @@ impl<'a> Queue<'a> {
     pub fn join(farm: &'a Farm) -> Self {
         let arrival = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() / 10) as i64 % PLACES;
         let mut slots = farm.slots.iter().map(|slot| slot.iter().map(|claim| claim.resource).join(","));
-        let number = Farm::key(farm.depth, &slots.join(" "));
-        let mut queue = Self { file: own_file(), farm, own: (number, 0), arrival, is_reserving: false };
-        queue.own.1 = queue.line(number).end();
-        queue.line(number).stand(queue.own.1, true);
+        let farm_line = Farm::key(farm.depth, &slots.join(" "));
+        let mut queue = Self { file: own_file(), farm, farm_line, place: 0, arrival, is_reserving: false };
+        queue.place = queue.line(farm_line).end();
+        queue.line(farm_line).stand(queue.place, true);
         queue
     }
 
@@ -124,9 +129,9 @@ impl<'a> Queue<'a> {
 
     /// Returns once no task of the farm is ahead.
     pub fn wait_until_first(&mut self) {
-        let (number, place) = self.own;
+        let Self { farm_line, place, .. } = *self;
         let (mut first, mut first_since) = (None, Instant::now());
-        while let Some(ahead) = self.line(number).ahead_of(place) {
+        while let Some(ahead) = self.line(farm_line).ahead_of(place) {
             // A stopped task has gone on again, and must not find us in its way.
             self.reserve(false);
             if first.replace(ahead) != Some(ahead) {
@@ -140,7 +145,9 @@ impl<'a> Queue<'a> {
     /// Keeps tasks that came later from all that the farm's slots need, or lets them have it again.
     pub fn reserve(&mut self, reserves: bool) {
         if std::mem::replace(&mut self.is_reserving, reserves) != reserves {
-            self.farm.slots.iter().flatten().for_each(|claim| self.line_for(claim).stand(self.arrival, reserves));
+            for claim in self.farm.slots.iter().flatten() {
+                self.line_for(claim).stand(self.arrival, reserves);
+            }
         }
     }
 

@@ -103,7 +103,11 @@ impl<'a> Chooser<'a> {
         if entries.len() == 1 {
             return Err(refusals.swap_remove(0).into());
         }
-        refusals.iter().filter(|_| !vary.is_empty()).for_each(|refusal| log::warn!("{refusal}"));
+        if !vary.is_empty() {
+            for refusal in refusals {
+                log::warn!("{refusal}");
+            }
+        }
         Ok(entries)
     }
 
@@ -169,7 +173,9 @@ impl<'a> Chooser<'a> {
 
         let mut options = vec![self.base.to_string()];
         let mut add = |matters: bool, option: &str, value: &str| {
-            options.extend(self.changed(&[(option, value)]).ok().filter(|_| matters).map(|string| string.to_string()));
+            if matters && let Ok(string) = self.changed(&[(option, value)]) {
+                options.push(string.to_string());
+            }
         };
         let shares_gpus = (1..allocation.ranks_per_node(ranks)).contains(&allocation.gpus);
         add(shares_gpus && Control::find(self.environ).is_some(), "mps", "on");
@@ -180,16 +186,18 @@ impl<'a> Chooser<'a> {
         add(is_auto, PRESET, "fit");
         add(!is_auto, "view", "share");
         add(allocation.has_smt(), "smt", "on");
-        threads.iter().for_each(|count| add(true, "threads", &count.to_string()));
+        for count in threads {
+            add(true, "threads", &count.to_string());
+        }
         add(has_several_cores, "pin", "on");
         add(has_several_cores, "pin", "off");
         add(has_several_cores, "helpers", "1");
         add(has_several_numa_nodes, "mem", "interleave");
         add(has_several_numa_nodes, "mem", "bind");
         add(allocation.has_smt(), "smt", "off");
-        fewer(cores / self.placed_ranks(ranks).unwrap_or(1), steps)
-            .iter()
-            .for_each(|count| add(true, "cores", &count.to_string()));
+        for count in fewer(cores / self.placed_ranks(ranks).unwrap_or(1), steps) {
+            add(true, "cores", &count.to_string());
+        }
         options
     }
 

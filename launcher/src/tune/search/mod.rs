@@ -69,7 +69,7 @@ struct Standing<'a> {
 impl Answer {
     /// The ratio, if it shows that the leader is better than the baseline.
     pub fn gain(&self) -> Option<Ratio> {
-        self.ratio.filter(|ratio| ratio.interval[1] < 1.0 && ratio.value <= 1.0 - SMALLEST_GAIN)
+        self.ratio.filter(|ratio| ratio.high < 1.0 && ratio.value <= 1.0 - SMALLEST_GAIN)
     }
 }
 

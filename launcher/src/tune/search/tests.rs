@@ -63,7 +63,9 @@ impl Simulation {
     /// The baseline and twelve candidates take 10 s, except for those that are listed.
     fn new(seed: u64, differing: &[(usize, f64)]) -> Self {
         let mut seconds = vec![10.0; 13];
-        differing.iter().for_each(|&(number, own)| seconds[number] = own);
+        for &(number, own) in differing.iter() {
+            seconds[number] = own;
+        }
         let mut random = fastrand::Rng::with_seed(seed);
         let (history, phase) = (History { goal: Goal::LessTime, trials: Vec::new() }, random.f64() * TAU);
         Self {
@@ -115,7 +117,7 @@ fn a_candidate_that_is_a_tenth_faster_is_named_in_fewer_trials_than_a_grid() {
         let mut simulation = Simulation::new(seed, &[(faster, 9.0)]);
         let answer = simulation.search(1e4).unwrap();
         named += u64::from(answer.gain().is_some() && answer.leader == candidate(faster));
-        covered += u64::from(answer.ratio.is_some_and(|ratio| (ratio.interval[0]..ratio.interval[1]).contains(&0.9)));
+        covered += u64::from(answer.ratio.is_some_and(|ratio| (ratio.low..ratio.high).contains(&0.9)));
         // The warm-up counts too.
         trials.push(1 + simulation.history.trials.len());
     }
@@ -140,7 +142,7 @@ fn a_few_disturbed_trials_neither_hide_a_large_gain_nor_make_one_up() {
 fn a_sure_gain_of_under_two_percent_is_none() {
     let answer = |value| Answer {
         leader: candidate(1),
-        ratio: Some(Ratio { value, interval: [value - 0.001, value + 0.001] }),
+        ratio: Some(Ratio { value, low: value - 0.001, high: value + 0.001 }),
         pairs: 10,
         lacked_time: false,
     };

@@ -55,7 +55,7 @@ fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, set
     });
     supervisor.dismiss_witness();
     if let Some(connection) = connection {
-        let (reaped, largest_kib) = supervisor.reaped;
+        let (reaped, largest_kib) = (supervisor.reaped_cpu_time, supervisor.largest_reaped_kib);
         let own_kib = getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64);
         let (status, reaped_ms) = (end.status(), reaped.as_millis() as u64);
         connection.finish(Ending { status, reaped_ms, largest_kib, own_kib });

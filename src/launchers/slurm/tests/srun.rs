@@ -108,17 +108,23 @@ impl Srun {
         let mut variables = Vec::new();
         let mut set = |name: &str, value: &dyn ToString| variables.push((name.to_owned(), value.to_string()));
         if let Some(rank) = rank {
-            self.task_variables.iter().for_each(|(name, value)| set(name, value));
+            for (name, value) in &self.task_variables {
+                set(name, value);
+            }
             set("SLURM_LOCALID", &rank);
             set("SLURM_CPUS_ON_NODE", &self.cpus.len());
             set("SLURM_CPU_BIND_TYPE", &"mask_cpu:");
             set("SLURM_CPU_BIND_LIST", &(0..self.tasks).map(|rank| hexadecimal(&self.mask(rank))).join(","));
         }
-        self.variables.iter().for_each(|(name, value)| set(name, value));
+        for (name, value) in &self.variables {
+            set(name, value);
+        }
         for (name, value) in [("JOB_ID", 7), ("STEP_ID", 0), ("NODEID", 0), ("STEP_TASKS_PER_NODE", self.tasks)] {
             set(&format!("SLURM_{name}"), &value);
         }
-        self.cpus_per_task.iter().for_each(|cpus| set("SLURM_CPUS_PER_TASK", cpus));
+        if let Some(cpus) = &self.cpus_per_task {
+            set("SLURM_CPUS_PER_TASK", cpus);
+        }
         if self.cpus_per_task.unwrap_or(1) * self.tasks > self.cpus.len() {
             set("SLURM_OVERCOMMIT", &1);
         }

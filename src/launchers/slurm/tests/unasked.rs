@@ -96,7 +96,7 @@ prop_compose! {
             let minors: Vec<u32> = (0..srun.tasks as u32).collect();
             srun = confined(srun, &minors);
         }
-        (srun.with(name, &threads.to_string()), Some(threads).filter(|_| name != "UNRELATED"))
+        (srun.with(name, &threads.to_string()), (name != "UNRELATED").then_some(threads))
     }
 }
 
