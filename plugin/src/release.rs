@@ -28,15 +28,15 @@ fn running() -> SlurmRelease {
     SlurmRelease::of_api(slurm_api_version())
 }
 
-static DOUBT: OnceLock<String> = OnceLock::new();
+static UNCHECKED_REASON: OnceLock<String> = OnceLock::new();
 static WAS_ASKED: AtomicBool = AtomicBool::new(false);
 
 /// On a release that is not to be trusted, registers an option that is only noted, and returns true.
 pub fn stands_aside(spank: Spank, arguments: &[String]) -> bool {
     let release = if cfg!(feature = "test-release") { SlurmRelease::of_api(99 << 16) } else { running() };
-    let Some(doubt) = release.doubt(arguments) else { return false };
+    let Some(reason) = release.unchecked_reason(arguments) else { return false };
     spank.register_option(note_request);
-    DOUBT.get_or_init(|| doubt);
+    UNCHECKED_REASON.get_or_init(|| reason);
     true
 }
 
@@ -46,9 +46,9 @@ extern "C" fn note_request(_: c_int, _: *const c_char, _: c_int) -> c_int {
 }
 
 /// In `user_init`: tells slurmd's log, and the user if they asked. False if there is nothing to tell.
-pub fn explains() -> bool {
-    let Some(doubt) = DOUBT.get() else { return false };
-    let text = format!("running unplaced: {doubt}; upgrade it, or add {} in plugstack.conf", SlurmRelease::TRUST);
+pub fn report_unchecked() -> bool {
+    let Some(reason) = UNCHECKED_REASON.get() else { return false };
+    let text = format!("running unplaced: {reason}; upgrade it, or add {} in plugstack.conf", SlurmRelease::TRUST);
     spank::log_for_slurmd(&format!("cpu-config: {text}"));
     if WAS_ASKED.load(Ordering::Relaxed) {
         log::warn!("{text}");

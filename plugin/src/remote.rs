@@ -55,7 +55,7 @@ unsafe extern "C" fn remember(_: c_int, value: *const c_char, _: c_int) -> c_int
 }
 
 pub fn user_init(spank: Spank) {
-    if crate::release::explains() {
+    if crate::release::report_unchecked() {
         return;
     }
     let mut state = state();

@@ -14,13 +14,13 @@ impl RankView<'_> {
     }
 
     /// Whether the job asked, and a program that counts the node's CPUs would start too many threads or workers.
-    fn must_be_told(self) -> bool {
+    fn needs_counts(self) -> bool {
         self.job.asked && (self.share.cpus != self.node.cpus || self.busy_cores() < self.node.cores.len())
     }
 }
 
 pub(super) fn set(view: RankView<'_>, changes: &mut Changes<'_>) {
-    if !view.must_be_told() {
+    if !view.needs_counts() {
         return;
     }
     let counts = [

@@ -52,14 +52,14 @@ pub fn idle_cores(node: &Node, allocation: &CpuSet, in_use: &CpuSet) -> usize {
 /// Judges ranks that run at the same time, had `allocation` to share, and were to keep off `reserved`.
 pub fn judge(node: &Node, holdings: &[Holding], allocation: &CpuSet, reserved: &CpuSet) -> Faults {
     let cores = Labels::new(&node.cores);
-    let those = |has: &dyn Fn(&Holding) -> bool| holdings.iter().positions(has).collect();
+    let ranks_where = |has: &dyn Fn(&Holding) -> bool| holdings.iter().positions(has).collect();
     let ranks = BTreeMap::from([
         (Fault::SharedCores, sharing(holdings, |rank| cores.of_all(&rank.cpus))),
-        (Fault::TooManyThreads, those(&|rank| rank.threads.is_some_and(|threads| threads > rank.cpus.len()))),
-        (Fault::SpansNuma, those(&|rank| spans_numa(node, &rank.cpus))),
-        (Fault::FarGpu, those(&|rank| has_far_gpu(node, &rank.gpus, &rank.cpus))),
+        (Fault::TooManyThreads, ranks_where(&|rank| rank.threads.is_some_and(|threads| threads > rank.cpus.len()))),
+        (Fault::SpansNuma, ranks_where(&|rank| spans_numa(node, &rank.cpus))),
+        (Fault::FarGpu, ranks_where(&|rank| has_far_gpu(node, &rank.gpus, &rank.cpus))),
         (Fault::SharedGpu, sharing(holdings, |rank| rank.gpus.iter().copied().unique().collect())),
-        (Fault::ReservedCores, those(&|rank| rank.cpus.intersects(reserved))),
+        (Fault::ReservedCores, ranks_where(&|rank| rank.cpus.intersects(reserved))),
     ]);
     let in_use = holdings.iter().map(|rank| &rank.cpus).collect();
     Faults { ranks, idle_cores: idle_cores(node, allocation, &in_use) }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::holds_within;
+use super::wait_until;
 use crate::environ::Environ;
 use crate::job::gpus::MPS_PIPES;
 use crate::programs::on_path;
@@ -61,9 +61,9 @@ impl<'a> Control<'a> {
         command.env(MPS_PIPES, pipes).stdin(input).stdout(OwnedFd::from(theirs.try_clone()?));
         let mut child = command.stderr(OwnedFd::from(theirs)).spawn()?;
 
-        if !holds_within(timeout, || !matches!(child.try_wait(), Ok(None))) {
+        if !wait_until(timeout, || !matches!(child.try_wait(), Ok(None))) {
             child.kill()?;
-            holds_within(timeout, || !matches!(child.try_wait(), Ok(None)));
+            wait_until(timeout, || !matches!(child.try_wait(), Ok(None)));
             return Ok(false);
         }
         // A task that ignores SIGCHLD gets no status.

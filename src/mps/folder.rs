@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::unistd::geteuid;
 
-use super::{Control, holds_within};
+use super::{Control, wait_until};
 use crate::host::files::Files;
 use crate::host::stat::{ProcessStat, all_processes};
 use crate::job::gpus::MPS_PIPES;
@@ -94,7 +94,7 @@ impl Folder {
     /// The lock lasts until the file is closed.
     pub fn lock(&self) -> io::Result<File> {
         let mut outcome = None;
-        holds_within(LOCK_TIMEOUT, || {
+        wait_until(LOCK_TIMEOUT, || {
             outcome = self.try_lock().transpose();
             outcome.is_some()
         });
@@ -120,7 +120,7 @@ impl Folder {
     /// The folder counts as kept for as long as any process has this file open.
     pub fn keep(&self) -> io::Result<File> {
         let file = File::create(self.0.join(KEEPER))?;
-        let is_locked = holds_within(QUIT_TIMEOUT, || sys::try_lock(&file).unwrap_or(false));
+        let is_locked = wait_until(QUIT_TIMEOUT, || sys::try_lock(&file).unwrap_or(false));
         if is_locked { Ok(file) } else { Err(ErrorKind::TimedOut.into()) }
     }
 

@@ -11,7 +11,7 @@ use nix::unistd::Pid;
 
 use super::control::{ADVICE, PROGRAM};
 use super::folder::QUIT_TIMEOUT;
-use super::{Control, Folder, KEEPER_NAME, holds_within};
+use super::{Control, Folder, KEEPER_NAME, wait_until};
 use crate::env::RankView;
 use crate::host::stat::descendants;
 use crate::ids::CpuSet;
@@ -28,7 +28,7 @@ const OUTPUT: &str = "output";
 const PAUSE: Duration = Duration::from_millis(50);
 /// The keeper stays this long after the last client of a farm, whose next task is probably about to start. It does so
 /// after a failure too, or ranks that end at once would each find that anew and mention it.
-const LINGERING: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(1);
 
 pub(super) struct Keeper<'a> {
     view: RankView<'a>,
@@ -109,7 +109,7 @@ impl<'a> Keeper<'a> {
                 continue;
             }
             let lingers = self.view.job.is_farm || self.folder.failure().is_some();
-            if lingers && last_client.elapsed() < LINGERING {
+            if lingers && last_client.elapsed() < LINGER {
                 continue;
             }
             let lock = self.folder.lock();
@@ -128,9 +128,9 @@ impl<'a> Keeper<'a> {
         if self.folder.was_ready() && self.folder.failure().is_none() {
             let deadline = Instant::now() + QUIT_TIMEOUT;
             self.control.quit(self.folder.path(), QUIT_TIMEOUT);
-            holds_within(deadline.saturating_duration_since(Instant::now()), || running().next().is_none());
+            wait_until(deadline.saturating_duration_since(Instant::now()), || running().next().is_none());
         }
-        holds_within(QUIT_TIMEOUT, || {
+        wait_until(QUIT_TIMEOUT, || {
             let mut is_done = true;
             for (pid, _) in running() {
                 is_done &= kill(Pid::from_raw(pid as i32), Signal::SIGKILL).is_err();

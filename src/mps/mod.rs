@@ -197,10 +197,10 @@ pub fn wait_for_daemons(decision: &Decision, identity: &Identity, environ: &Envi
     }
     let Some(control) = Control::find(environ) else { return };
     let launch = launch_of(decision, identity, environ, &control);
-    holds_within(ANSWER_TIMEOUT, || !launch.has_keepers());
+    wait_until(ANSWER_TIMEOUT, || !launch.has_keepers());
 }
 
-fn holds_within(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
+fn wait_until(timeout: Duration, mut condition: impl FnMut() -> bool) -> bool {
     let (deadline, mut pause) = (Instant::now() + timeout, Duration::from_millis(1));
     while !condition() {
         if Instant::now() >= deadline {

@@ -62,7 +62,7 @@ impl OptionString {
     }
 
     /// Learns what the head stands for. A setting that only repeats the preset goes.
-    pub fn knowing(mut self, preset: Layer) -> Self {
+    pub fn with_preset(mut self, preset: Layer) -> Self {
         self.settings.reverse();
         self.settings = self.settings.into_iter().unique_by(|setting| setting.info.name).collect();
         self.settings.reverse();
@@ -105,18 +105,18 @@ impl OptionString {
     }
 
     /// The string's own settings behind the head of `other`.
-    pub fn behind(self, other: &Self) -> Self {
+    pub fn with_head_of(self, other: &Self) -> Self {
         Self { settings: self.settings, ..other.clone() }
     }
 
     /// The string with all the settings of `other` in force. It takes the head of `other` where that loses nothing of
     /// its own preset, and otherwise spells the settings out.
-    pub fn joined_by(self, other: &Self) -> Self {
+    pub fn merged_with(self, other: &Self) -> Self {
         let is_kept = |setting: &Setting| other.spelt_out().contains(setting);
         let is_covered = |own: &Layer| own.variables.is_empty() && own.settings.iter().all(is_kept);
         let can_swap = self.head == Head::Auto || self.preset.as_ref().is_some_and(is_covered);
         let names: Vec<&str> = other.spelt_out().map(|setting| setting.info.name).collect();
-        let start = if can_swap { self.without(&names).behind(other) } else { self };
+        let start = if can_swap { self.without(&names).with_head_of(other) } else { self };
         other.spelt_out().cloned().fold(start, Self::with)
     }
 }
@@ -153,7 +153,7 @@ mod tests {
     fn an_edit_keeps_what_the_preset_stands_for() {
         let site = Site::from_text("[preset.offload]\nenv = { A = \"1\" }").unwrap();
         let string = |text: &str| site.option_string(text).unwrap();
-        let joined = |own: &str, other: &str| string(own).joined_by(&string(other)).to_string();
+        let joined = |own: &str, other: &str| string(own).merged_with(&string(other)).to_string();
         assert_eq!(joined("auto,watch,view=node", "fit"), "fit,watch");
         assert_eq!(joined("fit,view=share,cpus=0+2", "pool"), "pool,cpus=0+2");
         assert_eq!(joined("pool,view=share,threads=1,pin=off,xla=off", "fit"), "pool");

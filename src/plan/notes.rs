@@ -63,7 +63,7 @@ impl Outcome<'_> {
     }
 
     /// The ranks of which something holds, given their cores and localities.
-    fn those(&self, holds: impl Fn(&[CoreId], &[usize]) -> bool) -> Vec<usize> {
+    fn ranks_where(&self, holds: impl Fn(&[CoreId], &[usize]) -> bool) -> Vec<usize> {
         let places =
             self.chosen.cores.iter().zip(&self.chosen.deal.localities).positions(|(cores, own)| holds(cores, own));
         places.map(|place| self.problem.job.ranks().start + place).collect()
@@ -163,7 +163,7 @@ impl Outcome<'_> {
         let kind = |&core: &CoreId| layout.cores[core].kind;
         let fastest = self.search.cores.iter().map(kind).min()?;
         let fast = |cores: &[CoreId]| cores.iter().filter(|core| kind(core) == fastest).count();
-        let slow = self.those(|cores, _| fast(cores) < cores.len().min(busy_cores.unwrap_or(usize::MAX)));
+        let slow = self.ranks_where(|cores, _| fast(cores) < cores.len().min(busy_cores.unwrap_or(usize::MAX)));
         if slow.is_empty() || demands.len() == 1 || layout.crowded || self.problem.job.is_farm {
             return None;
         }
@@ -183,7 +183,9 @@ impl Outcome<'_> {
         let layout = self.search.layout;
         let numa_nodes = |cores: &[CoreId]| cores.iter().map(|&core| layout.cores[core].numa).unique().count();
         let (spanning, nodes) = (
-            self.those(|cores, _| layout.numa_span(cores) > 1 && spans_numa(self.problem.node, &layout.cpus_of(cores))),
+            self.ranks_where(|cores, _| {
+                layout.numa_span(cores) > 1 && spans_numa(self.problem.node, &layout.cpus_of(cores))
+            }),
             numa_nodes(&self.search.cores),
         );
         (!spanning.is_empty() && self.chosen.cores.len() >= nodes).then(|| {

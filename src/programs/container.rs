@@ -13,7 +13,7 @@ pub(super) fn cleaning_flag<'a>(run: &'a Run, table: &[Known]) -> Option<&'a str
     if !RUNTIMES.contains(&run.name.as_str()) {
         return None;
     }
-    let runtime = entries(table, Kind::Shell).find(|known| known.commands.hold_program(&run.name))?;
+    let runtime = entries(table, Kind::Shell).find(|known| known.commands.matches_program(&run.name))?;
     let mut words = run.arguments();
     while let Some((word, rest)) = words.split_first() {
         if word.is_flag() && is_cleaning(word.text()) {

@@ -54,10 +54,10 @@ fn library_use(script: &Script, known: &Known) -> Option<Cause> {
         }
     }
     script.calls.iter().find_map(|call| {
-        if call.name.contains('.') && known.words.hold(&call.name) {
+        if call.name.contains('.') && known.words.matches(&call.name) {
             return Some(calling(call));
         }
-        let keyword = call.keywords.iter().find(|keyword| known.words.hold(keyword))?;
+        let keyword = call.keywords.iter().find(|keyword| known.words.matches(keyword))?;
         Some(format!("{} with {keyword}", calling(call)))
     })
 }
@@ -76,7 +76,7 @@ fn thread_flag(script: &Script, table: &[Known]) -> Option<OwnThreads> {
     script.runs.iter().find_map(|run| {
         let known = table.iter().find(|known| !known.thread_flags.0.is_empty() && known.name_in(run).is_some())?;
         let mut flags = run.arguments().iter().filter_map(|word| word.text().split('=').next());
-        let flag = flags.find(|flag| known.thread_flags.hold(flag))?;
+        let flag = flags.find(|flag| known.thread_flags.matches(flag))?;
         let passes_variable = run.arguments().iter().any(|word| word.is_hidden() && word.text().ends_with(THREADS));
         (!passes_variable).then(|| OwnThreads::Flag(format!("{} {flag}", running(run))))
     })
@@ -90,7 +90,7 @@ fn clean_container(run: &Run, table: &[Known]) -> Option<CleanContainer> {
 
 /// A pool counts the node if it is left to choose its size, and is taken to if the script counts the node anywhere.
 fn counts_node(script: &Script, table: &[Known]) -> Option<CountsNode> {
-    let is_of = |kind: Kind, call: &Call| entries(table, kind).any(|known| known.calls.hold(call.function()));
+    let is_of = |kind: Kind, call: &Call| entries(table, kind).any(|known| known.calls.matches(call.function()));
     let counter = script.calls.iter().find(|call| is_of(Kind::Counter, call)).map(calling);
     let counter = counter.or_else(|| first_use(script, table, Kind::Counter));
     let pool = script.calls.iter().find(|call| is_of(Kind::Pool, call) && (call.takes_default || counter.is_some()));

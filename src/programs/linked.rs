@@ -30,13 +30,13 @@ pub(super) fn section(file: File, name: &str) -> Option<Vec<u8>> {
 
 pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
     let mut elf = Elf::open_stream(file).ok()?;
-    let library_kind = |name: &String| kind_of(table, |known| known.libraries.hold(stem(name))).unwrap_or_default();
+    let library_kind = |name: &String| kind_of(table, |known| known.libraries.matches(stem(name))).unwrap_or_default();
     let mut kinds: Vec<Kind> = libraries(&mut elf)?.iter().map(library_kind).collect();
     let (has_libgomp, has_other) = (kinds.contains(&Kind::Libgomp), kinds.contains(&Kind::Openmp));
     if !has_libgomp && !has_other {
         return None;
     }
-    let symbol_kind = |name: &String| kind_of(table, |known| known.symbols.hold(name));
+    let symbol_kind = |name: &String| kind_of(table, |known| known.symbols.matches(name));
     kinds.extend(imports(&mut elf)?.iter().filter_map(symbol_kind));
     Some(Pinnable {
         all_safely: kinds
@@ -52,13 +52,13 @@ pub(super) fn pinnable(file: File, table: &[Known]) -> Option<Pinnable> {
 /// Whether an MPI program links the transport library. `None` for any other program.
 pub(super) fn has_gpu_transport(file: File, table: &[Known]) -> Option<bool> {
     let libraries = libraries(&mut Elf::open_stream(file).ok()?)?;
-    let is_mpi = |name: &String| kind_of(table, |known| known.libraries.hold(stem(name))) == Some(Kind::Mpi);
+    let is_mpi = |name: &String| kind_of(table, |known| known.libraries.matches(stem(name))) == Some(Kind::Mpi);
     libraries.iter().any(is_mpi).then(|| libraries.iter().any(|name| stem(name).starts_with(GPU_TRANSPORT)))
 }
 
 /// Whether a script runs MPI programs, all of which link the transport library. Python may load an MPI without it.
 pub(super) fn runs_only_gpu_transport(script: &Script, table: &[Known]) -> bool {
-    let is_known = |name: &str| table.iter().any(|known| known.commands.hold_program(name));
+    let is_known = |name: &str| table.iter().any(|known| known.commands.matches_program(name));
     let files = script.runs.iter().filter(|run| !is_known(&run.name)).filter_map(|run| run.file.as_ref());
     let mpi_programs = files.unique().take(MOST_PROGRAMS).filter_map(|path| has_gpu_transport(open(path)?, table));
     script.python.is_none() && mpi_programs.reduce(|all, one| all && one).unwrap_or(false)

@@ -49,16 +49,16 @@ impl Command {
 
     pub fn kind(&self, table: &[Known]) -> Option<Kind> {
         let name = self.0.first()?.to_string_lossy();
-        kind_of(table, |known| known.commands.hold(stem(&name)))
+        kind_of(table, |known| known.commands.matches(stem(&name)))
     }
 
     /// The largest count that the command line itself gives to a known program's thread flag.
     pub fn threads(&self, table: &[Known]) -> Option<usize> {
         let words = || self.0.iter().filter_map(|word| word.to_str());
-        let is_run = |known: &&Known| words().take(MOST_ARGUMENTS).any(|word| known.commands.hold(stem(word)));
+        let is_run = |known: &&Known| words().take(MOST_ARGUMENTS).any(|word| known.commands.matches(stem(word)));
         let programs: Vec<&Known> = table.iter().filter(is_run).collect();
         let pairs = words().tuple_windows().chain(words().filter_map(|word| word.split_once('=')));
-        let counts = pairs.filter(|(flag, _)| programs.iter().any(|known| known.thread_flags.hold(flag)));
+        let counts = pairs.filter(|(flag, _)| programs.iter().any(|known| known.thread_flags.matches(flag)));
         counts.filter_map(|(_, count)| count.parse().ok()).max()
     }
 
@@ -69,7 +69,7 @@ impl Command {
     /// Whether the table knows the program, with or without its subcommand.
     fn is_known(&self, table: &[Known]) -> bool {
         let name = self.0.first().map(|word| word.to_string_lossy()).unwrap_or_default();
-        table.iter().any(|known| known.commands.hold_program(stem(&name)))
+        table.iter().any(|known| known.commands.matches_program(stem(&name)))
     }
 
     /// Whether the command is a shell without a script, as salloc's is. What will be typed into it is unknown.

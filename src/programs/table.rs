@@ -39,12 +39,12 @@ pub const BUILT_IN: &[Known] = include!(concat!(env!("OUT_DIR"), "/programs.rs")
 pub struct Patterns(pub &'static [&'static str]);
 
 impl Patterns {
-    pub fn hold(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| matches(pattern, name))
     }
 
     /// Whether a pattern names this program, with or without a subcommand.
-    pub fn hold_program(&self, name: &str) -> bool {
+    pub fn matches_program(&self, name: &str) -> bool {
         self.0.iter().any(|pattern| matches(pattern.split(' ').next().unwrap_or_default(), name))
     }
 
@@ -127,7 +127,7 @@ impl Known {
 
     /// Whether the first of `rest` is the value of `word`.
     pub(super) fn takes_value(&self, word: &Word, rest: &[Word]) -> bool {
-        let needs_value = self.value_flags.hold(word.text()) && word.text() != "--" && !word.text().contains('=');
+        let needs_value = self.value_flags.matches(word.text()) && word.text() != "--" && !word.text().contains('=');
         needs_value && rest.first().is_some_and(|next| !next.is_flag())
     }
 }

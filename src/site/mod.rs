@@ -133,7 +133,7 @@ impl Site {
         let string = self.parse(text).map_err(Error::usage)?;
         let Head::Preset(name) = &string.head else { return Ok(string) };
         match self.preset(name) {
-            Ok(preset) => Ok(string.knowing(preset)),
+            Ok(preset) => Ok(string.with_preset(preset)),
             Err(_) if self.problem.is_some() => Ok(string),
             Err(error) => Err(error),
         }

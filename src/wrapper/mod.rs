@@ -109,7 +109,7 @@ impl Request {
         let kind = |word: &OsString| Command(vec![word.clone()]).kind(&programs);
         let first = self.command.first().map(|word| word.to_string_lossy()).unwrap_or_default();
         let is_behind =
-            programs.iter().any(|known| known.kind == Kind::Shell && known.commands.hold_program(stem(&first)));
+            programs.iter().any(|known| known.kind == Kind::Shell && known.commands.matches_program(stem(&first)));
         let is_launcher = |word: &OsString| {
             let is_known = kind(word) == Some(Kind::Launcher) || std::path::Path::new(word).ends_with("launch");
             // After `sh -c`, one word is a whole script.

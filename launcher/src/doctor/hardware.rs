@@ -37,7 +37,7 @@ pub(super) fn against_slurm(
     // A site may count NUMA nodes or L3 groups as sockets, so only the totals must agree.
     let real_threads = node.cores.iter().map(CpuSet::len).max().unwrap_or(1);
     if (sockets * per_socket, threads) == (node.cores.len(), real_threads) {
-        findings.fine(format!("slurm.conf and the hardware agree on the cores and threads of {name}"));
+        findings.ok(format!("slurm.conf and the hardware agree on the cores and threads of {name}"));
     } else {
         let (cores, packages) = (node.cores.len(), node.packages.len());
         findings.problem(
@@ -81,7 +81,7 @@ pub(super) fn against_cpuid(node: &Node, findings: &mut Findings) {
     let differing = levels.into_iter().filter(|(_, sysfs, cpuid)| visited(sysfs) != visited(cpuid));
     let differing: Vec<&str> = differing.map(|(name, ..)| name).collect();
     if differing.is_empty() {
-        findings.fine("sysfs and CPUID agree on the cores, sockets and L3 groups");
+        findings.ok("sysfs and CPUID agree on the cores, sockets and L3 groups");
     } else {
         let fix = "compare `launch info` with `launch info --source cpuid`, \
             and update the firmware or the virtual machine's topology";

@@ -36,7 +36,7 @@ struct Finding {
 struct Findings(Vec<Finding>);
 
 impl Findings {
-    fn fine(&mut self, what: impl Into<String>) {
+    fn ok(&mut self, what: impl Into<String>) {
         self.0.push(Finding { status: Status::Ok, what: what.into(), fix: None });
     }
 
@@ -53,7 +53,7 @@ impl Findings {
             let problem = format!("{whose} configuration cannot be used: {error}");
             return self.problem(problem, "correct it; until then tasks run unplaced");
         }
-        self.fine(format!("{whose} configuration can be used"));
+        self.ok(format!("{whose} configuration can be used"));
         for folder in site.collecting_folders() {
             self.collecting(folder);
         }
@@ -84,7 +84,7 @@ impl Findings {
             {
                 return self.problem(format!("{named} is read-only or full"), "mount it for writing, or make room");
             }
-            Ok(_) => return self.fine(format!("{named} every user can write to")),
+            Ok(_) => return self.ok(format!("{named} every user can write to")),
         };
         let fix = "make it with install -d -m 3777 -g GROUP, in a place that every user can reach; GROUP may read the reports";
         self.problem(format!("{named} {problem}"), fix);
@@ -140,10 +140,10 @@ pub fn run(name: Option<String>, json: bool) -> Result<i32> {
 /// Which ways of making `view=share` work here. The option is nobody's default, so none of this is a problem.
 fn views(allows_mounts: bool, findings: &mut Findings) {
     if allows_mounts {
-        findings.fine("the plugin makes view=share as root, without a user namespace");
+        findings.ok("the plugin makes view=share as root, without a user namespace");
     }
     match cpu_config::view::check_user_namespaces() {
-        Ok(()) => findings.fine("an ordinary user can make view=share in a user namespace"),
+        Ok(()) => findings.ok("an ordinary user can make view=share in a user namespace"),
         Err(error) if allows_mounts => findings.advice(
             format!("for an ordinary user, the wrapper {error}"),
             "ask for fit or pool with sbatch or srun, or allow user namespaces (sysctl user.max_user_namespaces)",
@@ -168,7 +168,7 @@ fn sampling(findings: &mut Findings) {
             format!("perf_event_open is refused here, {unknown}"),
             "allow that system call in the seccomp profile or the security policy",
         ),
-        _ => findings.fine("users can sample their own threads, so a verdict shows the time in MPI"),
+        _ => findings.ok("users can sample their own threads, so a verdict shows the time in MPI"),
     }
 }
 
@@ -178,7 +178,7 @@ fn task_plugins(conf: &SlurmConf, findings: &mut Findings) {
     let constrains = cgroup_conf.is_ok_and(|conf| conf.is_on("ConstrainCores"));
     let fix = "set TaskPlugin=task/cgroup,task/affinity in slurm.conf and ConstrainCores=yes in cgroup.conf";
     if plugins.contains("cgroup") && constrains {
-        findings.fine(format!("TaskPlugin={plugins} gives each step an exact cpuset"));
+        findings.ok(format!("TaskPlugin={plugins} gives each step an exact cpuset"));
     } else if plugins.contains("affinity") {
         findings.advice(
             format!("TaskPlugin={plugins} makes no cpuset, so the wrapper sees only the CPUs in Slurm's masks"),

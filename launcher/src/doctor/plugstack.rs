@@ -76,14 +76,14 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) -> bool {
         );
         findings.problem("pyxis comes after cpu_config.so, so an image's variables overwrite those of cpu-config", fix);
     } else {
-        findings.fine(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
+        findings.ok(format!("{} loads the plugin once, and no container plugin after it", line.file.display()));
     }
     let site = Site::for_plugin(&line.arguments);
     let allows_mounts = site.allows_mounts();
     // slurmd's own PATH is unknown here, and so this shell's stands for it.
     match sites_launch(site.launch.as_deref(), &std::env::vars_os().collect()) {
         Ok(path) if site.launch.is_some() || path.starts_with("/usr/bin") || path.starts_with("/usr/local/bin") => {
-            findings.fine(format!("the plugin's watcher is {}", path.display()));
+            findings.ok(format!("the plugin's watcher is {}", path.display()));
         }
         Ok(path) => findings.advice(
             format!("the plugin finds {} only if that is on slurmd's PATH", path.display()),
@@ -108,10 +108,10 @@ pub(super) fn check(conf: &SlurmConf, findings: &mut Findings) -> bool {
             format!("{} was built for one Slurm release, and {slurm} will refuse it", line.library),
             "install the current package, which loads on every release",
         ),
-        (Some(_), Some(slurm)) => match slurm.doubt(&line.arguments) {
-            None => findings.fine(format!("the plugin works with the installed Slurm, {slurm}")),
-            Some(doubt) => findings.problem(
-                format!("{doubt}, so the plugin places nothing"),
+        (Some(_), Some(slurm)) => match slurm.unchecked_reason(&line.arguments) {
+            None => findings.ok(format!("the plugin works with the installed Slurm, {slurm}")),
+            Some(reason) => findings.problem(
+                format!("{reason}, so the plugin places nothing"),
                 format!("upgrade cpu-config, or add {} to its line", SlurmRelease::TRUST),
             ),
         },

@@ -48,7 +48,7 @@ pub enum End {
 extern "C" fn do_nothing(_: libc::c_int) {}
 
 /// Under nohup, a hangup is not our business either.
-pub fn is_heeded(signal: Signal) -> bool {
+pub fn is_not_ignored(signal: Signal) -> bool {
     // SAFETY: zeros are a valid `sigaction`, and without a new action the call only reads.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
@@ -110,7 +110,7 @@ impl Received {
 
     /// Whether the signal asks us to end.
     pub fn is_ending(self) -> bool {
-        self.name().is_some_and(|signal| ENDING.contains(&signal) && is_heeded(signal))
+        self.name().is_some_and(|signal| ENDING.contains(&signal) && is_not_ignored(signal))
     }
 
     /// The process may have ended meanwhile.
@@ -153,7 +153,7 @@ impl End {
     }
 
     /// Ends this process by the same signal, without a core file of ours, or returns the status to exit with.
-    pub fn imitate(self) -> Result<i32> {
+    pub fn end_likewise(self) -> Result<i32> {
         if let Self::Signal(number) = self {
             setrlimit(Resource::RLIMIT_CORE, 0, 0)?;
             // SAFETY: zeros are an empty set, and the rest take numbers. Only this signal is let through.

@@ -83,7 +83,7 @@ impl Supervisor {
     }
 
     /// For children in our process group, once they are there. Until then a signal to the group reaches them twice.
-    pub fn call_witness(&mut self) {
+    pub fn start_witness(&mut self) {
         self.witness = Witness::start(&self.signals);
         self.spared.extend(self.witness.as_ref().map(|witness| witness.pid));
     }

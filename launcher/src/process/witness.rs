@@ -40,7 +40,7 @@ impl Witness {
         let (inherited, parent) = (helper::descriptors(), unistd::getpid());
         let (sightings, mut report) = UnixStream::pair().ok()?;
         sightings.set_read_timeout(Some(TIMEOUT)).ok()?;
-        let testify = || {
+        let report_signals = || {
             // Under our name, `pkill launch` would look like a signal to all.
             #[cfg(target_os = "linux")]
             let _ = nix::sys::prctl::set_name(cpu_config::watched::WITNESS_NAME)
@@ -51,7 +51,7 @@ impl Witness {
                 }
             }
         };
-        Some(Self { pid: helper::start(&inherited, testify).ok()?, sightings })
+        Some(Self { pid: helper::start(&inherited, report_signals).ok()?, sightings })
     }
 
     /// All the signals that the witness has had since it was last asked.

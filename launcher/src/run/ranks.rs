@@ -20,12 +20,12 @@ pub fn start(request: &Request, grace: u32) -> Result<i32> {
     let placement = exec::decide(request, || true)?;
     let (mut outer, outermost) = (Supervisor::new(SigSet::all())?, unistd::getpid());
     if !outer.fork()? {
-        outer.call_witness();
+        outer.start_witness();
         // A shell goes on with its loop unless its child dies of the interrupt.
         let mut was_interrupted = false;
         let end = outer.relay(|signal| was_interrupted |= signal.number == libc::SIGINT && signal.is_ending());
         outer.dismiss_witness();
-        return if was_interrupted { End::Signal(libc::SIGINT) } else { end }.imitate();
+        return if was_interrupted { End::Signal(libc::SIGINT) } else { end }.end_likewise();
     }
     let (mut inner, parent) = (Supervisor::new(SigSet::all())?, unistd::getpid());
     // This signal only wakes us.
@@ -51,7 +51,7 @@ pub fn start(request: &Request, grace: u32) -> Result<i32> {
             }
         }
     }
-    inner.call_witness();
+    inner.start_witness();
     while inner.has_family() {
         match inner.next(Duration::MAX) {
             _ if unistd::getppid() != outermost => inner.end_family(libc::SIGKILL.into(), Duration::ZERO),

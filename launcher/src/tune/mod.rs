@@ -44,7 +44,7 @@ use store::Store;
 
 pub fn run(settings: &Settings) -> Result<i32> {
     let (progress, environ) = (Progress::start(settings.budget), std::env::vars_os().collect());
-    let (line, allocation) = look_around(&settings.command, &environ)?;
+    let (line, allocation) = line_and_allocation(&settings.command, &environ)?;
     let entries = Chooser::new(&line, &allocation, &environ)?.choose(&settings.vary, &settings.ranks)?;
     let store = settings.output.as_ref().map(|path| Store::new(path, settings, &line, &allocation)).transpose()?;
     let trials = store.as_ref().map(Store::load).transpose()?.unwrap_or_default();
@@ -78,10 +78,10 @@ pub fn run(settings: &Settings) -> Result<i32> {
     }
     saved?;
     // A shell goes on with its loop unless its child dies of the signal.
-    if let Err(Stop::Signal(signal)) = result { End::Signal(signal as i32).imitate() } else { Ok(0) }
+    if let Err(Stop::Signal(signal)) = result { End::Signal(signal as i32).end_likewise() } else { Ok(0) }
 }
 
-fn look_around(command: &[OsString], environ: &Environ) -> Result<(Line, Allocation)> {
+fn line_and_allocation(command: &[OsString], environ: &Environ) -> Result<(Line, Allocation)> {
     let mut request = Request { environ: environ.clone(), command: command.to_vec(), ..Request::default() };
     request.environ.set("CPU_CONFIG", None);
     let line = Line::new(command.to_vec(), request.launcher_in_command(), environ);

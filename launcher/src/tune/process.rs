@@ -11,7 +11,7 @@ use nix::sys::signal::Signal;
 use nix::unistd::Pid;
 
 use crate::Result;
-use crate::process::signals::{ENDING, End, is_heeded};
+use crate::process::signals::{ENDING, End, is_not_ignored};
 use crate::process::supervisor::{Event, Supervisor};
 
 /// The time between SIGTERM and SIGKILL. srun and mpirun need it to end their ranks on other nodes.
@@ -35,7 +35,8 @@ pub struct Run<T> {
 
 impl Timer {
     pub fn new() -> Result<Self> {
-        let awaited = ENDING.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).filter(|&signal| is_heeded(signal));
+        let awaited =
+            ENDING.into_iter().chain([Signal::SIGUSR1, Signal::SIGUSR2]).filter(|&signal| is_not_ignored(signal));
         let mut supervisor = Supervisor::new(awaited.collect())?;
         supervisor.spare_earlier_children();
         Ok(Self { supervisor, interruption: None })

@@ -81,7 +81,7 @@ impl CodeReader {
     fn kind_of_library(&self, path: &str) -> Kind {
         let name = stem(path);
         let is_c_library = name.split('-').next().is_some_and(|start| C_LIBRARY.contains(&start));
-        kind_of(&self.table, |known| known.libraries.hold(name))
+        kind_of(&self.table, |known| known.libraries.matches(name))
             .or(is_c_library.then_some(Kind::Plain))
             .unwrap_or_default()
     }

@@ -65,7 +65,7 @@ fn parts(elf: &mut Elf, section: u32, table: &[Known]) -> Option<Vec<(Range<u64>
     let function = |symbol: Symbol| {
         let (home, name) = (sections.get(usize::from(symbol.st_shndx))?, names.get(symbol.st_name as usize).ok()?);
         let start = symbol.st_value.checked_sub(home.sh_addr)?.checked_add(home.sh_offset)?;
-        let kind = kind_of(table, |known| known.symbols.hold(name));
+        let kind = kind_of(table, |known| known.symbols.matches(name));
         (kind.is_some() || symbol.st_bind() != STB_LOCAL).then_some((start..start.saturating_add(symbol.st_size), kind))
     };
     let defined = symbols.iter().filter(|symbol| symbol.st_symtype() == STT_FUNC && !symbol.is_undefined());

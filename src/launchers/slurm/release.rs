@@ -47,7 +47,7 @@ impl SlurmRelease {
     }
 
     /// Why the plugin stands aside on this release, given the arguments on its line.
-    pub fn doubt(self, arguments: &[String]) -> Option<String> {
+    pub fn unchecked_reason(self, arguments: &[String]) -> Option<String> {
         let is_trusted =
             arguments.iter().any(|word| word == Self::TRUST) || RELEASES.iter().any(|row| row.1 == self && row.2);
         (!is_trusted).then(|| format!("this cpu-config has not been checked with Slurm {self}"))
@@ -68,7 +68,7 @@ mod tests {
     fn releases_beyond_the_table_are_named_but_not_trusted() {
         let releases = [38, 46, 47, 48].map(|api| SlurmRelease::of_api(api << 16));
         assert_eq!(releases.map(|release| release.to_string()), ["22.05", "26.11", "27.05", "27.11"]);
-        assert_eq!(releases.map(|release| release.doubt(&[]).is_some()), [false, false, true, true]);
-        assert_eq!((releases[2].doubt(&["trust-release".into()]), releases[0].number()), (None, 0x16_0500));
+        assert_eq!(releases.map(|release| release.unchecked_reason(&[]).is_some()), [false, false, true, true]);
+        assert_eq!((releases[2].unchecked_reason(&["trust-release".into()]), releases[0].number()), (None, 0x16_0500));
     }
 }

@@ -88,7 +88,7 @@ impl Reader<'_> {
     }
 
     fn language_of(&self, name: &str) -> Option<Language> {
-        let is_known = self.table.iter().any(|known| known.kind == Kind::Python && known.commands.hold(name));
+        let is_known = self.table.iter().any(|known| known.kind == Kind::Python && known.commands.matches(name));
         (is_known && !is_script(name)).then_some(if ["R", "Rscript"].contains(&name) {
             Language::R
         } else {

@@ -78,7 +78,7 @@ fn lineage() -> Vec<Pid> {
 }
 
 /// The depth of a farm on `cpus`, and those of them that it has to divide: all, or those of the slot that it runs in.
-fn enclosure(mut cpus: CpuSet) -> Result<(u32, CpuSet)> {
+fn depth_and_cpus(mut cpus: CpuSet) -> Result<(u32, CpuSet)> {
     let (lineage, mut depth) = (LazyCell::new(lineage), 0);
     loop {
         let (mut claims, mut inherited) = (Claims::at_depth(depth), Vec::new());
@@ -118,7 +118,7 @@ fn placed_slots(placement: &Placement, cpus: &CpuSet) -> Vec<Vec<Claim>> {
 pub fn run(request: &Request) -> Result<i32> {
     let (placement, count) = (exec::decide(request, || true)?, request.ranks.unwrap_or(1));
     let usable = placement.as_ref().map_or_else(Request::own_cpus, |placement| placement.usable_cpus().clone());
-    let (depth, cpus) = enclosure(usable)?;
+    let (depth, cpus) = depth_and_cpus(usable)?;
     let slots = match &placement {
         Some(_) if depth > 0 && count > cpus.len() => {
             let (has, advice) = (cpus.len(), "ask for fewer slots here or in the outer farm");

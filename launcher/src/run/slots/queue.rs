@@ -49,7 +49,7 @@ impl Line<'_> {
     }
 
     /// The place and the process of some other task among these places. Linux gives the one that came first.
-    fn anyone(self, places: Range<i64>) -> Option<(i64, Pid)> {
+    fn any_task(self, places: Range<i64>) -> Option<(i64, Pid)> {
         if places.is_empty() {
             return None;
         }
@@ -61,10 +61,10 @@ impl Line<'_> {
 
     /// The place after the last task's.
     fn end(self) -> i64 {
-        let (mut low, mut high) = (0, if self.anyone(0..PLACES).is_some() { PLACES - 1 } else { 0 });
+        let (mut low, mut high) = (0, if self.any_task(0..PLACES).is_some() { PLACES - 1 } else { 0 });
         while low < high {
             let middle = low.midpoint(high);
-            match self.anyone(middle..PLACES) {
+            match self.any_task(middle..PLACES) {
                 Some((place, _)) => low = place + 1,
                 None => high = middle,
             }
@@ -76,7 +76,7 @@ impl Line<'_> {
     fn ahead_of(self, place: i64) -> Option<i64> {
         let mut unsearched = Vec::from_iter(Some(0..place));
         while let Some(places) = unsearched.pop() {
-            let Some((found, pid)) = self.anyone(places.clone()) else { continue };
+            let Some((found, pid)) = self.any_task(places.clone()) else { continue };
             if !cpu_config::host::stat::ProcessStat::of(pid.as_raw() as u32)
                 .is_some_and(|task| matches!(task.state, 'T' | 't'))
             {

@@ -68,7 +68,7 @@ impl<'a> Chooser<'a> {
         let site = Site::for_wrapper(environ);
         let own = site.option_string(&environ.get("CPU_CONFIG").unwrap_or("auto".into()));
         let own = own.map_err(|error| format!("CPU_CONFIG: {error}"))?;
-        let base = if own.head == Head::Off { own.behind(&OptionString::default()) } else { own };
+        let base = if own.head == Head::Off { own.with_head_of(&OptionString::default()) } else { own };
         Ok(Self { line, allocation, environ, site, base, topology: || None })
     }
 
@@ -130,7 +130,7 @@ impl<'a> Chooser<'a> {
         let mut string = self.base.clone();
         for &(option, value) in changes {
             string = match option {
-                PRESET => string.behind(&self.site.option_string(value)?),
+                PRESET => string.with_head_of(&self.site.option_string(value)?),
                 _ => string.with(OptionString::setting(&format!("{option}={value}"))?),
             };
         }

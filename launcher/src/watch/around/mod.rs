@@ -44,7 +44,7 @@ pub fn take_over(task: u32, settings: &Settings) -> Result<i32> {
 
 fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, settings: &Settings) -> Result<i32> {
     let inherited = helper::descriptors();
-    supervisor.call_witness();
+    supervisor.start_witness();
     let mut connection = Connection::open(supervisor.children[0], start, occasion, settings, &inherited);
     helper::release(&inherited);
 
@@ -60,5 +60,5 @@ fn supervise(mut supervisor: Supervisor, start: Instant, occasion: Occasion, set
         let (status, reaped_ms) = (end.status(), reaped.as_millis() as u64);
         connection.finish(Ending { status, reaped_ms, largest_kib, own_kib });
     }
-    end.imitate()
+    end.end_likewise()
 }

@@ -40,7 +40,7 @@ impl Advice {
         let sites = rank.setup().placement.as_ref().map(|placement| &placement.site_options);
         let value = |name: &str| users_options(rank).into_iter().chain(sites).find_map(|options| options.value(name));
         let is_new = added.spelt_out().any(|setting| value(setting.info.name) != Some(&setting.value));
-        is_new.then(|| Self::by_options(fix, options_of(rank).joined_by(&added)))
+        is_new.then(|| Self::by_options(fix, options_of(rank).merged_with(&added)))
     }
 
     /// The rank's options stay as they are.
@@ -80,7 +80,7 @@ fn users_options(rank: &AuditedRank) -> Option<&OptionString> {
 /// The rank's option string, to be changed.
 fn options_of(rank: &AuditedRank) -> OptionString {
     let own = rank.setup().options.clone().unwrap_or_default();
-    if own.head == Head::Off { own.behind(&OptionString::default()) } else { own }
+    if own.head == Head::Off { own.with_head_of(&OptionString::default()) } else { own }
 }
 
 /// "A=1", "A=1 and B=2".
