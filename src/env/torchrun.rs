@@ -20,8 +20,8 @@ impl<'a> RankView<'a> {
 
     /// The nodes of the task's launch, if that has one task on each.
     fn torchruns_nodes(self) -> Option<NodePosition> {
-        let tasks = self.task.world?.size?;
-        if tasks == 1 || self.job.is_farm {
+        let tasks = self.world()?.size?;
+        if tasks == 1 {
             return Some(NodePosition::ALONE);
         }
         self.task.rendezvous.position.filter(|position| position.nodes == tasks)

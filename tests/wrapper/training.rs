@@ -94,6 +94,14 @@ fn jax_and_a_sites_variables_get_the_steps_endpoint() {
 }
 
 #[test]
+fn torchrun_in_a_farms_slot_has_one_node_whatever_is_known_of_the_launch_around_it() {
+    for before in [STEP.to_owned(), format!("{STEP}; unset SLURM_NTASKS")] {
+        let flags = "--slots 2 --cpu-config pytorch -- torchrun train.py";
+        assert_eq!(planned(&before, flags, "PET_NNODES PET_NODE_RANK").0, "1 0", "{before}");
+    }
+}
+
+#[test]
 fn nothing_is_guessed() {
     for (before, flags) in [
         (&*format!("{STEP} SLURM_DISTRIBUTION=arbitrary"), ""),
