@@ -58,7 +58,8 @@ def bind(
         changes = {name: value for name, value in changes.items() if name not in late}
     for name, value in changes.items():
         variables.setdefault(name, os.environ.pop(name, None))
-        os.environ.update({} if value is None else {name: value})
+        if value is not None:
+            os.environ[name] = value
     _move_threads(rank)
     if rank.memory_policy in POLICIES and not _set_memory_policy(rank):
         problems.append(f"cannot apply mem={rank.memory_policy}; memory goes where it is first touched")
@@ -90,7 +91,7 @@ def _move_threads(rank: Rank) -> None:
 
 
 def _set_memory_policy(rank: Rank) -> bool:
-    """The kernel sets it only for the calling thread, and for those that it starts."""
+    """The kernel sets the policy only for the calling thread, and for the threads that it starts."""
     words = max(rank.memory_nodes) // 64 + 1
     bits = sum(1 << node for node in rank.memory_nodes)
     mask = (ctypes.c_uint64 * words)(*(bits >> 64 * word for word in range(words)))

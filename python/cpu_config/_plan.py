@@ -75,8 +75,11 @@ def _text(value: Value) -> str:
 
 
 def _numbers(text: str) -> frozenset[int]:
-    runs = [part.split("-") for part in text.split(",") if part]
-    return frozenset(number for run in runs for number in range(int(run[0]), int(run[-1]) + 1))
+    numbers: set[int] = set()
+    for part in filter(None, text.split(",")):
+        first, _, last = part.partition("-")
+        numbers.update(range(int(first), int(last or first) + 1))
+    return frozenset(numbers)
 
 
 def _rank(fields: Mapping[str, Any]) -> Rank:
