@@ -7,7 +7,7 @@ use cpu_config::ids::CpuSet;
 use cpu_config::launchers::slurm::SlurmConf;
 use cpu_config::node::Node;
 
-use super::Findings;
+use super::findings::Findings;
 use crate::Result;
 
 pub(super) fn against_slurm(

@@ -9,7 +9,7 @@ use cpu_config::site::{Site, sites_launch};
 use elf::ElfBytes;
 use elf::endian::{AnyEndian, EndianParse};
 
-use super::Findings;
+use super::findings::Findings;
 
 const DEEPEST_INCLUDE: usize = 8;
 const USUAL_PLUGIN_FOLDERS: &str =

@@ -10,7 +10,7 @@ use libc::{c_int, c_short, sembuf};
 use nix::errno::Errno;
 use nix::unistd::{Pid, geteuid};
 
-use super::{Claim, Farm};
+use super::farm::{Claim, Farm};
 use crate::Result;
 
 /// Each CPU or GPU has two semaphores, and a set has only 250 on older kernels.

@@ -3,6 +3,7 @@
 //! The task claims each of the share's CPUs and GPUs, so farms of any sizes keep apart.
 
 mod claims;
+mod farm;
 mod queue;
 
 use std::cell::LazyCell;
@@ -12,10 +13,10 @@ use claims::Claims;
 use cpu_config::decide::Rank;
 use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::GpuIndex;
-use cpu_config::wording::stable_hash;
 use cpu_config::{Placement, Request};
+use farm::{Claim, Farm};
 use itertools::Itertools;
-use nix::unistd::{Pid, geteuid, getpid};
+use nix::unistd::{Pid, getpid};
 use queue::Queue;
 
 use super::exec;
@@ -27,32 +28,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 /// GPUs are numbered after the CPUs.
 const FIRST_GPU: u32 = 1 << 16;
 
-/// A CPU or GPU that a slot needs.
-#[derive(Clone, Copy)]
-struct Claim {
-    resource: u32,
-    /// A GPU that the farm's own slots share is claimed only against those who want it alone.
-    is_shared: bool,
-}
-
-impl Claim {
-    fn of_cpu(cpu: Cpu) -> Self {
-        Self { resource: cpu.0, is_shared: false }
-    }
-}
-
-struct Farm {
-    /// How many slots' tasks the farm runs inside of. Farms claim only against those of their own depth.
-    depth: u32,
-    slots: Vec<Vec<Claim>>,
-}
-
 impl Farm {
-    /// A number for `name` that all of this user's farms at one depth agree on.
-    fn key(depth: u32, name: &str) -> u64 {
-        stable_hash(&format!("{} {depth} {name}", geteuid()))
-    }
-
     /// Waits for a free slot, and keeps it for as long as this process lasts.
     fn take_slot(&self) -> Result<usize> {
         let mut queue = Queue::join(self);

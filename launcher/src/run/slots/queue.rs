@@ -15,7 +15,7 @@ use itertools::Itertools;
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::unistd::{Pid, geteuid};
 
-use super::{Claim, Farm};
+use super::farm::{Claim, Farm};
 
 /// A byte's offset is the number of its line and then its place.
 const PLACE_BITS: u32 = 40;
