@@ -101,7 +101,7 @@ pub static OPTIONS: &[OptionInfo] = &[
         "How near to its GPU a rank's cores must be: on the same socket, among the cores that are local to the GPU, \
         or anywhere on the node"),
     option!(order, Node, Gpus, Order::NAMES, Some("LIST"), Order::parse,
-        "Which rank gets which GPU. With gpu, rank r takes GPU r. With cpu, the ranks ascend through the cores, and \
+        "Which rank gets which GPU. With gpu, rank r takes GPU r. With cpu, the ranks take the cores in order, and \
         with random they are shuffled. With block, neighbouring ranks share a GPU. A list gives the GPU indexes in \
         rank order"),
     option!(visible, Rank, Other, Visible::NAMES, None, Visible::parse,
@@ -129,7 +129,7 @@ pub static OPTIONS: &[OptionInfo] = &[
     option!(watch, Script, Other, &["off", "on"], Some("PATH"), Watch::parse,
         "Watch the job, and end with a verdict on what it used and what to ask for next time. The verdict goes to \
         standard error and to your store, or as JSON into the file or folder PATH. The word alone means on. It is the one \
-        option that also holds with off"),
+        option that works even when placement is off"),
     option!(strict, Script, Other, &[], None, switch,
         "Fail if a rank cannot be placed, rather than run it as it is"),
     option!(verbose, Rank, Other, &[], None, switch,
