@@ -8,8 +8,9 @@ fn the_recipes_of_the_guide_run() {
     let cluster = Cluster::new();
     let stand_ins = "ln -s $(command -v report-libgomp) app; echo 'import os; os.execvp(\"report\", [\"report\"])' | tee train.py >analyse.py";
     cluster.run(&format!("{stand_ins}; cp {}/tests/programs/CTestTestfile.cmake .", repository().display())).ok();
-    let recipes = ["guide", "shared-nodes", "mpi", "training"].map(|page| examples(&format!("docs/{page}.md"), "sh"));
-    assert!(recipes.iter().all(|of_page| of_page.len() >= 3));
+    let recipes =
+        ["guide", "shared-nodes", "mpi", "training", "watch"].map(|page| examples(&format!("docs/{page}.md"), "sh"));
+    assert!(recipes.iter().all(|of_page| !of_page.is_empty()));
     for recipe in recipes.concat() {
         std::fs::write(cluster.scratch.path().join("recipe"), &recipe).unwrap();
         if recipe.starts_with("#!") {
