@@ -79,6 +79,7 @@ fn an_idle_node_goes_with_its_tasks_and_its_gpus() {
 #[test]
 fn ranks_keep_their_count() {
     assert_advised("OverSubscribe=NO NumCPUs=8", &ranks(&[8]), "nodes=1");
+    assert_advised("OverSubscribe=NO NumCPUs=8 CPUs/Task=3 MinMemoryCPU=300M", &ranks(&[2]), "nodes=1");
     assert_advised("NumTasks=4 CPUs/Task=4", &ranks(&[4]), "nodes=1 ntasks=4 cpus-per-task=1 mem=2500M");
     assert_advised("CPUs/Task=16", &ranks(&[4]), "nodes=1 cpus-per-task=4 mem=2500M");
     assert_advised(

@@ -80,7 +80,8 @@ impl NextRequest {
             minutes: is_timed.then_some(time.next()),
             gpus: demand.gpus,
             cpus: has_cpus_flag.then_some(Amount { count: cpus.next(), ..had.cpus }),
-            memory: has_memory_flag.then_some(memory),
+            // Under `MaxMemPerCPU` the record has less memory for more CPUs, so one line without the other changes the job.
+            memory: (has_memory_flag && !(had.is_exclusive && memory.per == Per::Cpu)).then_some(memory),
             ..Self::default()
         };
         if occasion.had.is_some() || !occasion.is_in_job {
