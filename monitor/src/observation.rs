@@ -174,6 +174,11 @@ impl Setup {
         names.iter().filter_map(|&name| Some((name, self.variables.get(name)?.as_str()))).collect()
     }
 
+    /// Its position among the ranks of all nodes, if it was started together with others.
+    pub fn among_several(&self) -> Option<Position> {
+        self.world.filter(|world| world.size > 1 && !self.is_slot())
+    }
+
     pub fn is_slot(&self) -> bool {
         self.placement.as_ref().is_some_and(|placement| placement.is_slot)
     }

@@ -102,9 +102,19 @@ impl Watcher {
         self.slurm.learn(&ask(has_first_rank.then_some(query)), environ);
     }
 
+    fn node_name(&self) -> &str {
+        self.slurm.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(&self.context.host)
+    }
+
     fn judged<T>(&self, judge: impl FnOnce(&Machine<'_>) -> T) -> T {
         let job_gpus = &surely_held(&self.node, &self.environ);
-        judge(&Machine { host: &self.context.host, node: &self.node, nics: &self.nics, job_gpus })
+        judge(&Machine {
+            host: &self.context.host,
+            name: self.node_name(),
+            node: &self.node,
+            nics: &self.nics,
+            job_gpus,
+        })
     }
 
     /// What the processes have done so far.
@@ -138,7 +148,11 @@ impl Watcher {
         });
         let ranks = ranks.collect::<Result<Vec<_>, _>>()?;
         let check = self.judged(|machine| conclusion::check(machine, &ranks, &[]));
-        let findings = check.findings.into_iter().chain(account::findings(&accounts)).sorted_by_key(|found| found.kind);
+        let findings = check
+            .findings
+            .into_iter()
+            .chain(account::findings(&accounts, self.node_name()))
+            .sorted_by_key(|found| found.kind);
         let (findings, ranks) = (findings.collect(), accounts.into_iter().map(|account| account.report).collect());
         Ok(Check { ranks, findings, ..check })
     }

@@ -49,7 +49,7 @@ fn a_deadlock_on_two_nodes_shows_while_the_job_runs_and_at_its_end() {
 
     let [first, second] = [0, 1].map(|node| recording.replays[node].interim.last().unwrap());
     let running = JobVerdict::of(first, std::slice::from_ref(second));
-    assert!(running.findings.iter().any(|found| found.fault && found.problem.contains(stalled)), "{running:?}");
+    assert!(running.findings.iter().any(|found| found.fault && found.problem().contains(stalled)), "{running:?}");
     assert_eq!(running.state(first.used.started_ms + first.used.elapsed_ms), State::Running);
     // It shows once it has lasted long enough, and not only in the report that is due after 50 s anyway.
     assert!(first.used.elapsed_ms < 45_000, "{first:?}");

@@ -53,7 +53,7 @@ fn threads(rank: &RankReport) -> String {
 
 fn checked_row(rank: &RankReport, node: &Node, shows_mps: bool) -> [String; 11] {
     [
-        rank.local_rank.to_string(),
+        rank.number().to_string(),
         rank.pid.to_string(),
         rank.cpus.clone(),
         threads(rank),
@@ -84,7 +84,7 @@ fn watched_ranks(ranks: &[RankReport]) -> String {
 /// Where the ranks differ, the row has their range, or the worst of them.
 fn watched_row(ranks: &[&RankReport]) -> [String; 9] {
     let usages = || ranks.iter().filter_map(|rank| rank.usage.as_ref());
-    let numbers: CpuSet = ranks.iter().map(|rank| cpu_config::ids::Cpu(rank.local_rank as u32)).collect();
+    let numbers: CpuSet = ranks.iter().map(|rank| cpu_config::ids::Cpu(rank.number() as u32)).collect();
     let cpus: Vec<CpuSet> = ranks.iter().filter_map(|rank| rank.cpus.parse().ok()).collect();
     let busy = usages().map(busy).minmax().into_option().map(|(least, most)| [least, most]);
     let gpu =
@@ -113,8 +113,8 @@ fn watched_row(ranks: &[&RankReport]) -> [String; 9] {
 /// A paragraph for each, and a last line if none is a fault.
 pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     let (mut text, mut has_fault) = (String::new(), false);
-    for Finding { fault, problem, fix, .. } in findings {
-        text += &wrapped(if *fault { "fault: " } else { "note:  " }, &format!("{problem}; {fix}"));
+    for finding @ Finding { fault, fix, .. } in findings {
+        text += &wrapped(if *fault { "fault: " } else { "note:  " }, &format!("{}; {fix}", finding.problem()));
         has_fault |= fault;
     }
     text + if has_fault { "" } else { "No faults.\n" }

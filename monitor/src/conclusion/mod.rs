@@ -63,8 +63,7 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
     }
     findings.extend(waiting_steps);
     used.doubts = doubts(&findings, &used, history, ranks, slurm);
-    let name = slurm.job.as_ref().and_then(|job| job.node.as_deref()).unwrap_or(machine.host);
-    let teams = teams::of(&run, name, slurm.started_ms, history.lacks_hits);
+    let teams = teams::of(&run, machine.name, slurm.started_ms, history.lacks_hits);
     NodeReport {
         schema: SCHEMA,
         host: machine.host.into(),

@@ -17,7 +17,7 @@ use crate::report::{RankReport, Usage};
 /// One rank over its span of time.
 #[derive(Clone, Debug, Default)]
 pub struct AuditedRank {
-    pub number: usize,
+    pub local_rank: usize,
     pub pid: u32,
     /// Its busiest program.
     pub program: Option<Rc<str>>,
@@ -33,6 +33,7 @@ impl AuditedRank {
     /// A rank that gave its own account to `launch check`. `own` is that of the rank that judges.
     pub fn from_report(report: &RankReport, size: usize, own: &Observation) -> Result<Self, String> {
         let position = Some(Position { rank: report.local_rank, size });
+        let world = report.rank.zip(own.setup.world).map(|(rank, own)| Position { rank, ..own });
         let observation = Observation {
             cpus: report.cpus.parse()?,
             threads: report.threads,
@@ -40,10 +41,10 @@ impl AuditedRank {
             gpus: report.gpus.iter().copied().map(GpuIndex).collect(),
             allocation: report.allocation.parse()?,
             placed: report.placed,
-            setup: Setup { position, ..own.setup.clone() },
+            setup: Setup { position, world, ..own.setup.clone() },
         };
         let evidence = Evidence { mps: report.mps, ..Evidence::default() };
-        Ok(Self { number: report.local_rank, pid: report.pid, observation, evidence, ..Self::default() })
+        Ok(Self { local_rank: report.local_rank, pid: report.pid, observation, evidence, ..Self::default() })
     }
 
     pub fn report(&self) -> RankReport {
@@ -51,8 +52,13 @@ impl AuditedRank {
             program: self.program.as_deref().map(str::to_owned),
             usage: self.usage.clone(),
             mps: self.evidence.mps,
-            ..RankReport::of(self.number, self.pid, &self.observation)
+            ..RankReport::of(self.local_rank, self.pid, &self.observation)
         }
+    }
+
+    /// The number by which findings name it: that among the ranks of all nodes, where that is known.
+    pub fn number(&self) -> usize {
+        self.setup().among_several().map_or(self.local_rank, |world| world.rank)
     }
 
     pub fn holding(&self) -> Holding {

@@ -4,7 +4,7 @@ use cpu_config::faults::Fault;
 use cpu_config::job::gpus::variable;
 use cpu_config::job::{Entry, Gpus};
 use cpu_config::node::{GpuIndex, Node, PciAddress, Vendor};
-use cpu_config::wording::{self, joined};
+use cpu_config::wording::joined;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -98,13 +98,13 @@ fn gpus_at(node: &Node, addresses: &[PciAddress]) -> Vec<Option<GpuIndex>> {
 }
 
 /// One of each kind, in the words of the first rank that has it.
-pub fn findings(accounts: &[Account]) -> Vec<Finding> {
-    let all = accounts.iter().filter_map(|account| Some((account.report.local_rank, account.finding.as_ref()?)));
+pub fn findings(accounts: &[Account], node: &str) -> Vec<Finding> {
+    let all = accounts.iter().filter_map(|account| Some((account.report.number(), account.finding.as_ref()?)));
     let finding = |alike: Vec<(usize, &Finding)>| {
-        let (numbers, first) = (alike.iter().map(|(rank, _)| *rank).collect_vec(), alike[0].1);
-        let is_same = alike.iter().all(|(_, found)| found.problem == first.problem);
-        let whose = if is_same { String::new() } else { format!("to rank {}, ", numbers[0]) };
-        Finding { problem: format!("{}: {whose}{}", wording::ranks(&numbers), first.problem), ..first.clone() }
+        let (rank, first) = alike[0];
+        let is_same = alike.iter().all(|(_, found)| found.what == first.what);
+        let what = if is_same { first.what.clone() } else { format!("to rank {rank}, {}", first.what) };
+        Finding { what, ..first.clone() }.about(alike.iter().map(|(rank, _)| *rank), node)
     };
     all.into_group_map_by(|(_, found)| found.kind).into_values().map(finding).collect()
 }

@@ -2,7 +2,6 @@
 
 use cpu_config::faults::{Fault, Faults, Holding, judge};
 use cpu_config::ids::CpuSet;
-use cpu_config::wording;
 use itertools::Itertools;
 
 use super::advice::{self, Advice};
@@ -52,8 +51,8 @@ impl Launch<'_> {
     /// A finding about the ranks that have a fault, with the advice for the first of them.
     fn about(&self, kind: Fault, fault: bool, what: &str, advice: impl Fn(&AuditedRank) -> Advice) -> Option<Finding> {
         let ranks: Vec<&AuditedRank> = self.faults.ranks(kind).iter().map(|&index| self.ranks[index]).collect();
-        let numbers: Vec<usize> = ranks.iter().map(|rank| rank.number).collect();
-        Some(advice(ranks.first()?).finding(kind, fault, format!("{}: {what}", wording::ranks(&numbers))))
+        let finding = advice(ranks.first()?).finding(kind, fault, what.into());
+        Some(finding.about(ranks.iter().map(|rank| rank.number()), self.machine.name))
     }
 
     fn is_avoidable(&self, kind: Fault) -> bool {
@@ -102,7 +101,7 @@ impl Launch<'_> {
             || self.ranks.iter().any(|rank| rank.observation.gpus.len() > 1)
             || !self.is_placed() && self.machine.job_gpus.iter().any(|gpu| !used.contains(&gpu));
         let sharers = self.faults.ranks(Fault::SharedGpu).iter().map(|&index| self.ranks[index]).collect_vec();
-        if !fault && let Some(finding) = mps::shared_gpu(self.machine.node, &sharers) {
+        if !fault && let Some(finding) = mps::shared_gpu(self.machine, &sharers) {
             return Some(finding);
         }
         let advice = |rank: &AuditedRank| {

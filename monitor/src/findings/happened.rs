@@ -3,7 +3,7 @@
 use cpu_config::faults::Fault;
 use cpu_config::ids::NumaId;
 use cpu_config::node::Memory;
-use cpu_config::wording::{self, count};
+use cpu_config::wording::count;
 use itertools::Itertools;
 
 use super::advice::{self, Advice};
@@ -117,14 +117,14 @@ impl<'a> Run<'a> {
         fault: bool,
         case: impl Fn(&Self, &AuditedRank, &Usage) -> Option<Case>,
     ) -> Vec<Finding> {
-        let cases = self.ranks.iter().filter_map(|(rank, usage)| Some((rank.number, case(self, rank, usage)?)));
+        let cases = self.ranks.iter().filter_map(|(rank, usage)| Some((rank.number(), case(self, rank, usage)?)));
         let finding = |cases: Vec<(usize, Case)>| {
-            let numbers: Vec<usize> = cases.iter().map(|(number, _)| *number).sorted().dedup().collect();
+            let numbers: Vec<usize> = cases.iter().map(|(number, _)| *number).collect();
             let Case { size, what, advice } = cases.into_iter().map(|(_, case)| case).max_by_key(|case| case.size)?;
-            Some((size, advice.finding(kind, fault, format!("{}: {what}", wording::ranks(&numbers)))))
+            Some((size, advice.finding(kind, fault, what).about(numbers, self.machine.name)))
         };
         let findings = cases.into_group_map_by(|(_, case)| case.advice.clone()).into_values().filter_map(finding);
-        let worst_first = findings.sorted_by_key(|(size, finding)| (u64::MAX - size, finding.problem.clone()));
+        let worst_first = findings.sorted_by_key(|(size, finding)| (u64::MAX - size, finding.ranks.clone()));
         worst_first.map(|(_, finding)| finding).take(MOST_OF_A_KIND).collect()
     }
 

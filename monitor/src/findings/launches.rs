@@ -156,7 +156,7 @@ impl<'a> Spread<'a> {
             duration(saved_ms),
             percent(saved_ms as f32 / job_ms.max(1) as f32),
         );
-        advice.finding(Fault::Imbalance, fault, problem)
+        advice.finding(Fault::Imbalance, fault, problem).blaming(slow.iter().map(|(_, rank)| rank.rank))
     }
 
     /// What sets the slowest rank apart from the fastest, the advice for that, and whether it is the job's fault.

@@ -29,6 +29,8 @@ pub enum Standard {
 /// What the ranks are judged on.
 pub struct Machine<'a> {
     pub host: &'a str,
+    /// The scheduler's name for the node, or else the host's.
+    pub name: &'a str,
     pub node: &'a Node,
     pub nics: &'a [Nic],
     /// The GPUs that the job is known to hold, whatever its ranks were shown.

@@ -3,9 +3,9 @@
 use cpu_config::faults::Fault;
 use cpu_config::job::gpus::MPS_PIPES;
 use cpu_config::node::{Node, Vendor};
-use cpu_config::wording;
 use itertools::Itertools;
 
+use super::Machine;
 use super::advice::Advice;
 use crate::evidence::AuditedRank;
 use crate::report::Finding;
@@ -27,8 +27,8 @@ fn has_nvidia_gpu(node: &Node, rank: &AuditedRank) -> bool {
 }
 
 /// For `sharers` that have no GPU of their own to go to. `None` if MPS has nothing to do with them.
-pub(super) fn shared_gpu(node: &Node, sharers: &[&AuditedRank]) -> Option<Finding> {
-    let first = sharers.first().filter(|rank| has_nvidia_gpu(node, rank))?;
+pub(super) fn shared_gpu(machine: &Machine<'_>, sharers: &[&AuditedRank]) -> Option<Finding> {
+    let first = sharers.first().filter(|rank| has_nvidia_gpu(machine.node, rank))?;
     let is_option = option(first).map(|value| cpu_config::options::switch(value) == Ok(true));
     let is_meant = is_option == Some(true) || sharers.iter().any(|rank| names_daemon(rank));
     let those = |is_client: Option<bool>| sharers.iter().filter(|rank| rank.evidence.mps == is_client).collect_vec();
@@ -53,6 +53,6 @@ pub(super) fn shared_gpu(node: &Node, sharers: &[&AuditedRank]) -> Option<Findin
         return None;
     };
     let fault = is_meant && ranks[0].evidence.mps == Some(false);
-    let numbers = ranks.iter().map(|rank| rank.number).collect_vec();
-    Some(Advice::plain(fix).finding(Fault::SharedGpu, fault, format!("{}: {what}", wording::ranks(&numbers))))
+    let finding = Advice::plain(fix).finding(Fault::SharedGpu, fault, what.into());
+    Some(finding.about(ranks.iter().map(|rank| rank.number()), machine.name))
 }

@@ -164,7 +164,10 @@ impl RankHistory {
         let were_devices_seen = busiest.gpus.iter().all(has_file) && self.inspected_ms * 2 >= self.usage.own_ms();
         let holds = if setup.lists_gpus { &busiest.gpus[..] } else { &[] };
         AuditedRank {
-            number: setup.position.filter(|position| position.size > 1).map_or(self.number, |position| position.rank),
+            local_rank: setup
+                .position
+                .filter(|position| position.size > 1)
+                .map_or(self.number, |position| position.rank),
             pid: self.pid,
             program: program.clone(),
             launch: self.launch,

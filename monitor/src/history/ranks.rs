@@ -212,7 +212,7 @@ impl Ranks {
             (0..shown.len()).filter(is_fellow).map(|other| &given[other]).collect()
         };
         let audited = (0..shown.len()).map(|rank| shown[rank].audited(given[rank].clone(), &fellows(rank), node));
-        audited.sorted_by_key(|rank| (rank.launch, rank.number)).collect()
+        audited.sorted_by_key(|rank| (rank.launch, rank.local_rank)).collect()
     }
 
     fn hand_down(&mut self, from: usize, running_ms: u64, to: &[usize]) {

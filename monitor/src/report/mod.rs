@@ -1,5 +1,6 @@
 //! What `check` and `watch` write for a node, and what `summary` reads. docs/watch.md lists the fields.
 
+mod finding;
 mod request;
 mod spent;
 mod team;
@@ -7,9 +8,7 @@ mod timeline;
 mod usage;
 mod used;
 
-use std::collections::BTreeMap;
-
-use cpu_config::faults::Fault;
+pub use finding::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
 pub use spent::*;
@@ -65,6 +64,9 @@ pub struct NodeReport {
 #[serde(default)]
 pub struct RankReport {
     pub local_rank: usize,
+    /// Its number among the ranks of all nodes, if it is one of several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<usize>,
     pub pid: u32,
     pub cpus: String,
     /// `OMP_NUM_THREADS`, if it is set.
@@ -87,34 +89,16 @@ pub struct RankReport {
     pub usage: Option<Usage>,
 }
 
-/// Something that is wrong with a node's ranks, or only worth knowing.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Finding {
-    pub kind: Fault,
-    pub fault: bool,
-    pub problem: String,
-    pub fix: String,
-    /// The fix as data, where options or variables are all that it takes.
-    #[serde(default)]
-    pub change: Option<Change>,
-    /// Whether it follows from the report's totals and teams. A job's verdict finds those anew, from all its reports.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub is_of_job: bool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Change {
-    /// The whole option string to run with.
-    pub options: Option<String>,
-    /// `None` unsets a variable.
-    pub env: BTreeMap<String, Option<String>>,
-}
-
 impl RankReport {
+    /// The number by which findings name it.
+    pub fn number(&self) -> usize {
+        self.rank.unwrap_or(self.local_rank)
+    }
+
     pub fn of(local_rank: usize, pid: u32, seen: &Observation) -> Self {
         Self {
             local_rank,
+            rank: seen.setup.among_several().map(|world| world.rank),
             pid,
             cpus: seen.cpus.to_string(),
             threads: seen.threads,
@@ -200,8 +184,4 @@ impl NodeReport {
     pub fn end_ms(&self) -> u64 {
         self.used.started_ms.saturating_add(self.length_ms())
     }
-}
-
-pub fn has_fault(findings: &[Finding]) -> bool {
-    findings.iter().any(|finding| finding.fault)
 }

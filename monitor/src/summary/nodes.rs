@@ -54,7 +54,7 @@ impl Nodes {
                 continue;
             }
             let alike = node.faults.entry(finding.kind).or_default();
-            let is_known = alike.iter().any(|known| known.problem == finding.problem && known.fix == finding.fix);
+            let is_known = alike.iter().any(|known| known.problem() == finding.problem() && known.fix == finding.fix);
             if !is_known && alike.len() < MOST_OF_A_KIND {
                 alike.push(finding.clone());
             }

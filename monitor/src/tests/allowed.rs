@@ -10,9 +10,9 @@ fn findings(ranks: &[(&str, &[usize])], options: Option<&str>) -> Vec<String> {
         let seen = options.iter().fold(seen, |seen, options| seen.placed(options));
         let gpus = gpus.iter().copied().map(GpuIndex).collect();
         let observation = Observation { gpus, allocation: node.cpus.clone(), threads: Some(2), ..seen };
-        AuditedRank { number, observation, ..AuditedRank::default() }
+        AuditedRank { local_rank: number, observation, ..AuditedRank::default() }
     };
-    let machine = Machine { host: "n1", node: &node, nics: &[], job_gpus: &[GpuIndex(0), GpuIndex(1)] };
+    let machine = Machine { host: "n1", name: "n1", node: &node, nics: &[], job_gpus: &[GpuIndex(0), GpuIndex(1)] };
     kinds(&conclusion::check(&machine, &ranks.iter().enumerate().map(rank).collect_vec(), &[]).findings)
 }
 

@@ -19,7 +19,7 @@ fn forks(mebibytes: u64, start: &Observation) -> Run {
 
 fn out_of_memory(run: &mut Run, status: i32) -> Option<String> {
     let found = run.finish(status, 0).findings.into_iter().find(|found| found.kind == Fault::OutOfMemory)?;
-    Some(format!("{}; {}", found.problem, found.fix))
+    Some(format!("{}; {}", found.problem(), found.fix))
 }
 
 #[test]

@@ -184,7 +184,7 @@ impl Run {
 
     fn report(&self) -> NodeReport {
         conclusion::report(
-            &Machine { host: "n1", node: &self.node, nics: &[], job_gpus: &[] },
+            &Machine { host: "n1", name: "n1", node: &self.node, nics: &[], job_gpus: &[] },
             &self.history,
             &self.slurm,
         )

@@ -56,7 +56,7 @@ fn the_slow_rank_of_all_nodes_is_named_with_what_it_costs() {
     let found = of_job(&mut [node(0, 32, &[80; 16]), node(16, 32, &[&[80; 5][..], &[0], &[80; 10]].concat())], 100);
     assert_eq!(kinds(&found), ["imbalance!"]);
     let parts = ["waited for rank 21 (on n16), which worked for 100%", "save about 77.5 s, or 78%"];
-    assert!(parts.iter().all(|part| found[0].problem.contains(part)), "{found:?}");
+    assert!(parts.iter().all(|part| found[0].problem().contains(part)), "{found:?}");
     assert_eq!(kinds(&of_job(&mut [node(0, 4, &[30, 25]), node(2, 4, &[20, 35])], 100)), [""; 0]);
 }
 
@@ -76,12 +76,12 @@ fn ranks_are_compared_only_with_their_like_and_within_their_launch() {
 fn ranks_that_sleep_in_mpi_wait_too_and_one_that_sleeps_elsewhere_is_waited_for() {
     let mut finished = node(0, 2, &[0, 100]);
     finished.pace(11, 0, 0).process(11).threads[0].hits = None;
-    assert!(of_job(&mut [finished], 10)[0].problem.contains("waited for rank 0,"));
+    assert!(of_job(&mut [finished], 10)[0].problem().contains("waited for rank 0,"));
     let mut late = node(0, 2, &[100, 0]);
     late.pace(11, 0, 0).process(11).threads[0].hits = None;
     let found = of_job(&mut [late], 60);
-    assert!(kinds(&found) == ["imbalance!"] && found[0].problem.contains("waited for rank 1,"), "{found:?}");
-    assert!(found[0].problem.contains("rank 1 slept") && found[0].fix.contains("MPI_Finalize"), "{found:?}");
+    assert!(kinds(&found) == ["imbalance!"] && found[0].problem().contains("waited for rank 1,"), "{found:?}");
+    assert!(found[0].problem().contains("rank 1 slept") && found[0].fix.contains("MPI_Finalize"), "{found:?}");
 }
 
 #[test]
@@ -93,7 +93,7 @@ fn a_slow_ranks_handicap_is_the_cause() {
     let second = ThreadSample { id: 1011, last_cpu: cpus("1").first().unwrap(), ..run.process(11).threads[0].clone() };
     run.process(11).threads.push(second);
     let found = of_job(&mut [run], 10).remove(0);
-    assert!(found.problem.contains("rank 0 has fewer cores than others"), "{found:?}");
+    assert!(found.problem().contains("rank 0 has fewer cores than others"), "{found:?}");
     assert_eq!(found.change.unwrap().options.unwrap(), "auto");
 
     let mut run = Run::of_ranks(0, 2, &[50, 0], |rank, start| {
@@ -101,13 +101,13 @@ fn a_slow_ranks_handicap_is_the_cause() {
     });
     run.node.core_kinds = cpu_config::node::name_kinds([cpus("0-7"), cpus("8-63")]);
     let found = of_job(&mut [run], 10).remove(0);
-    assert!(found.problem.contains("rank 1 has slower cores"), "{found:?}");
+    assert!(found.problem().contains("rank 1 has slower cores"), "{found:?}");
     assert_eq!(found.change.unwrap().options.unwrap(), "auto,cpus=0-7");
 
     let mut crowded = node(0, 2, &[0, 50]);
     crowded.pace(10, 50, 50).found(10, 0, |of| Hits { program: of(50), ..Hits::default() });
     let found = of_job(&mut [crowded], 10);
-    assert!(kinds(&found) == ["imbalance"] && found[0].problem.contains("a crowded node"), "{found:?}");
+    assert!(kinds(&found) == ["imbalance"] && found[0].problem().contains("a crowded node"), "{found:?}");
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_thread_that_is_off_its_cpu_waits_for_files_or_sleeps() {
     let findings = |state: State| {
         let mut run = Run::of(given("0-3"));
         run.start(3, COMMAND, "dd", &given("0-3"), 1).pace(3, 10, 0).process(3).threads[0].state = state;
-        run.seconds(20).report().findings.into_iter().map(|found| (found.fault, found.problem)).collect_vec()
+        run.seconds(20).report().findings.into_iter().map(|found| (found.fault, found.problem())).collect_vec()
     };
     let waited = "threads waited for files for 18.0 s, which is 90% of the time in which they had work, and read 0 MiB and wrote 0 MiB";
     assert_eq!(findings(State::Blocked), [(true, waited.into())]);

@@ -108,7 +108,7 @@ fn only_the_future_of_an_attached_process_counts_and_it_keeps_its_number() {
     run.pass(0).pace(9, 100, 0).seconds(1);
     assert_eq!(run.ranks(), ["1 1 1000"]);
     let checked = conclusion::check(
-        &Machine { host: "n1", node: &run.node, nics: &[], job_gpus: &[] },
+        &Machine { host: "n1", name: "n1", node: &run.node, nics: &[], job_gpus: &[] },
         &run.history.ranks(&run.node),
         &[],
     );

@@ -25,7 +25,9 @@ fn threads_that_stay_outside_have_escaped_and_change_nobodys_cpus() {
         (run.ranks(), run.findings()),
         (vec!["0 0 3000".into(), "1 1 3000".into()], vec!["escaped_threads!".into()])
     );
-    assert!(run.finding(Fault::EscapedThreads).problem.starts_with("rank 1: solver bound threads to CPUs 0, outside"));
+    assert!(
+        run.finding(Fault::EscapedThreads).problem().starts_with("rank 1: solver bound threads to CPUs 0, outside")
+    );
 }
 
 #[test]
@@ -129,7 +131,7 @@ fn piled_threads_are_told_from_too_many() {
     assert_eq!(kinds(&report(2, "0", 50).findings), ["piled_threads!", "idle_cores"]);
     let crowded = report(4, "0-1", 50);
     assert_eq!(
-        crowded.findings[0].problem,
+        crowded.findings[0].problem(),
         "rank 0: 4 busy threads of solver shared 2 CPUs, and lost 50% of their time waiting"
     );
 }

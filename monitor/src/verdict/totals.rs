@@ -123,13 +123,20 @@ pub fn programs(parts: &[&NodeReport]) -> Vec<ProgramUsage> {
         .collect()
 }
 
-/// Those that are a node's own: one of each kind and fix, and a fault before a note.
+/// Those that are a node's own: one of each kind and fix, about the ranks of all nodes that have it. A fault replaces a note.
 pub fn findings(parts: &[&NodeReport]) -> Vec<Finding> {
     let all = parts.iter().flat_map(|part| &part.findings).filter(|found| !found.is_of_job);
-    let all = all.sorted_by_key(|found| (found.kind, !found.fault));
-    let distinct = all.unique_by(|found| (found.kind, &found.fix)).cloned().collect_vec();
-    let kinds = distinct.chunk_by(|a, b| a.kind == b.kind);
-    kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND)).cloned().collect()
+    let mut distinct = Vec::new();
+    for (_, of_kind) in &all.sorted_by_key(|found| (found.kind, !found.fault)).chunk_by(|found| found.kind) {
+        let of_kind = of_kind.collect_vec();
+        for first in of_kind.iter().unique_by(|found| &found.fix).take(MOST_OF_A_KIND) {
+            let alike = of_kind.iter().filter(|found| found.fix == first.fix && found.fault == first.fault);
+            let alike = alike.sorted_by_key(|found| found.ranks.first());
+            let nodes = alike.clone().flat_map(|found| &found.nodes).unique().cloned().collect();
+            distinct.push(Finding { nodes, ..(*first).clone() }.blaming(alike.flat_map(|found| found.ranks.clone())));
+        }
+    }
+    distinct
 }
 
 /// The worst of their statuses, unless one is not known.

@@ -61,8 +61,17 @@ impl Advice {
         }
     }
 
-    pub fn finding(self, kind: Fault, fault: bool, problem: String) -> Finding {
-        Finding { kind, fault, problem, fix: self.fix, change: self.change, is_of_job: false }
+    pub fn finding(self, kind: Fault, fault: bool, what: String) -> Finding {
+        Finding {
+            kind,
+            fault,
+            ranks: Vec::new(),
+            nodes: Vec::new(),
+            what,
+            fix: self.fix,
+            change: self.change,
+            is_of_job: false,
+        }
     }
 }
 
