@@ -18,6 +18,9 @@ pub struct Family {
     members: Vec<(u32, Option<u64>)>,
     /// The other processes that there are. A process cannot become another's descendant later.
     strangers: BTreeSet<u32>,
+    /// The other processes that were new last time. They get a second look, since one that is just starting a program or
+    /// losing its parent does not show whose it is.
+    newcomers: BTreeSet<u32>,
     /// The reaper of each command, which counts as its parent.
     watchers: BTreeMap<u32, u32>,
     /// The members that are no processes.
@@ -65,7 +68,8 @@ impl Family {
         self.strangers.retain(|pid| listed.binary_search(pid).is_ok());
         let new = listed.into_iter().filter(|pid| !known.contains(pid) && !self.strangers.contains(pid));
         let new: Vec<(u32, ProcessStat)> = new.filter_map(|pid| Some((pid, stat(host, pid)?))).collect();
-        self.strangers.extend(new.iter().map(|(pid, _)| *pid));
+        let newcomers = std::mem::replace(&mut self.newcomers, new.iter().map(|(pid, _)| *pid).collect());
+        self.strangers.extend(self.newcomers.intersection(&newcomers));
 
         let is_ours =
             |(pid, stat): &(u32, ProcessStat)| *pid == std::process::id() || is_witness(stat) || mps::is_keeper(stat);
