@@ -13,6 +13,7 @@ const SETTLING: Duration = Duration::from_secs(4);
 /// A running job's report is stored after this, then after half the job's age, and in the end this often.
 const FIRST_REPORT: Duration = Duration::from_secs(5);
 const RAREST_REPORTS: Duration = Duration::from_secs(300);
+const PAUSE_PER_NEWS: Duration = Duration::from_secs(2);
 /// A watcher that is later than this with its report has fallen silent.
 const GRACE: Duration = Duration::from_secs(20);
 
@@ -51,18 +52,23 @@ impl Cadence {
 /// When to store the report of a job that is still running.
 pub struct ReportCadence {
     pub next: Duration,
-    /// How long the ranks' present stall was when it last called for a report.
+    last: Duration,
+    /// How long the ranks' present stall was, and how many launches had failed, when that last called for a report.
     stall: Duration,
+    failures: usize,
+    /// How often news has called for one.
+    news: u32,
 }
 
 impl Default for ReportCadence {
     fn default() -> Self {
-        Self { next: FIRST_REPORT, stall: Duration::ZERO }
+        Self { next: FIRST_REPORT, last: Duration::ZERO, stall: Duration::ZERO, failures: 0, news: 0 }
     }
 }
 
 impl ReportCadence {
     pub fn after_report(&mut self, age: Duration) {
+        self.last = age;
         self.next = age + (age / 2).clamp(FIRST_REPORT, RAREST_REPORTS);
     }
 
@@ -71,11 +77,13 @@ impl ReportCadence {
         self.next + interval + GRACE
     }
 
-    /// A stall is reported at once, and again as it grows, since it counts only as far as all nodes have reported it.
-    pub fn is_news_of_stall(&mut self, stall: Duration) -> bool {
-        let is_news = stall > self.stall * 3 / 2;
-        self.stall = if is_news { stall } else { self.stall.min(stall) };
-        is_news
+    /// A failure is reported at once. So is a stall when it begins, when it ends, and again as it grows, since it counts
+    /// only as far as all nodes have reported it. A job that has such news all the time reports it ever later.
+    pub fn hear(&mut self, stall: Duration, failures: usize) {
+        if stall > self.stall * 3 / 2 || stall < self.stall || failures > self.failures {
+            self.next = self.next.min(self.last + PAUSE_PER_NEWS * self.news).max(FIRST_REPORT);
+            (self.stall, self.failures, self.news) = (stall, failures, self.news.saturating_add(1));
+        }
     }
 }
 

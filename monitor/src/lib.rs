@@ -8,6 +8,7 @@ mod cadence;
 mod conclusion;
 mod evidence;
 mod findings;
+pub mod frames;
 mod history;
 pub mod live;
 pub mod observation;

@@ -1,6 +1,7 @@
 //! Reading this node: the running processes at their cadence, and Slurm.
 
 use std::fs::File;
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -22,7 +23,7 @@ use crate::observation::Observation;
 use crate::observe::sampler::Sampler;
 use crate::protected;
 use crate::report::RankReport;
-use crate::sample::{Reaper, Sample};
+use crate::sample::{Exit, Reaper, Sample};
 use crate::slurm::{self, Answer};
 use crate::watcher::{Context, Watcher};
 
@@ -112,7 +113,21 @@ impl PacedSampler {
 
     /// Follows the children of process `pid`, or takes its last word.
     pub fn follow(&mut self, pid: u32, reaper: Reaper) {
+        if let Some(ending) = reaper.ending {
+            let at_ms = self.age().as_millis() as u64;
+            self.sampler.exits.seen.push(Exit { pid: reaper.command, at_ms, status: Some(ending.status) });
+        }
         self.sampler.follow(pid, reaper);
+    }
+
+    /// Each becomes readable when a rank ends. Call [`Self::note_exits`] then.
+    pub fn exit_descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sampler.exits.descriptors()
+    }
+
+    pub fn note_exits(&mut self) {
+        let at_ms = self.age().as_millis() as u64;
+        self.sampler.exits.look(&self.sampler.host, at_ms);
     }
 
     /// Gives a task of the plugin its stand-in, which must then be followed.

@@ -35,6 +35,9 @@ pub struct Setup {
     /// The same among the ranks of all nodes.
     pub world: Option<Position>,
     pub launcher: LauncherTraits,
+    /// Whether its variables give an MPI library no way to find other ranks.
+    #[serde(default)]
+    pub lacks_process_manager: bool,
     /// Set if we placed this very rank, and not only a task around it.
     pub placement: Option<Recorded>,
     /// The user's option string, if there is one.
@@ -177,6 +180,14 @@ impl Setup {
     /// Its position among the ranks of all nodes, if it was started together with others.
     pub fn among_several(&self) -> Option<Position> {
         self.world.filter(|world| world.size > 1 && !self.is_slot())
+    }
+
+    /// "python3 train.py"
+    pub fn with_script(&self, program: &str) -> String {
+        self.script
+            .as_ref()
+            .filter(|script| *script != program)
+            .map_or(program.into(), |script| format!("{program} {script}"))
     }
 
     pub fn is_slot(&self) -> bool {

@@ -24,6 +24,7 @@ pub enum Event {
     Messages(Vec<Message>),
     /// `None` if none could be taken.
     Sample(Option<Sample>),
+    Frames(Vec<Option<String>>),
     Answer(Answer),
 }
 
@@ -77,6 +78,12 @@ impl<S: Source> Source for Recorder<'_, S> {
             add(sample);
         });
         self.write(&Event::Sample(copy));
+    }
+
+    fn frames(&mut self, pids: &[u32]) -> Vec<Option<String>> {
+        let frames = self.source.frames(pids);
+        self.write(&Event::Frames(frames.clone()));
+        frames
     }
 
     fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer {

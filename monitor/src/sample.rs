@@ -29,6 +29,20 @@ pub struct Sample {
     pub oom_kills: BTreeMap<String, u64>,
     /// Set in those samples for which there was time.
     pub gpus: Option<GpuSample>,
+    /// The ranks that have ended since the last sample, as far as their moments are known.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub exits: Vec<Exit>,
+    /// The time since the last sample for which the job was suspended.
+    #[serde(default)]
+    pub suspended_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Exit {
+    pub pid: u32,
+    pub at_ms: u64,
+    /// As a shell gives it.
+    pub status: Option<i32>,
 }
 
 /// Why a process is in a sample.
@@ -86,6 +100,9 @@ pub struct ProcessSample {
     /// For a process that was attached to: the mask of the shell or script that started it.
     pub parents_cpus: Option<CpuSet>,
     pub linked: Linked,
+    /// What its main thread sleeps on, if it does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sleep: Option<Sleep>,
     /// The bytes that it and the children that it has reaped have read, have written, and have moved to or from disks.
     pub bytes: Option<[u64; 3]>,
     /// Set in those samples for which there was time.
@@ -119,6 +136,14 @@ pub enum State {
     Asleep,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Sleep {
+    OnTimer,
+    OnLock,
+    /// Anything else, such as a socket, a pipe or a child.
+    OnInput,
+}
+
 /// A kind of library in which threads spin while they wait. Arrays have an entry for each, in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Runtime {
@@ -133,7 +158,11 @@ pub enum Linked {
     #[default]
     NoRuntime,
     OtherRuntime,
+    /// MPI is loaded, as it also is by libraries that only might use it.
     Mpi,
+    /// The program itself starts MPI: with a library for finding other ranks, such as Slurm's libpmi, or without one.
+    MpiWithPmi,
+    MpiWithoutPmi,
     /// MPI is part of the program's own file, and has no symbols there.
     HiddenMpi,
     Unknown,

@@ -39,6 +39,8 @@ pub trait Source {
     fn wait(&mut self, timeout: Duration) -> Wakeup;
     /// Hands a sample to `add`, if one can be taken now.
     fn sample(&mut self, add: impl FnOnce(Sample));
+    /// Where each of these Python processes is, as far as that can be told.
+    fn frames(&mut self, pids: &[u32]) -> Vec<Option<String>>;
     /// `query` has the arguments for scontrol, if that may be run.
     fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer;
     /// Stores the report of a job that is still running.
@@ -96,6 +98,7 @@ impl Service {
                 continue;
             }
             source.sample(|sample| watcher.add(sample));
+            watcher.take_frames(|pids| source.frames(pids));
 
             let (now, is_over) = (source.now(), self.is_over());
             self.disconnect_ended(is_over, source);

@@ -87,6 +87,11 @@ impl Watcher {
         self.history.add(sample);
     }
 
+    /// Has `frames_of` say where some Python processes are, if a rank has newly stalled.
+    pub fn take_frames(&mut self, frames_of: impl FnOnce(&[u32]) -> Vec<Option<String>>) {
+        self.history.take_frames(frames_of);
+    }
+
     /// Learns what `ask` can tell of Slurm. `ask` gets the arguments for scontrol, if it may run that.
     ///
     /// The controller serves the whole cluster. So only the watcher of a job's first rank asks, and only about a run that
@@ -124,8 +129,8 @@ impl Watcher {
 
     /// The same for a job that is still running after `age`, if it is time for that or it is wanted `at_once`.
     pub fn interim_report(&mut self, age: Duration, at_once: bool) -> Option<NodeReport> {
-        let is_news = self.reports.is_news_of_stall(Duration::from_millis(self.history.stalled_ms()));
-        if !at_once && !is_news && age < self.reports.next {
+        self.reports.hear(Duration::from_millis(self.history.stalls.length_ms), self.history.failures.count);
+        if !at_once && age < self.reports.next {
             return None;
         }
         self.reports.after_report(age);

@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 pub enum Fault {
     OutOfMemory,
     OutOfTime,
+    FailedRank,
     Stalled,
+    MpiSingletons,
     IdleNode,
     WaitingSteps,
     SharedCores,

@@ -38,6 +38,8 @@ pub struct ProcessStat {
     /// Where its code starts, and where its variables start and end. These are 0 in the middle of an exec or an exit, and
     /// 0 or 1 for a process that we may not trace.
     pub addresses: [u64; 3],
+    /// What `wait` will give its parent, once it has ended.
+    pub wait_status: Option<i32>,
 }
 
 impl ProcessStat {
@@ -71,6 +73,7 @@ impl ProcessStat {
             started_ms: field(22)? * TICK_MS,
             last_cpu: Cpu(field(39)? as u32),
             addresses: [26, 50, 51].map(|number| field(number).unwrap_or(0)),
+            wait_status: fields.get(52 - 3).and_then(|status| status.trim().parse().ok()),
         })
     }
 

@@ -16,6 +16,7 @@ mod threads;
 mod torchrun;
 
 pub use identity::Identity;
+pub use mpi::has_process_manager;
 pub use nested::{Nesting, leftovers, widened};
 pub use own_gpus::OwnGpus;
 pub use slurm::{SlurmConf, SlurmRelease};

@@ -143,12 +143,17 @@ const MPI_SIGNS: [&str; 9] = [
     "JSM_NAMESPACE_LOCAL_RANK",
 ];
 
+/// Whether an MPI library in a process with these variables can ask anybody for the other ranks.
+pub fn has_process_manager(environ: &Environ) -> bool {
+    MPI_SIGNS.iter().any(|name| environ.has(name))
+}
+
 /// Whether a process was started as an MPI rank, beside others on its node.
 pub(super) fn has_neighbours(environ: &Environ) -> bool {
     let has_several = |launcher: &&Launcher| {
         launcher.rank_variable(environ).is_some() && !matches!((launcher.size)(environ), Ok(Some(1)))
     };
-    MPI_SIGNS.iter().any(|name| environ.has(name)) && LAUNCHERS.iter().any(has_several)
+    has_process_manager(environ) && LAUNCHERS.iter().any(has_several)
 }
 
 /// MVAPICH binds its ranks unless it is told not to. Under srun it cannot be told from any other MPI.

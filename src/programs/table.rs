@@ -26,6 +26,7 @@ choice!(Kind {
     Openmp = "openmp",
     Plain = "plain",
     Mpi = "mpi",
+    Transport = "transport",
     Gpu = "gpu",
     Polling = "polling",
     Lock = "lock"

@@ -31,7 +31,7 @@ use crate::options::Watch;
 use crate::site::sites_launch;
 use crate::sys::{self, page_kib, socket};
 use crate::watched::message::{STEP_WATCHER, StepMessage, TaskStart, socket_name};
-use crate::watched::{Ending, Places, WatchedScript, watcher_timeout};
+use crate::watched::{Ending, Places, WatchedScript, shell_status, watcher_timeout};
 
 /// A watcher that takes no message for this long is stuck, and is told no more.
 const SEND_TIMEOUT: Duration = Duration::from_secs(2);
@@ -216,7 +216,7 @@ impl StepWatcher {
         let has_grown = now.largest_kib > before.largest_kib;
         let faulted_kib = now.faults.saturating_sub(before.faults) * page_kib();
         Ending {
-            status: if libc::WIFSIGNALED(status) { 128 + libc::WTERMSIG(status) } else { libc::WEXITSTATUS(status) },
+            status: shell_status(status),
             reaped_ms: now.running_ms.saturating_sub(before.running_ms),
             largest_kib: if has_grown { now.largest_kib } else { now.largest_kib.min(faulted_kib) },
             own_kib: getrusage(UsageWho::RUSAGE_SELF).map_or(0, |usage| usage.max_rss() as u64),

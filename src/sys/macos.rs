@@ -64,6 +64,23 @@ pub fn become_child_of(_: &mut std::process::Command) -> io::Result<()> {
 
 pub fn start_daemon(_: &mut std::process::Command, _: &str, _: u32, _: &[std::path::PathBuf]) {}
 
+/// A process has no descriptor.
+pub mod pidfd {
+    use std::os::fd::{BorrowedFd, OwnedFd};
+
+    pub fn open(_: u32) -> Option<OwnedFd> {
+        None
+    }
+
+    pub fn have_ended<'a>(_: impl Iterator<Item = BorrowedFd<'a>>) -> Vec<bool> {
+        Vec::new()
+    }
+
+    pub fn wait_status(_: BorrowedFd<'_>) -> Option<i32> {
+        None
+    }
+}
+
 /// There are no abstract sockets.
 pub mod socket {
     use std::io::{self, ErrorKind};

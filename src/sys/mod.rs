@@ -12,6 +12,8 @@ mod macos;
 mod namespaces;
 #[cfg(target_os = "linux")]
 mod parent;
+#[cfg(target_os = "linux")]
+pub mod pidfd;
 mod processor;
 #[cfg(target_os = "linux")]
 pub mod socket;
@@ -29,7 +31,7 @@ pub use flags::SharedFlags;
 pub use linux::{affinity, has_capabilities, set_affinity, set_memory_policy};
 #[cfg(target_os = "macos")]
 pub use macos::{
-    affinity, become_child_of, detach, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child,
+    affinity, become_child_of, detach, enter_user_namespace, forbid_new_privileges, has_capabilities, in_child, pidfd,
     set_affinity, set_memory_policy, socket, start_daemon, sysctl, try_user_namespace, unshare_mounts,
 };
 #[cfg(target_os = "linux")]

@@ -34,6 +34,11 @@ pub fn watcher_timeout(is_whole: bool, may_ask_slurm: bool) -> Duration {
     report_timeout(is_whole) + for_slurm + Duration::from_millis(500)
 }
 
+/// From what `wait` gives to what a shell does.
+pub fn shell_status(wait_status: i32) -> i32 {
+    if libc::WIFSIGNALED(wait_status) { 128 + libc::WTERMSIG(wait_status) } else { libc::WEXITSTATUS(wait_status) }
+}
+
 /// A command that the wrapper is to watch.
 #[derive(Debug)]
 pub struct Watched {

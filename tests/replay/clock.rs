@@ -62,6 +62,11 @@ impl Source for Player {
         add(sample);
     }
 
+    fn frames(&mut self, _: &[u32]) -> Vec<Option<String>> {
+        let Event::Frames(frames) = self.next() else { panic!("the watcher now runs py-spy where it did not") };
+        frames
+    }
+
     fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer {
         let Event::Answer(answer) = self.next() else { panic!("the watcher now asks Slurm earlier than it did") };
         Answer { record: query.and(answer.record), ..answer }

@@ -1,5 +1,6 @@
 //! Where the time went, and why a job was slow.
 
+use cpu_config_monitor::report::NodeReport;
 use cpu_config_monitor::verdict::{JobVerdict, State};
 use serde_json::Value;
 
@@ -13,11 +14,11 @@ fn part(usage: &Value, field: &str) -> f64 {
 #[test]
 fn a_rank_with_four_times_the_work_is_named_and_the_others_wait_is_measured() {
     for (name, nodes, command, slow) in [
-        ("open-mpi", 2, "mpirun.openmpi -n 2 ranks-openmpi", "rank 1 (on n2)"),
-        ("mpich", 2, "UCX_TLS=tcp,self mpirun.mpich -n 2 ranks-mpich", "rank 1 (on n2)"),
-        ("static", 1, "srun --mpi=pmi2 ranks-static", "rank 1"),
-        ("open-mpi-python", 1, "mpirun.openmpi -n 2 python-ranks libmpi.so.40", "rank 1"),
-        ("mpich-python", 2, "UCX_TLS=tcp,self mpirun.mpich -n 2 python-ranks libmpi.so.12", "rank 1 (on n2)"),
+        ("open-mpi", 2, "mpirun.openmpi -n 2 ranks-openmpi", "rank 1 on n2"),
+        ("mpich", 2, "UCX_TLS=tcp,self mpirun.mpich -n 2 ranks-mpich", "rank 1 on n2"),
+        ("static", 1, "srun --mpi=pmi2 ranks-static", "rank 1 on n1"),
+        ("open-mpi-python", 1, "mpirun.openmpi -n 2 python-ranks libmpi.so.40", "rank 1 on n1"),
+        ("mpich-python", 2, "UCX_TLS=tcp,self mpirun.mpich -n 2 python-ranks libmpi.so.12", "rank 1 on n2"),
     ] {
         // Both nodes stand for one machine, so each rank takes a CPU of that for itself.
         let command = command.replacen("-n 2 ", "-n 2 own-cpu ", 1);
@@ -44,10 +45,15 @@ fn a_deadlock_on_two_nodes_shows_while_the_job_runs_and_at_its_end() {
     let meanwhile = "soon \"sleep 1; launch summary --job $job 2>&1 | grep -q deadlock\"; scancel $job";
     let recording =
         Recording::of_batch("deadlock", CLUSTER, "-N2 -n2 --exclusive --cpu-config=watch", script, meanwhile);
-    let stalled = "all 2 ranks of ranks-openmpi were in MPI and none computed";
+    let stalled = "all 2 ranks of ranks-openmpi waited in MPI and none computed";
     assert!(recording.verdict().contains(stalled), "{}", recording.verdict());
 
-    let [first, second] = [0, 1].map(|node| recording.replays[node].interim.last().unwrap());
+    let [first, second] = [0, 1].map(|node| {
+        let has_stall = |report: &&NodeReport| {
+            report.teams.iter().flat_map(|team| &team.groups).any(|group| group.stall_ms.is_some())
+        };
+        recording.replays[node].interim.iter().find(has_stall).unwrap()
+    });
     let running = JobVerdict::of(first, std::slice::from_ref(second));
     assert!(running.findings.iter().any(|found| found.fault && found.problem().contains(stalled)), "{running:?}");
     assert_eq!(running.state(first.used.started_ms + first.used.elapsed_ms), State::Running);

@@ -322,8 +322,7 @@ fn a_job_that_is_killed_for_memory_is_told_so_by_a_watcher_with_its_own_ids() {
 #[test]
 fn a_frozen_folder_for_reports_holds_up_no_job_and_keeps_few_watchers() {
     for node in &*NODES {
-        let expected =
-            "waited for files: 0\nwatchers: 4\ncannot write /tmp/disk/home\nended with status 0\nidle\nreports: 1\n";
+        let expected = "suspension is no wait for files: true\nwatchers: 4\ncannot write /tmp/disk/home\nended with status 0\nidle\nreports: 1\n";
         assert_eq!(node.output("frozen", 0), expected);
         assert_eq!(node.output("cgroups-left", 0), "");
     }

@@ -6,10 +6,10 @@ use super::*;
 const PLACEMENT: &str = "wording deadline ids error failure environ node faults job options plan env decide sys host discover \
     programs launchers site resolve view mps watched bind assignment step wrapper";
 const MONITOR: &str = "observation sample report evidence history findings slurm conclusion verdict summary cadence watcher service \
-    store recording protected observe live";
+    store recording protected frames observe live";
 /// The first two are items of main.rs, which every module may use.
 const LAUNCHER: &str = "Result FAILED flags output process run show watch summary tune doctor cli main";
-const HISTORY: &str = "footprint peak stay gpus active spending process masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings mod";
+const HISTORY: &str = "footprint peak stay gpus active spending waiting process masks programs rank ranks cpu_time crowding overheads workers sruns memory resources endings failures stalls mod";
 
 /// The module and the code of each file below a folder, without comments or tests.
 fn sources(folder: &str) -> Vec<(String, String)> {

@@ -31,7 +31,7 @@ fn of_group(group: &Group<'_>) -> String {
     let rows = table(["RANK", "CPUS", "THREADS", "GPUS"], group.ranks.iter().take(MOST_NAMED).map(row));
     let more = the_rest(group.ranks.len(), MOST_NAMED, "ranks");
     let kinds = group.findings.chunk_by(|a, b| a.kind == b.kind);
-    let findings = text::findings(kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND).copied()));
+    let findings = text::paragraphs(kinds.flat_map(|alike| alike.iter().take(MOST_OF_A_KIND).copied()));
     format!("{}{rows}{more}{findings}\n", wrapped("", &title(group)))
 }
 

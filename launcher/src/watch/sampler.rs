@@ -173,6 +173,7 @@ impl Node<'_> {
         let open = self.connections.iter().filter(|connection| connection.is_open);
         let descriptors =
             open.map(|connection| connection.stream.get_ref().as_fd()).chain(self.listener.iter().map(AsFd::as_fd));
+        let descriptors = descriptors.chain(self.sampler.exit_descriptors());
         let mut polled: Vec<PollFd<'_>> = descriptors.map(|one| PollFd::new(one, PollFlags::POLLIN)).collect();
         let timeout = PollTimeout::try_from(timeout + Duration::from_millis(1)).unwrap_or(PollTimeout::MAX);
         let _ = poll(&mut polled, timeout);
@@ -247,6 +248,7 @@ impl Source for Node<'_> {
         if self.messages.is_empty() {
             self.poll(timeout.min(self.sampler.pause()));
         }
+        self.sampler.note_exits();
         match self.listener.as_ref().map(rendezvous::clients) {
             Some(Ok(arrived)) => {
                 for (stream, pid) in arrived {
@@ -270,6 +272,10 @@ impl Source for Node<'_> {
         if let Some(command) = self.first_command {
             self.destination.follow_standard_error(command);
         }
+    }
+
+    fn frames(&mut self, pids: &[u32]) -> Vec<Option<String>> {
+        cpu_config_monitor::frames::of(pids)
     }
 
     fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer {

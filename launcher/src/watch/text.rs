@@ -37,7 +37,7 @@ pub fn page(whole: &JobVerdict, ranks: &[RankReport]) -> String {
         wrapped("", &verdict::title(whole)),
         verdict::usage(whole),
         if is_plain { String::new() } else { watched_ranks(ranks) },
-        findings(&whole.findings),
+        if whole.has_failed() { paragraphs(&whole.findings) } else { findings(&whole.findings) },
         verdict::next_time(whole),
     ];
     parts.iter().filter(|part| !part.is_empty()).join("\n")
@@ -110,12 +110,15 @@ fn watched_row(ranks: &[&RankReport]) -> [String; 9] {
     ]
 }
 
+pub fn paragraphs<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
+    let paragraph = |found: &Finding| {
+        wrapped(if found.fault { "fault: " } else { "note:  " }, &format!("{}; {}", found.problem(), found.fix))
+    };
+    findings.into_iter().map(paragraph).collect()
+}
+
 /// A paragraph for each, and a last line if none is a fault.
-pub fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
-    let (mut text, mut has_fault) = (String::new(), false);
-    for finding @ Finding { fault, fix, .. } in findings {
-        text += &wrapped(if *fault { "fault: " } else { "note:  " }, &format!("{}; {fix}", finding.problem()));
-        has_fault |= fault;
-    }
-    text + if has_fault { "" } else { "No faults.\n" }
+fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
+    let findings = Vec::from_iter(findings);
+    paragraphs(findings.iter().copied()) + if findings.iter().any(|found| found.fault) { "" } else { "No faults.\n" }
 }

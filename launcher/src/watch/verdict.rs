@@ -2,7 +2,7 @@
 
 use cpu_config::wording::{duration, listed, size};
 use cpu_config_monitor::live::now_ms;
-use cpu_config_monitor::report::{Division, ProgramUsage, Used, WithheldReason};
+use cpu_config_monitor::report::{Division, ProgramUsage, WithheldReason};
 use cpu_config_monitor::verdict::{JobAllocation, JobVerdict, State};
 use itertools::Itertools;
 
@@ -34,15 +34,17 @@ pub fn title(whole @ JobVerdict { job, nodes, status, used, .. }: &JobVerdict) -
 
 /// The table of what was asked and used, and the busiest programs.
 pub fn usage(verdict: &JobVerdict) -> String {
-    let JobVerdict { asked: JobAllocation { all_cpus, first_node: asked }, used, .. } = verdict;
+    let JobVerdict { asked: JobAllocation { all_cpus, all_gpus, first_node: asked }, used, .. } = verdict;
     let mut cpus = format!("{:.1} on average", used.average_cpus());
     if !used.doubts.contains(&WithheldReason::TooShort) {
         cpus += &format!(", and {} in the busy phases", used.busy_cpus);
     }
     let about = if used.is_peak_estimated { "about " } else { "" };
     let mut memory = format!("{about}{} at the peak", size(used.peak_kibibytes));
+    let mut limit = asked.mem_mib.map(|limit| size(limit.saturating_mul(1024)));
     if verdict.nodes.len() > 1 {
         memory += " of the fullest node";
+        limit = limit.map(|limit| limit + " per node");
     }
     for (kibibytes, what) in [(used.mapped_kibibytes, "of mapped files"), (used.kernel_kibibytes, "in the kernel")] {
         if kibibytes >= LEAST_SHOWN_KIB {
@@ -52,11 +54,11 @@ pub fn usage(verdict: &JobVerdict) -> String {
     let or_blank = |text: Option<String>| text.unwrap_or_default();
     let rows = [
         ["CPUs".into(), or_blank(all_cpus.map(|cpus| cpus.to_string())), cpus],
-        ["memory".into(), or_blank(asked.mem_mib.map(|limit| size(limit.saturating_mul(1024)))), memory],
+        ["memory".into(), or_blank(limit), memory],
         ["time".into(), or_blank(asked.minutes.map(minutes)), duration(used.elapsed_ms)],
     ];
     let gpus =
-        (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(asked.gpus.map(|gpus| gpus.to_string())), gpus(used)]);
+        (used.gpu_ms > 0).then(|| ["GPUs".into(), or_blank(all_gpus.map(|gpus| gpus.to_string())), gpus(verdict)]);
     let mut text = table(["", "ASKED", "USED"], rows.into_iter().chain(gpus));
     if used.spent.files_ms.is_some() && !used.doubts.contains(&WithheldReason::TooShort) {
         text += &wrapped("The cores' time: ", &format!("{}.", shares(&used.division())));
@@ -77,10 +79,10 @@ fn minutes(minutes: u64) -> String {
     if minutes < 100 { format!("{minutes} min") } else { duration(minutes.saturating_mul(60_000)) }
 }
 
-fn gpus(used: &Used) -> String {
+fn gpus(JobVerdict { used, all_used_gpus, .. }: &JobVerdict) -> String {
     let or_unknown = |text: Option<String>| text.unwrap_or_else(|| "unknown".into());
     let busy = used.gpu_busy_ms.map(|busy_ms| format!("{}%", busy_ms.saturating_mul(100) / used.gpu_ms.max(1)));
-    let count = used.gpus.map_or("use unknown".into(), |gpus| format!("{gpus} in use"));
+    let count = all_used_gpus.map_or("use unknown".into(), |gpus| format!("{gpus} in use"));
     format!("{count}, busy {}, memory {}", or_unknown(busy), or_unknown(used.gpu_peak_kibibytes.map(size)))
 }
 

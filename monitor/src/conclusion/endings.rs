@@ -5,7 +5,7 @@ use cpu_config::wording::size;
 
 use crate::findings::advice::Advice;
 use crate::history::{History, StepSize};
-use crate::report::{Amount, Finding};
+use crate::report::{Amount, FailedLaunch, Finding};
 use crate::slurm::{self, SlurmContext};
 
 /// The status that a shell gives for SIGKILL, with which the kernel ends a process for want of memory.
@@ -29,6 +29,26 @@ pub fn run_ms(history: &History, slurm: &SlurmContext) -> u64 {
 /// Whether Slurm has ended the job. A SIGTERM alone may have been a warning.
 pub fn was_ended(history: &History, slurm: &SlurmContext) -> bool {
     slurm.record.as_ref().map_or(history.endings.was_terminated, |record| !record.is_running)
+}
+
+/// The same, also where Slurm has not been asked. It ends a script with SIGTERM.
+pub fn was_cancelled(history: &History, slurm: &SlurmContext) -> bool {
+    let endings = &history.endings;
+    was_ended(history, slurm) || endings.script.is_some() && endings.status() == Some(TERMINATED)
+}
+
+/// The launches in which ranks have failed, with their times since 1970.
+pub fn failures(history: &History, slurm: &SlurmContext, node: &str) -> Vec<FailedLaunch> {
+    let launches = history.failures.launches().filter(|launch| !super::needs::is_daemon(launch.program.as_deref()));
+    let mut launches: Vec<FailedLaunch> = launches.cloned().collect();
+    for launch in &mut launches {
+        (launch.node, launch.limit_mib) = (node.into(), slurm.asked.mem_mib);
+        let ends = launch.first.iter_mut().map(|end| &mut end.at_ms);
+        for at_ms in ends.chain([&mut launch.started_ms, &mut launch.last_ms]) {
+            *at_ms += slurm.started_ms;
+        }
+    }
+    FailedLaunch::outermost(launches)
 }
 
 /// A cgroup that is not the job's own may have killed a neighbour, so there the command itself must have been killed.

@@ -12,6 +12,7 @@ use itertools::Itertools;
 
 use crate::evidence::{AuditedRank, Gap};
 use crate::findings::happened::{Run, SHORTEST_FOR_FAULT_MS, TOLERATED};
+use crate::findings::outcome::Outcome;
 use crate::findings::{Machine, Standard, findings, time};
 use crate::history::History;
 use crate::report::{Check, Finding, NodeReport, SCHEMA, SHORTEST_MS, Spent, Steps, Used, WithheldReason};
@@ -54,6 +55,8 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
         needs,
         starved_ms: run.ranks.iter().map(|(_, usage)| usage.others_ms).sum(),
         steps: Steps { has_remote_shell, ..history.endings.steps },
+        was_cancelled: endings::was_cancelled(history, slurm),
+        worked_until_ms: history.stalls.node.until(history.at_ms).map(|[since_ms, _]| slurm.started_ms + since_ms),
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, slurm, elapsed_ms, history.overheads.gpu_kib)
     };
@@ -63,14 +66,20 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
     }
     findings.extend(waiting_steps);
     used.doubts = doubts(&findings, &used, history, ranks, slurm);
-    let teams = teams::of(&run, machine.name, slurm.started_ms, history.lacks_hits);
+    let teams = teams::of(&run, slurm.started_ms, history.lacks_hits);
+    let failures = endings::failures(history, slurm, machine.name);
+    let job_id = slurm.job.as_ref().map(|job| job.id);
+    let outcome = Outcome::new(&used, history.endings.status(), job_id, slurm.started_ms + history.at_ms);
+    // Only the verdict of all nodes can say which rank of a wider launch was the first.
+    let own_failures = failures.iter().filter(|launch| launch.whole.is_some());
     NodeReport {
         schema: SCHEMA,
         host: machine.host.into(),
         seconds: ((history.at_ms + 50) / 100) as f64 / 10.0,
         ranks: ranks.iter().map(AuditedRank::report).collect(),
-        findings: time::joined(findings, time::findings(&used, teams.iter())),
+        findings: time::joined(findings, time::findings(&used, teams.iter(), own_failures, &outcome)),
         teams,
+        failures,
         timeline: history.timeline(),
         status: history.endings.status(),
         due_ms: None,

@@ -2,8 +2,7 @@
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
-use cpu_config::programs::{Command, Kind};
-use cpu_config::site::Site;
+use cpu_config::programs::{BUILT_IN, Command, Kind};
 
 use crate::evidence::AuditedRank;
 use crate::history::History;
@@ -12,6 +11,11 @@ use crate::slurm::SlurmContext;
 
 /// How much of its files a job that has thrashed would hold is unknown, so it is told to try twice what it had.
 const THRASHED_PERCENT: u64 = 200;
+
+/// Whether a program is the daemon of an MPI launcher.
+pub fn is_daemon(program: Option<&str>) -> bool {
+    Command(program.iter().map(Into::into).collect()).kind(BUILT_IN) == Some(Kind::Daemon)
+}
 
 /// Also returns the CPUs that the busiest rank needs, or all of them if there are no ranks. `held` are the job's.
 pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmContext, held: &CpuSet) -> (Needs, usize) {
@@ -23,10 +27,7 @@ pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmCont
     };
     let is_step = history.endings.has_steps() || slurm.job.as_ref().is_some_and(|job| job.step.is_some());
     // An MPI launcher starts its daemon on every node, also where it has no ranks.
-    let table = Site::default().programs();
-    let is_daemon = |rank: &&AuditedRank| {
-        Command(rank.program.iter().map(|name| (**name).into()).collect()).kind(&table) == Some(Kind::Daemon)
-    };
+    let is_daemon = |rank: &&AuditedRank| is_daemon(rank.program.as_deref());
     let least = usize::from(is_step && !all.iter().all(|rank| is_daemon(&rank)));
     let node_ranks = all.iter().filter(|rank| !is_daemon(rank)).filter_map(size).max().unwrap_or(least);
     let ranks = || all.iter().filter(|rank| node_ranks > 0 && rank.setup().position.is_some());

@@ -80,6 +80,11 @@ pub struct Evidence {
     pub bound: CpuSet,
     /// Whether its launcher is outside what was watched, and so its fellow ranks may be too.
     pub is_root: bool,
+    /// Whether it has started other ranks, as a script or a launcher does.
+    pub has_inner_ranks: bool,
+    /// Its busiest process at the last sample that had one, and whether that is the latest sample.
+    pub main_process: Option<MainProcess>,
+    pub is_running: bool,
     /// The program that lost the most time in each way.
     pub oversubscribed: Option<Crowd>,
     pub piled: Option<Crowd>,
@@ -97,6 +102,12 @@ pub struct Evidence {
     pub were_devices_seen: bool,
     /// The quota that throttled it most, in thousandths of a CPU.
     pub quota: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct MainProcess {
+    pub pid: u32,
+    pub is_python: bool,
 }
 
 /// The busy threads of one program in one rank.

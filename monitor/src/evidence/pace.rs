@@ -1,24 +1,63 @@
-//! How a rank's time divides between work and MPI. Unlike CPU time, these times are not sums over its threads.
+//! How a rank's time divides between work and waiting. Unlike CPU time, these times are not sums over its threads.
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pace {
-    pub has_mpi: bool,
-    /// Whether its MPI is linked statically, and has no symbols.
-    pub hides_mpi: bool,
-    pub mpi_ms: f64,
-    pub working_ms: f64,
-    /// The latest long stretch in which it was in MPI and ran none of its own code.
-    pub stall_ms: Option<[u64; 2]>,
-}
+use crate::report::RankState;
 
 /// A shorter stall may be an ordinary wait.
 pub const LEAST_STALL_MS: u64 = 30_000;
 /// A program that is killed may run code of its own for so long before it ends.
-const LAST_WORDS_MS: u64 = 5000;
+pub const LAST_WORDS_MS: u64 = 5000;
 
-impl Pace {
-    /// Its stall, if that has lasted up to `end_ms`.
-    pub fn stall_until(&self, end_ms: u64) -> Option<[u64; 2]> {
-        self.stall_ms.filter(|[_, last_ms]| last_ms + LAST_WORDS_MS >= end_ms)
+#[derive(Clone, Debug, Default)]
+pub struct Pace {
+    pub calls_mpi: bool,
+    /// Whether its MPI is linked statically, and has no symbols.
+    pub hides_mpi: bool,
+    /// Whether it starts an MPI that has no library with which to find other ranks.
+    pub lacks_pmi: bool,
+    /// Whether it was mostly in MPI when it last computed.
+    pub is_exchanging: bool,
+    pub times: Times,
+    pub stall: Stall,
+    /// What it did in its latest long stall.
+    pub state: RankState,
+    /// Where its Python was when some rank of the node had last stalled.
+    pub frame: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Times {
+    pub mpi_ms: f64,
+    pub working_ms: f64,
+    /// In MPI, in a GPU's runtime, or asleep until other ranks wake it.
+    pub waiting_ms: f64,
+}
+
+/// A *stall* is a stretch of time in which no work is done.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stall {
+    since_ms: Option<u64>,
+    /// The latest that was long.
+    latest_ms: Option<[u64; 2]>,
+}
+
+impl Stall {
+    pub fn add(&mut self, has_worked: bool, [start, end]: [u64; 2]) {
+        self.since_ms = if has_worked { None } else { self.since_ms.or(Some(start)) };
+        self.latest_ms = self.present(end).or(self.latest_ms);
+    }
+
+    /// Whether the last interval had no work.
+    pub fn has_begun(&self) -> bool {
+        self.since_ms.is_some()
+    }
+
+    /// The long stall that is going on at `now_ms`.
+    pub fn present(&self, now_ms: u64) -> Option<[u64; 2]> {
+        self.since_ms.filter(|since_ms| since_ms + LEAST_STALL_MS <= now_ms).map(|since_ms| [since_ms, now_ms])
+    }
+
+    /// The long stall that has lasted up to `end_ms`.
+    pub fn until(&self, end_ms: u64) -> Option<[u64; 2]> {
+        self.latest_ms.filter(|[_, last_ms]| last_ms + LAST_WORDS_MS >= end_ms)
     }
 }

@@ -1,16 +1,17 @@
-//! Findings about MPI launches, over all their nodes.
+//! Findings about launches, over all their nodes.
 
 use cpu_config::faults::Fault;
-use cpu_config::wording::{self, duration, listed};
+use cpu_config::wording::{duration, listed};
 use itertools::Itertools;
 
 use super::advice::Advice;
-use crate::evidence::pace::LEAST_STALL_MS;
-use crate::report::{Finding, Team, TeamRank, Unsampled};
+use crate::report::{Finding, Measure, Team, TeamRank, Unsampled, ranks_on};
 
 /// Ranks are out of balance if even work would save this part of their time, and the next part of the job's.
 const LEAST_SAVING: f32 = 0.15;
 const LEAST_SAVING_OF_JOB: f32 = 0.1;
+/// A rank that waits for more of its time than this does not set the pace. It may be its GPU that all wait for.
+const MOST_WAITING_OF_SLOWEST: f32 = 0.2;
 
 /// The teams of all nodes that were started together.
 pub struct Launch<'a>(Vec<&'a Team>);
@@ -38,12 +39,20 @@ fn percent(part: f32) -> String {
     format!("{:.0}%", part.clamp(0.0, 1.0) * 100.0)
 }
 
-impl Launch<'_> {
-    fn ranks(&self) -> usize {
+impl<'a> Launch<'a> {
+    pub fn teams(&self) -> impl Iterator<Item = &'a Team> {
+        self.0.iter().copied()
+    }
+
+    fn calls_mpi(&self) -> bool {
+        self.0.iter().any(|team| !team.lacks_mpi)
+    }
+
+    pub fn ranks(&self) -> usize {
         self.0.iter().map(|team| team.ranks).fold(0, usize::saturating_add)
     }
 
-    fn is_complete(&self) -> bool {
+    pub fn is_complete(&self) -> bool {
         self.ranks() == self.0[0].world && self.0.iter().all(|team| team.unknown.is_none())
     }
 
@@ -51,28 +60,27 @@ impl Launch<'_> {
         self.0.iter().map(|team| team.length_ms()).max().unwrap_or(0)
     }
 
-    fn programs(&self) -> String {
+    pub fn programs(&self) -> String {
         listed(&self.0.iter().map(|team| team.program.clone()).unique().collect_vec())
     }
 
-    pub fn stalled(&self) -> Option<Finding> {
-        let stalls: Vec<[u64; 2]> = self.0.iter().map(|team| team.stall_ms).collect::<Option<_>>()?;
-        let [start, end] = stalls.into_iter().reduce(|a, b| [a[0].max(b[0]), a[1].min(b[1])])?;
-        let length_ms =
-            end.checked_sub(start).filter(|&length_ms| length_ms >= LEAST_STALL_MS && self.is_complete())?;
+    pub fn singletons(&self) -> Option<Finding> {
+        let team = self.0.iter().find(|team| team.are_singletons)?;
         let problem = format!(
-            "for the last {}, all {} ranks of {} were in MPI and none computed",
-            duration(length_ms),
-            self.ranks(),
-            self.programs()
+            "srun started {} as {} separate MPI programs of one rank each, since it gave them no way to find each other",
+            team.program, team.world
         );
-        let fix = "that is most likely a deadlock, so look for a message that is never sent, or a collective call that \
-            not all ranks make";
-        Some(Advice::plain(fix).finding(Fault::Stalled, true, problem))
+        let fix = "give srun --mpi=pmix for Open MPI, or --mpi=pmi2 for MPICH and Intel MPI; srun --mpi=list shows what the site has";
+        Some(Advice::plain(fix).finding(Fault::MpiSingletons, true, problem))
     }
 
     pub fn mostly_in_mpi(&self) -> Option<Finding> {
-        let outside = self.0.iter().flat_map(|team| &team.extremes).map(|rank| rank.busy[0]).reduce(f32::max)?;
+        let outside = self
+            .0
+            .iter()
+            .flat_map(|team| &team.extremes)
+            .map(|rank| rank.shares.by(Measure::OutsideMpi))
+            .reduce(f32::max)?;
         let (ranks, first) = (self.ranks(), self.0[0]);
         let problem =
             format!("every rank of {} spent {} of its time or more in MPI", self.programs(), percent(1.0 - outside));
@@ -82,7 +90,8 @@ impl Launch<'_> {
             "fewer ranks may be nearly as fast, so try them on a short run: launch tune --ranks {counts} -- {start} {} ...",
             first.program
         );
-        (outside < 0.5 && self.is_complete()).then(|| Advice::plain(fix).finding(Fault::IdleCores, false, problem))
+        (outside < 0.5 && self.is_complete() && self.calls_mpi())
+            .then(|| Advice::plain(fix).finding(Fault::IdleCores, false, problem))
     }
 
     pub fn unknown(&self) -> Option<Finding> {
@@ -96,9 +105,16 @@ impl Launch<'_> {
 
     /// That of the team which would save the most, with the time that this is.
     pub fn imbalance(&self, job_ms: u64) -> Option<(u64, Finding)> {
+        // Ranks that hang wait for a long time too, and not for the slowest.
+        if self.0.iter().flat_map(|team| &team.groups).any(|group| group.stall_ms.is_some()) {
+            return None;
+        }
         let known = self.0.iter().copied().filter(|team| team.unknown.is_none());
         let teams = known.into_group_map_by(|team| (&team.program, &team.role)).into_values().collect_vec();
-        let spreads = teams.iter().flat_map(|parts| [0, 1].map(|measure| Spread::of(parts, measure))).flatten();
+        // Without MPI, a rank that does little work may have been given little.
+        let measures = if self.calls_mpi() { &Measure::ALL[..] } else { &[Measure::NotWaiting] };
+        let spreads =
+            teams.iter().cartesian_product(measures).filter_map(|(parts, &measure)| Spread::of(parts, measure));
         let spread = spreads.max_by(|a, b| a.saving().total_cmp(&b.saving()))?;
         let saved_ms = spread.saving() * self.length_ms() as f32;
         (spread.saving() >= LEAST_SAVING && saved_ms >= job_ms as f32 * LEAST_SAVING_OF_JOB)
@@ -108,23 +124,25 @@ impl Launch<'_> {
 
 /// How busy a team's ranks were by one measure.
 struct Spread<'a> {
-    measure: usize,
+    measure: Measure,
     mean: f32,
     /// The busiest first.
     ranks: Vec<(&'a Team, &'a TeamRank)>,
 }
 
 impl<'a> Spread<'a> {
-    fn of(parts: &[&'a Team], measure: usize) -> Option<Self> {
+    fn of(parts: &[&'a Team], measure: Measure) -> Option<Self> {
         let ranks = parts.iter().flat_map(|&team| team.extremes.iter().map(move |rank| (team, rank)));
-        let ranks = ranks.sorted_by(|a, b| b.1.busy[measure].total_cmp(&a.1.busy[measure])).collect_vec();
+        let ranks = ranks.sorted_by(|a, b| b.1.shares.by(measure).total_cmp(&a.1.shares.by(measure))).collect_vec();
         let count = parts.iter().map(|team| team.ranks).fold(0, usize::saturating_add);
-        let mean = parts.iter().map(|team| team.busy[measure]).sum::<f32>() / count as f32;
-        (ranks.len() > 1).then_some(Self { measure, mean, ranks })
+        let mean = parts.iter().map(|team| team.shares.by(measure)).sum::<f32>() / count as f32;
+        let sets_pace =
+            measure != Measure::NotWaiting || ranks.first()?.1.shares.by(measure) >= 1.0 - MOST_WAITING_OF_SLOWEST;
+        (ranks.len() > 1 && sets_pace).then_some(Self { measure, mean, ranks })
     }
 
     fn most(&self) -> f32 {
-        self.ranks[0].1.busy[self.measure]
+        self.ranks[0].1.shares.by(self.measure)
     }
 
     /// The slowest rank sets the pace. With even work, each would take as long as the average one.
@@ -133,18 +151,15 @@ impl<'a> Spread<'a> {
     }
 
     fn finding(&self, saved_ms: u64, job_ms: u64) -> Finding {
-        let is_slow = |rank: &TeamRank| rank.busy[self.measure] > self.most() - self.saving() / 2.0;
+        let is_slow = |rank: &TeamRank| rank.shares.by(self.measure) > self.most() - self.saving() / 2.0;
         let slow = self.ranks.iter().filter(|(_, rank)| is_slow(rank)).collect_vec();
         let has_more = |team: &Team| {
             team.ranks > team.extremes.len() && team.extremes.iter().filter(|rank| !is_slow(rank)).count() <= 1
         };
-        let mut names = wording::ranks(&slow.iter().map(|(_, rank)| rank.rank).sorted().collect_vec());
+        let nodes = slow.iter().map(|(team, _)| team.node.clone()).unique().collect_vec();
+        let mut names = ranks_on(&slow.iter().map(|(_, rank)| rank.rank).sorted().collect_vec(), &nodes);
         if slow.iter().any(|(team, _)| has_more(team)) {
             names += " and others";
-        }
-        if !self.ranks.iter().map(|(team, _)| &team.node).all_equal() {
-            names +=
-                &format!(" (on {})", listed(&slow.iter().map(|(team, _)| team.node.clone()).unique().collect_vec()));
         }
         let (cause, advice, fault) = self.cause();
         let problem = format!(
@@ -165,12 +180,14 @@ impl<'a> Spread<'a> {
         let has = |what: &str| format!(", and rank {} has {what}", slow.rank);
         let own =
             slow.handicap.as_ref().filter(|own| fast.handicap.as_ref().is_none_or(|other| other.what != own.what));
-        let gap = self.most() - fast.busy[self.measure];
+        let gap = self.most() - fast.shares.by(self.measure);
         // The part of that which other processes explain, by taking more from the one than from the other.
         let crowding = self.most() * (1.0 - (1.0 - slow.disturbed) / (1.0 - fast.disturbed));
-        if slow.busy[1] * 2.0 < self.most() {
-            let fix = "if it waits for its GPU or its input, divide that work more evenly; if it has reached MPI_Finalize, \
-                the others wait for a call that it never makes";
+        if slow.shares.by(Measure::Working) * 2.0 < self.most() {
+            let mut fix = "if it waits for its GPU or its input, divide that work more evenly".to_owned();
+            if !slow_team.lacks_mpi {
+                fix += "; if it has reached MPI_Finalize, the others wait for a call that it never makes";
+            }
             (format!(", though rank {} slept for most of that", slow.rank), Advice::plain(fix), true)
         } else if let Some(own) = own {
             (has(&own.what), Advice { fix: own.fix.clone(), change: own.change.clone() }, true)

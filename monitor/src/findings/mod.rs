@@ -4,10 +4,13 @@ pub mod account;
 pub mod advice;
 mod allowed;
 mod devices;
+mod failed;
 pub mod happened;
 mod launches;
 mod mps;
+pub mod outcome;
 mod reference;
+mod stalls;
 pub mod time;
 
 use cpu_config::faults::Fault;

@@ -22,6 +22,8 @@ pub struct RanksGpus {
     pub measured: BTreeMap<GpuIndex, GpuHistory>,
     /// The time that the readings stand for. They can be seconds apart, and none covers the end of the rank's life.
     pub read_ms: u64,
+    /// Whether it kept one busy at the last reading.
+    pub is_busy: bool,
     /// Those whose device files it opened, and which its visible-device list shows.
     pub opened: BTreeSet<GpuIndex>,
     /// Whether any of its processes was a client of MPS, if the driver has said.

@@ -4,6 +4,7 @@ mod active;
 mod cpu_time;
 mod crowding;
 mod endings;
+mod failures;
 mod footprint;
 mod gpus;
 mod masks;
@@ -17,7 +18,9 @@ mod ranks;
 mod resources;
 mod spending;
 mod sruns;
+mod stalls;
 mod stay;
+mod waiting;
 mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -27,6 +30,7 @@ use cpu_config::ids::{Cpu, CpuSet};
 use cpu_config::node::Node;
 use cpu_time::Ledger;
 use endings::Endings;
+use failures::Failures;
 use itertools::Itertools;
 use memory::Memory;
 use overheads::Overheads;
@@ -35,6 +39,7 @@ use process::{Ended, Process};
 use ranks::Ranks;
 use spending::Interval;
 use sruns::Sruns;
+use stalls::Stalls;
 use workers::Workers;
 
 use crate::evidence::{AuditedRank, Gap};
@@ -59,6 +64,8 @@ pub struct History {
     /// What the job needed at the last sample, and so at the start of the next interval.
     need_kib: u64,
     pub endings: Endings,
+    pub failures: Failures,
+    pub stalls: Stalls,
     timeline: Timeline,
     /// When the GPUs were last read.
     gpus_at_ms: u64,
@@ -76,6 +83,7 @@ impl History {
         self.at_ms = span[1];
         self.lacks_waiting |= sample.lacks_waiting;
         self.lacks_hits |= sample.lacks_hits;
+        let awake_span = [span[1].min(span[0] + sample.suspended_ms), span[1]];
         let ended = self.take_ended(&sample);
 
         let (mut active, mut reaped, mut endings, mut seen_ms) = (Vec::new(), Vec::new(), Vec::new(), 0);
@@ -89,16 +97,16 @@ impl History {
             let (wanting, stays) = process.follow_threads(&seen.threads, span, &rank.bound, &self.isolated);
             rank.masks.add(stays);
             let of_rank = intervals.entry(process.rank).or_default();
-            *of_rank = of_rank.and(process.spending.follow(&seen, &wanting, span));
+            *of_rank = of_rank.and(process.spending.follow(&seen, &wanting, awake_span));
             active.extend(wanting);
             self.ranks.credit(&process, own_ms);
             if let Some((mix, earlier_ms)) = process.spending.catch_up(own_ms) {
                 self.ranks.catch_up(process.rank, mix, earlier_ms);
             }
             process.resources = seen.resources;
-            if let Role::Reaper(Reaper { ending, is_terminated, .. }) = seen.role {
+            if let Role::Reaper(Reaper { command, ending, is_terminated, .. }) = seen.role {
                 self.endings.was_terminated |= is_terminated;
-                endings.extend(ending.map(|ending| (seen.pid, ending)));
+                endings.extend(ending.map(|ending| (seen.pid, command, ending)));
             }
             self.processes.insert(seen.pid, process);
         }
@@ -108,7 +116,7 @@ impl History {
         present.map(|process| process.rank).unique().for_each(|rank| self.ranks.get_mut(rank).extend_to(span));
         self.ranks.load.pass(span[1] - span[0]);
         self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
-        self.spend(intervals, span);
+        self.spend(intervals, awake_span);
         active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
         let earlier = std::mem::replace(&mut self.idle_ms, sample.idle_ms);
         let idle_ms = |cpu: Cpu| Some(self.idle_ms.get(&cpu)?.saturating_sub(*earlier.get(&cpu)?));
@@ -130,10 +138,23 @@ impl History {
 
         ended.iter().for_each(|ended| self.ranks.get_mut(ended.process.rank).close(&ended.process));
         self.endings.count_oom_kills(sample.oom_kills);
-        for (pid, ending) in endings {
+        let exit_of = |pid: u32| sample.exits.iter().find(|exit| exit.pid == pid);
+        let vanished = ended.iter().map(|ended| ended.process.pid);
+        for pid in sample.exits.iter().map(|exit| exit.pid).chain(vanished).collect_vec() {
+            if self.failures.is_nested(pid) {
+                let (at_ms, status) = exit_of(pid).map_or((span[1], None), |exit| (exit.at_ms, exit.status));
+                self.failures.end(pid, at_ms, status, &self.ranks);
+            }
+        }
+        for (pid, command, ending) in endings {
             let reaper = &self.processes[&pid];
             if reaper.is_root && self.endings.end(pid, ending) {
                 self.memory.end(reaper, ending, &mut self.ranks);
+                let at_ms = exit_of(command).map_or(span[1], |exit| exit.at_ms);
+                self.failures.end(command, at_ms, Some(ending.status), &self.ranks);
+                if ending.status != 0 {
+                    self.failures.fail_launchers((self.endings.script != Some(pid)).then_some(reaper.step), at_ms);
+                }
             }
         }
     }
@@ -144,8 +165,9 @@ impl History {
         self.timeline.add_spent(std::mem::replace(&mut self.last_span, span), earlier_ms, 0);
         self.timeline.add_spent(span, runtimes_ms, intervals.values().map(|interval| interval.files_ms).sum());
         for (rank, interval) in intervals {
-            self.ranks.get_mut(rank).spend(interval, span);
+            self.ranks.get_mut(rank).spend(&interval, span);
         }
+        self.stalls.add(&self.processes, &mut self.ranks, span);
     }
 
     /// Removes the processes that `sample` no longer has.
@@ -194,7 +216,10 @@ impl History {
                 self.endings.hand_off(&seen.name, flags);
             }
             process.start_program(observation);
-            process.rank = self.ranks.rank_after_exec(&process, self.processes.get(&seen.parent));
+            let rank = self.ranks.rank_after_exec(&process, self.processes.get(&seen.parent));
+            if std::mem::replace(&mut process.rank, rank) != rank {
+                self.failures.begin(process.pid, &process, self.at_ms);
+            }
         }
         process
     }
@@ -207,7 +232,11 @@ impl History {
         }
         let script = self.endings.script.and_then(|script| self.processes.get(&script));
         let rank = self.ranks.start_root(seen, observation.clone(), script.map(|script| script.rank));
-        Process::new(seen, None, rank, observation)
+        let process = Process::new(seen, None, rank, observation);
+        if let Role::Reaper(Reaper { command, is_script: false, .. }) = seen.role {
+            self.failures.begin(command, &process, self.at_ms);
+        }
+        process
     }
 
     pub fn ranks(&self, node: &Node) -> Vec<AuditedRank> {
@@ -216,14 +245,9 @@ impl History {
         ranks.conclude(node, self.lacks_hits)
     }
 
-    /// For how long all the MPI ranks that are running have been stalled.
-    pub fn stalled_ms(&self) -> u64 {
-        let ranks = self.processes.values().map(|process| self.ranks.get(process.rank));
-        // mpirun and its daemons link MPI too.
-        let ranks = ranks.filter(|rank| rank.evidence.pace.has_mpi && rank.busiest.2.setup.position.is_some());
-        let stalls = ranks.map(|rank| rank.evidence.pace.stall_until(self.at_ms));
-        let lengths = stalls.map(|stall| stall.map_or(0, |[start, end]| end - start));
-        lengths.min().unwrap_or(0)
+    /// Has `frames_of` say where the Python processes are, if a rank has newly stalled.
+    pub fn take_frames(&mut self, frames_of: impl FnOnce(&[u32]) -> Vec<Option<String>>) {
+        self.stalls.take_frames(&mut self.ranks, frames_of);
     }
 
     pub fn gaps(&self) -> Vec<Gap> {

@@ -116,6 +116,12 @@ impl Process {
         }
     }
 
+    /// PyTorch renames its main thread, and so does a script that is run by its own name.
+    pub fn is_python(&self) -> bool {
+        let has_script = self.observation.setup.script.as_ref().is_some_and(|script| script.ends_with(".py"));
+        has_script || self.name.starts_with("python") || &*self.name == "pt_main_thread"
+    }
+
     /// Whether it has a daemon start its tasks, which are then not its children.
     pub fn hands_off_tasks(&self) -> bool {
         self.observation.setup.step_flags.is_some()

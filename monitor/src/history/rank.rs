@@ -10,8 +10,8 @@ use super::gpus::RanksGpus;
 use super::masks::Masks;
 use super::peak::Peak;
 use super::process::Process;
-use super::spending::Interval;
-use crate::evidence::pace::LEAST_STALL_MS;
+use super::spending::{Interval, is_work};
+use super::waiting::Waiting;
 use crate::evidence::{AuditedRank, Crowd, Evidence};
 use crate::observation::{Observation, Setup};
 use crate::report::{Spent, Usage};
@@ -45,12 +45,10 @@ pub struct RankHistory {
     pub unsampled_ms: u64,
     /// The time for which its threads waited for files, and the bytes that it read and wrote.
     pub files: [u64; 3],
-    /// Since when it has been in MPI without running code of its own.
-    pub stalled_since_ms: Option<u64>,
+    pub waiting: Waiting,
+    /// Its CPU time up to the last interval.
+    pub spent_ms: u64,
 }
-
-/// In a shorter interval, a thread that spins may not have been found anywhere.
-const TELLING_MS: u64 = 200;
 
 impl RankHistory {
     pub fn begin_with(&mut self, first: Rc<Observation>) {
@@ -66,20 +64,18 @@ impl RankHistory {
         self.evidence.load.pass(end - start);
     }
 
-    pub fn spend(&mut self, interval: Interval, [start, end]: [u64; 2]) {
-        let Interval { files_ms, bytes: [read, written, _], in_mpi, working, has_computed, .. } = interval;
-        self.files = [self.files[0] + files_ms, self.files[1] + read, self.files[2] + written];
-        let pace = &mut self.evidence.pace;
-        pace.has_mpi |= interval.has_mpi;
-        pace.hides_mpi |= interval.hides_mpi;
-        pace.mpi_ms += in_mpi * (end - start) as f64;
-        pace.working_ms += working * (end - start) as f64;
-        if has_computed || in_mpi == 0.0 && end - start >= TELLING_MS {
-            self.stalled_since_ms = None;
-        } else if in_mpi > 0.0 {
-            let since_ms = *self.stalled_since_ms.get_or_insert(start);
-            pace.stall_ms = Some([since_ms, end]).filter(|_| end - since_ms >= LEAST_STALL_MS).or(pace.stall_ms);
-        }
+    pub fn spend(&mut self, interval: &Interval, span: [u64; 2]) {
+        let [read, written, _] = interval.bytes;
+        self.files = [self.files[0] + interval.files_ms, self.files[1] + read, self.files[2] + written];
+        let running_ms = self.usage.running_ms - std::mem::replace(&mut self.spent_ms, self.usage.running_ms);
+        let has_other_work = self.gpus.is_busy || is_work(running_ms.saturating_sub(interval.running_ms), span);
+        self.waiting.add(interval, has_other_work, span, self.usage.watched_ms);
+    }
+
+    /// Its busiest program, with its script if that is an interpreter.
+    pub fn program(&self) -> Option<String> {
+        let (_, program, busiest) = &self.busiest;
+        program.as_deref().map(|program| busiest.setup.with_script(program))
     }
 
     /// Puts what it has spent into its usage.
@@ -183,6 +179,7 @@ impl RankHistory {
                 gpus_in_use: self.gpus.in_use(),
                 mps: self.gpus.mps,
                 were_devices_seen,
+                pace: self.waiting.settled(),
                 ..self.evidence.clone()
             },
         }

@@ -133,6 +133,9 @@ impl Ranks {
     }
 
     fn push(&mut self, mut rank: RankHistory, first: Rc<Observation>) -> usize {
+        if let Some(around) = rank.around {
+            self.list[around].evidence.has_inner_ranks = true;
+        }
         rank.begin_with(first);
         self.list.push(rank);
         self.list.len() - 1

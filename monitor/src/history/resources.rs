@@ -70,6 +70,7 @@ pub fn account_gpus(
     for rank in working.map(|process| process.rank).collect::<BTreeSet<_>>() {
         let gpus = &mut ranks.get_mut(rank).gpus;
         gpus.read_ms += length_ms;
+        gpus.is_busy = false;
         for &gpu in &sample.readable {
             gpus.measured.entry(gpu).or_default();
         }
@@ -86,6 +87,7 @@ pub fn account_gpus(
     }
     let mut busy_ms: BTreeMap<GpuIndex, u64> = BTreeMap::new();
     for ((rank, gpu), [percent, kibibytes]) in now {
+        ranks.get_mut(rank).gpus.is_busy |= percent != Some(0);
         let history = ranks.get_mut(rank).gpus.measured.entry(gpu).or_default();
         let busy = percent.unwrap_or(0).min(100) * length_ms;
         history.is_used = true;

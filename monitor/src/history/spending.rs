@@ -5,15 +5,18 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::active::Active;
-use crate::sample::{Hits, Linked, ProcessSample, Role, Runtime, State, ThreadSample};
+use crate::sample::{Hits, Linked, ProcessSample, Role, Runtime, Sleep, State, ThreadSample};
 
 /// A hit in a call such as `poll` explains up to so much time in the kernel. 30 ms were measured.
 const KERNEL_MS_PER_POLL: f64 = 160.0;
 /// Fewer hits say too little, unless they are all that so much CPU time has left.
 const LEAST_HITS: u32 = 4;
 const TELLING_MS: u64 = 200;
-/// A thread that runs for less in an interval may only have looked whether there is work.
+/// A thread that runs for less in an interval, or for less than one part in so many, may only have looked for work.
 const LEAST_WORK_MS: u64 = 10;
+const LEAST_WORK_PART: u64 = 50;
+/// A process that moves less data may only be writing a log.
+const LEAST_BYTES_PER_MS: u64 = 16;
 /// An OpenMP thread counts in full if it works for one part in this many. Its work comes in bursts, in which the
 /// others wait for it.
 const BURST: f64 = 10.0;
@@ -69,6 +72,9 @@ pub struct Spending {
     /// Its counts at the last sample, and those of its ended children, which join them.
     bytes: [u64; 3],
     due_bytes: [u64; 3],
+    /// How its main thread was last found asleep, and that thread's count of timeslices.
+    sleep: Option<Sleep>,
+    timeslices: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -120,27 +126,63 @@ impl Thread {
 pub struct Interval {
     pub files_ms: u64,
     pub bytes: [u64; 3],
-    /// The largest part of it that any one spent in MPI, and that any one worked. Waiting for a CPU counts to both.
+    pub running_ms: u64,
+    /// Each is the largest part of the interval that any one thread spent so. Waiting for a CPU counts too.
+    pub wanting: f64,
     pub in_mpi: f64,
+    pub in_gpu: f64,
+    /// Neither in MPI nor in OpenMP, and for the second not in a GPU's runtime either.
     pub working: f64,
-    /// Whether any ran code of the program's own, or waited for a file.
+    pub own_work: f64,
+    /// Whether any ran code of the program's own, or waited for a file, or whether much data was moved.
     pub has_computed: bool,
-    pub has_mpi: bool,
+    pub has_threads: bool,
+    pub calls_mpi: bool,
     pub hides_mpi: bool,
+    pub lacks_pmi: bool,
+    pub main: MainThread,
+}
+
+/// The main thread of the process that has run the longest.
+#[derive(Clone, Copy, Default)]
+pub struct MainThread {
+    process_ms: u64,
+    /// How it was last found asleep.
+    pub sleep: Option<Sleep>,
+    pub wakeups: u64,
 }
 
 impl Interval {
     pub fn and(self, other: Self) -> Self {
+        let is_others_main = other.has_threads && (other.main.process_ms >= self.main.process_ms || !self.has_threads);
         Self {
             files_ms: self.files_ms + other.files_ms,
             bytes: [0, 1, 2].map(|way| self.bytes[way] + other.bytes[way]),
+            running_ms: self.running_ms + other.running_ms,
+            wanting: self.wanting.max(other.wanting),
             in_mpi: self.in_mpi.max(other.in_mpi),
+            in_gpu: self.in_gpu.max(other.in_gpu),
             working: self.working.max(other.working),
+            own_work: self.own_work.max(other.own_work),
             has_computed: self.has_computed || other.has_computed,
-            has_mpi: self.has_mpi || other.has_mpi,
+            has_threads: self.has_threads || other.has_threads,
+            calls_mpi: self.calls_mpi || other.calls_mpi,
             hides_mpi: self.hides_mpi || other.hides_mpi,
+            lacks_pmi: self.lacks_pmi || other.lacks_pmi,
+            main: if is_others_main { other.main } else { self.main },
         }
     }
+}
+
+/// Whether so much CPU time in an interval is work.
+pub fn is_work(running_ms: u64, [start, end]: [u64; 2]) -> bool {
+    running_ms >= LEAST_WORK_MS.max((end - start) / LEAST_WORK_PART)
+}
+
+/// The C library serves a runtime too, so a hit there counts only in a thread that is hardly ever in one.
+fn is_own_code(hits: Hits) -> bool {
+    let in_runtimes = hits.count() - hits.program - hits.language;
+    hits.program > 0 || hits.language >= LEAST_HITS * in_runtimes.max(1)
 }
 
 impl Spending {
@@ -174,10 +216,19 @@ impl Spending {
 
     /// `active` are its threads that wanted a CPU during `span`.
     pub fn follow(&mut self, seen: &ProcessSample, active: &[Active], span: [u64; 2]) -> Interval {
+        let bytes @ [read, written, _] = seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default();
+        let main = seen.threads.iter().find(|thread| thread.id == seen.pid && !matches!(seen.role, Role::Reaper(_)));
+        let timeslices = main.map_or(self.timeslices, |main| main.timeslices);
+        let wakeups = timeslices.saturating_sub(std::mem::replace(&mut self.timeslices, timeslices));
+        self.sleep = seen.sleep.or(self.sleep);
         let mut whole = Interval {
-            bytes: seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default(),
-            has_mpi: [Linked::Mpi, Linked::HiddenMpi].contains(&seen.linked),
+            bytes,
+            has_computed: read + written > LEAST_BYTES_PER_MS * (span[1] - span[0]).max(1000),
+            has_threads: main.is_some(),
+            calls_mpi: matches!(seen.linked, Linked::MpiWithPmi | Linked::MpiWithoutPmi | Linked::HiddenMpi),
             hides_mpi: seen.linked == Linked::HiddenMpi,
+            lacks_pmi: seen.linked == Linked::MpiWithoutPmi,
+            main: MainThread { process_ms: seen.running_ms, sleep: self.sleep, wakeups },
             ..Interval::default()
         };
         let lived_ms = span[1].saturating_sub(span[0].max(seen.started_ms.max(0) as u64));
@@ -195,13 +246,17 @@ impl Spending {
             let blocked = if is_blocked { 1.0 - wanting } else { 0.0 };
             let mix = if seen.linked == Linked::NoRuntime { Some(Mix::OWN) } else { thread.mix };
             mixes.push((mix, running_ms));
-            let [mpi, openmp, _] = mix.unwrap_or_default().runtimes;
-            let is_own = now.hits.map_or(mix.is_none_or(|mix| mix.program > 0.0), |hits| hits.program > 0);
+            let [mpi, openmp, gpu] = mix.unwrap_or_default().runtimes;
+            let is_own = now.hits.map_or(mix.is_none_or(|mix| mix.program > 0.0), is_own_code);
             whole = whole.and(Interval {
                 files_ms: (blocked * (span[1] - span[0]) as f64) as u64,
+                running_ms,
+                wanting,
                 in_mpi: wanting * mpi,
+                in_gpu: wanting * gpu,
+                own_work: wanting * (1.0 - mpi - openmp - gpu) + blocked,
                 working: wanting * (1.0 - mpi - openmp) + blocked,
-                has_computed: is_own && running_ms >= LEAST_WORK_MS || now.state == State::Blocked,
+                has_computed: is_own && is_work(running_ms, span) || now.state == State::Blocked,
                 ..Interval::default()
             });
         }

@@ -18,6 +18,9 @@ const MOST_FILES: usize = 256;
 /// These serve runtimes as well as the program, unlike libm. Up to glibc 2.33 a file is named as in `libc-2.28.so`.
 const C_LIBRARY: [&str; 7] = ["libc", "libpthread", "librt", "ld", "ld64", "libatomic", "[vdso]"];
 
+/// With one of these, an MPI finds the other ranks under srun without `--mpi`.
+const PMI_LIBRARIES: [&str; 3] = ["libpmi", "libpmi2", "libpals"];
+
 /// Reads for all of a job's processes, most of which have the same files.
 pub struct CodeReader {
     /// The entries of the table of programs that say what a thread is doing.
@@ -26,8 +29,13 @@ pub struct CodeReader {
     files: HashMap<String, Rc<Symbols>>,
 }
 
-/// The executable mappings of one process, in order.
-pub struct Code(Vec<Mapping>);
+/// The executable code of one process.
+pub struct Code {
+    /// In the order of their addresses.
+    mappings: Vec<Mapping>,
+    /// The runtime that is taken to poll a transport in a thread which was never found in MPI. NCCL has threads for that.
+    pub polls_transports: Option<Runtime>,
+}
 
 struct Mapping {
     addresses: Range<u64>,
@@ -47,7 +55,9 @@ pub fn runtime_of(kind: Kind) -> Option<Runtime> {
 
 impl CodeReader {
     pub fn new(mut table: Vec<Known>) -> Self {
-        table.retain(|known| runtime_of(known.kind).is_some() || [Kind::Polling, Kind::Lock].contains(&known.kind));
+        table.retain(|known| {
+            runtime_of(known.kind).is_some() || [Kind::Transport, Kind::Polling, Kind::Lock].contains(&known.kind)
+        });
         Self { table, files: HashMap::new() }
     }
 
@@ -65,6 +75,17 @@ impl CodeReader {
         if own.hides_mpi || runtimes.is_empty() {
             return Some((None, if own.hides_mpi { Linked::HiddenMpi } else { Linked::NoRuntime }));
         }
+        let starts_mpi = own.starts_mpi || lines.iter().any(|line| line.path.contains("/mpi4py/MPI."));
+        let is_static = own.kinds().any(|kind| kind == Kind::Mpi);
+        let linked = match runtimes.contains(&Runtime::Mpi) {
+            false => Linked::OtherRuntime,
+            true if !starts_mpi && !is_static => Linked::Mpi,
+            true if is_static || lines.iter().any(|line| PMI_LIBRARIES.contains(&stem(line.path))) => {
+                Linked::MpiWithPmi
+            }
+            true => Linked::MpiWithoutPmi,
+        };
+        let polls_transports = [Runtime::Gpu, Runtime::Mpi].into_iter().find(|runtime| runtimes.contains(runtime));
         let mapping = |(line, kind): (Line<'_>, Kind)| {
             let symbols = match kind {
                 _ if is_program(&line) => Some(own.clone()),
@@ -74,8 +95,8 @@ impl CodeReader {
             };
             Mapping { addresses: line.addresses, offset: line.offset, kind, symbols }
         };
-        let code = Code(lines.into_iter().zip(kinds).map(mapping).collect());
-        Some((Some(code), if runtimes.contains(&Runtime::Mpi) { Linked::Mpi } else { Linked::OtherRuntime }))
+        let mappings = lines.into_iter().zip(kinds).map(mapping).collect();
+        Some((Some(Code { mappings, polls_transports }), linked))
     }
 
     fn kind_of_library(&self, path: &str) -> Kind {
@@ -120,7 +141,7 @@ impl<'a> Line<'a> {
 impl Code {
     /// The kind of the code, and whether a system call that may be a poll has just returned there.
     pub fn at(&self, address: u64) -> (Kind, bool) {
-        let next = self.0.get(self.0.partition_point(|mapping| mapping.addresses.end <= address));
+        let next = self.mappings.get(self.mappings.partition_point(|mapping| mapping.addresses.end <= address));
         let Some(mapping) = next.filter(|mapping| mapping.addresses.contains(&address)) else {
             return (Kind::Unknown, false);
         };

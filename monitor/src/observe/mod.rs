@@ -1,6 +1,7 @@
 //! Samples of processes and their threads, read through [`Host`](cpu_config::host::Host). It draws no conclusion.
 
 mod code;
+mod exits;
 pub mod family;
 mod gpus;
 mod nvml;

@@ -60,6 +60,7 @@ struct Thread {
     runtime: Option<Runtime>,
     /// Whether that was at its last hit.
     is_in_runtime: bool,
+    has_been_in_mpi: bool,
     /// For how many more hits it is taken to poll, since it was found in a call that does.
     polls_for: u32,
 }
@@ -195,7 +196,9 @@ impl Thread {
         for (kind, is_return) in addresses.into_iter().map(|address| code.at(address)) {
             self.polls_for = if kind == Kind::Polling { POLLING_HITS } else { self.polls_for.saturating_sub(1) };
             let kind = if is_return && self.polls_for > 0 { Kind::Polling } else { kind };
-            self.runtime = runtime_of(kind).or(self.runtime);
+            self.has_been_in_mpi |= kind == Kind::Mpi;
+            let polling = if self.has_been_in_mpi { Some(Runtime::Mpi) } else { code.polls_transports };
+            self.runtime = if kind == Kind::Transport { polling } else { runtime_of(kind).or(self.runtime) };
             match (kind, self.runtime) {
                 (Kind::Unknown, _) => hits.program += 1,
                 // A runtime copies with the C library too, and the last hit is the best guess at the caller.

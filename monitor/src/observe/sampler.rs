@@ -10,6 +10,7 @@ use cpu_config::node::{Gpu, GpuIndex, Node, Vendor};
 use cpu_config::watched::message::TaskStart;
 use itertools::Itertools;
 
+use super::exits::Exits;
 use super::family::Family;
 use super::gpus::{GpuReader, has_drivers_pids};
 use super::nvml::Nvidia;
@@ -19,7 +20,7 @@ use super::resources::ResourceReader;
 use super::{pages, threads};
 use crate::observation::Observation;
 use crate::sample::{
-    GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, ThreadSample, stand_in_for,
+    GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, Sleep, State, ThreadSample, stand_in_for,
 };
 use crate::slurm;
 
@@ -36,6 +37,9 @@ struct Known {
     /// Its counts of page faults and resident pages when those were read.
     counts: [u64; 2],
     bytes: Option<[u64; 3]>,
+    sleep: Option<Sleep>,
+    /// Whether its program is one of several ranks, or a part of one.
+    is_in_launch: bool,
 }
 
 impl Known {
@@ -45,6 +49,7 @@ impl Known {
         if self.program != program
             && let Some(observation) = observer.observe_whole(pid, stat)
         {
+            self.is_in_launch = observation.setup.among_several().is_some();
             (self.program, self.observation) = (program, Some(observation));
         }
     }
@@ -67,6 +72,9 @@ pub struct Sampler {
     gpu_access: GpuAccess,
     /// The reapers that have spoken since the last sample.
     heard_from: Vec<u32>,
+    pub exits: Exits,
+    /// The first and the last time since the last sample at which the job was found suspended.
+    suspension_ms: Option<[u64; 2]>,
     profiler: Profiler,
     gpus: GpuReader,
     pub nvidia: Nvidia,
@@ -93,6 +101,8 @@ impl Sampler {
             freezer: None,
             gpu_access,
             heard_from: Vec::new(),
+            exits: Exits::default(),
+            suspension_ms: None,
             profiler: Profiler::new(SITE.programs()),
             gpus: GpuReader::default(),
             nvidia: Nvidia::default(),
@@ -146,9 +156,14 @@ impl Sampler {
         let is_late = |(pid, reaper): (&u32, &Reaper)| {
             reaper.ending.is_none() && present.contains(pid) && !present.contains(&reaper.command)
         };
-        if self.heard_from.is_empty() && (self.reapers.iter().any(is_late) || self.is_suspended(&stats)) {
+        if self.heard_from.is_empty() && self.reapers.iter().any(is_late) {
             return None;
         }
+        if self.heard_from.is_empty() && self.is_suspended(&stats) {
+            self.suspension_ms = Some([self.suspension_ms.map_or(at_ms, |[first_ms, _]| first_ms), at_ms]);
+            return None;
+        }
+        self.exits.look(&self.host, at_ms);
         let is_running = stats.iter().any(|(pid, stat)| !stat.has_ended() && !self.reapers.contains_key(pid));
         let mut earlier = std::mem::take(&mut self.known);
         let mut processes: Vec<ProcessSample> = stats
@@ -175,6 +190,8 @@ impl Sampler {
             cgroup: self.job_cgroup.as_ref().and_then(|job| pages::of_cgroup(&self.host, job)),
             oom_kills,
             gpus: None,
+            exits: std::mem::take(&mut self.exits.seen),
+            suspended_ms: self.suspension_ms.take().map_or(0, |[first_ms, last_ms]| last_ms - first_ms),
         })
     }
 
@@ -194,6 +211,14 @@ impl Sampler {
         known.observe(self.observer(), pid, &stat);
         let threads = threads::sample(host, pid, &stat, &known.threads, self.has_schedstat);
         let is_reaper = self.reapers.contains_key(&pid);
+        if known.observation.is_some() && known.is_in_launch && !is_reaper && !stat.is_fork {
+            self.exits.follow(pid);
+        }
+        let main = |threads: &[ThreadSample]| threads.iter().find(|thread| thread.id == pid).cloned();
+        if main(&threads) != main(&known.threads) {
+            let is_asleep = main(&threads).is_some_and(|thread| thread.state == State::Asleep);
+            known.sleep = if is_asleep { threads::sleep(host, pid) } else { None };
+        }
         if is_reaper || threads != known.threads {
             known.bytes = bytes(host, pid, is_reaper).or(known.bytes);
         }
@@ -222,6 +247,7 @@ impl Sampler {
             parents_cpus: self.is_attaching.then(|| parents_cpus(host, pid, stat.parent)).flatten(),
             observation: known.observation.take(),
             linked: Linked::default(),
+            sleep: known.sleep,
             bytes: known.bytes,
             name: stat.name,
             resources: None,

@@ -36,6 +36,7 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
         world: identity.and_then(world),
         position: position.filter(|_| is_placed || launcher.is_some()),
         launcher: LauncherTraits::new(launcher, may_spin),
+        lacks_process_manager: !launchers::has_process_manager(environ),
         options: text.and_then(known),
         placement,
         ..Setup::default()

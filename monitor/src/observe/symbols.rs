@@ -25,6 +25,8 @@ pub struct Symbols {
     parts: Vec<(Range<u64>, Kind)>,
     /// Whether it holds an MPI whose functions have no names.
     pub hides_mpi: bool,
+    /// Whether it calls `MPI_Init` or its like in a shared library.
+    pub starts_mpi: bool,
     /// The offsets at which a system call returns that may be a poll, though its function does not say so.
     returns: Vec<u64>,
 }
@@ -36,7 +38,7 @@ impl Symbols {
         let hides_mpi = named.is_none() && has_texts_of_mpi(&mut elf, table).unwrap_or(false);
         let parts = named.or_else(|| parts(&mut elf, SHT_DYNSYM, table)).unwrap_or_default();
         let returns = returns(&mut elf).unwrap_or_default();
-        Some(Self { parts, hides_mpi, returns })
+        Some(Self { parts, hides_mpi, starts_mpi: starts_mpi(&mut elf).unwrap_or(false), returns })
     }
 
     pub fn is_return(&self, offset: u64) -> bool {
@@ -76,6 +78,15 @@ fn parts(elf: &mut Elf, section: u32, table: &[Known]) -> Option<Vec<(Range<u64>
         _ => Err((a, b)),
     });
     Some(joined.filter_map(|(range, kind)| Some((range, kind?))).collect())
+}
+
+fn starts_mpi(elf: &mut Elf) -> Option<bool> {
+    elf.section_headers().iter().find(|header| header.sh_type == SHT_DYNSYM && header.sh_size <= LARGEST_SECTION)?;
+    let (symbols, names) = elf.dynamic_symbol_table().ok()??;
+    let imported =
+        symbols.iter().filter(Symbol::is_undefined).filter_map(|symbol| names.get(symbol.st_name as usize).ok());
+    let is_start = |name: &str| name.starts_with("mpi_init_") || ["MPI_Init", "MPI_Init_thread"].contains(&name);
+    Some(imported.into_iter().any(is_start))
 }
 
 /// From glibc 2.41 on, `poll` shares its system call with `read` and others, in a function without a name.

@@ -7,7 +7,7 @@ use cpu_config::host::files::field;
 use cpu_config::host::stat::{ProcessStat, TICK_MS};
 use cpu_config::ids::Cpu;
 
-use crate::sample::{State, ThreadSample};
+use crate::sample::{Sleep, State, ThreadSample};
 
 /// The milliseconds that a thread has run and has waited, and its timeslices, unless the kernel does not count them.
 fn schedstat(host: &Host, folder: &str) -> Option<[u64; 3]> {
@@ -37,6 +37,15 @@ fn state_of(letter: char) -> State {
         'R' => State::Running,
         'D' | 'I' => State::Blocked,
         _ => State::Asleep,
+    }
+}
+
+/// By the kernel's function in which the main thread sleeps. Some kernels do not name that.
+pub fn sleep(host: &Host, pid: u32) -> Option<Sleep> {
+    match host.files.text(&format!("proc/{pid}/wchan"))? {
+        name if name.contains("futex") => Some(Sleep::OnLock),
+        name if name.contains("nanosleep") => Some(Sleep::OnTimer),
+        name => (name != "0").then_some(Sleep::OnInput),
     }
 }
 

@@ -1,5 +1,6 @@
 //! What `check` and `watch` write for a node, and what `summary` reads. docs/watch.md lists the fields.
 
+mod failure;
 mod finding;
 mod request;
 mod spent;
@@ -8,6 +9,7 @@ mod timeline;
 mod usage;
 mod used;
 
+pub use failure::*;
 pub use finding::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
@@ -58,6 +60,8 @@ pub struct NodeReport {
     pub programs: Vec<ProgramUsage>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub teams: Vec<Team>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failures: Vec<FailedLaunch>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -115,6 +119,9 @@ impl RankReport {
 impl NodeReport {
     /// Completes a stored report of an earlier release. The first kept no totals, and the second no needs and no request.
     pub fn migrated(mut self) -> Self {
+        for team in &mut self.teams {
+            team.migrate();
+        }
         if self.used == Used::default() {
             self.used.elapsed_ms = (self.seconds * 1e3) as u64;
             self.used.running_ms = self

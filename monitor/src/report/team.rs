@@ -1,4 +1,4 @@
-//! What a node says of its MPI ranks so that those of all nodes can be compared. Its size does not grow with their count.
+//! What a node says of its ranks so that those of all nodes can be compared. Its size does not grow with their count.
 
 use serde::{Deserialize, Serialize};
 
@@ -21,14 +21,58 @@ pub struct Team {
     pub whole: Option<u32>,
     /// When it started and ended, since 1970.
     pub span_ms: [u64; 2],
-    /// Set if each rank has stalled up to its end: the time that their stalls have in common.
+    pub is_running: bool,
+    /// Set unless some rank was seen to call MPI.
+    pub lacks_mpi: bool,
+    /// Set if its ranks call MPI, though srun gave them no way to find each other.
+    pub are_singletons: bool,
+    /// What its ranks were doing at the end.
+    pub groups: Vec<RankGroup>,
+    /// An earlier release's form of one group that has stalled in MPI. See [`Team::migrate`].
+    #[serde(skip_serializing)]
     pub stall_ms: Option<[u64; 2]>,
     /// Why its time in MPI is unknown. It then has no figures.
     pub unknown: Option<Unsampled>,
-    /// The sums of its ranks' [`TeamRank::busy`].
-    pub busy: [f32; 2],
-    /// The busiest few and the least busy one, by either measure.
+    /// The sums of those of its ranks.
+    #[serde(flatten)]
+    pub shares: Shares,
+    /// The busiest few and the least busy one, by each measure.
     pub extremes: Vec<TeamRank>,
+}
+
+/// Ranks of a team that were doing the same.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RankGroup {
+    pub state: RankState,
+    /// Where their Python was, if py-spy could tell.
+    pub frame: Option<String>,
+    pub count: usize,
+    /// The first few.
+    pub ranks: Vec<usize>,
+    /// The first one's busiest process.
+    pub pid: u32,
+    pub is_python: bool,
+    /// Set unless they work or have ended: the time, since 1970, that their stalls have in common.
+    pub stall_ms: Option<[u64; 2]>,
+}
+
+/// The later a state comes in this list, the surer it is that the rank waits for other ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RankState {
+    #[default]
+    Working,
+    /// It computes between calls of MPI, so messages still flow.
+    Exchanging,
+    Ended,
+    OnTimer,
+    /// In any other sleep, as on a socket or a pipe.
+    OnInput,
+    /// That is how Gloo waits.
+    OnLock,
+    InGpuRuntime,
+    InMpi,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,15 +84,53 @@ pub enum Unsampled {
     Otherwise,
 }
 
+/// A way to tell how busy a rank was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Measure {
+    /// This misses a rank that sleeps in MPI.
+    OutsideMpi,
+    /// This misses a rank that sleeps on something of its own, such as its GPU.
+    Working,
+    /// Neither in MPI nor in a GPU's runtime, and not asleep until other ranks wake it.
+    NotWaiting,
+}
+
+impl Measure {
+    pub const ALL: [Self; 3] = [Self::OutsideMpi, Self::Working, Self::NotWaiting];
+}
+
+/// The part of its team's time for which a rank was busy, by each [`Measure`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Shares {
+    /// By the first two.
+    busy: [f32; 2],
+    not_waiting: f32,
+}
+
+impl Shares {
+    pub fn new(share: impl Fn(Measure) -> f32) -> Self {
+        Self { busy: [share(Measure::OutsideMpi), share(Measure::Working)], not_waiting: share(Measure::NotWaiting) }
+    }
+
+    pub fn by(self, measure: Measure) -> f32 {
+        let [outside_mpi, working] = self.busy;
+        match measure {
+            Measure::OutsideMpi => outside_mpi,
+            Measure::Working => working,
+            Measure::NotWaiting => self.not_waiting,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TeamRank {
     /// Among those of all nodes.
     pub rank: usize,
-    /// The parts of the team's time for which it was outside MPI, and for which it worked. The first misses a rank that
-    /// sleeps in MPI, and the second one that sleeps on something of its own, such as its GPU.
-    pub busy: [f32; 2],
-    /// The part for which other processes had its CPUs.
+    #[serde(flatten)]
+    pub shares: Shares,
+    /// The part of the time for which other processes had its CPUs.
     pub disturbed: f32,
     /// The cores that it had threads for.
     pub cores: usize,
@@ -75,5 +157,16 @@ impl Team {
         teams.sort_by_key(|team| (std::cmp::Reverse(team.length_ms()), team.program.clone(), team.role.clone()));
         teams.truncate(16);
         teams
+    }
+
+    pub(super) fn migrate(&mut self) {
+        if let stall_ms @ Some(_) = self.stall_ms.take() {
+            self.groups.push(RankGroup {
+                state: RankState::InMpi,
+                count: self.ranks,
+                stall_ms,
+                ..RankGroup::default()
+            });
+        }
     }
 }

@@ -122,11 +122,25 @@ pub struct Used {
     /// Why the run does not show what to ask for.
     pub doubts: Vec<WithheldReason>,
     pub needs: Needs,
+    /// Whether Slurm ended the run, on request or at a limit.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub was_cancelled: bool,
+    /// The time, since 1970, after which they are known to have done no work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worked_until_ms: Option<u64>,
 }
 
 impl Used {
     pub fn average_cpus(&self) -> f64 {
         self.running_ms as f64 / self.elapsed_ms.max(1) as f64
+    }
+
+    /// Whether some of the job's work may not have been seen.
+    pub fn has_gaps(&self) -> bool {
+        use WithheldReason::{UnseenNodes, UnseenSteps, UnseenTasks, UnseenTime, UnseenWaiting};
+        self.doubts
+            .iter()
+            .any(|doubt| [UnseenNodes, UnseenSteps, UnseenTasks, UnseenTime, UnseenWaiting].contains(doubt))
     }
 
     pub fn division(&self) -> Division {

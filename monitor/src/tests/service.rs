@@ -49,6 +49,10 @@ impl Source for Scripted {
         add(Sample { at_ms: self.now.as_millis() as u64, processes, ..Sample::default() });
     }
 
+    fn frames(&mut self, _: &[u32]) -> Vec<Option<String>> {
+        Vec::new()
+    }
+
     fn ask_slurm(&mut self, _: Option<[String; 4]>) -> Answer {
         self.note("ask");
         Answer::default()

@@ -9,7 +9,7 @@ impl Run {
     /// In each interval, its threads from the one with this number on are found so in every hundred hits.
     fn found(&mut self, pid: u32, from: usize, hits: impl Fn(&dyn Fn(u32) -> u32) -> Hits) -> &mut Self {
         let scaled = |percent: u32| (f64::from(percent) * INTERVAL_MS as f64 / HIT_MS / 100.0).round() as u32;
-        self.process(pid).linked = Linked::Mpi;
+        self.process(pid).linked = Linked::MpiWithPmi;
         let running = self.paces.iter().find(|(other, _)| *other == pid).unwrap().1[0];
         let (hits, running_ms) = (hits(&scaled), running * INTERVAL_MS / 100);
         let kernel_ms = running_ms.saturating_sub(u64::from(hits.count()) * HIT_MS as u64);
@@ -55,7 +55,7 @@ fn of_job(nodes: &mut [Run], seconds: u64) -> Vec<Finding> {
 fn the_slow_rank_of_all_nodes_is_named_with_what_it_costs() {
     let found = of_job(&mut [node(0, 32, &[80; 16]), node(16, 32, &[&[80; 5][..], &[0], &[80; 10]].concat())], 100);
     assert_eq!(kinds(&found), ["imbalance!"]);
-    let parts = ["waited for rank 21 (on n16), which worked for 100%", "save about 77.5 s, or 78%"];
+    let parts = ["waited for rank 21 on n1, which worked for 100%", "save about 77.5 s, or 78%"];
     assert!(parts.iter().all(|part| found[0].problem().contains(part)), "{found:?}");
     assert_eq!(kinds(&of_job(&mut [node(0, 4, &[30, 25]), node(2, 4, &[20, 35])], 100)), [""; 0]);
 }
@@ -76,12 +76,14 @@ fn ranks_are_compared_only_with_their_like_and_within_their_launch() {
 fn ranks_that_sleep_in_mpi_wait_too_and_one_that_sleeps_elsewhere_is_waited_for() {
     let mut finished = node(0, 2, &[0, 100]);
     finished.pace(11, 0, 0).process(11).threads[0].hits = None;
-    assert!(of_job(&mut [finished], 10)[0].problem().contains("waited for rank 0,"));
+    assert!(of_job(&mut [finished], 10)[0].problem().contains("waited for rank 0 on n1,"));
     let mut late = node(0, 2, &[100, 0]);
     late.pace(11, 0, 0).process(11).threads[0].hits = None;
-    let found = of_job(&mut [late], 60);
-    assert!(kinds(&found) == ["imbalance!"] && found[0].problem().contains("waited for rank 1,"), "{found:?}");
+    let found = of_job(std::slice::from_mut(&mut late), 20);
+    assert!(kinds(&found) == ["imbalance!"] && found[0].problem().contains("waited for rank 1 on n1,"), "{found:?}");
     assert!(found[0].problem().contains("rank 1 slept") && found[0].fix.contains("MPI_Finalize"), "{found:?}");
+    let found = of_job(&mut [late], 40);
+    assert!(kinds(&found) == ["stalled!"] && found[0].ranks == [1], "{found:?}");
 }
 
 #[test]
@@ -120,7 +122,7 @@ fn a_stall_is_all_ranks_in_mpi_for_the_last_half_minute() {
     assert_eq!(kinds(&of_job(&mut [node(0, 2, &[100, 98])], 60)), ["idle_cores"], "a rank computes a little");
 
     let mut recovered = node(0, 2, &[100, 100]);
-    assert_eq!(recovered.seconds(40).history.stalled_ms(), 40_000);
+    assert_eq!(recovered.seconds(40).history.stalls.length_ms, 40_000);
     recovered.in_mpi(10, 10).in_mpi(11, 10);
     assert_eq!(kinds(&of_job(&mut [recovered], 60)), [""; 0]);
 }

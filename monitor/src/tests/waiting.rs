@@ -26,7 +26,9 @@ fn threads_that_stay_outside_have_escaped_and_change_nobodys_cpus() {
         (vec!["0 0 3000".into(), "1 1 3000".into()], vec!["escaped_threads!".into()])
     );
     assert!(
-        run.finding(Fault::EscapedThreads).problem().starts_with("rank 1: solver bound threads to CPUs 0, outside")
+        run.finding(Fault::EscapedThreads)
+            .problem()
+            .starts_with("rank 1 on n1: solver bound threads to CPUs 0, outside")
     );
 }
 
@@ -132,7 +134,7 @@ fn piled_threads_are_told_from_too_many() {
     let crowded = report(4, "0-1", 50);
     assert_eq!(
         crowded.findings[0].problem(),
-        "rank 0: 4 busy threads of solver shared 2 CPUs, and lost 50% of their time waiting"
+        "rank 0 on n1: 4 busy threads of solver shared 2 CPUs, and lost 50% of their time waiting"
     );
 }
 

@@ -16,6 +16,7 @@ pub use parts::{condensed, current};
 use serde::Serialize;
 
 use crate::findings::advice::Advice;
+use crate::findings::outcome::Outcome;
 use crate::findings::time;
 use crate::report::{
     Finding, JobName, JobRequest, Needs, NodeAllocation, NodeReport, Per, ProgramUsage, Used, WithheldReason,
@@ -39,6 +40,8 @@ pub struct JobVerdict {
     pub asked: JobAllocation,
     pub requested: Option<JobRequest>,
     pub used: Used,
+    /// The GPUs in use on all nodes. `used` has those of the node with the most.
+    pub all_used_gpus: Option<usize>,
     pub findings: Vec<Finding>,
     /// The busiest first.
     pub programs: Vec<ProgramUsage>,
@@ -56,11 +59,13 @@ pub enum State {
     Lost,
 }
 
-/// What a job has: the CPUs of all its nodes, and the rest as on the first.
+/// What a job has: the CPUs and GPUs of all its nodes, and the rest as on the first.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct JobAllocation {
     #[serde(rename = "cpus")]
     pub all_cpus: Option<usize>,
+    #[serde(skip)]
+    pub all_gpus: Option<usize>,
     #[serde(flatten)]
     pub first_node: NodeAllocation,
 }
@@ -135,15 +140,20 @@ impl JobVerdict {
             &parts::before_requeue(&reports),
             requested.as_ref(),
         );
+        let (status, end_ms) = (totals::status(deciding), deciding.iter().map(|part| part.end_ms()).max().unwrap_or(0));
+        let outcome = Outcome::new(&used, status, job.as_ref().map(|job| job.id), end_ms);
+        let (teams, failures) = (all.iter().flat_map(|part| &part.teams), all.iter().flat_map(|part| &part.failures));
+        let findings = time::joined(findings, time::findings(&used, teams, failures, &outcome));
         Self {
             request: NextRequest::after(&demand, Occasion::of(job.as_ref(), requested.as_ref())),
             job,
             nodes: seen.into_iter().map(str::to_owned).collect(),
-            status: totals::status(deciding),
+            status,
             due_ms: deciding.iter().filter_map(|part| part.due_ms).max(),
             asked: allocation(&all, script.and(requested.as_ref())),
-            findings: time::joined(findings, time::findings(&used, all.iter().flat_map(|part| &part.teams))),
+            findings,
             programs: totals::programs(&all),
+            all_used_gpus: used.gpus.map(|_| totals::all_gpus(&all)),
             idle_nodes,
             requested,
             used,
@@ -157,6 +167,11 @@ impl JobVerdict {
             Some(due_ms) if now_ms <= due_ms => State::Running,
             Some(_) => State::Lost,
         }
+    }
+
+    /// Whether it, or one of its steps, has ended with an error or a signal.
+    pub fn has_failed(&self) -> bool {
+        self.status.is_some_and(|status| status != 0) || self.used.doubts.contains(&WithheldReason::Failed)
     }
 
     /// Whether every step that is known of has ended and reported.
@@ -200,13 +215,14 @@ fn hold_all_nodes(used: &mut Used, script: &NodeReport, requested: &JobRequest) 
     used.elapsed_ms = script.used.elapsed_ms;
     if requested.nodes > 1 {
         used.core_ms = used.core_ms.max(times(script.used.core_ms, requested.job_cpus, requested.node_cpus));
-        let of_job =
-            requested.gpus.as_ref().filter(|gpus| gpus.amount.per == Per::Job).map(|gpus| gpus.amount.count as usize);
-        used.gpu_ms = used.gpu_ms.max(times(
-            used.elapsed_ms,
-            of_job.unwrap_or(requested.node_gpus.saturating_mul(requested.nodes)),
-            1,
-        ));
+        used.gpu_ms = used.gpu_ms.max(times(used.elapsed_ms, job_gpus(requested), 1));
+    }
+}
+
+fn job_gpus(requested: &JobRequest) -> usize {
+    match &requested.gpus {
+        Some(gpus) if gpus.amount.per == Per::Job => gpus.amount.count as usize,
+        _ => requested.node_gpus.saturating_mul(requested.nodes),
     }
 }
 
@@ -228,11 +244,14 @@ fn unreported(steps: usize) -> Option<Finding> {
 }
 
 fn allocation(parts: &[&NodeReport], requested: Option<&JobRequest>) -> JobAllocation {
-    let cpus = parts.iter().filter_map(|part| Some((part.node(), part.asked.as_ref()?.cpus?)));
-    let seen = cpus.into_grouping_map().max().into_values().reduce(usize::saturating_add);
+    let seen = |amount: fn(&NodeAllocation) -> Option<usize>| {
+        let amounts = parts.iter().filter_map(|part| Some((part.node(), amount(part.asked.as_ref()?)?)));
+        amounts.into_grouping_map().max().into_values().reduce(usize::saturating_add)
+    };
     let minutes = parts.iter().find_map(|part| part.asked.as_ref()?.minutes);
     JobAllocation {
-        all_cpus: seen.max(requested.map(|requested| requested.job_cpus)),
+        all_cpus: seen(|node| node.cpus).max(requested.map(|requested| requested.job_cpus)),
+        all_gpus: seen(|node| node.gpus).max(requested.map(job_gpus).filter(|&gpus| gpus > 0)),
         first_node: NodeAllocation { cpus: None, minutes, ..parts[0].asked.clone().unwrap_or_default() },
     }
 }

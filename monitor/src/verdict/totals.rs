@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::sizing;
 use crate::report::{
-    Amount, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps, Team, Timeline,
-    Used, WithheldReason,
+    Amount, FailedLaunch, Finding, JobName, JobRequest, Needs, NodeReport, ProgramUsage, SHORTEST_MS, Spent, Steps,
+    Team, Timeline, Used, WithheldReason,
 };
 
 const MOST_OF_A_KIND: usize = 4;
@@ -30,6 +30,18 @@ fn most_at_once(parts: &[&NodeReport], amount: impl Fn(&Used) -> u64) -> u64 {
         u64::try_from(levels.max().unwrap_or(0)).unwrap_or(u64::MAX)
     };
     parts.iter().into_group_map_by(|part| part.node()).into_values().map(on_node).max().unwrap_or(0)
+}
+
+/// The most GPUs that any one node has had in use.
+fn most_gpus(parts: &[&NodeReport]) -> usize {
+    let had = parts.iter().filter_map(|part| part.asked.as_ref()?.gpus).max().unwrap_or(usize::MAX);
+    had.min(most_at_once(parts, |used| used.gpus.unwrap_or(0) as u64) as usize)
+}
+
+/// The GPUs that were in use on all nodes.
+pub fn all_gpus(parts: &[&NodeReport]) -> usize {
+    let nodes = parts.iter().copied().into_group_map_by(|part| part.node());
+    nodes.values().map(|parts| most_gpus(parts)).fold(0, usize::saturating_add)
 }
 
 /// Its doubts are those that these reports do not settle between them.
@@ -77,11 +89,14 @@ pub fn used(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Used {
             .map(|used| used.gpu_busy_ms)
             .collect::<Option<Vec<_>>>()
             .map(|times| sum(times.into_iter())),
-        gpus: knows_gpus.then(|| {
-            let had = parts.iter().filter_map(|part| part.asked.as_ref()?.gpus).max().unwrap_or(usize::MAX);
-            had.min(most_at_once(parts, |used| used.gpus.unwrap_or(0) as u64) as usize)
-        }),
+        gpus: knows_gpus.then(|| most_gpus(parts)),
         gpu_peak_kibibytes: all().filter_map(|used| used.gpu_peak_kibibytes).max(),
+        was_cancelled: all().any(|used| used.was_cancelled),
+        // A node that is still running and has not stalled may have worked up to now.
+        worked_until_ms: parts
+            .iter()
+            .map(|part| part.used.worked_until_ms.or(part.due_ms).unwrap_or(part.end_ms()))
+            .max(),
         unseen_steps: 0,
         doubts: all().flat_map(|used| used.doubts.iter().copied()).sorted().dedup().filter(holds).collect(),
     }
@@ -162,6 +177,7 @@ pub fn folded(parts: &[&NodeReport]) -> Option<NodeReport> {
         used,
         programs: programs(parts),
         teams: Team::longest(parts.iter().flat_map(|part| part.teams.clone()).collect()),
+        failures: FailedLaunch::outermost(parts.iter().flat_map(|part| part.failures.clone()).collect()),
         ..busiest.clone()
     })
 }

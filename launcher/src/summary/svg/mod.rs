@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use canvas::Canvas;
 use cpu_config::wording::{duration, size};
-use cpu_config_monitor::report::{Finding, NodeReport, ProgramUsage, has_fault};
+use cpu_config_monitor::report::{NodeReport, ProgramUsage, has_fault};
 use cpu_config_monitor::summary::Job;
 use cpu_config_monitor::summary::idle::{Hours, Idle, UNITS, Waste};
 use cpu_config_monitor::verdict::{JobVerdict, current};
@@ -107,12 +107,10 @@ fn panel(canvas: &mut Canvas, whole: &JobVerdict, reports: &[&NodeReport]) {
     let busy = whole.programs.iter().filter(|program| program.running_ms > 50);
     canvas.bars("CPU time of each program", &busy.take(MOST_PROGRAMS).map(bar).collect_vec());
 
-    for Finding { fault, problem, fix, .. } in
-        whole.findings.iter().sorted_by_key(|found| !found.fault).take(MOST_FINDINGS)
-    {
-        canvas.paragraph(if *fault { "Fault" } else { "Note" }, &format!("{problem}; {fix}"));
+    for found in whole.findings.iter().sorted_by_key(|found| !found.fault).take(MOST_FINDINGS) {
+        canvas.paragraph(if found.fault { "Fault" } else { "Note" }, &format!("{}; {}", found.problem(), found.fix));
     }
-    if !has_fault(&whole.findings) {
+    if !has_fault(&whole.findings) && !whole.has_failed() {
         canvas.paragraph("", "No faults.");
     }
     canvas.lines(&verdict::next_time(whole));
