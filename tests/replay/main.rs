@@ -5,6 +5,7 @@
 
 mod clock;
 mod endings;
+mod failures;
 mod findings;
 mod memory;
 mod ordinary;
