@@ -4,10 +4,10 @@ use std::time::Duration;
 
 /// A pause is at least this many times as long as the sample before it took, which costs 0.25% of a core.
 const PAUSE_PER_COST: u32 = 400;
-/// The same for reading a sample's resources, and its GPUs.
+/// The pauses between readings of resources, and of GPUs, are these multiples of their cost.
 const RESOURCE_PAUSE_PER_COST: u32 = 600;
 const GPU_PAUSE_PER_COST: u32 = 500;
-/// Until then the pauses are shorter than that, so that a short run has samples too.
+/// Up to this age the pauses are shorter than their cost calls for, so that a short run has samples too.
 const SETTLING: Duration = Duration::from_secs(4);
 
 /// A running job's report is stored after this, then after half the job's age, and in the end this often.
@@ -33,7 +33,7 @@ fn pause(age: Duration, cost: Duration, factor: u32) -> Duration {
 
 impl Cadence {
     pub fn after_sample(&mut self, age: Duration, cost: Duration) {
-        // However cheap it is, a long run gains little from being woken many times a second.
+        // However cheap a sample is, a long run gains little from being woken many times a second.
         let least = (age / 50).clamp(self.interval / 40, self.interval / 4);
         self.next_sample = age + pause(age, cost, PAUSE_PER_COST).max(least).min(self.interval);
     }

@@ -12,17 +12,17 @@ use serde::{Deserialize, Deserializer, Serialize};
 /// A process's placement, as the kernel and its own environment tell it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observation {
-    /// Where its threads may run. OpenMP pins each apart, so this is their union.
+    /// Where the process's threads may run. OpenMP pins each apart, so this is their union.
     pub cpus: CpuSet,
-    /// Its `OMP_NUM_THREADS`.
+    /// The value of `OMP_NUM_THREADS`.
     pub threads: Option<usize>,
-    /// Its memory policy in the kernel's words, such as `default` or `bind:0`.
+    /// The memory policy in the kernel's words, such as `default` or `bind:0`.
     pub memory: String,
-    /// The GPUs that it is meant to use.
+    /// The GPUs that the process is meant to use.
     pub gpus: Vec<GpuIndex>,
-    /// The CPUs that it and its fellow ranks were allocated.
+    /// The CPUs that the process and its fellow ranks were allocated.
     pub allocation: CpuSet,
-    /// Whether cpu-config placed it.
+    /// Whether cpu-config placed the process.
     pub placed: bool,
     pub setup: Setup,
 }
@@ -30,9 +30,9 @@ pub struct Observation {
 /// Who started a process and with which settings. Advice names nothing but these.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Setup {
-    /// Set where its launcher or its placement says.
+    /// The position on this node, where the process's launcher or its placement says.
     pub position: Option<Position>,
-    /// The same among the ranks of all nodes.
+    /// The position among the ranks of all nodes.
     pub world: Option<Position>,
     pub launcher: LauncherTraits,
     /// Whether its variables give an MPI library no way to find other ranks.
@@ -46,13 +46,13 @@ pub struct Setup {
     pub variables: BTreeMap<String, String>,
     /// Whether a variable, ours or the user's, has OpenMP pin its threads.
     pub pins_threads: bool,
-    /// Whether a variable names its GPUs, as opposed to its seeing whatever the node has.
+    /// Whether a variable names the process's GPUs, as opposed to its seeing whatever the node has.
     pub lists_gpus: bool,
-    /// Whether it sees only its own CPUs.
+    /// Whether the process sees only its own CPUs.
     pub has_view: bool,
     /// Set for a JVM: the `-Xmx` that it was given, if any.
     pub heap_kib: Option<Option<u64>>,
-    /// The id of the step that it is in, and how many tasks that has.
+    /// The id of the step that the process is in, and how many tasks that has.
     pub step: Option<(u32, usize)>,
     /// The CPUs that its step has on this node.
     pub step_cpus: Option<usize>,
@@ -60,7 +60,7 @@ pub struct Setup {
     pub step_memory: Option<StepMemory>,
     /// For an srun that starts a step: what it asks of its job.
     pub step_flags: Option<Vec<String>>,
-    /// The name of the script that it runs, if it is an interpreter.
+    /// The name of the script that the process runs, if it is an interpreter.
     pub script: Option<String>,
 }
 
@@ -92,15 +92,15 @@ pub struct Position {
 pub struct LauncherTraits {
     /// `None` for a process that no launcher started, or that we have placed since.
     pub name: Option<&'static str>,
-    /// How to have its ranks placed.
+    /// How to have the launcher's ranks placed.
     #[serde(skip)]
     pub advice: &'static str,
-    /// Whether an option string for the whole command does that.
+    /// Whether an option string for the whole command places the ranks.
     #[serde(skip)]
     pub takes_options: bool,
-    /// Whether it is one of several ranks that presumably wait for each other, and may spin while they do.
+    /// Whether the process is one of several ranks that presumably wait for each other, and may spin while they do.
     pub may_spin: bool,
-    /// If it binds ranks of its own accord: the flag that stops it, and variables that do the same.
+    /// If the launcher binds ranks of its own accord: the flag that stops it, and variables that do the same.
     #[serde(skip)]
     pub unbinding: Option<(&'static str, &'static [(&'static str, &'static str)])>,
 }
@@ -157,9 +157,9 @@ pub const COUNT_VARIABLES: [&str; 13] = [
     "TF_NUM_INTRAOP_THREADS",
     "GOMAXPROCS",
 ];
-/// Those with which they bind threads.
+/// The variables with which users bind threads.
 pub const BINDING_VARIABLES: [&str; 4] = ["OMP_PLACES", "OMP_PROC_BIND", "GOMP_CPU_AFFINITY", "KMP_AFFINITY"];
-/// Those with which they choose an adapter.
+/// The variables with which users choose an adapter.
 pub const ADAPTER_VARIABLES: [&str; 2] = ["UCX_NET_DEVICES", "FI_CXI_DEVICE_NAME"];
 
 pub const TELLING_VARIABLES: [&[&str]; 4] = [&COUNT_VARIABLES, &BINDING_VARIABLES, &ADAPTER_VARIABLES, &[MPS_PIPES]];

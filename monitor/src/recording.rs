@@ -22,7 +22,7 @@ pub const RECORDINGS: &str = "CPU_CONFIG_RECORDINGS";
 pub enum Event {
     Start(Context, ServiceConfig),
     Messages(Vec<Message>),
-    /// `None` if none could be taken.
+    /// `None` if no sample could be taken.
     Sample(Option<Sample>),
     Frames(Vec<Option<String>>),
     Answer(Answer),

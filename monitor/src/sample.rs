@@ -48,12 +48,12 @@ pub struct Exit {
 /// Why a process is in a sample.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Role {
-    /// It is part of the job, and all that it has done counts.
+    /// The process is part of the job, and all that it has done counts.
     #[default]
     Member,
-    /// It was running before the watching began, and only what it does from now on counts.
+    /// The process was running before the watching began, and only what it does from now on counts.
     Attached,
-    /// It has its command's first mask and variables, and only its children's time counts.
+    /// A reaper has its command's first mask and variables, and only its children's time counts.
     Reaper(Reaper),
 }
 
@@ -79,7 +79,7 @@ pub struct Reaper {
 pub struct ProcessSample {
     pub pid: u32,
     pub parent: u32,
-    /// When it started, on the clock of [`Sample::at_ms`]. This tells it from an earlier process with its id.
+    /// When the process started, on the clock of [`Sample::at_ms`]. This tells it from an earlier process with its id.
     pub started_ms: i64,
     pub role: Role,
     pub name: String,
@@ -87,11 +87,11 @@ pub struct ProcessSample {
     pub running_ms: u64,
     /// The CPU time of the children that it has reaped, and of theirs.
     pub reaped_ms: u64,
-    /// Its children's time then joins no count.
+    /// The time of such a process's children joins no count.
     pub ignores_sigchld: bool,
     /// `None` if it is ending.
     pub pages: Option<Pages>,
-    /// Whether it has not run a program of its own since its parent forked it.
+    /// Whether the process has not run a program of its own since its parent forked it.
     pub is_fork: bool,
     /// In the order of their ids.
     pub threads: Vec<ThreadSample>,
@@ -103,7 +103,7 @@ pub struct ProcessSample {
     /// What its main thread sleeps on, if it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sleep: Option<Sleep>,
-    /// The bytes that it and the children that it has reaped have read, have written, and have moved to or from disks.
+    /// The bytes of the process and of the children that it has reaped.
     pub bytes: Option<[u64; 3]>,
     /// Set in those samples for which there was time.
     pub resources: Option<Resources>,
@@ -177,7 +177,7 @@ pub struct Hits {
     pub runtimes: [u32; 3],
     /// In a call such as `poll`, by the runtime in which it was last seen before that.
     pub polling: [u32; 3],
-    /// Its CPU time meanwhile, and the part of that in the kernel.
+    /// The thread's CPU time meanwhile, and the part of that in the kernel.
     pub running_ms: u64,
     pub kernel_ms: u64,
 }
@@ -201,12 +201,12 @@ impl Hits {
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Pages {
-    /// Its anonymous and shared memory, wherever that is, and the files that it has mapped.
+    /// The process's anonymous and shared memory, wherever that is, and the files that it has mapped.
     pub resident_kib: u64,
     pub file_kib: u64,
-    /// The part of the first that is in swap or in huge pages, which a cgroup counts apart.
+    /// The part of `resident_kib` that is in swap or in huge pages, which a cgroup counts apart.
     pub apart_kib: u64,
-    /// Its page tables, stacks and other structures in the kernel.
+    /// The process's page tables, stacks and other structures in the kernel.
     pub kernel_kib: u64,
     /// The most that the first two have been together since its last exec.
     pub high_water_kib: u64,
@@ -237,7 +237,7 @@ impl CgroupMemory {
         self.usage_kib.saturating_sub(self.resident_kib)
     }
 
-    /// Whether it has come within a tenth of its limit.
+    /// Whether the cgroup has come within a tenth of its limit.
     pub fn was_full(&self) -> bool {
         self.limit_kib.is_some_and(|limit_kib| self.peak_kib.unwrap_or(self.usage_kib) >= limit_kib / 10 * 9)
     }
@@ -266,7 +266,7 @@ pub struct GpuReading {
 /// What costs too much to read in every sample.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Resources {
-    /// Its share of its resident pages, where those are shared, and of the files that it has mapped.
+    /// The process's share of its resident pages, where those are shared, and of the files that it has mapped.
     pub proportional_kib: Option<u64>,
     pub file_share_kib: u64,
     /// Anonymous memory on each NUMA node.

@@ -21,7 +21,7 @@ const LINGER: Duration = Duration::from_millis(800);
 pub enum Message {
     Connected(u32),
     Said(u32, Reaper),
-    /// It has been killed.
+    /// The client has been killed.
     HungUp(u32),
 }
 

@@ -127,7 +127,7 @@ impl Watcher {
         self.judged(|machine| conclusion::report(machine, &self.history, &self.slurm))
     }
 
-    /// The same for a job that is still running after `age`, if it is time for that or it is wanted `at_once`.
+    /// The report of a job that is still running after `age`, if it is time for that or it is wanted `at_once`.
     pub fn interim_report(&mut self, age: Duration, at_once: bool) -> Option<NodeReport> {
         self.reports.hear(Duration::from_millis(self.history.stalls.length_ms), self.history.failures.count);
         if !at_once && age < self.reports.next {
@@ -141,7 +141,7 @@ impl Watcher {
         Some(report)
     }
 
-    /// The same processes, judged by what their masks and variables allow.
+    /// The watched processes, judged by what their masks and variables allow.
     pub fn check(&self) -> Check {
         self.judged(|machine| conclusion::check(machine, &self.history.ranks(machine.node), &self.history.gaps()))
     }

@@ -43,7 +43,7 @@ pub fn shell_status(wait_status: i32) -> i32 {
 #[derive(Debug)]
 pub struct Watched {
     watch: Watch,
-    /// Its variables before its placement.
+    /// The task's variables before its placement.
     environ: Environ,
 }
 

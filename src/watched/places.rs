@@ -65,7 +65,7 @@ impl Places {
         self.store.is_none() && self.output.is_none()
     }
 
-    /// The same as arguments of `launch watch`.
+    /// The places as arguments of `launch watch`.
     pub(super) fn flags(&self) -> Vec<&OsStr> {
         let store = self.store.iter().map(|path| ("--store", path));
         let output = self.output.iter().map(|path| ("--output", path));

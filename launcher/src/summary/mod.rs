@@ -33,7 +33,7 @@ use spool::Spool;
 
 use crate::{Result, output};
 
-/// For a picture, so many reports keep the times of each CPU.
+/// For a picture, this many reports keep the times of each CPU.
 const MOST_DETAILED: usize = 1024;
 
 /// All that was found in the files.

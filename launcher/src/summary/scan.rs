@@ -1,7 +1,7 @@
 //! Finding reports and log lines in any text: in the middle of a job's output, spread over lines by jq, or in an array.
 //!
-//! Each starts with a brace and one of a few keys, with which no object inside it starts. So it must end before the next
-//! such start, and every byte is parsed at most three times.
+//! Each report or line starts with a brace and one of a few keys, with which no object inside it starts. So it must end
+//! before the next such start, and every byte is parsed at most three times.
 
 use std::io::{self, Read};
 
@@ -24,7 +24,7 @@ pub enum Found {
     Report(Box<NodeReport>),
     Check(Check),
     Step(Box<LogLine>),
-    /// It starts like ours, but is cut short or of a later schema.
+    /// The text starts like ours, but is cut short or of a later schema.
     Unreadable,
 }
 

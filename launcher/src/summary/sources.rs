@@ -25,7 +25,7 @@ pub struct Sources<'a> {
     owners: HashMap<(u32, String), bool>,
 }
 
-/// The user database may know neither, as in a container.
+/// Whether a file's `owner` can be the `user` of this name. The user database may know neither, as in a container.
 fn can_be(owner: u32, user: &str) -> bool {
     match User::from_name(user).ok().flatten() {
         Some(named) => named.uid.as_raw() == owner,
@@ -44,7 +44,7 @@ impl<'a> Sources<'a> {
         self.read_path(path, folder, 0).map_err(|error| format!("cannot read {}: {error}", path.display()))
     }
 
-    /// One's private file must not cost the others' reports, and one that has gone since it was listed is no loss.
+    /// One user's private file must not cost the others' reports, and one that has gone since it was listed is no loss.
     pub fn read_listed(&mut self, paths: Vec<PathBuf>, folder: u32, depth: usize) {
         for path in paths {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -59,7 +59,8 @@ impl<'a> Sources<'a> {
         }
     }
 
-    /// `folder` is the mode of its folder. A file or a folder counts once, however many links lead to it.
+    /// `folder` is the mode of the folder that holds `path`. A file or a folder counts once, however many links lead to
+    /// it.
     fn read_path(&mut self, path: &Path, folder: u32, depth: usize) -> io::Result<()> {
         let (is_public, is_shared) = (folder & 0o002 != 0 && depth > 0, folder & 0o022 != 0);
         let found = if is_public { fs::symlink_metadata(path) } else { fs::metadata(path) }?;
@@ -74,7 +75,7 @@ impl<'a> Sources<'a> {
             self.read_listed(paths, found.mode() | if depth > 0 { folder } else { 0 }, depth);
             return Ok(());
         }
-        // It may have been swapped for a link or a pipe meanwhile.
+        // The file may have been swapped for a link or a pipe meanwhile.
         let flags = if is_public { libc::O_NOFOLLOW } else { 0 } | if depth > 0 { libc::O_NONBLOCK } else { 0 };
         let file = File::options().read(true).custom_flags(flags).open(path)?;
         let (found, mut is_forged) = (file.metadata()?, false);

@@ -59,7 +59,7 @@ fn inherited(path: &Path) -> Option<File> {
         .map(identity)
         .ok()?;
     let is_it = |descriptor: &RawFd| fs::metadata(path_of(*descriptor)).map(identity).ok() == Some(wanted);
-    // SAFETY: it has just been listed, and this process has closed nothing since.
+    // SAFETY: the descriptor has just been listed, and this process has closed nothing since.
     let borrowed = descriptors().into_iter().filter(is_it).map(|open| unsafe { BorrowedFd::borrow_raw(open) });
     let can_write = |descriptor: &BorrowedFd<'_>| {
         fcntl(descriptor, FcntlArg::F_GETFL).is_ok_and(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY)

@@ -51,7 +51,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Those of a watcher that the option `watch` has started.
+    /// The settings of a watcher that the option `watch` has started.
     pub fn of_option(places: Places) -> Self {
         Self {
             interval: INTERVAL,

@@ -45,7 +45,7 @@ pub fn ask(vendor: Vendor) -> Answer<Shown<PciAddress>> {
     });
     let child = child.map_err(|error| failed(&error))?;
     let heard = meeting::receive::<Answer<Shown<String>>>(&ours, TIMEOUT);
-    // One that is stuck in its driver cannot be waited for.
+    // A child that is stuck in its driver cannot be waited for.
     let _ = kill(child, Signal::SIGKILL).and_then(|()| waitpid(child, Some(WaitPidFlag::WNOHANG)));
     let Shown { addresses: texts, mps } = heard.map_err(|error| match error.kind() {
         ErrorKind::WouldBlock => format!("did not answer within {} s", TIMEOUT.as_secs()),
@@ -69,7 +69,7 @@ fn shown(vendor: Vendor) -> Answer<Shown<String>> {
     };
     // SAFETY: whatever the library does while it is loaded, it does to this child alone.
     let library = names.iter().find_map(|name| unsafe { Library::new(name) }.ok()).ok_or("could not be loaded")?;
-    // Unloading it may hang too.
+    // Unloading the library may hang too.
     let library = Box::leak(Box::new(library));
     let addresses = match vendor {
         Vendor::Nvidia => of_cuda(library, "cu"),

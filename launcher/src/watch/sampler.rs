@@ -36,12 +36,12 @@ const ENDING_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_MESSAGE: usize = 16 << 20;
 
 pub struct SamplerConfig<'a> {
-    /// It has the job's variables.
+    /// This node, with the job's variables.
     pub host: Host,
     pub listener: Option<UnixListener>,
     /// How many commands are expected, the first included.
     pub clients: usize,
-    /// Whether the first is a batch script, or the command of `launch watch`.
+    /// Whether the first command is a batch script, or the command of `launch watch`.
     pub is_whole: bool,
     pub start: Instant,
     pub settings: &'a Settings,
@@ -69,7 +69,7 @@ struct Connection {
     stream: BufReader<UnixStream>,
     /// The part of a line that has arrived.
     line: Vec<u8>,
-    /// The client that it has spoken for, if it lasts until that is let go.
+    /// The client that the connection has spoken for, if the connection lasts until that client is let go.
     client: Option<u32>,
     is_open: bool,
 }

@@ -37,7 +37,7 @@ pub fn run(words: &[OsString]) -> Result<i32> {
     let listener = UnixListener::from(io::stdin().as_fd().try_clone_to_owned()?);
     let Some((pid, task)) = first_task(&listener, *stepd)? else { return Ok(0) };
     let settings = Settings::of_option(task.places.clone());
-    // On a file system that hangs, even a look at a path would.
+    // On a file system that hangs, even a look at a path would hang.
     let names_descriptor = settings.output.as_ref().is_some_and(|path| path.starts_with("/dev"));
     let mut destination = Destination::new(&settings, names_descriptor);
     helper::release(&[0, 1, 2]);

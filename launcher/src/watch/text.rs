@@ -117,7 +117,7 @@ pub fn paragraphs<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String
     findings.into_iter().map(paragraph).collect()
 }
 
-/// A paragraph for each, and a last line if none is a fault.
+/// A paragraph for each finding, and a last line if none is a fault.
 fn findings<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> String {
     let findings = Vec::from_iter(findings);
     paragraphs(findings.iter().copied()) + if findings.iter().any(|found| found.fault) { "" } else { "No faults.\n" }

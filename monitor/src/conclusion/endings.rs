@@ -15,10 +15,10 @@ const TERMINATED: i32 = 128 + 15;
 const NEARLY_FULL_PERCENT: u64 = 70;
 /// Slurm counts in whole seconds.
 const SLACK_SECONDS: u64 = 2;
-/// It looks at the time limits this often, and sends a warning at the last look before that is due.
+/// Slurm looks at the time limits this often, and sends a warning at the last look before that is due.
 const PERIOD_SECONDS: u64 = 30;
 
-/// The time for which it was watched, less that for which it was suspended.
+/// The time for which the job was watched, less that for which it was suspended.
 pub fn run_ms(history: &History, slurm: &SlurmContext) -> u64 {
     let by_slurm = slurm.record.as_ref().and_then(|record| record.run_seconds);
     by_slurm

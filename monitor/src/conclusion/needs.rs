@@ -19,7 +19,7 @@ pub fn is_daemon(program: Option<&str>) -> bool {
 
 /// Also returns the CPUs that the busiest rank needs, or all of them if there are no ranks. `held` are the job's.
 pub fn of(history: &History, all: &[AuditedRank], node: &Node, slurm: &SlurmContext, held: &CpuSet) -> (Needs, usize) {
-    // The size of its launch, if a launcher has started it.
+    // The size of a rank's launch, if a launcher has started it.
     let size = |rank: &AuditedRank| {
         let position = rank.setup().position?;
         let is_launched = position.size > 1 || rank.setup().launcher.name.is_some();

@@ -19,12 +19,12 @@ use crate::report::{RankReport, Usage};
 pub struct AuditedRank {
     pub local_rank: usize,
     pub pid: u32,
-    /// Its busiest program.
+    /// The rank's busiest program.
     pub program: Option<Rc<str>>,
-    /// The same for the ranks that were started together.
+    /// A number that the ranks which were started together have in common.
     pub launch: usize,
     pub observation: Observation,
-    /// `None` if it was not watched.
+    /// `None` if the rank was not watched.
     pub usage: Option<Usage>,
     pub evidence: Evidence,
 }
@@ -71,14 +71,14 @@ impl AuditedRank {
     }
 }
 
-/// It decides which advice a finding gets.
+/// What was seen of a rank besides its figures, which decides the advice that a finding gets.
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
-    /// From its first sample to its last.
+    /// From the rank's first sample to its last.
     pub span_ms: [u64; 2],
-    /// All that the watched command had to give it.
+    /// All the CPUs that the watched command had to give the rank.
     pub bound: CpuSet,
-    /// Whether its launcher is outside what was watched, and so its fellow ranks may be too.
+    /// Whether the rank's launcher is outside what was watched, and so its fellow ranks may be too.
     pub is_root: bool,
     /// Whether it has started other ranks, as a script or a launcher does.
     pub has_inner_ranks: bool,
@@ -91,16 +91,16 @@ pub struct Evidence {
     pub escaped: Option<Crowd>,
     /// The program with the most busy threads.
     pub widest: Option<Crowd>,
-    /// How many CPUs it kept busy, and for how long.
+    /// How many CPUs the rank kept busy, and for how long.
     pub load: Load,
     pub pace: Pace,
-    /// The GPUs that their driver says it used, or else that it opened and its visible-device list shows.
+    /// The GPUs that their driver says the rank used, or else that it opened and its visible-device list shows.
     pub gpus_in_use: Vec<GpuIndex>,
-    /// Whether it was a client of MPS, if NVIDIA's driver has said.
+    /// Whether the rank was a client of MPS, if NVIDIA's driver has said.
     pub mps: Option<bool>,
-    /// Whether its GPUs can be told to be unused: they have device files, and most of its work was looked at.
+    /// Whether the rank's GPUs can be told to be unused: they have device files, and most of its work was looked at.
     pub were_devices_seen: bool,
-    /// The quota that throttled it most, in thousandths of a CPU.
+    /// The quota that throttled the rank most, in thousandths of a CPU.
     pub quota: u64,
 }
 
@@ -114,14 +114,14 @@ pub struct MainProcess {
 #[derive(Clone, Debug)]
 pub struct Crowd {
     pub program: Rc<str>,
-    /// That of one of its processes.
+    /// The observation of one of the program's processes.
     pub observation: Rc<Observation>,
     pub processes: usize,
-    /// The most in one process.
+    /// The most busy threads in one process.
     pub threads: usize,
-    /// Its processes in the rank, or the threads of its only one, busy or not.
+    /// The program's processes in the rank, or the threads of its only one, busy or not.
     pub workers: usize,
-    /// Where they could run.
+    /// Where the threads could run.
     pub cpus: CpuSet,
     pub lost_ms: u64,
 }

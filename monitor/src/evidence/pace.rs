@@ -10,7 +10,7 @@ pub const LAST_WORDS_MS: u64 = 5000;
 #[derive(Clone, Debug, Default)]
 pub struct Pace {
     pub calls_mpi: bool,
-    /// Whether its MPI is linked statically, and has no symbols.
+    /// Whether the rank's MPI is linked statically, and has no symbols.
     pub hides_mpi: bool,
     /// Whether it starts an MPI that has no library with which to find other ranks.
     pub lacks_pmi: bool,

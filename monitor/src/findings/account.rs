@@ -14,9 +14,9 @@ use crate::report::{Finding, RankReport};
 #[derive(Serialize, Deserialize)]
 pub struct Account {
     pub report: RankReport,
-    /// The GPUs that it would really use.
+    /// The GPUs that the rank would really use.
     pub gpus: Vec<usize>,
-    /// Its finding, without the rank's number.
+    /// The rank's finding, without its number.
     finding: Option<Finding>,
 }
 

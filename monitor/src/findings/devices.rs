@@ -15,7 +15,7 @@ use crate::report::{SHORTEST_MS, Usage};
 
 /// A GPU that is busy for less than this percentage of the time is idle.
 const IDLE_PERCENT: u64 = 15;
-/// One that is busy for less than this, beside a busy CPU, waits for that CPU.
+/// A GPU that is busy for less than this, beside a busy CPU, waits for that CPU.
 const FED_PERCENT: u64 = 70;
 
 impl Run<'_> {

@@ -70,7 +70,7 @@ pub fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], stan
 
 fn unseen(gap: &Gap) -> Option<Finding> {
     let (problem, fix) = match gap {
-        // They may have run on other nodes, so only the job's verdict can tell.
+        // A script's steps may have run on other nodes, so only the job's verdict can tell.
         Gap::Tasks { is_in_script: true, .. } => return None,
         Gap::Tasks { program, .. } => (
             format!("the tasks that {program} started were not seen, so the figures leave them out"),
@@ -135,7 +135,7 @@ impl<'a> Run<'a> {
         self.ranks.iter().copied().filter(move |(other, _)| overlaps(other.evidence.span_ms))
     }
 
-    /// Its position, if some ranks of its launch were out of sight.
+    /// The rank's position, if some ranks of its launch were out of sight.
     pub fn unseen_fellows(&self, rank: &AuditedRank) -> Option<Position> {
         let launched = self.ranks.iter().filter(|(other, _)| other.launch == rank.launch).count();
         rank.setup().position.filter(|position| rank.evidence.is_root && position.size > launched)
@@ -175,7 +175,8 @@ impl<'a> Run<'a> {
     fn sharing(&self, rank: &AuditedRank, usage: &Usage) -> (usize, u64) {
         let (cpus, allocation) = (&rank.observation.cpus, &rank.observation.allocation);
         match self.unseen_fellows(rank) {
-            // Its fellows are out of sight. If it has all their CPUs they share those, and they presumably work alike.
+            // The launch's other ranks are out of sight. If it has all their CPUs they share those, and they presumably
+            // work alike.
             Some(position) if allocation.is_subset(cpus) => {
                 let threads = (usage.busy_threads * position.size).max(1) as u64;
                 let excess_ms = usage.wanted_ms() * threads.saturating_sub(cpus.len() as u64) / threads;

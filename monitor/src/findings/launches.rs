@@ -30,7 +30,7 @@ pub fn launches<'a>(teams: impl Iterator<Item = &'a Team>) -> Vec<Launch<'a>> {
             _ => launches.push(Launch(vec![team])),
         }
     }
-    // Two that ran side by side cannot be told apart.
+    // Two launches that ran side by side cannot be told apart.
     launches.retain(|launch| launch.ranks() <= launch.0[0].world);
     launches
 }
@@ -103,7 +103,7 @@ impl<'a> Launch<'a> {
         Some(Advice::plain(fix).finding(Fault::Unseen, false, format!("the time in MPI is unknown, since {problem}")))
     }
 
-    /// That of the team which would save the most, with the time that this is.
+    /// The imbalance of the team that would save the most, with the time that it would save.
     pub fn imbalance(&self, job_ms: u64) -> Option<(u64, Finding)> {
         // Ranks that hang wait for a long time too, and not for the slowest.
         if self.0.iter().flat_map(|team| &team.groups).any(|group| group.stall_ms.is_some()) {
@@ -181,7 +181,7 @@ impl<'a> Spread<'a> {
         let own =
             slow.handicap.as_ref().filter(|own| fast.handicap.as_ref().is_none_or(|other| other.what != own.what));
         let gap = self.most() - fast.shares.by(self.measure);
-        // The part of that which other processes explain, by taking more from the one than from the other.
+        // The part of the gap that other processes explain, by taking more from the slow rank than from the fast one.
         let crowding = self.most() * (1.0 - (1.0 - slow.disturbed) / (1.0 - fast.disturbed));
         if slow.shares.by(Measure::Working) * 2.0 < self.most() {
             let mut fix = "if it waits for its GPU or its input, divide that work more evenly".to_owned();

@@ -23,9 +23,9 @@ use crate::report::Finding;
 /// What makes a finding a fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Standard {
-    /// That the masks and variables allow it, as for `launch check`.
+    /// The masks and variables allow the fault, as for `launch check`.
     Allowed,
-    /// That it was seen to happen, as for `launch watch`.
+    /// The fault was seen to happen, as for `launch watch`.
     Happened,
 }
 

@@ -13,7 +13,7 @@ pub struct Active {
     pub wanting: f64,
     pub running: f64,
     pub last_cpu: Cpu,
-    /// Its mask at this moment, and the CPUs that it can be said to be confined to.
+    /// The thread's mask at this moment, and the CPUs that it can be said to be confined to.
     pub mask: CpuSet,
     pub reach: CpuSet,
 }

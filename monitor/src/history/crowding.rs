@@ -53,7 +53,7 @@ fn losses<'a>(threads: &[&Active], domains: impl IntoIterator<Item = &'a CpuSet>
     lost
 }
 
-/// The same, wherever they crowd: in any one's reach, or in all of theirs together.
+/// The [`losses`] wherever the threads crowd: in any one thread's reach, or in all of theirs together.
 fn losses_anywhere(threads: &[&Active], all: &[Active]) -> Vec<u64> {
     let reaches: BTreeSet<&CpuSet> = threads.iter().map(|thread| &thread.reach).collect();
     let whole: CpuSet = reaches.iter().copied().collect();
@@ -98,7 +98,7 @@ pub fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ranks: &mu
 
         // The stages of a pipeline are as many as they must be. Only a program's own count can be too high.
         let mut programs = own.into_iter().into_group_map_by(|thread| processes[&thread.pid].name.clone());
-        // Nor is a crowd of srun the cause of anything: each starts a step, and then waits.
+        // A crowd of sruns causes no waiting: each starts a step, and then waits.
         programs.retain(|_, threads| threads.len() > 1 && !processes[&threads[0].pid].hands_off_tasks());
         let Some(largest) = programs.iter().max_by_key(|(name, threads)| (threads.len(), *name)) else { continue };
         let crowd = crowd(largest.1, processes);

@@ -15,7 +15,7 @@ pub struct Endings {
     /// The reaper of the batch script, where that is what is watched.
     pub script: Option<u32>,
     script_status: Option<i32>,
-    /// The highest of the other commands'.
+    /// The highest status of the commands other than the script.
     worst_status: Option<i32>,
     /// Whether the scheduler has told a command to end.
     pub was_terminated: bool,
@@ -24,7 +24,7 @@ pub struct Endings {
     /// The name of a program that had a daemon start its tasks.
     launcher: Option<String>,
     pub steps: Steps,
-    /// The ids of those that had a task on this node.
+    /// The ids of the steps that had a task on this node.
     local_steps: BTreeSet<u32>,
     pub step_flags: BTreeSet<String>,
     /// Each memory cgroup's count of processes killed for want of memory, at first and now.
@@ -75,7 +75,7 @@ impl Endings {
         }
     }
 
-    /// That of the script, or else the worst of the commands', unless one of those is not known.
+    /// The status of the script, or else the worst of the commands', unless one of those is not known.
     pub fn status(&self) -> Option<i32> {
         if self.script.is_some() { self.script_status } else { self.worst_status.filter(|_| self.open.is_empty()) }
     }

@@ -5,10 +5,10 @@ use crate::sample::Pages;
 #[derive(Clone, Default)]
 pub struct Footprint {
     pub pages: Pages,
-    /// The part of its resident pages that counts elsewhere, and its page faults when that was so.
+    /// The part of the process's resident pages that counts elsewhere, and its page faults when that was so.
     elsewhere_kib: u64,
     faulted_then_kib: u64,
-    /// By how much it was larger, at some moment since the last sample, than it is now.
+    /// By how much the process was larger, at some moment since the last sample, than it is now.
     pub spike_kib: u64,
 }
 

@@ -24,9 +24,9 @@ pub struct RanksGpus {
     pub read_ms: u64,
     /// Whether it kept one busy at the last reading.
     pub is_busy: bool,
-    /// Those whose device files it opened, and which its visible-device list shows.
+    /// The GPUs whose device files the rank opened, and which its visible-device list shows.
     pub opened: BTreeSet<GpuIndex>,
-    /// Whether any of its processes was a client of MPS, if the driver has said.
+    /// Whether any of the rank's processes was a client of MPS, if the driver has said.
     pub mps: Option<bool>,
 }
 
@@ -38,7 +38,7 @@ impl RanksGpus {
         by_driver.chain(by_file).collect::<BTreeSet<_>>().into_iter().collect()
     }
 
-    /// For the GPUs that it `holds` or has used.
+    /// The usage of each GPU that the rank `holds` or has used.
     pub fn usages(&self, holds: &[GpuIndex]) -> Vec<GpuUsage> {
         let usage = |gpu: GpuIndex| {
             let history = self.measured.get(&gpu);

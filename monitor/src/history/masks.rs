@@ -10,9 +10,9 @@ use crate::evidence::Crowd;
 /// The masks of one rank.
 #[derive(Clone, Default)]
 pub struct Masks {
-    /// Those that its programs were given, with a weight: the CPU time, or for want of any the lifetime.
+    /// The masks that the rank's programs were given, with a weight: the CPU time, or for want of any the lifetime.
     given: BTreeMap<CpuSet, u64>,
-    /// Those that its threads stayed in, with their time there and the first program that did.
+    /// The masks that the rank's threads stayed in, with their time there and the first program that did.
     stayed: BTreeMap<CpuSet, Crowd>,
 }
 

@@ -39,15 +39,16 @@ fn most_kib(before: &CgroupMemory, now: &CgroupMemory, cache_kib: u64) -> u64 {
     (before.resident_kib + faulted_kib).min(now.peak_kib.unwrap_or(u64::MAX).saturating_sub(cache_kib))
 }
 
-/// By how much they were larger than they are now. A burst leaves its mark in the cgroup's peak, or in a page cache
-/// that has had to make room. Writing a file and removing it does so too, but makes no page faults.
+/// By how much a cgroup's processes were larger than they are now. A burst leaves its mark in the cgroup's peak, or in
+/// a page cache that has had to make room. Writing a file and removing it does so too, but makes no page faults.
 fn burst_kib(before: &CgroupMemory, now: &CgroupMemory) -> u64 {
     let has_made_room = now.peak_kib.is_some() && now.was_full() && now.cache_kib() < before.cache_kib();
     let has_mark = now.peak_kib > before.peak_kib || has_made_room;
     if has_mark { most_kib(before, now, now.cache_kib()).saturating_sub(now.resident_kib) } else { 0 }
 }
 
-/// What they cannot have exceeded, with or without a mark. A full cgroup may have dropped its cache and read it again.
+/// What a cgroup's processes cannot have exceeded, with or without a mark. A full cgroup may have dropped its cache and
+/// read it again.
 fn ceiling_kib(before: &CgroupMemory, now: &CgroupMemory) -> u64 {
     most_kib(before, now, if now.was_full() { 0 } else { before.cache_kib().min(now.cache_kib()) })
 }
@@ -70,7 +71,7 @@ impl Memory {
             measured_kib.into_iter().for_each(|measured_kib| footprint.measure(measured_kib));
             needs.push((process.rank, process.name.clone(), need));
 
-            // Its share is read after its mark, and it may have grown meanwhile.
+            // A process's share is read after its mark, and it may have grown meanwhile.
             let high_water_kib = footprint.pages.high_water_kib.max(measured_kib.unwrap_or(0));
             let seen = Largest { high_water_kib, rank: process.rank };
             let largest = self.largest.entry(process.step).or_insert(seen.clone());

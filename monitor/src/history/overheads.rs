@@ -33,14 +33,14 @@ fn step_limit_mib(process: &Process, sruns: &[Option<StepMemory>]) -> Option<u64
     limits?.into_iter().max()
 }
 
-/// Each is the most at any sample.
+/// Each figure is the most at any sample.
 #[derive(Default)]
 pub struct Overheads {
     pub mapped_kib: u64,
     pub kernel_kib: u64,
     /// The sum of the processes' resident sizes, in which a shared page counts again and again.
     pub sizes_kib: u64,
-    /// The same for the step that came closest to its own limit.
+    /// That sum for the step that came closest to its own limit.
     pub fullest_step: Option<StepSize>,
     /// The memory with which the JVMs keep their heaps.
     pub java_kib: u64,

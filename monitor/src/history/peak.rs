@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Default)]
 pub struct Need {
     pub estimated_kib: u64,
-    /// Set if each one's share was measured.
+    /// Set if each process's share was measured.
     pub measured_kib: Option<u64>,
     pub spikes_kib: u64,
     /// No sum is less than this.
@@ -30,7 +30,7 @@ pub struct Peak {
     estimated_kib: u64,
     /// What a process is known to have grown by where no sample saw it.
     pub unseen_kib: u64,
-    /// How far its parts may add up, since several can stand for the same pages.
+    /// How far the peak's parts may add up, since several can stand for the same pages.
     ceiling_kib: Option<u64>,
 }
 

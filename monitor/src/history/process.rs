@@ -22,7 +22,7 @@ pub struct Process {
     pub started_ms: i64,
     pub is_reaper: bool,
     pub ignores_sigchld: bool,
-    /// The parent of its furthest ancestor that is watched, such as a slurmstepd.
+    /// The parent of the process's furthest ancestor that is watched, such as a slurmstepd.
     pub step: u32,
     pub is_root: bool,
     pub footprint: Footprint,
@@ -33,15 +33,15 @@ pub struct Process {
     /// The kernel's counters at the last sample.
     pub running_ms: u64,
     pub reaped_ms: u64,
-    /// The CPU time of its present program, and how much of that it had used when its devices were last read.
+    /// The CPU time of the present program, and how much of that it had used when its devices were last read.
     pub program_ms: u64,
     pub inspected_ms: u64,
     pub watched_ms: u64,
-    /// How many of its threads ran in the last interval, and how many CPUs they wanted.
+    /// How many of the process's threads ran in the last interval, and how many CPUs they wanted.
     pub active_threads: usize,
     pub pace: f64,
     pub threads: BTreeMap<u32, Thread>,
-    /// The mask that its program was given, and whether that is certain yet.
+    /// The mask that the program was given, and whether that is certain yet.
     pub given: Option<CpuSet>,
     is_given_certain: bool,
     /// From the last sample, until they are accounted for.
@@ -57,7 +57,7 @@ pub struct Thread {
 /// A process that has gone since the last sample.
 pub struct Ended {
     pub process: Process,
-    /// Its nearest ancestor that is still there, whose count its time has probably joined.
+    /// The process's nearest ancestor that is still there, whose count its time has probably joined.
     pub heir: Option<u32>,
 }
 
@@ -103,7 +103,7 @@ impl Process {
         self.running_ms + self.reaped_ms
     }
 
-    /// Its main thread, as a crowd of one.
+    /// The main thread, as a crowd of one.
     pub fn crowd(&self) -> Crowd {
         Crowd {
             program: self.name.clone(),
@@ -122,7 +122,7 @@ impl Process {
         has_script || self.name.starts_with("python") || &*self.name == "pt_main_thread"
     }
 
-    /// Whether it has a daemon start its tasks, which are then not its children.
+    /// Whether the process has a daemon start its tasks, which are then not its children.
     pub fn hands_off_tasks(&self) -> bool {
         self.observation.setup.step_flags.is_some()
     }
@@ -141,7 +141,7 @@ impl Process {
         self.footprint.update(seen.pages.unwrap_or_default());
     }
 
-    /// The time that it has run since the last sample, and that of the children which it has reaped since.
+    /// The time that the process has run since the last sample, and that of the children which it has reaped since.
     pub fn count_times(&mut self, seen: &ProcessSample) -> [u64; 2] {
         let own = if self.is_reaper { 0 } else { seen.running_ms.saturating_sub(self.running_ms) };
         let reaped = seen.reaped_ms.saturating_sub(self.reaped_ms);
@@ -202,7 +202,8 @@ impl Process {
         (active, stays)
     }
 
-    /// That is the main thread's first lasting mask. Where OpenMP pins each thread apart, it is theirs together.
+    /// The given mask is the main thread's first lasting mask. Where OpenMP pins each thread apart, it is theirs
+    /// together.
     fn learn_given_mask(&mut self) {
         let Some(Thread { stay, .. }) = self.threads.get(&self.pid).filter(|_| !self.is_given_certain) else { return };
         let mask = if self.observation.setup.pins_threads {
@@ -210,7 +211,7 @@ impl Process {
         } else {
             stay.mask.clone()
         };
-        // Until one lasts, the widest is the best guess, and CPU 0 alone the worst: that is where MPI_Init goes.
+        // Until a mask lasts, the widest is the best guess, and CPU 0 alone the worst: that is where MPI_Init goes.
         let merit = |mask: &CpuSet| (mask.len(), mask.iter().next_back() != Some(Cpu(0)));
         self.is_given_certain = stay.is_lasting();
         if self.is_given_certain || self.given.as_ref().is_none_or(|earlier| merit(&mask) >= merit(earlier)) {

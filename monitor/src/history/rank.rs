@@ -23,13 +23,13 @@ pub struct RankHistory {
     /// The number of a rank that has no position among others.
     pub number: usize,
     pub launch: usize,
-    /// The rank in which its launcher ran.
+    /// The rank in which this rank's launcher ran.
     pub around: Option<usize>,
-    /// That of its first process, which gives its position.
+    /// The observation of the first process, which gives the rank's position.
     pub first: Rc<Observation>,
     /// Its busiest process: the CPU time, the program's name, and what that was given.
     pub busiest: (u64, Option<Rc<str>>, Rc<Observation>),
-    /// All that it can have been given.
+    /// All the CPUs that the rank can have been given.
     pub bound: CpuSet,
     pub masks: Masks,
     pub peak: Peak,
@@ -40,7 +40,7 @@ pub struct RankHistory {
     pub evidence: Evidence,
     /// Each quota's counts when they were first read.
     pub quotas: BTreeMap<String, Quota>,
-    /// Its CPU time in each runtime, and that of which this is unknown.
+    /// The rank's CPU time in each runtime, and the CPU time that was not sampled.
     pub runtimes_ms: [f64; 3],
     pub unsampled_ms: u64,
     /// The time for which its threads waited for files, and the bytes that it read and wrote.
@@ -57,7 +57,7 @@ impl RankHistory {
         self.first = first;
     }
 
-    /// Adds an interval in which it had a process.
+    /// Adds an interval in which the rank had a process.
     pub fn extend_to(&mut self, [start, end]: [u64; 2]) {
         self.evidence.span_ms = [if self.usage.watched_ms == 0 { start } else { self.evidence.span_ms[0] }, end];
         self.usage.watched_ms += end - start;
@@ -78,7 +78,7 @@ impl RankHistory {
         program.as_deref().map(|program| busiest.setup.with_script(program))
     }
 
-    /// Puts what it has spent into its usage.
+    /// Puts what the rank has spent into its usage.
     pub fn settle(&mut self, lacks_hits: bool) {
         let usage = &mut self.usage;
         let is_known = !lacks_hits && Spent::is_known(self.unsampled_ms, usage.running_ms);
@@ -98,7 +98,8 @@ impl RankHistory {
         !self.evidence.is_root && self.first.setup.placement.is_none()
     }
 
-    /// The CPUs that its threads could use, had they not been bound more narrowly. They have been seen in `masks`.
+    /// The CPUs that the rank's threads could use, had they not been bound more narrowly. They have been seen in
+    /// `masks`.
     pub fn room<'a>(&self, masks: impl Iterator<Item = &'a CpuSet>) -> CpuSet {
         if self.is_bound_by_launcher() { masks.collect() } else { self.bound.clone() }
     }
@@ -126,7 +127,7 @@ impl RankHistory {
         }
     }
 
-    /// The CPUs that its programs were given.
+    /// The CPUs that the rank's programs were given.
     pub fn given(&self) -> CpuSet {
         let masks = self.masks.given();
         let masks = if self.is_bound_by_launcher() { masks } else { masks.intersection(&self.bound) };

@@ -34,7 +34,7 @@ struct Starter {
 #[derive(Clone, Default)]
 pub struct Ranks {
     list: Vec<RankHistory>,
-    /// The same time by program, and by how many CPUs were busy.
+    /// The ranks' CPU time by program, and by how many CPUs were busy.
     pub programs: Programs,
     pub load: Load,
     /// The time in each runtime that the timeline does not have yet, of the last interval and of this one.
@@ -74,7 +74,7 @@ impl Ranks {
     /// The rank of a process whose parent is not watched. The steps of a batch script count as started `around` its rank.
     pub fn start_root(&mut self, seen: &ProcessSample, first: Rc<Observation>, around: Option<usize>) -> usize {
         let pid = if let Role::Reaper(Reaper { command, .. }) = seen.role { command } else { seen.pid };
-        // Those that a user names together are judged together, and numbered in turn.
+        // Processes that a user names together are judged together, and numbered in turn.
         let (launch, number) = match (seen.role, first.setup.position) {
             (Role::Attached, _) => (0, self.list.iter().filter(|rank| rank.evidence.is_root).count()),
             (_, Some(position)) => (self.launch(Some(seen.parent), position), 0),

@@ -22,8 +22,8 @@ const LEAST_BYTES_PER_MS: u64 = 16;
 const BURST: f64 = 10.0;
 /// A thread that is found running has spent its time off the CPU as it was last found to, if that was within this time.
 const STATE_LASTS_MS: u64 = 5000;
-/// Otherwise it was blocked if its process kept a disk so busy. A fast disk answers while the watcher is looking, so a
-/// thread that shares the watcher's CPU is always found ready to run.
+/// A thread of unknown state was blocked if its process kept a disk so busy. A fast disk answers while the watcher is
+/// looking, so a thread that shares the watcher's CPU is always found ready to run.
 const BUSY_DISK_BYTES_PER_MS: u64 = 1024;
 
 /// The parts of some CPU time.
@@ -32,7 +32,7 @@ pub struct Mix {
     runtimes: [f64; 3],
     /// In the program's own code.
     program: f64,
-    /// That of OpenMP threads which did nothing but spin.
+    /// The part of OpenMP threads which did nothing but spin.
     spinning: f64,
 }
 
@@ -64,12 +64,12 @@ impl Mix {
 
 #[derive(Default)]
 pub struct Spending {
-    /// That of the last interval in which it ran, unless that is unknown.
+    /// The mix of the last interval in which the process ran, unless that is unknown.
     pub mix: Option<Mix>,
-    /// Its CPU time since that has been unknown.
+    /// The CPU time for which the mix has been unknown.
     unsampled_ms: u64,
     threads: BTreeMap<u32, Thread>,
-    /// Its counts at the last sample, and those of its ended children, which join them.
+    /// The process's counts at the last sample, and those of its ended children, which join them.
     bytes: [u64; 3],
     due_bytes: [u64; 3],
     /// How its main thread was last found asleep, and that thread's count of timeslices.
@@ -79,7 +79,7 @@ pub struct Spending {
 
 #[derive(Clone, Copy, Default)]
 struct Thread {
-    /// From its last turn, and the hits since, which are too few for the next.
+    /// The mix of the thread's last turn, and the hits since, which are too few for the next.
     mix: Option<Mix>,
     hits: Hits,
     /// How much time in the kernel each runtime's latest polls can still explain.
@@ -102,7 +102,8 @@ impl Thread {
         self
     }
 
-    /// The hits divide its time outside the kernel. That in the kernel is a runtime's as far as that is seen to poll.
+    /// The hits divide the thread's time outside the kernel. The time in the kernel is a runtime's as far as that is
+    /// seen to poll.
     fn take_mix(&mut self) -> Mix {
         let hits = std::mem::take(&mut self.hits);
         let running_ms = hits.running_ms.max(1) as f64;
@@ -134,7 +135,7 @@ pub struct Interval {
     /// Neither in MPI nor in OpenMP, and for the second not in a GPU's runtime either.
     pub working: f64,
     pub own_work: f64,
-    /// Whether any ran code of the program's own, or waited for a file, or whether much data was moved.
+    /// Whether any thread ran code of the program's own, or waited for a file, or whether much data was moved.
     pub has_computed: bool,
     pub has_threads: bool,
     pub calls_mpi: bool,
@@ -214,7 +215,7 @@ impl Spending {
         })
     }
 
-    /// `active` are its threads that wanted a CPU during `span`.
+    /// `active` are the process's threads that wanted a CPU during `span`.
     pub fn follow(&mut self, seen: &ProcessSample, active: &[Active], span: [u64; 2]) -> Interval {
         let bytes @ [read, written, _] = seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default();
         let main = seen.threads.iter().find(|thread| thread.id == seen.pid && !matches!(seen.role, Role::Reaper(_)));

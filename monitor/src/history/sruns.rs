@@ -9,14 +9,14 @@ const MOST_LINES: usize = 8;
 
 #[derive(Default)]
 pub struct Sruns {
-    /// The time in which one waited while another ran.
+    /// The time in which one srun waited while another ran.
     pub waiting_ms: u64,
     /// The most that ran, and the most that ran or waited, in that time.
     pub most_running: usize,
     pub most_started: usize,
-    /// The different flags that they had.
+    /// The different lines of flags that the sruns had.
     pub lines: BTreeSet<Vec<String>>,
-    /// Those that waited at the last sample. Any srun does so for a moment.
+    /// The sruns that waited at the last sample. Any srun does so for a moment.
     waiting: BTreeSet<u32>,
 }
 

@@ -20,7 +20,7 @@ impl Stay {
         Self { mask, length_ms: 0, running_ms: 0 }
     }
 
-    /// That of a thread which had its mask before the watching began.
+    /// The stay of a thread which had its mask before the watching began.
     pub fn from_before(mask: CpuSet) -> Self {
         Self { length_ms: LASTING_MS, ..Self::new(mask) }
     }

@@ -15,7 +15,8 @@ use crate::sample::{Linked, Runtime};
 
 /// A job that runs more programs than this has their symbols read again.
 const MOST_FILES: usize = 256;
-/// These serve runtimes as well as the program, unlike libm. Up to glibc 2.33 a file is named as in `libc-2.28.so`.
+/// These libraries serve runtimes as well as the program, unlike libm. Up to glibc 2.33 a file is named as in
+/// `libc-2.28.so`.
 const C_LIBRARY: [&str; 7] = ["libc", "libpthread", "librt", "ld", "ld64", "libatomic", "[vdso]"];
 
 /// With one of these, an MPI finds the other ranks under srun without `--mpi`.

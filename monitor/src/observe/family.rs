@@ -39,7 +39,7 @@ impl Family {
     pub fn add(&mut self, pid: u32) {
         if self.members.iter().all(|(member, _)| *member != pid) {
             self.members.push((pid, None));
-            // It and its children, which have higher ids, may have been passed over.
+            // The new member and its children, which have higher ids, may have been passed over.
             self.strangers.split_off(&pid);
         }
     }

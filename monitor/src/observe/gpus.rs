@@ -100,8 +100,8 @@ fn number(text: &str, name: &str) -> Option<u64> {
     field(text, name)?.split(' ').next()?.parse().ok()
 }
 
-/// Those of a process's clients of one GPU, for each kind of engine. xe counts cycles, and the others nanoseconds. The
-/// clock runs once for each engine of the kind.
+/// The counters of a process's clients of one GPU, for each kind of engine. xe counts cycles, and the others
+/// nanoseconds. The clock runs once for each engine of the kind.
 fn engines(clients: &[String], at_ms: u64) -> BTreeMap<String, Counters> {
     let of_line = |text: &str, line: &str| {
         let name = line.split(':').next()?;

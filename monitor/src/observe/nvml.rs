@@ -15,7 +15,7 @@ use crate::sample::{GpuReading, GpuSample};
 
 #[derive(Default)]
 pub struct Nvidia {
-    /// `None` inside if it cannot be loaded.
+    /// `None` inside if the library cannot be loaded.
     library: OnceCell<Option<Box<Nvml>>>,
     /// For each GPU, the time of the last of NVML's samples that was taken.
     last_seen: BTreeMap<GpuIndex, u64>,

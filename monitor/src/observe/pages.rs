@@ -14,7 +14,8 @@ pub const LEAST_SHARING_KIB: u64 = 4 << 10;
 const PROCESS_KIB: u64 = 48;
 const THREAD_KIB: u64 = 32;
 
-/// It stands for a page that is full of entries of 8 bytes: 2 MiB for pages of 4 KiB, and 512 MiB for those of 64 KiB.
+/// A huge page stands for a page that is full of entries of 8 bytes: 2 MiB for pages of 4 KiB, and 512 MiB for those of
+/// 64 KiB.
 fn huge_page_kib() -> u64 {
     (page_kib() << 10) / 8 * page_kib()
 }
@@ -46,7 +47,7 @@ pub fn resident(host: &Host, pid: u32, faults: u64) -> Option<Pages> {
     })
 }
 
-/// Its share of the pages that it has and of its mapped files, for which the kernel walks them all.
+/// A process's share of the pages that it has and of its mapped files, for which the kernel walks them all.
 pub fn proportional(host: &Host, pid: u32) -> Option<[u64; 2]> {
     let text = host.files.text(&format!("proc/{pid}/smaps_rollup"))?;
     // Before Linux 5.3 mapped files are in it too.

@@ -80,7 +80,7 @@ impl Observer<'_> {
         (after.addresses == before.addresses).then_some(observation)
     }
 
-    /// That of a task's stand-in, which has the id `pid`.
+    /// Observes a task's stand-in, which has the id `pid`.
     pub fn observe_task(&self, pid: u32, task: &TaskStart) -> Observation {
         let (environ, cpus) = (task.variables.iter().cloned().collect(), task.cpus.clone());
         self.observation(pid, Given { name: "", environ, words: Vec::new(), cpus, numa_maps: &task.numa_maps })

@@ -34,14 +34,14 @@ const LEAST_LIFE_MS: i64 = 1000;
 pub struct Profiler {
     reader: CodeReader,
     pub is_refused: bool,
-    /// For so many buffers.
+    /// How many buffers there may be.
     room: usize,
     processes: BTreeMap<u32, Process>,
 }
 
 struct Process {
     started_ms: i64,
-    /// The size of its libraries when its code was read.
+    /// The size of the process's libraries when its code was read.
     library_kib: u64,
     code: Option<Code>,
     linked: Linked,
@@ -53,21 +53,21 @@ struct Thread {
     buffer: Option<Buffer>,
     running_ms: u64,
     kernel_ms: u64,
-    /// Its CPU time in the last interval, and that which was not sampled since its last turn.
+    /// The thread's CPU time in the last interval, and that which was not sampled since its last turn.
     recent_ms: u64,
     missed_ms: u64,
-    /// The runtime in which it was last seen.
+    /// The runtime in which the thread was last seen.
     runtime: Option<Runtime>,
-    /// Whether that was at its last hit.
+    /// Whether the thread's last hit was in that runtime.
     is_in_runtime: bool,
     has_been_in_mpi: bool,
-    /// For how many more hits it is taken to poll, since it was found in a call that does.
+    /// For how many more hits the thread is taken to poll, since it was found in a call that does.
     polls_for: u32,
 }
 
 struct Buffer {
     sampler: Sampler,
-    /// Its place in [`PERIODS_US`], and the CPU time since that was set.
+    /// The period's place in [`PERIODS_US`], and the CPU time since that was set.
     period: usize,
     running_ms: u64,
 }
@@ -82,7 +82,7 @@ impl Buffer {
         Ok(Self { sampler, period, running_ms: 0 })
     }
 
-    /// The addresses since it was last emptied, which is `running_ms` of CPU time ago.
+    /// The addresses since the buffer was last emptied, which is `running_ms` of CPU time ago.
     fn empty(&mut self, running_ms: u64) -> Vec<u64> {
         self.running_ms += running_ms;
         let next = (self.period + 1) % PERIODS_US.len();

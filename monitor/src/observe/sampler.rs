@@ -30,11 +30,11 @@ struct Known {
     started_ms: u64,
     /// The name and the addresses of the program that was last observed in it. Both change at an exec.
     program: Option<(String, [u64; 3])>,
-    /// That of this program, until a sample has it.
+    /// The observation of this program, until a sample has it.
     observation: Option<Observation>,
     threads: Vec<ThreadSample>,
     pages: Option<Pages>,
-    /// Its counts of page faults and resident pages when those were read.
+    /// The counts of page faults and resident pages when `pages` was read.
     counts: [u64; 2],
     bytes: Option<[u64; 3]>,
     sleep: Option<Sleep>,
@@ -64,7 +64,7 @@ pub struct Sampler {
     start_ms: u64,
     family: Family,
     reapers: BTreeMap<u32, Reaper>,
-    /// The memory cgroup of each, and that of the whole job or step where the plugin has that watched.
+    /// The memory cgroup of each reaper, and that of the whole job or step where the plugin has that watched.
     cgroups: BTreeMap<u32, Cgroup>,
     job_cgroup: Option<Cgroup>,
     /// The first task's cgroup, with which Slurm suspends it.

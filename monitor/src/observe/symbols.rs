@@ -23,7 +23,7 @@ type Elf = ElfStream<AnyEndian, File>;
 pub struct Symbols {
     /// Offsets in the file, in order.
     parts: Vec<(Range<u64>, Kind)>,
-    /// Whether it holds an MPI whose functions have no names.
+    /// Whether the file holds an MPI whose functions have no names.
     pub hides_mpi: bool,
     /// Whether it calls `MPI_Init` or its like in a shared library.
     pub starts_mpi: bool,

@@ -38,19 +38,20 @@ pub struct Check {
 pub struct NodeReport {
     pub schema: u32,
     pub host: String,
-    /// How long it was watched.
+    /// How long the command was watched.
     pub seconds: f64,
     pub ranks: Vec<RankReport>,
     pub findings: Vec<Finding>,
     pub timeline: Timeline,
-    /// The command's, as a shell gives it.
+    /// The command's exit status, as a shell gives it.
     pub status: Option<i32>,
-    /// Set while it is still being watched: the time, since 1970, by which a later report will have replaced this one.
+    /// Set while the command is still being watched: the time, since 1970, by which a later report will have replaced
+    /// this one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub due_ms: Option<u64>,
     pub job: Option<JobName>,
     pub asked: Option<NodeAllocation>,
-    /// Only the job's first node asks Slurm for it.
+    /// Only the job's first node asks Slurm for the request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub requested: Option<JobRequest>,
     #[serde(default)]
@@ -77,16 +78,17 @@ pub struct RankReport {
     pub threads: Option<usize>,
     pub memory: String,
     pub gpus: Vec<usize>,
-    /// The addresses that the vendor's runtime shows it, in that one's order. Only a rank of `launch check` asks.
+    /// The addresses that the vendor's runtime shows the rank, in the runtime's order. Only a rank of `launch check`
+    /// asks.
     pub runtime_gpus: Option<Vec<String>>,
-    /// Whether it is a client of MPS, where that is known.
+    /// Whether the rank is a client of MPS, where that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mps: Option<bool>,
     pub allocation: String,
     pub placed: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub role: Option<String>,
-    /// Its busiest program.
+    /// The rank's busiest program.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub program: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -177,12 +179,12 @@ impl NodeReport {
         self.job.as_ref().is_some_and(|job| job.is_batch)
     }
 
-    /// The time for which it was watched, suspensions too.
+    /// The time for which the command was watched, suspensions too.
     pub fn length_ms(&self) -> u64 {
         self.used.elapsed_ms.max((self.seconds * 1e3 - 50.0) as u64)
     }
 
-    /// Without what it has for each rank and each CPU.
+    /// The report without what it has for each rank and each CPU.
     pub fn without_details(mut self) -> Self {
         (self.ranks, self.timeline.cpus) = Default::default();
         self

@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-/// It comes from Slurm's own record, as that stood when the job ended.
+/// The request comes from Slurm's own record, as that stood when the job ended.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobRequest {
     pub nodes: usize,
-    /// Whether `--nodelist` names some of them.
+    /// Whether `--nodelist` names some of the nodes.
     pub names_nodes: bool,
-    /// Whether it holds whole nodes, and whether it is known to have asked for that.
+    /// Whether the job holds whole nodes, and whether it is known to have asked for that.
     pub is_exclusive: bool,
     pub gives_exclusive: bool,
     /// A job that gave no count has one on each node.
@@ -24,11 +24,11 @@ pub struct JobRequest {
     pub memory: Option<Amount>,
     /// `None` also for GPUs of several types, and for those that were asked for each socket.
     pub gpus: Option<GpuRequest>,
-    /// The value of its `--tres-per-task`, which then has its CPUs or its GPUs.
+    /// The value of the job's `--tres-per-task`, which then has its CPUs or its GPUs.
     pub tres_per_task: Option<String>,
     /// The CPUs that Slurm gives each node at least. It raises them where the memory exceeds `MaxMemPerCPU`.
     pub least_node_cpus: usize,
-    /// What it holds on its first node. The memory is set only for a job without a flag for that.
+    /// What the job holds on its first node. The memory is set only for a job without a flag for that.
     pub node_mib: Option<u64>,
     pub node_cpus: usize,
     pub node_gpus: usize,
@@ -106,7 +106,7 @@ impl JobRequest {
         self.share(self.tasks.div_ceil(self.nodes.max(1)) as u64)
     }
 
-    /// The tasks that its first so many nodes held. Slurm may fill the first node before the others.
+    /// The tasks that the job's first `nodes` nodes held. Slurm may fill the first node before the others.
     pub fn tasks_on(&self, nodes: u64) -> u64 {
         let (all_nodes, tasks) = (self.nodes.max(1) as u64, self.tasks as u64);
         let is_filled = nodes == 1 && self.cpus.per == Per::Task && self.tasks_per_node.is_none() && !self.is_exclusive;

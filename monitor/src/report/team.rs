@@ -9,7 +9,7 @@ use super::Change;
 #[serde(default)]
 pub struct Team {
     pub node: String,
-    /// With its script, if it is an interpreter.
+    /// The program, with its script, if it is an interpreter.
     pub program: String,
     pub role: Option<String>,
     pub ranks: usize,
@@ -19,7 +19,7 @@ pub struct Team {
     pub step: Option<u32>,
     /// Set if this report has all of the launch: the process id of its first rank.
     pub whole: Option<u32>,
-    /// When it started and ended, since 1970.
+    /// When the team started and ended, since 1970.
     pub span_ms: [u64; 2],
     pub is_running: bool,
     /// Set unless some rank was seen to call MPI.
@@ -31,7 +31,7 @@ pub struct Team {
     /// An earlier release's form of one group that has stalled in MPI. See [`Team::migrate`].
     #[serde(skip_serializing)]
     pub stall_ms: Option<[u64; 2]>,
-    /// Why its time in MPI is unknown. It then has no figures.
+    /// Why the team's time in MPI is unknown. It then has no figures.
     pub unknown: Option<Unsampled>,
     /// The sums of those of its ranks.
     #[serde(flatten)]
@@ -126,13 +126,13 @@ impl Shares {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TeamRank {
-    /// Among those of all nodes.
+    /// The number among the ranks of all nodes.
     pub rank: usize,
     #[serde(flatten)]
     pub shares: Shares,
     /// The part of the time for which other processes had its CPUs.
     pub disturbed: f32,
-    /// The cores that it had threads for.
+    /// The cores that the rank had threads for.
     pub cores: usize,
     pub handicap: Option<Handicap>,
 }
@@ -141,7 +141,7 @@ pub struct TeamRank {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Handicap {
-    /// It follows "has".
+    /// Words that follow "has".
     pub what: String,
     pub fix: String,
     pub change: Option<Change>,
@@ -152,7 +152,7 @@ impl Team {
         self.span_ms[1].saturating_sub(self.span_ms[0])
     }
 
-    /// Those that a report keeps.
+    /// The teams that a report keeps.
     pub fn longest(mut teams: Vec<Self>) -> Vec<Self> {
         teams.sort_by_key(|team| (std::cmp::Reverse(team.length_ms()), team.program.clone(), team.role.clone()));
         teams.truncate(16);

@@ -35,7 +35,7 @@ pub struct JobName {
     pub unseen_nodes: Vec<String>,
     /// Whether the report is on the whole batch script, with the job's steps on this node.
     pub is_batch: bool,
-    /// Whether it stands for all the steps that ran on its node in its time.
+    /// Whether the report stands for all the steps that ran on its node in its time.
     pub is_folded: bool,
 }
 
@@ -62,7 +62,7 @@ impl JobName {
         self.rule.as_deref().or(self.name.as_deref())
     }
 
-    /// What it has in common with the jobs that should ask for the same: its rule, its process, or else its name.
+    /// What the job has in common with the jobs that should ask for the same: its rule, its process, or else its name.
     pub fn kind(&self) -> Option<&str> {
         self.rule.as_deref().or(self.process()).or(self.name.as_deref())
     }
@@ -261,7 +261,7 @@ pub enum WithheldReason {
     TooShort,
     /// The report is from before memory was measured.
     Unmeasured,
-    /// These leave the memory and the GPUs beyond doubt.
+    /// The reasons from here on leave the memory and the GPUs beyond doubt.
     Thrashed,
     Starved,
     Misplaced,
@@ -273,7 +273,7 @@ pub enum WithheldReason {
 }
 
 impl WithheldReason {
-    /// It follows "because".
+    /// Words that follow "because".
     pub fn reason(self) -> &'static str {
         match self {
             Self::OutOfMemory => "the job ran out of memory",

@@ -35,7 +35,7 @@ pub struct SlurmContext {
     pub record: Option<Record>,
     /// Whether Slurm itself kills a step that is over its memory, under `OverMemoryKill`.
     pub kills_over_memory: bool,
-    /// Whether it then adds up the processes' resident sizes, in which a shared page counts again and again.
+    /// Whether Slurm then adds up the processes' resident sizes, in which a shared page counts again and again.
     pub adds_sizes: bool,
 }
 
@@ -235,7 +235,7 @@ pub fn is_first_node(environ: &Environ) -> bool {
     !in_step(environ) || environ.get("SLURM_NODEID").is_none_or(|node| node == "0")
 }
 
-/// The same for all processes of one job on one node, and different for any other.
+/// A name that is the same for all processes of one job on one node, and different for any other.
 pub fn job_on_node(environ: &Environ) -> Option<String> {
     let place =
         ["SLURMD_NODENAME", "SLURM_CLUSTER_NAME", "SLURM_CONF"].map(|name| environ.get(name).unwrap_or_default());

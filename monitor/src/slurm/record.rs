@@ -76,7 +76,8 @@ pub fn first_node(answer: &str) -> Option<&str> {
 struct Fields<'a>(&'a str);
 
 impl<'a> Fields<'a> {
-    /// Those after the job's name. Unless that is `name`, it is taken to end before the first word that can follow it.
+    /// The fields after the job's name. Unless that is `name`, it is taken to end before the first word that can follow
+    /// it.
     fn after_name(line: &'a str, name: &str) -> Self {
         let split = line.split_once(&format!("JobName={name} UserId=")).or(line.split_once(" UserId="));
         Self(split.map_or(line, |(_, rest)| rest))
@@ -84,7 +85,7 @@ impl<'a> Fields<'a> {
 
     fn get(&self, name: &str) -> Option<&'a str> {
         let mut values = self.0.split_whitespace().filter_map(|word| word.strip_prefix(name)?.strip_prefix('='));
-        // These follow the comment, and all others come before it.
+        // The fields about TRES follow the comment, and all others come before it.
         if name.contains("Tres") { values.next_back() } else { values.next() }
     }
 
@@ -109,7 +110,7 @@ impl<'a> Fields<'a> {
         mebibytes(allocated.split(',').find_map(|entry| entry.strip_prefix("mem="))?)
     }
 
-    /// The same goes for `DefMemPerGPU`, which in newer releases even hides what the job gave. A variable is believed only
+    /// In newer releases the site's `DefMemPerGPU` hides what the job gave. A variable is believed only
     /// if it adds up to the job's total, since it may be a parent job's.
     fn memory(&self, environ: &Environ) -> Option<Amount> {
         let sized = |name: &str, per: Per| Some(Amount { count: mebibytes(self.get(name)?)?, per });

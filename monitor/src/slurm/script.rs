@@ -28,7 +28,7 @@ pub struct Script {
     pub has_remote_shell: bool,
     /// The words of its `#SBATCH` lines.
     pub directives: Vec<String>,
-    /// What its srun lines ask of the job in plain figures. A step may be too short for any sample.
+    /// What the script's srun lines ask of the job in plain figures. A step may be too short for any sample.
     step_flags: BTreeSet<String>,
     /// Whether the only count of CPUs that it gives its steps is the job's own, whatever that is.
     passes_cpus_on: bool,

@@ -6,7 +6,7 @@ use crate::verdict::next::Occasion;
 pub struct Array<'a> {
     pub id: u32,
     pub tasks: Vec<&'a Job>,
-    /// Its other tasks, of which there is no report.
+    /// The array's other tasks, of which there is no report.
     pub unreported: usize,
 }
 

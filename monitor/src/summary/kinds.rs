@@ -40,8 +40,8 @@ impl<'a> Kind<'a> {
         (self.jobs.iter().copied().filter(is_alike).collect(), self.latest.requested.as_deref().cloned())
     }
 
-    /// The same for a workflow, which sizes each job by its input, and asks for more when it tries one again. Snakemake
-    /// gives all the jobs of a run one name.
+    /// The jobs and the request of a workflow, which sizes each job by its input, and asks for more when it tries one
+    /// again. Snakemake gives all the jobs of a run one name.
     fn of_workflow(&self) -> (Vec<&'a Job>, Option<JobRequest>) {
         let is_of_run = |job: &&Job| job.name.rule.is_none() || job.name.name == self.latest.name.name;
         let run = self.jobs.iter().copied().filter(is_of_run).collect_vec();

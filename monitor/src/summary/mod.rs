@@ -19,7 +19,7 @@ use crate::verdict::{JobVerdict, State};
 
 /// A job, or one task of an array. It holds little of its verdict, since a site's folder has very many jobs.
 pub struct Job {
-    /// Its place among the verdicts that were added.
+    /// The job's place among the verdicts that were added.
     pub number: usize,
     pub name: JobName,
     pub state: State,

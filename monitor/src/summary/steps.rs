@@ -16,7 +16,7 @@ pub struct Tally {
     pub removed: Counts,
     /// The audited steps that switching on would change in any way.
     pub would_change: usize,
-    /// What it would change in them: `cpus`, `memory`, `view`, or a variable.
+    /// What switching on would change in the audited steps: `cpus`, `memory`, `view`, or a variable.
     pub changes: Counts,
 }
 

@@ -75,7 +75,7 @@ fn kept(job: &PastJob<'_>, name: &str, resource: &Resource, flag: impl Fn(u64) -
         Reason::Uneven if job.had.cpus.per == Per::Task && job.had.memory_per() == Per::Node => {
             "With the same --ntasks-per-node on all nodes, or with --mem-per-cpu".into()
         }
-        // Its tasks may also be what brings its GPUs.
+        // The job's tasks may also be what brings its GPUs.
         Reason::CountsTasks if is_timed && !job.had.is_exclusive && job.had.gpu_amount().per != Per::Task => {
             let own_cpus = job.had.in_own_words(vec![Amount { count: cpus, per: Per::Task }.cpus_flag()]).concat();
             let how = if cpus > job.had.share(1).cpus { format!(" and gives {own_cpus}") } else { String::new() };

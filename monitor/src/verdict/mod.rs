@@ -28,14 +28,14 @@ const DAEMON_MS: u64 = 1000;
 /// What a job used, and what it should ask for next time. A command outside any job has one too.
 #[derive(Clone, Debug)]
 pub struct JobVerdict {
-    /// Its `unseen_nodes` are those that may have worked.
+    /// The job's `unseen_nodes` are those that may have worked.
     pub job: Option<JobName>,
     /// The nodes that have reported, and those that are known to have run nothing.
     pub nodes: Vec<String>,
     pub idle_nodes: Vec<String>,
-    /// That of the batch script, or else the worst of the commands'.
+    /// The status of the batch script, or else the worst of the commands'.
     pub status: Option<i32>,
-    /// Set if it has not ended: the time by which a later report will have come.
+    /// Set if the job has not ended: the time by which a later report will have come.
     pub due_ms: Option<u64>,
     pub asked: JobAllocation,
     pub requested: Option<JobRequest>,
@@ -45,7 +45,7 @@ pub struct JobVerdict {
     pub findings: Vec<Finding>,
     /// The busiest first.
     pub programs: Vec<ProgramUsage>,
-    /// It also covers the runs before a requeue.
+    /// The demand also covers the runs before a requeue.
     pub demand: Demand,
     pub request: NextRequest,
 }
@@ -55,7 +55,7 @@ pub struct JobVerdict {
 pub enum State {
     Running,
     Ended,
-    /// Its watcher has fallen silent.
+    /// The job's watcher has fallen silent.
     Lost,
 }
 

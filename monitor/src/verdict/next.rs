@@ -14,7 +14,7 @@ pub struct NextRequest {
     pub mem_mib: Option<u64>,
     pub minutes: Option<u64>,
     pub gpus: Option<usize>,
-    /// They can follow the job's own flags. There are none if those are not known.
+    /// Flags that can follow the job's own flags. There are none if those are not known.
     pub flags: Vec<String>,
     /// What the flags cannot do, a sentence each.
     pub edits: Vec<String>,

@@ -44,7 +44,7 @@ pub fn all_gpus(parts: &[&NodeReport]) -> usize {
     nodes.values().map(|parts| most_gpus(parts)).fold(0, usize::saturating_add)
 }
 
-/// Its doubts are those that these reports do not settle between them.
+/// The total's reasons for withholding advice are those that these reports do not settle between them.
 pub fn used(parts: &[&NodeReport], requested: Option<&JobRequest>) -> Used {
     let all = || parts.iter().map(|part| &part.used);
     let started_ms = all().map(|used| used.started_ms).min().unwrap_or(0);
@@ -138,7 +138,8 @@ pub fn programs(parts: &[&NodeReport]) -> Vec<ProgramUsage> {
         .collect()
 }
 
-/// Those that are a node's own: one of each kind and fix, about the ranks of all nodes that have it. A fault replaces a note.
+/// The findings that are a node's own: one of each kind and fix, about the ranks of all nodes that have it. A fault
+/// replaces a note.
 pub fn findings(parts: &[&NodeReport]) -> Vec<Finding> {
     let all = parts.iter().flat_map(|part| &part.findings).filter(|found| !found.is_of_job);
     let mut distinct = Vec::new();

@@ -29,7 +29,7 @@ fn edge(column: usize, columns: usize) -> f64 {
     (LEFT + (RIGHT - LEFT) * column / columns.max(1)) as f64
 }
 
-/// These can be told apart with the common kinds of colour blindness.
+/// These colours can be told apart with the common kinds of colour blindness.
 fn colour(activity: Activity) -> &'static str {
     match activity {
         Activity::Busy | Activity::Computing => INK,
@@ -64,7 +64,7 @@ impl Canvas {
         }
     }
 
-    /// `limit` is a line across it, with its name. `unit` writes a value.
+    /// `limit` is a line across the chart, with its name. `unit` writes a value.
     pub fn chart(&mut self, title: &str, values: &[f64], limit: Option<(&str, f64)>, unit: &dyn Fn(f64) -> String) {
         let peak = values.iter().copied().fold(0.0, f64::max);
         let top = limit.iter().map(|(_, limit)| *limit).fold(peak, f64::max).max(f64::MIN_POSITIVE);
@@ -182,7 +182,7 @@ impl Canvas {
         self.y += 20;
     }
 
-    /// Each has a name, a length and a text.
+    /// Each bar has a name, a length and a text.
     pub fn bars(&mut self, title: &str, bars: &[(String, f64, String)]) {
         let Some(longest) = bars.iter().map(|(_, length, _)| *length).reduce(f64::max) else { return };
         self.caption(title);
@@ -203,7 +203,7 @@ impl Canvas {
         self.text(r#"font-size="12""#, textwrap::wrap(&plain(text), COLUMNS_OF_TEXT).iter().map(AsRef::as_ref));
     }
 
-    /// As they would stand in a terminal.
+    /// Draws lines as they would stand in a terminal.
     pub fn lines(&mut self, text: &str) {
         self.y += 8;
         self.text(r#"font-size="12" font-family="monospace""#, text.lines());

@@ -32,8 +32,8 @@ impl Advice {
         Self { fix: format!("{fix} --cpu-config={options}"), change: Some(Change::with_options(options)) }
     }
 
-    /// The same with one more setting, or with the settings of one of our presets. `None` if that is in force already,
-    /// or was asked for and refused.
+    /// Advice to run with one more setting, or with the settings of one of our presets. `None` if that is in force
+    /// already, or was asked for and refused.
     fn by_adding(fix: &str, rank: &AuditedRank, addition: &str) -> Option<Self> {
         let site = Site::default();
         let added = site.option_string(addition).or_else(|_| site.option_string(&format!("auto,{addition}"))).ok()?;

@@ -12,7 +12,7 @@ use crate::report::Change;
 
 /// The options that can keep a rank from its GPU, or from a GPU of its own.
 const STEERING: [&str; 7] = ["cpus", "subset", "near", "order", "gpus", "visible", "spare"];
-/// Those that leave cores unused on purpose.
+/// The options that leave cores unused on purpose.
 const SIZING: [&str; 2] = ["cores", "roles"];
 
 /// For a rank that our own plan would place better.
