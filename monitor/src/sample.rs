@@ -104,7 +104,7 @@ pub struct ProcessSample {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sleep: Option<Sleep>,
     /// The bytes of the process and of the children that it has reaped.
-    pub bytes: Option<[u64; 3]>,
+    pub bytes: Option<Bytes>,
     /// Set in those samples for which there was time.
     pub resources: Option<Resources>,
 }
@@ -286,4 +286,45 @@ pub struct Quota {
     pub periods: u64,
     /// The periods in which threads were stopped.
     pub throttled: u64,
+}
+
+/// What a process has read and written. It is stored as a list.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "[u64; 3]", into = "[u64; 3]")]
+pub struct Bytes {
+    pub read: u64,
+    pub written: u64,
+    /// The bytes that came from a disk or went to one.
+    pub on_disks: u64,
+}
+
+impl Bytes {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            read: self.read + other.read,
+            written: self.written + other.written,
+            on_disks: self.on_disks + other.on_disks,
+        }
+    }
+
+    /// By how much each count exceeds that of `other`.
+    pub fn beyond(self, other: Self) -> Self {
+        Self {
+            read: self.read.saturating_sub(other.read),
+            written: self.written.saturating_sub(other.written),
+            on_disks: self.on_disks.saturating_sub(other.on_disks),
+        }
+    }
+}
+
+impl From<[u64; 3]> for Bytes {
+    fn from([read, written, on_disks]: [u64; 3]) -> Self {
+        Self { read, written, on_disks }
+    }
+}
+
+impl From<Bytes> for [u64; 3] {
+    fn from(bytes: Bytes) -> Self {
+        [bytes.read, bytes.written, bytes.on_disks]
+    }
 }

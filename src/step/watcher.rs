@@ -90,7 +90,7 @@ impl Reaped {
 impl StepWatcher {
     /// `None` unless the option, the site's `collect` or a watched batch script wants the tasks watched.
     pub fn new(request: WatchRequest, step: &Step) -> Option<Self> {
-        let script = WatchedScript::around(&step.environ).filter(|_| request.script.is_none());
+        let script = if request.script.is_some() { None } else { WatchedScript::around(&step.environ) };
         if request.watch == Watch::Off && request.collect.is_none() && script.is_none() {
             return None;
         }
@@ -134,7 +134,7 @@ impl StepWatcher {
     /// its steps read. Returns a note if a task that asked has to run unwatched.
     pub fn announce(&self, environ: &Environ, changes: &mut Vec<Variable>) -> Option<String> {
         let is_script = self.request.script.is_some();
-        let script = WatchedScript::around(environ).filter(|_| !is_script);
+        let script = if is_script { None } else { WatchedScript::around(environ) };
         let mut places = Places::new(&self.request.watch, environ, script.as_ref());
         places.copies.extend(self.request.collect.clone().map(Into::into));
 
@@ -148,7 +148,9 @@ impl StepWatcher {
         let (output, errors) = (io::stdout(), io::stderr());
         let streams = [output.as_fd(), errors.as_fd()];
         if tell(&self.own_socket, if places.is_silent() { &[] } else { &streams }).is_some() {
-            changes.extend(WatchedScript::variable(environ, self.key, &places).filter(|_| is_script));
+            if is_script {
+                changes.extend(WatchedScript::variable(environ, self.key, &places));
+            }
             return None;
         }
         let has_been_said = !is_script && environ.has(UNWATCHED);
@@ -197,7 +199,9 @@ impl StepWatcher {
         let tell = |name: &mut Option<String>| {
             let stream = socket::connect(name.as_ref()?, user, SEND_TIMEOUT);
             let stream = stream.filter(|stream| socket::send(stream, &message).is_ok());
-            name.take_if(|_| stream.is_none());
+            if stream.is_none() {
+                *name = None;
+            }
             stream
         };
         let (own, scripts) = (tell(&mut self.own_socket), tell(&mut self.scripts_socket));

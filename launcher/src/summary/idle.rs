@@ -23,10 +23,14 @@ pub fn text(idle: &Idle) -> String {
 
 fn most_idle((name, all): (&str, &BTreeMap<String, Hours>)) -> String {
     let figure = |hours: f64| if hours < 10.0 { format!("{hours:.2}") } else { format!("{hours:.0}") };
-    let cell = |idle: f64, held: f64, unknown: f64| match () {
-        () if held == 0.0 => String::new(),
-        () if unknown == held => format!("? of {}", figure(held)),
-        () => format!("{}{} of {}", figure(idle), if unknown > 0.0 { "+" } else { "" }, figure(held)),
+    let cell = |idle: f64, held: f64, unknown: f64| {
+        if held == 0.0 {
+            String::new()
+        } else if unknown == held {
+            format!("? of {}", figure(held))
+        } else {
+            format!("{}{} of {}", figure(idle), if unknown > 0.0 { "+" } else { "" }, figure(held))
+        }
     };
     let row = |&(key, hours): &(&String, &Hours)| {
         let cores = cell(hours.idle_core_hours, hours.core_hours, hours.unknown_core_hours);

@@ -38,10 +38,12 @@ fn moment(text: &str) -> Option<Timestamp> {
 
 /// In the local time zone.
 pub fn date(since_1970_ms: u64) -> String {
-    let moment = Timestamp::from_millisecond(since_1970_ms as i64).ok().filter(|_| since_1970_ms > 0);
-    moment
-        .map(|moment| TimeZone::system().to_datetime(moment).strftime("%Y-%m-%d %H:%M").to_string())
-        .unwrap_or_default()
+    match Timestamp::from_millisecond(since_1970_ms as i64) {
+        Ok(moment) if since_1970_ms > 0 => {
+            TimeZone::system().to_datetime(moment).strftime("%Y-%m-%d %H:%M").to_string()
+        }
+        _ => String::new(),
+    }
 }
 
 impl Selection {

@@ -94,8 +94,9 @@ impl<'a> Sources<'a> {
                 (self.take)(part);
             }
         })?;
-        self.skipped
-            .extend(is_forged.then(|| format!("{} belongs to another user than its report names", path.display())));
+        if is_forged {
+            self.skipped.push(format!("{} belongs to another user than its report names", path.display()));
+        }
         Ok(())
     }
 }

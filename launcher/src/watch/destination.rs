@@ -53,11 +53,10 @@ fn copy_of(descriptor: BorrowedFd<'_>) -> Option<File> {
 /// A path such as /dev/stdout means something else once our own descriptors are closed.
 #[allow(unsafe_code)]
 fn inherited(path: &Path) -> Option<File> {
-    let wanted = Some(path)
-        .filter(|path| !path.as_os_str().as_encoded_bytes().ends_with(b"/"))?
-        .metadata()
-        .map(identity)
-        .ok()?;
+    if path.as_os_str().as_encoded_bytes().ends_with(b"/") {
+        return None;
+    }
+    let wanted = identity(path.metadata().ok()?);
     let is_it = |descriptor: &RawFd| fs::metadata(path_of(*descriptor)).map(identity).ok() == Some(wanted);
     // SAFETY: the descriptor has just been listed, and this process has closed nothing since.
     let borrowed = descriptors().into_iter().filter(is_it).map(|open| unsafe { BorrowedFd::borrow_raw(open) });
@@ -96,12 +95,16 @@ impl Place {
             let (place, path) = (self.path.clone(), store::place_for(&self.path, report));
             let (text, earlier) = (text::of(report, self.json)?, self.writing.take());
             self.writing = Some(in_background(move || {
-                let _ = earlier.map(|end| end.recv());
+                if let Some(end) = earlier {
+                    let _ = end.recv();
+                }
                 hung::check(&place)?;
-                match file::is_folder(&path) {
-                    true => file::replace(&path, &name, &text),
-                    false if is_last => file::append(&path, &text),
-                    false => Ok(()),
+                if file::is_folder(&path) {
+                    file::replace(&path, &name, &text)
+                } else if is_last {
+                    file::append(&path, &text)
+                } else {
+                    Ok(())
                 }
             }));
         }
@@ -119,7 +122,7 @@ impl Destination {
     /// With `may_be_inherited`, the output's path is looked at now, since it may name one of our descriptors.
     pub fn new(settings: &Settings, may_be_inherited: bool) -> Self {
         let inherited = |path| if may_be_inherited { inherited(path) } else { None };
-        let errors = || copy_of(io::stderr().as_fd()).filter(|_| !settings.is_silent);
+        let errors = || if settings.is_silent { None } else { copy_of(io::stderr().as_fd()) };
         let (stream, path) = match settings.output.as_deref().map(|path| (inherited(path), path)) {
             Some((None, path)) => (None, Some(path)),
             Some((stream, _)) => (stream, None),
@@ -149,7 +152,9 @@ impl Destination {
 
     /// Starts to write a report into every place. The user's store is only for jobs.
     pub fn save(&mut self, report: &NodeReport) -> Result<()> {
-        self.own.take_if(|_| self.store.is_some() && report.job.is_none());
+        if self.store.is_some() && report.job.is_none() {
+            self.own = None;
+        }
         self.own.iter_mut().chain(&mut self.copies).try_for_each(|place| place.start_writing(report))
     }
 
@@ -158,7 +163,8 @@ impl Destination {
         self.save(report)?;
         let for_saving = if self.store.is_some() || self.own.is_none() { deadline.halfway() } else { deadline };
         let saved = self.own.as_ref().map_or(Ok(()), |place| place.finish(for_saving));
-        match (self.store.clone().filter(|_| self.own.is_some()), saved) {
+        let store = if self.own.is_some() { self.store.clone() } else { None };
+        match (store, saved) {
             (None, Ok(())) => self.show(&text::of(report, self.json)?),
             (None, Err(problem)) => self.warn(&format!("{problem}; here is the report"), &text::of(report, self.json)?),
             (Some(store), Ok(())) => self.conclude(store, report, position, deadline),
@@ -199,9 +205,8 @@ impl Destination {
     }
 
     pub fn warn(&self, problem: &str, more: &str) {
-        let _ = self
-            .errors
-            .as_ref()
-            .map(|mut errors| errors.write_all(format!("cpu-config: {}\n{more}", plain(problem)).as_bytes()));
+        if let Some(mut errors) = self.errors.as_ref() {
+            let _ = errors.write_all(format!("cpu-config: {}\n{more}", plain(problem)).as_bytes());
+        }
     }
 }

@@ -279,7 +279,7 @@ impl Source for Node<'_> {
     }
 
     fn ask_slurm(&mut self, query: Option<[String; 4]>) -> Answer {
-        live::ask_slurm(query.filter(|_| self.may_ask_slurm))
+        live::ask_slurm(if self.may_ask_slurm { query } else { None })
     }
 
     fn save(&mut self, report: &NodeReport) {

@@ -102,16 +102,16 @@ pub fn next_time(whole @ JobVerdict { job, due_ms, used, request, .. }: &JobVerd
     let unseen = job.as_ref().map_or(&[][..], |job| &job.unseen_nodes);
     let mut text = String::new();
     if !unseen.is_empty() {
-        let why = match () {
-            () if due_ms.is_some() => "No step has reported from there so far.",
-            () if !job.as_ref().is_some_and(|job| job.is_batch) => {
-                "Give sbatch or srun the option watch, and a home folder or watch=FOLDER that all nodes share."
-            }
-            () if !whole.is_whole() => "A step that has not reported may have run there.",
-            () if used.steps.has_remote_shell => {
-                "The script may have gone there with ssh or the like, which is not watched."
-            }
-            () => "No step ran there, but without Slurm's record the job's nodes are not certain.",
+        let why = if due_ms.is_some() {
+            "No step has reported from there so far."
+        } else if !job.as_ref().is_some_and(|job| job.is_batch) {
+            "Give sbatch or srun the option watch, and a home folder or watch=FOLDER that all nodes share."
+        } else if !whole.is_whole() {
+            "A step that has not reported may have run there."
+        } else if used.steps.has_remote_shell {
+            "The script may have gone there with ssh or the like, which is not watched."
+        } else {
+            "No step ran there, but without Slurm's record the job's nodes are not certain."
         };
         text += &wrapped("", &format!("Not seen: {}. {why}", listed(unseen)));
     }

@@ -56,7 +56,7 @@ pub fn report(machine: &Machine<'_>, history: &History, slurm: &SlurmContext) ->
         starved_ms: run.ranks.iter().map(|(_, usage)| usage.others_ms).sum(),
         steps: Steps { has_remote_shell, ..history.endings.steps },
         was_cancelled: endings::was_cancelled(history, slurm),
-        worked_until_ms: history.stalls.node.until(history.at_ms).map(|[since_ms, _]| slurm.started_ms + since_ms),
+        worked_until_ms: history.stalls.node.until(history.at_ms).map(|stall| slurm.started_ms + stall.start_ms),
         unseen_steps: history.gaps().into_iter().map(unseen_steps).sum(),
         ..gpus(ranks, slurm, elapsed_ms, history.overheads.gpu_kib)
     };

@@ -9,7 +9,9 @@ use crate::evidence::AuditedRank;
 use crate::evidence::pace::LAST_WORDS_MS;
 use crate::findings::advice::{self, Advice};
 use crate::findings::happened::{Run, TOLERATED};
-use crate::report::{Handicap, Measure, RankGroup, RankState, SHORTEST_MS, Shares, Team, TeamRank, Unsampled, Usage};
+use crate::report::{
+    Handicap, Measure, RankGroup, RankState, SHORTEST_MS, Shares, Span, Team, TeamRank, Unsampled, Usage,
+};
 
 /// A report keeps so many of a team's busiest ranks by each measure.
 const MOST_BUSY: usize = 4;
@@ -30,7 +32,7 @@ pub fn of(run: &Run<'_>, started_ms: u64, lacks_hits: bool) -> Vec<Team> {
         let step = first.setup().step.filter(|&(_, tasks)| tasks == world).map(|(step, _)| step);
         for ((program, role), members) in launch.iter().copied().into_group_map_by(|(rank, _)| likeness(rank)) {
             let spans = members.iter().map(|(rank, _)| rank.evidence.span_ms);
-            let span = spans.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]).unwrap_or_default();
+            let span = spans.reduce(Span::hull).unwrap_or_default();
             let lacks_mpi = !members.iter().any(|(rank, _)| rank.evidence.pace.calls_mpi);
             let is_singleton =
                 |(rank, _): &Member<'_>| rank.evidence.pace.lacks_pmi && rank.setup().lacks_process_manager;
@@ -42,10 +44,10 @@ pub fn of(run: &Run<'_>, started_ms: u64, lacks_hits: bool) -> Vec<Team> {
                 world,
                 step,
                 whole: (launch.len() == world).then_some(first.pid),
-                span_ms: span.map(|at_ms| started_ms + at_ms),
+                span_ms: span.later_by(started_ms),
                 is_running: members.iter().any(|(rank, _)| rank.evidence.is_running),
                 are_singletons: world > 1 && step.is_some() && members.iter().all(is_singleton),
-                groups: groups(&members, span[1], started_ms),
+                groups: groups(&members, span.end_ms, started_ms),
                 unknown: if lacks_mpi { None } else { unknown(&members, lacks_hits) },
                 lacks_mpi,
                 ..Team::default()
@@ -62,14 +64,14 @@ fn likeness(rank: &AuditedRank) -> (String, Option<String>) {
     (program, rank.setup().placement.as_ref().and_then(|placement| placement.role.clone()))
 }
 
-fn stall(rank: &AuditedRank) -> Option<[u64; 2]> {
-    rank.evidence.pace.stall.until(rank.evidence.span_ms[1])
+fn stall(rank: &AuditedRank) -> Option<Span> {
+    rank.evidence.pace.stall.until(rank.evidence.span_ms.end_ms)
 }
 
 /// What the ranks were doing when the last of them ended, at `end_ms`.
 fn groups(members: &[Member<'_>], end_ms: u64, started_ms: u64) -> Vec<RankGroup> {
     let state = |rank: &AuditedRank| match stall(rank) {
-        _ if rank.evidence.span_ms[1] + LAST_WORDS_MS < end_ms => RankState::Ended,
+        _ if rank.evidence.span_ms.end_ms + LAST_WORDS_MS < end_ms => RankState::Ended,
         Some(_) => rank.evidence.pace.state,
         None if rank.evidence.pace.is_exchanging => RankState::Exchanging,
         None => RankState::Working,
@@ -77,7 +79,8 @@ fn groups(members: &[Member<'_>], end_ms: u64, started_ms: u64) -> Vec<RankGroup
     let ranks = members.iter().map(|(rank, _)| *rank);
     let alike = ranks.into_group_map_by(|rank| (state(rank), rank.evidence.pace.frame.clone()));
     let group = |((state, frame), ranks): ((RankState, Option<String>), Vec<&AuditedRank>)| {
-        let stalls = ranks.iter().filter(|_| state != RankState::Ended).filter_map(|rank| stall(rank));
+        let present = if state == RankState::Ended { &[] } else { &ranks[..] };
+        let stalls = present.iter().filter_map(|rank| stall(rank));
         let main = ranks[0].evidence.main_process;
         RankGroup {
             state,
@@ -86,9 +89,7 @@ fn groups(members: &[Member<'_>], end_ms: u64, started_ms: u64) -> Vec<RankGroup
             ranks: ranks.iter().take(MOST_BUSY).map(|rank| rank.number()).collect(),
             pid: main.map_or(0, |main| main.pid),
             is_python: main.is_some_and(|main| main.is_python),
-            stall_ms: stalls
-                .reduce(|a, b| [a[0].max(b[0]), a[1].min(b[1])])
-                .map(|stall| stall.map(|at_ms| started_ms + at_ms)),
+            stall_ms: stalls.reduce(Span::intersection).map(|stall| stall.later_by(started_ms)),
         }
     };
     alike.into_iter().map(group).sorted_by_key(|group| group.ranks[0]).collect()

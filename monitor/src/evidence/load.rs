@@ -13,9 +13,16 @@ const TOLERATED_SLOWING: u64 = 20;
 pub struct Load {
     /// The milliseconds spent at each load.
     spent: BTreeMap<u64, u64>,
-    /// The length and the CPU time of the window that is being filled, and of the last interval, which joins that next.
-    window_ms: [u64; 2],
-    last_ms: [u64; 2],
+    /// The window that is being filled.
+    window: Window,
+    /// The last interval, which joins the window next.
+    last: Window,
+    running_ms: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Window {
+    length_ms: u64,
     running_ms: u64,
 }
 
@@ -26,15 +33,16 @@ impl Load {
 
     /// Takes back some of the last interval's time.
     pub fn discount(&mut self, running_ms: u64) {
-        self.last_ms[1] = self.last_ms[1].saturating_sub(running_ms);
+        self.last.running_ms = self.last.running_ms.saturating_sub(running_ms);
     }
 
     /// Ends an interval, whose CPU time has been credited.
     pub fn pass(&mut self, length_ms: u64) {
-        let last_ms = std::mem::replace(&mut self.last_ms, [length_ms, std::mem::take(&mut self.running_ms)]);
-        self.window_ms = [self.window_ms[0] + last_ms[0], self.window_ms[1] + last_ms[1]];
-        if self.window_ms[0] >= WINDOW_MS {
-            let [length_ms, running_ms] = std::mem::take(&mut self.window_ms);
+        self.window.length_ms += self.last.length_ms;
+        self.window.running_ms += self.last.running_ms;
+        self.last = Window { length_ms, running_ms: std::mem::take(&mut self.running_ms) };
+        if self.window.length_ms >= WINDOW_MS {
+            let Window { length_ms, running_ms } = std::mem::take(&mut self.window);
             *self.spent.entry(running_ms * STEPS / length_ms).or_default() += length_ms;
         }
     }

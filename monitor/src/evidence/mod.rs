@@ -12,7 +12,7 @@ use load::Load;
 use pace::Pace;
 
 use crate::observation::{Observation, Position, Setup};
-use crate::report::{RankReport, Usage};
+use crate::report::{RankReport, Span, Usage};
 
 /// One rank over its span of time.
 #[derive(Clone, Debug, Default)]
@@ -75,7 +75,7 @@ impl AuditedRank {
 #[derive(Clone, Debug, Default)]
 pub struct Evidence {
     /// From the rank's first sample to its last.
-    pub span_ms: [u64; 2],
+    pub span_ms: Span,
     /// All the CPUs that the watched command had to give the rank.
     pub bound: CpuSet,
     /// Whether the rank's launcher is outside what was watched, and so its fellow ranks may be too.

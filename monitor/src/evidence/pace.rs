@@ -1,6 +1,6 @@
 //! How a rank's time divides between work and waiting. Unlike CPU time, these times are not sums over its threads.
 
-use crate::report::RankState;
+use crate::report::{RankState, Span};
 
 /// A shorter stall may be an ordinary wait.
 pub const LEAST_STALL_MS: u64 = 30_000;
@@ -36,14 +36,14 @@ pub struct Times {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stall {
     since_ms: Option<u64>,
-    /// The latest that was long.
-    latest_ms: Option<[u64; 2]>,
+    /// The latest stall that was long.
+    latest_ms: Option<Span>,
 }
 
 impl Stall {
-    pub fn add(&mut self, has_worked: bool, [start, end]: [u64; 2]) {
-        self.since_ms = if has_worked { None } else { self.since_ms.or(Some(start)) };
-        self.latest_ms = self.present(end).or(self.latest_ms);
+    pub fn add(&mut self, has_worked: bool, span: Span) {
+        self.since_ms = if has_worked { None } else { self.since_ms.or(Some(span.start_ms)) };
+        self.latest_ms = self.present(span.end_ms).or(self.latest_ms);
     }
 
     /// Whether the last interval had no work.
@@ -52,12 +52,14 @@ impl Stall {
     }
 
     /// The long stall that is going on at `now_ms`.
-    pub fn present(&self, now_ms: u64) -> Option<[u64; 2]> {
-        self.since_ms.filter(|since_ms| since_ms + LEAST_STALL_MS <= now_ms).map(|since_ms| [since_ms, now_ms])
+    pub fn present(&self, now_ms: u64) -> Option<Span> {
+        self.since_ms
+            .filter(|since_ms| since_ms + LEAST_STALL_MS <= now_ms)
+            .map(|start_ms| Span { start_ms, end_ms: now_ms })
     }
 
     /// The long stall that has lasted up to `end_ms`.
-    pub fn until(&self, end_ms: u64) -> Option<[u64; 2]> {
-        self.latest_ms.filter(|[_, last_ms]| last_ms + LAST_WORDS_MS >= end_ms)
+    pub fn until(&self, end_ms: u64) -> Option<Span> {
+        self.latest_ms.filter(|stall| stall.end_ms + LAST_WORDS_MS >= end_ms)
     }
 }

@@ -30,9 +30,11 @@ impl Account {
     ) -> Self {
         let mut account = Self { gpus: report.gpus.clone(), report, finding: None };
         // Where no GPU was discovered, a runtime may still know of one.
-        let own = expected.shown.first().map(|entry| entry.vendor).filter(|_| !node.gpus.is_empty());
-        let vendors =
-            own.or(node.gpus.first().map(|gpu| gpu.vendor)).map_or(Vendor::ALL.to_vec(), |vendor| vec![vendor]);
+        let own = expected.shown.first().map(|entry| entry.vendor);
+        let vendors = match node.gpus.first() {
+            Some(gpu) => vec![own.unwrap_or(gpu.vendor)],
+            None => Vendor::ALL.to_vec(),
+        };
         for vendor in vendors {
             match ask(vendor) {
                 Ok(shown) => return account.holding(node, expected, vendor, &shown),

@@ -37,7 +37,7 @@ pub fn findings(machine: &Machine<'_>, ranks: &[&AuditedRank], standard: Standar
     };
     let is_check = standard == Standard::Allowed;
     let found = [
-        launch.shared_cores().filter(|_| is_check),
+        if is_check { launch.shared_cores() } else { None },
         launch.too_many_threads(),
         launch.far_gpu(),
         launch.spans_numa(),
@@ -68,7 +68,10 @@ impl Launch<'_> {
         let advice = |rank: &AuditedRank| advice::for_sharing(rank, self.ranks.len(), self.cores);
         // Where only a count of the CPUs was booked, the ranks are meant to float over all of them.
         let is_meant = self.ranks.iter().all(|rank| rank.setup().placement.as_ref().is_some_and(|ours| ours.is_booked));
-        self.about(Fault::SharedCores, true, "cores are shared with another rank", advice).filter(|_| !is_meant)
+        if is_meant {
+            return None;
+        }
+        self.about(Fault::SharedCores, true, "cores are shared with another rank", advice)
     }
 
     fn too_many_threads(&self) -> Option<Finding> {

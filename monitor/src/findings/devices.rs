@@ -63,6 +63,9 @@ impl Run<'_> {
     }
 
     fn gpu_busy_for(&self, percents: Range<u64>, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
+        if usage.watched_ms < SHORTEST_MS {
+            return None;
+        }
         // Ranks that share a GPU keep it busy together.
         let busy_percent = |gpu: &GpuIndex| {
             let sharers = self.beside(rank).filter(|(other, _)| other.evidence.gpus_in_use.contains(gpu));
@@ -72,7 +75,7 @@ impl Run<'_> {
         let idle =
             rank.evidence.gpus_in_use.iter().filter_map(busy_percent).filter(|(_, busy)| percents.contains(busy));
         let (gpus, percents): (Vec<GpuIndex>, Vec<u64>) = idle.unzip();
-        let busy = percents.into_iter().max().filter(|_| usage.watched_ms >= SHORTEST_MS)?;
+        let busy = percents.into_iter().max()?;
 
         let cores = self.machine.node.cores_of(&rank.observation.cpus).count() as u64;
         let tenths = usage.wanted_ms() * 10 / usage.watched_ms;

@@ -55,14 +55,18 @@ pub fn findings(machine: &Machine<'_>, ranks: &[AuditedRank], gaps: &[Gap], stan
             found.extend(run.gather(Fault::Oversubscribed, false, Run::waited_for_others));
             // A GPU that waits for its data is not to be answered with fewer cores.
             let uses_gpus = run.ranks.iter().any(|(rank, _)| !rank.evidence.gpus_in_use.is_empty());
-            found.extend(run.idle_cores().filter(|_| found.is_empty() && gaps.is_empty() && !uses_gpus));
+            if found.is_empty() && gaps.is_empty() && !uses_gpus {
+                found.extend(run.idle_cores());
+            }
         }
         found.extend(run.gather(Fault::FarGpu, true, Run::far_gpu));
         let is_long = run.ranks.iter().any(|(_, usage)| usage.watched_ms >= SHORTEST_FOR_FAULT_MS);
         found.extend(run.gather(Fault::IdleGpu, is_long, Run::idle_gpu));
         found.extend(run.gather(Fault::IdleGpu, false, Run::waiting_gpu));
         found.extend(run.gather(Fault::FarNic, true, Run::far_nic));
-        found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu).into_iter().filter(|_| gaps.is_empty()));
+        if gaps.is_empty() {
+            found.extend(run.gather(Fault::UnusedGpu, true, Run::unused_gpu));
+        }
     }
     found.extend(gaps.iter().filter_map(unseen));
     found
@@ -130,9 +134,8 @@ impl<'a> Run<'a> {
 
     /// The ranks that ran while `rank` did, itself included.
     pub fn beside(&self, rank: &AuditedRank) -> impl Iterator<Item = (&'a AuditedRank, &'a Usage)> {
-        let [start, end] = rank.evidence.span_ms;
-        let overlaps = move |[other_start, other_end]: [u64; 2]| other_start < end && start < other_end;
-        self.ranks.iter().copied().filter(move |(other, _)| overlaps(other.evidence.span_ms))
+        let span = rank.evidence.span_ms;
+        self.ranks.iter().copied().filter(move |(other, _)| other.evidence.span_ms.overlaps(span))
     }
 
     /// The rank's position, if some ranks of its launch were out of sight.
@@ -143,7 +146,10 @@ impl<'a> Run<'a> {
 
     fn escaped_threads(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
         let size = (usage.escaped_ms * 100).checked_div(usage.own_ms())?.min(100);
-        let crowd = rank.evidence.escaped.as_ref().filter(|_| size >= TOLERATED)?;
+        if size < TOLERATED {
+            return None;
+        }
+        let crowd = rank.evidence.escaped.as_ref()?;
         let what = format!(
             "{} bound threads to CPUs {}, outside the rank's {}, for {size}% of the rank's CPU time",
             crowd.program, crowd.cpus, rank.observation.cpus
@@ -191,7 +197,10 @@ impl<'a> Run<'a> {
 
     fn shared_cores(&self, rank: &AuditedRank, usage: &Usage) -> Option<Case> {
         let (sharers, lost_ms) = self.sharing(rank, usage);
-        let size = loss(usage, lost_ms).filter(|_| sharers > 1)?;
+        if sharers <= 1 {
+            return None;
+        }
+        let size = loss(usage, lost_ms)?;
         let what = format!("{} shared cores with another rank, and lost {size}% of its time waiting", program(rank));
         let cores = self.machine.node.cores_of(&rank.observation.allocation).count();
         let advice = advice::for_sharing(rank, sharers, cores);
@@ -201,7 +210,10 @@ impl<'a> Run<'a> {
     }
 
     fn waited_for_others(&self, _: &AuditedRank, usage: &Usage) -> Option<Case> {
-        let size = loss(usage, usage.others_ms).filter(|_| usage.others_ms >= LEAST_MS)?;
+        if usage.others_ms < LEAST_MS {
+            return None;
+        }
+        let size = loss(usage, usage.others_ms)?;
         let what = format!("other processes, or a quota, kept its threads waiting for {size}% of their time");
         Some(Case { size, what, advice: Advice::plain("that is no fault of the job") })
     }
@@ -242,10 +254,13 @@ impl<'a> Run<'a> {
     fn idle_cores(&self) -> Option<Finding> {
         let cpus = self.ranks.iter().map(|(rank, _)| &rank.observation.cpus).collect();
         let held = self.machine.node.cores_of(&cpus).count() as u64;
-        let elapsed_ms = self.ranks.iter().map(|(rank, _)| rank.evidence.span_ms[1]).max()?;
+        let elapsed_ms = self.ranks.iter().map(|(rank, _)| rank.evidence.span_ms.end_ms).max()?;
+        if elapsed_ms < LEAST_MS {
+            return None;
+        }
         let running_ms: u64 = self.ranks.iter().map(|(_, usage)| usage.running_ms).sum();
         let wanted_ms = running_ms + self.ranks.iter().map(|(_, usage)| usage.waiting_ms).sum::<u64>();
-        let tenths = (wanted_ms * 10 + elapsed_ms / 2).checked_div(elapsed_ms).filter(|_| elapsed_ms >= LEAST_MS)?;
+        let tenths = (wanted_ms * 10 + elapsed_ms / 2) / elapsed_ms;
         (tenths / 10 + 1 < held && tenths * 2 < held * 10 - 2).then(|| {
             let busy = running_ms as f64 / elapsed_ms as f64;
             let problem = format!("on average {busy:.1} of the ranks' {held} cores were busy");

@@ -22,7 +22,7 @@ pub fn launches<'a>(teams: impl Iterator<Item = &'a Team>) -> Vec<Launch<'a>> {
     let mut launches: Vec<Launch<'a>> = Vec::new();
     for team in teams.sorted_by_key(|team| (key(team), team.span_ms)) {
         let is_fellow = |first: &'a Team| {
-            let common_ms = first.span_ms[1].min(team.span_ms[1]).saturating_sub(team.span_ms[0]);
+            let common_ms = first.span_ms.intersection(team.span_ms).length_ms();
             key(&first) == key(&team) && common_ms >= first.length_ms().min(team.length_ms()) / 2
         };
         match launches.last_mut() {

@@ -8,7 +8,7 @@ use super::advice::Advice;
 use super::launches::Launch;
 use super::outcome::Outcome;
 use crate::evidence::pace::{LAST_WORDS_MS, LEAST_STALL_MS};
-use crate::report::{Finding, RankGroup, RankState, Team, ranks_on};
+use crate::report::{Finding, RankGroup, RankState, Span, Team, ranks_on};
 
 /// While a job runs, its ranks may wait this long for one that works, as it does to read the input or to save a model.
 const LONGEST_SOLO_MS: u64 = 600_000;
@@ -72,7 +72,7 @@ pub struct Stall<'a> {
     program: String,
     ranks: usize,
     /// The time for which all that wait have done so, since 1970.
-    pub span_ms: [u64; 2],
+    pub span_ms: Span,
     /// Those that most surely wait for others.
     crowd: Group<'a>,
     /// The other groups, of which the first `blamed` are what the crowd waits for.
@@ -84,17 +84,17 @@ impl<'a> Stall<'a> {
     /// `None` unless at least half of the launch's ranks have stalled, and there is evidence that they are not meant to.
     pub fn of(launch: &Launch<'a>, outcome: &Outcome) -> Option<Self> {
         let parts = launch.teams().flat_map(|team| team.groups.iter().map(move |part| (team, part))).collect_vec();
-        let end_ms = parts.iter().filter_map(|(_, part)| Some(part.stall_ms?[1])).max()?;
-        let has_ended = |team: &Team| !team.is_running && team.span_ms[1] + LEAST_STALL_MS < end_ms;
+        let end_ms = parts.iter().filter_map(|(_, part)| Some(part.stall_ms?.end_ms)).max()?;
+        let has_ended = |team: &Team| !team.is_running && team.span_ms.end_ms + LEAST_STALL_MS < end_ms;
         let stalls = parts.iter().filter(|(team, _)| !has_ended(team)).filter_map(|(_, part)| part.stall_ms);
-        let span_ms = stalls.reduce(|a, b| [a[0].max(b[0]), a[1].min(b[1])])?;
+        let span_ms = stalls.reduce(Span::intersection)?;
         let is_exchanging = parts.iter().any(|(_, part)| part.state == RankState::Exchanging);
-        if span_ms[0] + LEAST_STALL_MS > span_ms[1] || is_exchanging || !launch.is_complete() {
+        if span_ms.length_ms() < LEAST_STALL_MS || is_exchanging || !launch.is_complete() {
             return None;
         }
 
         let state = |&(team, part): &(&Team, &RankGroup)| {
-            let has_left = has_ended(team) || !team.is_running && team.span_ms[1] + LAST_WORDS_MS < span_ms[1];
+            let has_left = has_ended(team) || !team.is_running && team.span_ms.end_ms + LAST_WORDS_MS < span_ms.end_ms;
             if has_left { RankState::Ended } else { part.state }
         };
         let mut groups = Vec::new();
@@ -148,7 +148,7 @@ impl<'a> Stall<'a> {
         let has_evidence =
             self.crowd.state > RankState::OnLock || self.crowd.state == RankState::OnLock && self.blames_a_rank();
         let may_go_on =
-            self.has_working_rank() && outcome.status.is_none() && self.span_ms[0] + LONGEST_SOLO_MS > self.span_ms[1];
+            self.has_working_rank() && outcome.status.is_none() && self.span_ms.length_ms() < LONGEST_SOLO_MS;
         let is_fault = outcome.is_out_of_time || outcome.has_failed || has_evidence && !may_go_on;
         // A lone task that sleeps is mostly a server, or a shell.
         (is_fault || self.ranks > 1).then_some(is_fault)
@@ -158,7 +158,7 @@ impl<'a> Stall<'a> {
         let fault = self.is_fault(outcome)?;
         let shown =
             self.others.iter().take(MOST_ODD_GROUPS).map(|group| format!("{} {}", group.names(), group.doing()));
-        let (time, program, doing) = (duration(self.span_ms[1] - self.span_ms[0]), &self.program, self.crowd.doing());
+        let (time, program, doing) = (duration(self.span_ms.length_ms()), &self.program, self.crowd.doing());
         let problem = match (self.others.len(), self.ranks) {
             (0, 1) => {
                 format!("for the last {time}, {program} on {} only {doing}", self.crowd.parts[0].0.node)
@@ -201,7 +201,10 @@ fn by_frame<'a>(state: RankState, parts: Vec<(&'a Team, &'a RankGroup)>) -> Vec<
 
 /// For a job that had done nothing when its time ran out, and whose ranks do not say more.
 pub fn idle_job(outcome: &Outcome) -> Option<Finding> {
-    let since_ms = outcome.idle_since_ms.filter(|_| outcome.is_out_of_time)?;
+    if !outcome.is_out_of_time {
+        return None;
+    }
+    let since_ms = outcome.idle_since_ms?;
     let problem = format!("for the last {}, the job did nothing", duration(outcome.end_ms - since_ms));
     Some(Advice::plain("look at what it waited for").finding(Fault::Stalled, true, problem))
 }

@@ -49,14 +49,16 @@ fn failure_or_stall(launches: &[Launch<'_>], failure: Option<Failure<'_>>, outco
     let is_telling =
         |since_ms: u64, until_ms: u64| !outcome.is_out_of_time || since_ms.saturating_add(least_ms) <= until_ms;
     let stalls = launches.iter().filter_map(|launch| Stall::of(launch, outcome));
-    let stall =
-        stalls.filter(|stall| is_telling(stall.span_ms[0], stall.span_ms[1])).max_by_key(|stall| stall.span_ms[1]);
+    let stall = stalls
+        .filter(|stall| is_telling(stall.span_ms.start_ms, stall.span_ms.end_ms))
+        .max_by_key(|stall| stall.span_ms.end_ms);
     let stalled = || stall.as_ref().and_then(|stall| stall.finding(outcome));
     let Some(failure) = failure else {
         let is_long = outcome.idle_since_ms.is_some_and(|since_ms| is_telling(since_ms, outcome.end_ms));
         return Vec::from_iter(stalled().or_else(|| if is_long { stalls::idle_job(outcome) } else { None }));
     };
-    let is_before_failure = |stall: &Stall<'_>| stall.span_ms[0] + LEAST_STALL_MS <= failure.at_ms() + LAST_WORDS_MS;
+    let is_before_failure =
+        |stall: &Stall<'_>| stall.span_ms.start_ms + LEAST_STALL_MS <= failure.at_ms() + LAST_WORDS_MS;
     match &stall {
         Some(stall) if is_before_failure(stall) && stall.blames_a_rank() => Vec::from_iter(stalled()),
         Some(stall) if is_before_failure(stall) => {

@@ -11,6 +11,7 @@ use itertools::Itertools;
 use super::process::{Ended, Process};
 use super::ranks::{Ranks, divided};
 use crate::evidence::Gap;
+use crate::report::Span;
 
 /// The CPU time is good enough if at most one part in this many can be missing.
 const TOLERATED_LOSS: u64 = 20;
@@ -37,13 +38,13 @@ impl Ledger {
         reaped: &[(u32, u64)],
         ended: &[Ended],
         processes: &BTreeMap<u32, Process>,
-        span: [u64; 2],
+        span: Span,
         ranks: &mut Ranks,
     ) -> u64 {
         let mut by_heir = ended.iter().filter_map(|ended| Some((ended.heir?, ended))).into_group_map();
         for parent in processes.values().filter(|process| process.ignores_sigchld) {
             let Some(children) = by_heir.remove(&parent.pid) else { continue };
-            let lost_ms = children.iter().map(|child| child.process.pace).sum::<f64>() * (span[1] - span[0]) as f64;
+            let lost_ms = children.iter().map(|child| child.process.pace).sum::<f64>() * span.length_ms() as f64;
             let earlier_ms = self.uncounted.as_ref().map_or(0, |(_, lost_ms)| *lost_ms);
             self.uncounted = Some((parent.name.clone(), earlier_ms + lost_ms as u64));
         }
@@ -61,7 +62,7 @@ impl Ledger {
         for (&(pid, _), unseen_ms) in reaped.iter().zip(divided(missed_ms, &surpluses)) {
             // The rank of each child that has ended takes as much as the child can have run since it was seen. Its
             // program takes only what fits its last pace, since the rest may be the work of children of its own.
-            let (children, length_ms) = (left_to(pid), span[1] - span[0]);
+            let (children, length_ms) = (left_to(pid), span.length_ms());
             let limit = |ended: &&Ended| ended.process.active_threads.max(1) as u64 * length_ms;
             let at_pace = |ended: &&Ended| ((ended.process.pace * 1.2 * length_ms as f64) as u64).min(limit(ended));
             let named = filled(unseen_ms, &children.iter().map(at_pace).collect_vec());

@@ -79,7 +79,7 @@ pub fn account_waiting(
         let usage = &mut ranks.get_mut(rank).usage;
         usage.waiting_ms += waiting_ms;
         // Threads that work in bursts wait for each other and still leave CPUs idle. Only a quota withholds an idle CPU.
-        let free_ms: u64 = cpus.iter().filter(|_| usage.throttled_percent == 0).filter_map(&idle_ms).sum();
+        let free_ms: u64 = if usage.throttled_percent == 0 { cpus.iter().filter_map(&idle_ms).sum() } else { 0 };
         usage.others_ms +=
             waiting_ms.min((cpus.len() as u64 * length_ms).saturating_sub(held_ms + unseen_ms + free_ms));
     }

@@ -28,12 +28,14 @@ pub struct Endings {
     local_steps: BTreeSet<u32>,
     pub step_flags: BTreeSet<String>,
     /// Each memory cgroup's count of processes killed for want of memory, at first and now.
-    oom_kills: BTreeMap<String, [u64; 2]>,
+    oom_kills: BTreeMap<String, (u64, u64)>,
 }
 
 impl Endings {
     pub fn begin(&mut self, root: &Process, is_script: bool) {
-        self.open.extend(root.is_reaper.then_some(root.pid));
+        if root.is_reaper {
+            self.open.insert(root.pid);
+        }
         if is_script {
             self.script = Some(root.pid);
         }
@@ -58,7 +60,9 @@ impl Endings {
     fn add_step_flags(&mut self, flags: &[String]) {
         for flag in flags {
             let is_known = self.step_flags.iter().any(|known| known.split('=').next() == flag.split('=').next());
-            self.step_flags.extend((self.step_flags.len() < MOST_STEP_FLAGS || !is_known).then(|| flag.clone()));
+            if self.step_flags.len() < MOST_STEP_FLAGS || !is_known {
+                self.step_flags.insert(flag.clone());
+            }
         }
     }
 
@@ -71,13 +75,20 @@ impl Endings {
 
     pub fn count_oom_kills(&mut self, counts: BTreeMap<String, u64>) {
         for (group, count) in counts {
-            self.oom_kills.entry(group).or_insert([count; 2])[1] = count;
+            let (_, now) = self.oom_kills.entry(group).or_insert((count, count));
+            *now = count;
         }
     }
 
     /// The status of the script, or else the worst of the commands', unless one of those is not known.
     pub fn status(&self) -> Option<i32> {
-        if self.script.is_some() { self.script_status } else { self.worst_status.filter(|_| self.open.is_empty()) }
+        if self.script.is_some() {
+            self.script_status
+        } else if self.open.is_empty() {
+            self.worst_status
+        } else {
+            None
+        }
     }
 
     /// Whether the script, or the worst of the other commands, has ended with this status.
@@ -92,7 +103,7 @@ impl Endings {
 
     /// Whether a cgroup whose folder is `wanted` has killed a process.
     pub fn has_oom_kill(&self, wanted: impl Fn(&str) -> bool) -> bool {
-        self.oom_kills.iter().any(|(folder, [first, now])| now > first && wanted(folder))
+        self.oom_kills.iter().any(|(folder, (first, now))| now > first && wanted(folder))
     }
 
     pub fn gap(&self) -> Option<Gap> {

@@ -68,7 +68,9 @@ impl Memory {
             let measured_kib = process.resources.as_ref().and_then(|resources| resources.proportional_kib);
             let (estimated_kib, largest_kib) = (footprint.need_kib(), footprint.pages.resident_kib);
             let need = Need { estimated_kib, measured_kib, spikes_kib: footprint.spike_kib, largest_kib };
-            measured_kib.into_iter().for_each(|measured_kib| footprint.measure(measured_kib));
+            if let Some(measured_kib) = measured_kib {
+                footprint.measure(measured_kib);
+            }
             needs.push((process.rank, process.name.clone(), need));
 
             // A process's share is read after its mark, and it may have grown meanwhile.

@@ -43,7 +43,7 @@ use stalls::Stalls;
 use workers::Workers;
 
 use crate::evidence::{AuditedRank, Gap};
-use crate::report::{ProgramUsage, Row, Timeline};
+use crate::report::{ProgramUsage, Row, Span, Timeline};
 use crate::sample::{ProcessSample, Reaper, Role, Sample};
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ pub struct History {
     /// The CPUs over which the kernel does not balance threads.
     isolated: CpuSet,
     pub at_ms: u64,
-    last_span: [u64; 2],
+    last_span: Span,
     /// Each CPU's idle time at the last sample.
     idle_ms: BTreeMap<Cpu, u64>,
     processes: BTreeMap<u32, Process>,
@@ -79,20 +79,22 @@ impl History {
     }
 
     pub fn add(&mut self, sample: Sample) {
-        let span = [self.at_ms, sample.at_ms.max(self.at_ms)];
-        self.at_ms = span[1];
+        let span = Span { start_ms: self.at_ms, end_ms: sample.at_ms.max(self.at_ms) };
+        self.at_ms = span.end_ms;
         self.lacks_waiting |= sample.lacks_waiting;
         self.lacks_hits |= sample.lacks_hits;
-        let awake_span = [span[1].min(span[0] + sample.suspended_ms), span[1]];
+        let awake_span = Span { start_ms: span.end_ms.min(span.start_ms + sample.suspended_ms), ..span };
         let ended = self.take_ended(&sample);
 
         let (mut active, mut reaped, mut endings, mut seen_ms) = (Vec::new(), Vec::new(), Vec::new(), 0);
         let mut intervals = BTreeMap::<usize, Interval>::new();
         for mut seen in sample.processes {
             let mut process = self.identify(&mut seen);
-            let [own_ms, reaped_ms] = process.count_times(&seen);
+            let (own_ms, reaped_ms) = process.count_times(&seen);
             seen_ms += own_ms;
-            reaped.extend((reaped_ms > 0).then_some((seen.pid, reaped_ms)));
+            if reaped_ms > 0 {
+                reaped.push((seen.pid, reaped_ms));
+            }
             let rank = self.ranks.get_mut(process.rank);
             let (wanting, stays) = process.follow_threads(&seen.threads, span, &rank.bound, &self.isolated);
             rank.masks.add(stays);
@@ -113,36 +115,44 @@ impl History {
 
         let unseen_ms = self.ledger.settle(&reaped, &ended, &self.processes, span, &mut self.ranks);
         let present = self.processes.values().chain(ended.iter().map(|ended| &ended.process));
-        present.map(|process| process.rank).unique().for_each(|rank| self.ranks.get_mut(rank).extend_to(span));
-        self.ranks.load.pass(span[1] - span[0]);
+        for rank in present.map(|process| process.rank).unique() {
+            self.ranks.get_mut(rank).extend_to(span);
+        }
+        self.ranks.load.pass(span.length_ms());
         self.timeline.add(Row::Total, span, seen_ms + unseen_ms);
         self.spend(intervals, awake_span);
-        active.iter().for_each(|thread| self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms));
+        for thread in &active {
+            self.timeline.add(Row::Cpu(thread.last_cpu), span, thread.running_ms);
+        }
         let earlier = std::mem::replace(&mut self.idle_ms, sample.idle_ms);
         let idle_ms = |cpu: Cpu| Some(self.idle_ms.get(&cpu)?.saturating_sub(*earlier.get(&cpu)?));
-        crowding::account_waiting(&active, span[1] - span[0], seen_ms + unseen_ms, idle_ms, &mut self.ranks);
+        crowding::account_waiting(&active, span.length_ms(), seen_ms + unseen_ms, idle_ms, &mut self.ranks);
         crowding::account(&active, &self.processes, &mut self.ranks);
 
-        self.workers.add(&self.processes, &active, span[1] - span[0]);
-        self.sruns.add(&self.processes, span[1] - span[0]);
+        self.workers.add(&self.processes, &active, span.length_ms());
+        self.sruns.add(&self.processes, span.length_ms());
         self.overheads.add(&self.processes, sample.cgroup.as_ref());
         let need_kib = self.memory.account(&mut self.processes, sample.cgroup, &mut self.ranks);
         self.timeline.add_memory(span, need_kib.max(std::mem::replace(&mut self.need_kib, need_kib)));
         resources::account(&mut self.processes, &mut self.ranks);
         if let Some(gpus) = &sample.gpus {
             self.overheads.add_gpus(&self.processes, gpus);
-            let since = [std::mem::replace(&mut self.gpus_at_ms, span[1]), span[1]];
-            let busy = resources::account_gpus(gpus, since[1] - since[0], &self.processes, &mut self.ranks);
-            busy.into_iter().for_each(|(gpu, busy_ms)| self.timeline.add(Row::Gpu(gpu), since, busy_ms));
+            let since = Span { start_ms: std::mem::replace(&mut self.gpus_at_ms, span.end_ms), ..span };
+            let busy = resources::account_gpus(gpus, since.length_ms(), &self.processes, &mut self.ranks);
+            for (gpu, busy_ms) in busy {
+                self.timeline.add(Row::Gpu(gpu), since, busy_ms);
+            }
         }
 
-        ended.iter().for_each(|ended| self.ranks.get_mut(ended.process.rank).close(&ended.process));
+        for ended in &ended {
+            self.ranks.get_mut(ended.process.rank).close(&ended.process);
+        }
         self.endings.count_oom_kills(sample.oom_kills);
         let exit_of = |pid: u32| sample.exits.iter().find(|exit| exit.pid == pid);
         let vanished = ended.iter().map(|ended| ended.process.pid);
         for pid in sample.exits.iter().map(|exit| exit.pid).chain(vanished).collect_vec() {
             if self.failures.is_nested(pid) {
-                let (at_ms, status) = exit_of(pid).map_or((span[1], None), |exit| (exit.at_ms, exit.status));
+                let (at_ms, status) = exit_of(pid).map_or((span.end_ms, None), |exit| (exit.at_ms, exit.status));
                 self.failures.end(pid, at_ms, status, &self.ranks);
             }
         }
@@ -150,7 +160,7 @@ impl History {
             let reaper = &self.processes[&pid];
             if reaper.is_root && self.endings.end(pid, ending) {
                 self.memory.end(reaper, ending, &mut self.ranks);
-                let at_ms = exit_of(command).map_or(span[1], |exit| exit.at_ms);
+                let at_ms = exit_of(command).map_or(span.end_ms, |exit| exit.at_ms);
                 self.failures.end(command, at_ms, Some(ending.status), &self.ranks);
                 if ending.status != 0 {
                     self.failures.fail_launchers((self.endings.script != Some(pid)).then_some(reaper.step), at_ms);
@@ -160,8 +170,9 @@ impl History {
     }
 
     /// `intervals` has what each rank did during `span`.
-    fn spend(&mut self, intervals: BTreeMap<usize, Interval>, span: [u64; 2]) {
-        let [earlier_ms, runtimes_ms] = std::mem::take(&mut self.ranks.runtimes_ms);
+    fn spend(&mut self, intervals: BTreeMap<usize, Interval>, span: Span) {
+        let earlier_ms = std::mem::take(&mut self.ranks.earlier_runtimes_ms);
+        let runtimes_ms = std::mem::take(&mut self.ranks.runtimes_ms);
         self.timeline.add_spent(std::mem::replace(&mut self.last_span, span), earlier_ms, 0);
         self.timeline.add_spent(span, runtimes_ms, intervals.values().map(|interval| interval.files_ms).sum());
         for (rank, interval) in intervals {
@@ -212,7 +223,10 @@ impl History {
         if let Some(observation) = seen.observation.take() {
             // srun forks a second srun, to clean up after it.
             let was_srun = !is_new && process.hands_off_tasks();
-            if let Some(flags) = observation.setup.step_flags.as_ref().filter(|_| !seen.is_fork && !was_srun) {
+            if let Some(flags) = &observation.setup.step_flags
+                && !seen.is_fork
+                && !was_srun
+            {
                 self.endings.hand_off(&seen.name, flags);
             }
             process.start_program(observation);
@@ -241,7 +255,9 @@ impl History {
 
     pub fn ranks(&self, node: &Node) -> Vec<AuditedRank> {
         let mut ranks = self.ranks.clone();
-        self.processes.values().for_each(|process| ranks.get_mut(process.rank).close(process));
+        for process in self.processes.values() {
+            ranks.get_mut(process.rank).close(process);
+        }
         ranks.conclude(node, self.lacks_hits)
     }
 

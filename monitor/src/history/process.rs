@@ -11,6 +11,7 @@ use super::spending::Spending;
 use super::stay::Stay;
 use crate::evidence::Crowd;
 use crate::observation::Observation;
+use crate::report::Span;
 use crate::sample::{ProcessSample, Resources, Role, ThreadSample};
 
 /// Of a process that has lived for less than this, the clock's ticks say too little about its pace.
@@ -91,7 +92,7 @@ impl Process {
             watched_ms: 0,
             active_threads: 0,
             pace: 0.0,
-            threads: seen.threads.iter().filter(|_| is_attached).map(as_found).collect(),
+            threads: if is_attached { seen.threads.iter().map(as_found).collect() } else { BTreeMap::new() },
             given: None,
             is_given_certain: false,
             resources: None,
@@ -142,27 +143,28 @@ impl Process {
     }
 
     /// The time that the process has run since the last sample, and that of the children which it has reaped since.
-    pub fn count_times(&mut self, seen: &ProcessSample) -> [u64; 2] {
+    pub fn count_times(&mut self, seen: &ProcessSample) -> (u64, u64) {
         let own = if self.is_reaper { 0 } else { seen.running_ms.saturating_sub(self.running_ms) };
         let reaped = seen.reaped_ms.saturating_sub(self.reaped_ms);
         self.running_ms += own;
         self.program_ms += own;
         self.reaped_ms += reaped;
-        [own, reaped]
+        (own, reaped)
     }
 
     /// The threads that wanted a CPU during `span`, and their time in lasting masks. `bound` is the rank's.
     pub fn follow_threads(
         &mut self,
         seen: &[ThreadSample],
-        span: [u64; 2],
+        span: Span,
         bound: &CpuSet,
         isolated: &CpuSet,
     ) -> (Vec<Active>, Vec<Crowd>) {
-        let lived_ms = span[1].saturating_sub(span[0].max(self.started_ms.max(0) as u64));
+        let lived_ms = span.length_since_ms(self.started_ms);
         self.watched_ms += lived_ms;
         let (mut earlier, mut active, mut stays) = (std::mem::take(&mut self.threads), Vec::new(), Vec::new());
-        for now in seen.iter().filter(|_| !self.is_reaper) {
+        let seen = if self.is_reaper { &[] } else { seen };
+        for now in seen {
             let new = || Thread { running_ms: 0, waiting_ms: 0, stay: Stay::new(now.mask.clone()) };
             let (is_new, before) = earlier.remove(&now.id).map_or_else(|| (true, new()), |thread| (false, thread));
             let running_ms = now.running_ms.saturating_sub(before.running_ms);
@@ -173,12 +175,9 @@ impl Process {
                 stay = Stay::new(now.mask.clone());
             } else if !is_new {
                 let (lost_ms, threads) = (stay.prolong(lived_ms, running_ms), if now.id == self.pid { 1 } else { 2 });
-                stays.extend((lost_ms > 0).then(|| Crowd {
-                    threads,
-                    cpus: stay.mask.clone(),
-                    lost_ms,
-                    ..self.crowd()
-                }));
+                if lost_ms > 0 {
+                    stays.push(Crowd { threads, cpus: stay.mask.clone(), lost_ms, ..self.crowd() });
+                }
             }
             if running_ms + waiting_ms > 0 {
                 let share = |time_ms: u64| (time_ms as f64 / lived_ms.max(SHORTEST_LIFE_MS) as f64).min(1.0);
@@ -205,7 +204,10 @@ impl Process {
     /// The given mask is the main thread's first lasting mask. Where OpenMP pins each thread apart, it is theirs
     /// together.
     fn learn_given_mask(&mut self) {
-        let Some(Thread { stay, .. }) = self.threads.get(&self.pid).filter(|_| !self.is_given_certain) else { return };
+        if self.is_given_certain {
+            return;
+        }
+        let Some(Thread { stay, .. }) = self.threads.get(&self.pid) else { return };
         let mask = if self.observation.setup.pins_threads {
             self.threads.values().map(|thread| &thread.stay.mask).collect()
         } else {

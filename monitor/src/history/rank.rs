@@ -14,7 +14,8 @@ use super::spending::{Interval, is_work};
 use super::waiting::Waiting;
 use crate::evidence::{AuditedRank, Crowd, Evidence};
 use crate::observation::{Observation, Setup};
-use crate::report::{Spent, Usage};
+use crate::report::{Span, Spent, Usage};
+use crate::sample::Bytes;
 use crate::sample::Quota;
 
 #[derive(Clone, Default)]
@@ -27,8 +28,7 @@ pub struct RankHistory {
     pub around: Option<usize>,
     /// The observation of the first process, which gives the rank's position.
     pub first: Rc<Observation>,
-    /// Its busiest process: the CPU time, the program's name, and what that was given.
-    pub busiest: (u64, Option<Rc<str>>, Rc<Observation>),
+    pub busiest: Busiest,
     /// All the CPUs that the rank can have been given.
     pub bound: CpuSet,
     pub masks: Masks,
@@ -43,30 +43,42 @@ pub struct RankHistory {
     /// The rank's CPU time in each runtime, and the CPU time that was not sampled.
     pub runtimes_ms: [f64; 3],
     pub unsampled_ms: u64,
-    /// The time for which its threads waited for files, and the bytes that it read and wrote.
-    pub files: [u64; 3],
+    /// The time for which the rank's threads waited for files.
+    pub files_ms: u64,
+    pub bytes: Bytes,
     pub waiting: Waiting,
     /// Its CPU time up to the last interval.
     pub spent_ms: u64,
 }
 
+/// The process of a rank that has used the most CPU time.
+#[derive(Clone, Default)]
+pub struct Busiest {
+    pub running_ms: u64,
+    pub program: Option<Rc<str>>,
+    pub observation: Rc<Observation>,
+}
+
 impl RankHistory {
     pub fn begin_with(&mut self, first: Rc<Observation>) {
         self.bound = first.setup.placement.as_ref().map_or(&self.evidence.bound, |placement| &placement.cpus).clone();
-        self.busiest = (0, None, first.clone());
+        self.busiest = Busiest { observation: first.clone(), ..Busiest::default() };
         self.first = first;
     }
 
     /// Adds an interval in which the rank had a process.
-    pub fn extend_to(&mut self, [start, end]: [u64; 2]) {
-        self.evidence.span_ms = [if self.usage.watched_ms == 0 { start } else { self.evidence.span_ms[0] }, end];
-        self.usage.watched_ms += end - start;
-        self.evidence.load.pass(end - start);
+    pub fn extend_to(&mut self, span: Span) {
+        if self.usage.watched_ms == 0 {
+            self.evidence.span_ms.start_ms = span.start_ms;
+        }
+        self.evidence.span_ms.end_ms = span.end_ms;
+        self.usage.watched_ms += span.length_ms();
+        self.evidence.load.pass(span.length_ms());
     }
 
-    pub fn spend(&mut self, interval: &Interval, span: [u64; 2]) {
-        let [read, written, _] = interval.bytes;
-        self.files = [self.files[0] + interval.files_ms, self.files[1] + read, self.files[2] + written];
+    pub fn spend(&mut self, interval: &Interval, span: Span) {
+        self.files_ms += interval.files_ms;
+        self.bytes = self.bytes.and(interval.bytes);
         let running_ms = self.usage.running_ms - std::mem::replace(&mut self.spent_ms, self.usage.running_ms);
         let has_other_work = self.gpus.is_busy || is_work(running_ms.saturating_sub(interval.running_ms), span);
         self.waiting.add(interval, has_other_work, span, self.usage.watched_ms);
@@ -74,7 +86,7 @@ impl RankHistory {
 
     /// Its busiest program, with its script if that is an interpreter.
     pub fn program(&self) -> Option<String> {
-        let (_, program, busiest) = &self.busiest;
+        let Busiest { program, observation: busiest, .. } = &self.busiest;
         program.as_deref().map(|program| busiest.setup.with_script(program))
     }
 
@@ -84,7 +96,9 @@ impl RankHistory {
         let is_known = !lacks_hits && Spent::is_known(self.unsampled_ms, usage.running_ms);
         let runtimes_ms = self.runtimes_ms.map(|time_ms| is_known.then_some((time_ms as u64).min(usage.own_ms())));
         [usage.mpi_ms, usage.openmp_ms, usage.gpu_ms] = runtimes_ms;
-        [usage.files_ms, usage.read_bytes, usage.written_bytes] = self.files.map(Some);
+        usage.files_ms = Some(self.files_ms);
+        usage.read_bytes = Some(self.bytes.read);
+        usage.written_bytes = Some(self.bytes.written);
     }
 
     /// Counts a process that has ended, or that is running at the end.
@@ -146,7 +160,7 @@ impl RankHistory {
 
         let outside = escaped.iter().map(|stay| &stay.cpus).collect::<CpuSet>().without(&cpus);
         let worst = escaped.iter().max_by_key(|stay| stay.lost_ms).map(|&stay| Crowd { cpus: outside, ..stay.clone() });
-        let (_, program, busiest) = &self.busiest;
+        let Busiest { program, observation: busiest, .. } = &self.busiest;
         let setup = Setup {
             position: self.first.setup.position,
             world: self.first.setup.world,
@@ -155,8 +169,8 @@ impl RankHistory {
             options: self.first.setup.options.clone(),
             ..busiest.setup.clone()
         };
-        let allocation = [&self.first.allocation, &self.evidence.bound];
-        let allocation = if self.is_bound_by_launcher() { allocation[1].clone() } else { allocation[0].clone() };
+        let allocation =
+            if self.is_bound_by_launcher() { &self.evidence.bound } else { &self.first.allocation }.clone();
         let has_file = |gpu: &GpuIndex| node.gpus.get(gpu.0).is_some_and(|gpu| gpu.device_file.is_some());
         let were_devices_seen = busiest.gpus.iter().all(has_file) && self.inspected_ms * 2 >= self.usage.own_ms();
         let holds = if setup.lists_gpus { &busiest.gpus[..] } else { &[] };

@@ -6,11 +6,11 @@ use std::rc::Rc;
 
 use cpu_config::ids::CpuSet;
 use cpu_config::node::Node;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::process::Process;
 use super::programs::{Programs, UNSEEN};
-use super::rank::RankHistory;
+use super::rank::{Busiest, RankHistory};
 use super::spending::Mix;
 use crate::evidence::load::Load;
 use crate::evidence::{AuditedRank, Evidence};
@@ -37,13 +37,14 @@ pub struct Ranks {
     /// The ranks' CPU time by program, and by how many CPUs were busy.
     pub programs: Programs,
     pub load: Load,
-    /// The time in each runtime that the timeline does not have yet, of the last interval and of this one.
-    pub runtimes_ms: [[f64; 3]; 2],
+    /// The time in each runtime that the timeline does not have yet, of this interval and of the one before.
+    pub runtimes_ms: [f64; 3],
+    pub earlier_runtimes_ms: [f64; 3],
     starters: BTreeMap<u32, Starter>,
     /// For a parent and a count of ranks: the number of its latest launch, and the local ranks that this has.
     launches: BTreeMap<(Option<u32>, usize), (usize, BTreeSet<usize>)>,
     /// The latest rank with each position and mask.
-    seats: BTreeMap<(Position, CpuSet), usize>,
+    latest_ranks: BTreeMap<(Position, CpuSet), usize>,
 }
 
 /// Whether a program that was started with `new` is still the rank that began with `first`.
@@ -80,7 +81,7 @@ impl Ranks {
             (_, Some(position)) => (self.launch(Some(seen.parent), position), 0),
             (_, None) => (self.list.len(), 0),
         };
-        if let Some(earlier) = first.setup.position.and_then(|position| self.seat(position, &first)) {
+        if let Some(earlier) = first.setup.position.and_then(|position| self.earlier_rank(position, &first)) {
             return earlier;
         }
         let bound = seen.parents_cpus.iter().chain([&first.cpus]).collect();
@@ -90,17 +91,18 @@ impl Ranks {
 
     pub fn rank_after_exec(&mut self, process: &Process, parent: Option<&Process>) -> usize {
         let (current, new) = (&mut self.list[process.rank], &process.observation);
-        let Some(position) = new.setup.position.filter(|_| !is_same_rank(&current.first.setup, &new.setup)) else {
+        let position = if is_same_rank(&current.first.setup, &new.setup) { None } else { new.setup.position };
+        let Some(position) = position else {
             if current.first.setup.placement.is_none() && new.setup.placement.is_some() {
                 current.begin_with(new.clone());
             }
             return process.rank;
         };
         let (number, bound) = (current.number, current.bound.clone());
-        if let Some(earlier) = self.seat(position, new) {
+        if let Some(earlier) = self.earlier_rank(position, new) {
             return earlier;
         }
-        let launch = self.launch(Some(process.parent).filter(|_| !new.setup.is_slot()), position);
+        let launch = self.launch((!new.setup.is_slot()).then_some(process.parent), position);
         let (around, evidence) = (Some(process.rank), Evidence { bound, ..Evidence::default() });
         let rank = RankHistory { pid: process.pid, number, launch, around, evidence, ..RankHistory::default() };
         let rank = self.push(rank, new.clone());
@@ -111,14 +113,14 @@ impl Ranks {
         rank
     }
 
-    /// The earlier rank that a process goes on with, if any. Otherwise the next new rank takes the seat.
-    fn seat(&mut self, position: Position, new: &Observation) -> Option<usize> {
+    /// The earlier rank that a process goes on with, if any. Otherwise the next new rank becomes the latest there.
+    fn earlier_rank(&mut self, position: Position, new: &Observation) -> Option<usize> {
         let cpus = new.setup.placement.as_ref().map_or(&new.cpus, |placement| &placement.cpus);
-        let (next, seat) = (self.list.len(), (position, cpus.clone()));
+        let (next, key) = (self.list.len(), (position, cpus.clone()));
         let goes_on =
             |&earlier: &usize| new.setup.is_slot() && self.list[earlier].first.setup.is_slot() || next >= MOST_RANKS;
-        let earlier = self.seats.get(&seat).copied().filter(goes_on);
-        self.seats.insert(seat, earlier.unwrap_or(next));
+        let earlier = self.latest_ranks.get(&key).copied().filter(goes_on);
+        self.latest_ranks.insert(key, earlier.unwrap_or(next));
         earlier
     }
 
@@ -144,9 +146,13 @@ impl Ranks {
     pub fn credit(&mut self, process: &Process, running_ms: u64) {
         self.add_time(process.rank, &process.name, running_ms, process.spending.mix);
         let rank = &mut self.list[process.rank];
-        if !process.is_reaper && (process.program_ms > rank.busiest.0 || rank.busiest.0 == 0 && process.pid == rank.pid)
-        {
-            rank.busiest = (process.program_ms, Some(process.name.clone()), process.observation.clone());
+        let most_ms = rank.busiest.running_ms;
+        if !process.is_reaper && (process.program_ms > most_ms || most_ms == 0 && process.pid == rank.pid) {
+            rank.busiest = Busiest {
+                running_ms: process.program_ms,
+                program: Some(process.name.clone()),
+                observation: process.observation.clone(),
+            };
         }
         if let Some(starter) = self.starters.get_mut(&process.pid).filter(|starter| starter.rank == process.rank) {
             starter.running_ms += running_ms;
@@ -158,7 +164,7 @@ impl Ranks {
         let rank = &mut self.list[rank];
         rank.unsampled_ms = rank.unsampled_ms.saturating_sub(running_ms);
         mix.add_to(&mut rank.runtimes_ms, running_ms);
-        mix.add_to(&mut self.runtimes_ms[0], running_ms);
+        mix.add_to(&mut self.earlier_runtimes_ms, running_ms);
         rank.evidence.load.discount(mix.spinning_ms(running_ms));
         self.load.discount(mix.spinning_ms(running_ms));
     }
@@ -175,7 +181,7 @@ impl Ranks {
             rank.unsampled_ms += if mix.is_none() { running_ms } else { 0 };
             let mix = mix.unwrap_or_default();
             mix.add_to(&mut rank.runtimes_ms, running_ms);
-            mix.add_to(&mut self.runtimes_ms[1], running_ms);
+            mix.add_to(&mut self.runtimes_ms, running_ms);
             let needed_ms = running_ms - mix.spinning_ms(running_ms);
             rank.evidence.load.credit(needed_ms);
             self.load.credit(needed_ms);
@@ -199,15 +205,17 @@ impl Ranks {
         for rank in 0..self.list.len() {
             let usage = &self.list[rank].usage;
             let is_minor = usage.own_ms() < LEAST_SCRIPT_MS || usage.own_ms() * LEAST_SCRIPT_PART < total_ms;
-            match inner.get(&rank).filter(|_| is_minor) {
-                Some(inner) => {
+            match inner.get(&rank) {
+                Some(inner) if is_minor => {
                     self.hand_down(rank, usage.running_ms, inner);
                     self.hand_down_files(rank, inner);
                 }
-                None => shown.push(rank),
+                _ => shown.push(rank),
             }
         }
-        self.list.iter_mut().for_each(|rank| rank.settle(lacks_hits));
+        for rank in &mut self.list {
+            rank.settle(lacks_hits);
+        }
         let shown: Vec<&RankHistory> = shown.into_iter().map(|rank| &self.list[rank]).collect();
         let given: Vec<CpuSet> = shown.iter().map(|rank| rank.given()).collect();
         let fellows = |own: usize| {
@@ -228,10 +236,13 @@ impl Ranks {
     }
 
     fn hand_down_files(&mut self, from: usize, to: &[usize]) {
-        for (figure, total) in self.list[from].files.into_iter().enumerate() {
-            for (&rank, part) in to.iter().zip(divided(total, &vec![1; to.len()])) {
-                self.list[rank].files[figure] += part;
-            }
+        let RankHistory { files_ms, bytes, .. } = self.list[from];
+        let evenly = |total: u64| divided(total, &vec![1; to.len()]);
+        for (&rank, files_ms, read, written) in izip!(to, evenly(files_ms), evenly(bytes.read), evenly(bytes.written)) {
+            let rank = &mut self.list[rank];
+            rank.files_ms += files_ms;
+            rank.bytes.read += read;
+            rank.bytes.written += written;
         }
     }
 }

@@ -19,7 +19,9 @@ pub fn account(processes: &mut BTreeMap<u32, Process>, ranks: &mut Ranks) {
     for (rank, all) in read.into_group_map() {
         let rank = ranks.get_mut(rank);
         add_pages(rank, &all);
-        all.iter().for_each(|resources| add_devices(rank, resources));
+        for resources in &all {
+            add_devices(rank, resources);
+        }
         add_throttling(rank, &all);
     }
 }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::active::Active;
-use crate::sample::{Hits, Linked, ProcessSample, Role, Runtime, Sleep, State, ThreadSample};
+use crate::report::Span;
+use crate::sample::{Bytes, Hits, Linked, ProcessSample, Role, Runtime, Sleep, State, ThreadSample};
 
 /// A hit in a call such as `poll` explains up to so much time in the kernel. 30 ms were measured.
 const KERNEL_MS_PER_POLL: f64 = 160.0;
@@ -70,8 +71,8 @@ pub struct Spending {
     unsampled_ms: u64,
     threads: BTreeMap<u32, Thread>,
     /// The process's counts at the last sample, and those of its ended children, which join them.
-    bytes: [u64; 3],
-    due_bytes: [u64; 3],
+    bytes: Bytes,
+    due_bytes: Bytes,
     /// How its main thread was last found asleep, and that thread's count of timeslices.
     sleep: Option<Sleep>,
     timeslices: u64,
@@ -126,7 +127,7 @@ impl Thread {
 #[derive(Clone, Copy, Default)]
 pub struct Interval {
     pub files_ms: u64,
-    pub bytes: [u64; 3],
+    pub bytes: Bytes,
     pub running_ms: u64,
     /// Each is the largest part of the interval that any one thread spent so. Waiting for a CPU counts too.
     pub wanting: f64,
@@ -158,7 +159,7 @@ impl Interval {
         let is_others_main = other.has_threads && (other.main.process_ms >= self.main.process_ms || !self.has_threads);
         Self {
             files_ms: self.files_ms + other.files_ms,
-            bytes: [0, 1, 2].map(|way| self.bytes[way] + other.bytes[way]),
+            bytes: self.bytes.and(other.bytes),
             running_ms: self.running_ms + other.running_ms,
             wanting: self.wanting.max(other.wanting),
             in_mpi: self.in_mpi.max(other.in_mpi),
@@ -176,8 +177,8 @@ impl Interval {
 }
 
 /// Whether so much CPU time in an interval is work.
-pub fn is_work(running_ms: u64, [start, end]: [u64; 2]) -> bool {
-    running_ms >= LEAST_WORK_MS.max((end - start) / LEAST_WORK_PART)
+pub fn is_work(running_ms: u64, span: Span) -> bool {
+    running_ms >= LEAST_WORK_MS.max(span.length_ms() / LEAST_WORK_PART)
 }
 
 /// The C library serves a runtime too, so a hit there counts only in a thread that is hardly ever in one.
@@ -188,12 +189,15 @@ fn is_own_code(hits: Hits) -> bool {
 
 impl Spending {
     pub fn new(seen: &ProcessSample) -> Self {
-        Self { bytes: seen.bytes.filter(|_| seen.role == Role::Attached).unwrap_or_default(), ..Self::default() }
+        match seen.bytes {
+            Some(bytes) if seen.role == Role::Attached => Self { bytes, ..Self::default() },
+            _ => Self::default(),
+        }
     }
 
     /// The kernel adds a child's bytes to those of the process that reaps it.
     pub fn inherit(&mut self, child: &Self) {
-        self.due_bytes = [0, 1, 2].map(|way| self.due_bytes[way] + child.bytes[way] + child.due_bytes[way]);
+        self.due_bytes = self.due_bytes.and(child.bytes).and(child.due_bytes);
     }
 
     /// A process is sampled only once it has been seen. Returns the time before that, when its first mix is known.
@@ -205,26 +209,24 @@ impl Spending {
         (self.unsampled_ms > 0).then(|| (mix, std::mem::take(&mut self.unsampled_ms)))
     }
 
-    fn new_bytes(&mut self, now: [u64; 3]) -> [u64; 3] {
-        [0, 1, 2].map(|way| {
-            let grown = now[way].saturating_sub(self.bytes[way]);
-            let counted = grown.min(self.due_bytes[way]);
-            self.bytes[way] += grown;
-            self.due_bytes[way] -= counted;
-            grown - counted
-        })
+    fn new_bytes(&mut self, now: Bytes) -> Bytes {
+        let grown = now.beyond(self.bytes);
+        let new = grown.beyond(self.due_bytes);
+        self.bytes = self.bytes.and(grown);
+        self.due_bytes = self.due_bytes.beyond(grown);
+        new
     }
 
     /// `active` are the process's threads that wanted a CPU during `span`.
-    pub fn follow(&mut self, seen: &ProcessSample, active: &[Active], span: [u64; 2]) -> Interval {
-        let bytes @ [read, written, _] = seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default();
+    pub fn follow(&mut self, seen: &ProcessSample, active: &[Active], span: Span) -> Interval {
+        let bytes = seen.bytes.map(|now| self.new_bytes(now)).unwrap_or_default();
         let main = seen.threads.iter().find(|thread| thread.id == seen.pid && !matches!(seen.role, Role::Reaper(_)));
         let timeslices = main.map_or(self.timeslices, |main| main.timeslices);
         let wakeups = timeslices.saturating_sub(std::mem::replace(&mut self.timeslices, timeslices));
         self.sleep = seen.sleep.or(self.sleep);
         let mut whole = Interval {
             bytes,
-            has_computed: read + written > LEAST_BYTES_PER_MS * (span[1] - span[0]).max(1000),
+            has_computed: bytes.read + bytes.written > LEAST_BYTES_PER_MS * span.length_ms().max(1000),
             has_threads: main.is_some(),
             calls_mpi: matches!(seen.linked, Linked::MpiWithPmi | Linked::MpiWithoutPmi | Linked::HiddenMpi),
             hides_mpi: seen.linked == Linked::HiddenMpi,
@@ -232,13 +234,14 @@ impl Spending {
             main: MainThread { process_ms: seen.running_ms, sleep: self.sleep, wakeups },
             ..Interval::default()
         };
-        let lived_ms = span[1].saturating_sub(span[0].max(seen.started_ms.max(0) as u64));
-        let disk_ms = (whole.bytes[2] / BUSY_DISK_BYTES_PER_MS) as f64;
+        let lived_ms = span.length_since_ms(seen.started_ms);
+        let disk_ms = (whole.bytes.on_disks / BUSY_DISK_BYTES_PER_MS) as f64;
         let (earlier, mut mixes) = (std::mem::take(&mut self.threads), Vec::new());
-        for now in seen.threads.iter().filter(|_| !matches!(seen.role, Role::Reaper(_))) {
+        let threads = if matches!(seen.role, Role::Reaper(_)) { &[] } else { &seen.threads[..] };
+        for now in threads {
             let active = active.binary_search_by_key(&now.id, |thread| thread.id).ok().map(|index| &active[index]);
             let (running_ms, wanting) = active.map_or((0, 0.0), |thread| (thread.running_ms, thread.wanting));
-            let thread = earlier.get(&now.id).copied().unwrap_or_default().after(now, span[1]);
+            let thread = earlier.get(&now.id).copied().unwrap_or_default().after(now, span.end_ms);
             self.threads.insert(now.id, thread);
 
             // A new process stands for all of the interval, and so for those that came and went unseen.
@@ -250,7 +253,7 @@ impl Spending {
             let [mpi, openmp, gpu] = mix.unwrap_or_default().runtimes;
             let is_own = now.hits.map_or(mix.is_none_or(|mix| mix.program > 0.0), is_own_code);
             whole = whole.and(Interval {
-                files_ms: (blocked * (span[1] - span[0]) as f64) as u64,
+                files_ms: (blocked * span.length_ms() as f64) as u64,
                 running_ms,
                 wanting,
                 in_mpi: wanting * mpi,

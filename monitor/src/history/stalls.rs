@@ -8,6 +8,7 @@ use super::process::Process;
 use super::ranks::Ranks;
 use crate::evidence::MainProcess;
 use crate::evidence::pace::Stall;
+use crate::report::Span;
 
 /// py-spy is asked about so many ranks of a node.
 const MOST_FRAMES: usize = 16;
@@ -25,7 +26,7 @@ pub struct Stalls {
 }
 
 impl Stalls {
-    pub fn add(&mut self, processes: &BTreeMap<u32, Process>, ranks: &mut Ranks, span @ [_, now_ms]: [u64; 2]) {
+    pub fn add(&mut self, processes: &BTreeMap<u32, Process>, ranks: &mut Ranks, span: Span) {
         let own = processes.values().filter(|process| !process.is_reaper).map(|process| (process.rank, process));
         let mains = own.into_grouping_map().max_by_key(|_, process| process.program_ms);
         for rank in std::mem::replace(&mut self.running, mains.keys().copied().collect()) {
@@ -38,8 +39,10 @@ impl Stalls {
             rank.evidence.main_process = Some(MainProcess { pid: main.pid, is_python: main.is_python() });
             let stall = rank.waiting.pace.stall;
             has_worked |= !stall.has_begun();
-            if let Some([since_ms, _]) = stall.present(now_ms).filter(|_| !rank.evidence.has_inner_ranks) {
-                stalls.insert(index, now_ms - since_ms);
+            if let Some(present) = stall.present(span.end_ms)
+                && !rank.evidence.has_inner_ranks
+            {
+                stalls.insert(index, present.length_ms());
             }
         }
         self.node.add(has_worked, span);

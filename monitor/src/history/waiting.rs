@@ -2,7 +2,7 @@
 
 use super::spending::Interval;
 use crate::evidence::pace::{LEAST_STALL_MS, Pace, Times};
-use crate::report::RankState;
+use crate::report::{RankState, Span};
 use crate::sample::Sleep;
 
 /// A rank spins if some thread wants this part of a CPU, though the rank runs no code of its own.
@@ -39,8 +39,8 @@ struct Opening {
 
 impl Waiting {
     /// `age_ms` is the rank's, and `has_other_work` whether its GPU or its short-lived processes were at work.
-    pub fn add(&mut self, interval: &Interval, has_other_work: bool, span @ [start, end]: [u64; 2], age_ms: u64) {
-        let (pace, length_ms) = (&mut self.pace, end - start);
+    pub fn add(&mut self, interval: &Interval, has_other_work: bool, span: Span, age_ms: u64) {
+        let (pace, length_ms) = (&mut self.pace, span.length_ms());
         pace.calls_mpi |= interval.calls_mpi || interval.in_mpi > SPINNING;
         pace.hides_mpi |= interval.hides_mpi;
         pace.lacks_pmi |= interval.lacks_pmi;
@@ -73,7 +73,7 @@ impl Waiting {
         pace.stall.add(has_worked, span);
         // A rank that is being killed is in no state to go by.
         let is_telling = interval.has_threads && length_ms >= 200;
-        if pace.stall.present(end).is_some() && (is_telling || pace.state == RankState::Working) {
+        if pace.stall.present(span.end_ms).is_some() && (is_telling || pace.state == RankState::Working) {
             pace.state = state(interval, length_ms, is_spinning, pace.calls_mpi);
         }
     }

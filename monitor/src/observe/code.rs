@@ -133,7 +133,10 @@ struct Line<'a> {
 impl<'a> Line<'a> {
     fn of_code(line: &'a str) -> Option<Self> {
         let [addresses, rights, offset, device, inode, path] = line.splitn(6, ' ').collect_array()?;
-        let (start, end) = addresses.split_once('-').filter(|_| rights.contains('x'))?;
+        if !rights.contains('x') {
+            return None;
+        }
+        let (start, end) = addresses.split_once('-')?;
         let [start, end, offset] = [start, end, offset].map(|text| u64::from_str_radix(text, 16).ok());
         Some(Self { addresses: start?..end?, offset: offset?, file: [device, inode], path: path.trim_start() })
     }

@@ -37,7 +37,10 @@ impl GpuReader {
         // The tiles of a card have one device file between them, so its figures stand for each.
         let gpus: Vec<&Gpu> =
             node.gpus.iter().filter(|gpu| [Vendor::Intel, Vendor::Amd].contains(&gpu.vendor)).collect();
-        for &pid in pids.iter().filter(|_| !gpus.is_empty()) {
+        if gpus.is_empty() {
+            return sample;
+        }
+        for &pid in pids {
             let files = open_files(host, pid).unwrap_or_default();
             for gpu in &gpus {
                 let own = files.iter().filter(|(_, path)| gpu.device_file.as_ref() == Some(path));
@@ -45,7 +48,9 @@ impl GpuReader {
                     own.filter_map(|(descriptor, _)| host.files.text(&format!("proc/{pid}/fdinfo/{descriptor}")));
                 let clients = texts.unique_by(|text| field(text, "drm-client-id").map(str::to_owned)).collect_vec();
                 let engines = engines(&clients, at_ms);
-                sample.readable.extend((gpu.vendor == Vendor::Intel && !engines.is_empty()).then_some(gpu.index));
+                if gpu.vendor == Vendor::Intel && !engines.is_empty() {
+                    sample.readable.insert(gpu.index);
+                }
                 // The first reading only starts the count.
                 let before = earlier.get(&(pid, gpu.index)).unwrap_or(&engines);
                 let percent = |(engine, [work, clock]): (&String, &Counters)| {

@@ -50,7 +50,7 @@ impl Nvidia {
                 _ => by_process(&device, &others, self.last_seen.entry(gpu.index).or_default()),
             };
             // The work of MPS's clients is all the server's, so they divide evenly what the others leave of the figure.
-            let of_client = clients.first().and_then(|_| whole());
+            let of_client = if clients.is_empty() { None } else { whole() };
             let of_client =
                 of_client.map(|all| all.saturating_sub(percents.iter().flatten().sum()) / clients.len() as u64);
             let reading = |process: &ProcessInfo, busy_percent, mps| GpuReading {

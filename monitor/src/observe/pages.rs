@@ -69,19 +69,19 @@ pub fn oom_kills(host: &Host, cgroup: &Cgroup) -> Option<(String, u64)> {
 
 pub fn of_cgroup(host: &Host, Cgroup { folder, is_v2 }: &Cgroup) -> Option<CgroupMemory> {
     let text = host.files.text(&format!("{folder}/memory.stat"))?;
-    // Each has a name in version 1, and one in version 2.
-    let count = |names: [&str; 2]| counter(&text, names[usize::from(*is_v2)]);
-    let size = |names: [&str; 2]| {
-        Some(host.files.number::<u64>(&format!("{folder}/memory.{}", names[usize::from(*is_v2)]))? >> 10)
+    let count = |v1_name: &str, v2_name: &str| counter(&text, if *is_v2 { v2_name } else { v1_name });
+    let size = |v1_name: &str, v2_name: &str| {
+        let name = if *is_v2 { v2_name } else { v1_name };
+        Some(host.files.number::<u64>(&format!("{folder}/memory.{name}"))? >> 10)
     };
     // Version 1 does not say which faults made a huge page, so any may have.
-    let huge_kib = count(["total_pgfault", "thp_fault_alloc"]).unwrap_or(0) * huge_page_kib();
+    let huge_kib = count("total_pgfault", "thp_fault_alloc").unwrap_or(0) * huge_page_kib();
     Some(CgroupMemory {
-        resident_kib: (count(["total_rss", "anon"])? + count(["total_shmem", "shmem"])?) >> 10,
-        usage_kib: size(["usage_in_bytes", "current"]).unwrap_or(0),
-        peak_kib: size(["max_usage_in_bytes", "peak"]),
-        limit_kib: size(["limit_in_bytes", "max"]),
-        faulted_kib: count(["total_pgfault", "pgfault"]).unwrap_or(0) * page_kib() + huge_kib,
-        reread_kib: count(["total_pgmajfault", "pgmajfault"]).unwrap_or(0) * page_kib(),
+        resident_kib: (count("total_rss", "anon")? + count("total_shmem", "shmem")?) >> 10,
+        usage_kib: size("usage_in_bytes", "current").unwrap_or(0),
+        peak_kib: size("max_usage_in_bytes", "peak"),
+        limit_kib: size("limit_in_bytes", "max"),
+        faulted_kib: count("total_pgfault", "pgfault").unwrap_or(0) * page_kib() + huge_kib,
+        reread_kib: count("total_pgmajfault", "pgmajfault").unwrap_or(0) * page_kib(),
     })
 }

@@ -27,7 +27,8 @@ impl ResourceReader<'_> {
         let has_devices = self.has_adapters || !node.gpus.is_empty();
         let files = if has_devices { open_files(host, pid) } else { Some(Vec::new()) };
         let opened_gpus = files.as_deref().map(|files| gpus_among(node, files));
-        let environ = opened_gpus.as_ref().filter(|gpus| !gpus.is_empty()).and_then(|_| host.environ_of(pid as i32));
+        let has_gpus = opened_gpus.as_ref().is_some_and(|gpus| !gpus.is_empty());
+        let environ = if has_gpus { host.environ_of(pid as i32) } else { None };
         let cgroups = host.files.text(&format!("proc/{pid}/cgroup")).unwrap_or_default();
         Resources {
             proportional_kib: None,

@@ -19,8 +19,10 @@ use super::profile::Profiler;
 use super::resources::ResourceReader;
 use super::{pages, threads};
 use crate::observation::Observation;
+use crate::report::Span;
 use crate::sample::{
-    GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, Sleep, State, ThreadSample, stand_in_for,
+    Bytes, GpuSample, Linked, Pages, ProcessSample, Reaper, Resources, Role, Sample, Sleep, State, ThreadSample,
+    stand_in_for,
 };
 use crate::slurm;
 
@@ -35,8 +37,8 @@ struct Known {
     threads: Vec<ThreadSample>,
     pages: Option<Pages>,
     /// The counts of page faults and resident pages when `pages` was read.
-    counts: [u64; 2],
-    bytes: Option<[u64; 3]>,
+    counts: (u64, u64),
+    bytes: Option<Bytes>,
     sleep: Option<Sleep>,
     /// Whether its program is one of several ranks, or a part of one.
     is_in_launch: bool,
@@ -74,7 +76,7 @@ pub struct Sampler {
     heard_from: Vec<u32>,
     pub exits: Exits,
     /// The first and the last time since the last sample at which the job was found suspended.
-    suspension_ms: Option<[u64; 2]>,
+    suspension_ms: Option<Span>,
     profiler: Profiler,
     gpus: GpuReader,
     pub nvidia: Nvidia,
@@ -160,7 +162,8 @@ impl Sampler {
             return None;
         }
         if self.heard_from.is_empty() && self.is_suspended(&stats) {
-            self.suspension_ms = Some([self.suspension_ms.map_or(at_ms, |[first_ms, _]| first_ms), at_ms]);
+            let start_ms = self.suspension_ms.map_or(at_ms, |span| span.start_ms);
+            self.suspension_ms = Some(Span { start_ms, end_ms: at_ms });
             return None;
         }
         self.exits.look(&self.host, at_ms);
@@ -191,7 +194,7 @@ impl Sampler {
             oom_kills,
             gpus: None,
             exits: std::mem::take(&mut self.exits.seen),
-            suspended_ms: self.suspension_ms.take().map_or(0, |[first_ms, last_ms]| last_ms - first_ms),
+            suspended_ms: self.suspension_ms.take().map_or(0, Span::length_ms),
         })
     }
 
@@ -223,9 +226,11 @@ impl Sampler {
             known.bytes = bytes(host, pid, is_reaper).or(known.bytes);
         }
         known.threads = threads;
-        let counts = [stat.faults, stat.resident_pages];
-        let pages = known.pages.filter(|_| known.counts == counts);
-        (known.pages, known.counts) = (pages.or_else(|| pages::resident(host, pid, stat.faults)), counts);
+        let counts = (stat.faults, stat.resident_pages);
+        if known.pages.is_none() || known.counts != counts {
+            known.pages = pages::resident(host, pid, stat.faults);
+            known.counts = counts;
+        }
         let (role, reaped_ms) = match self.reapers.get(&pid) {
             Some(&reaper) => {
                 let so_far_ms = stat.reaped_ms.saturating_sub(reaper.earlier_ms);
@@ -288,10 +293,9 @@ impl Sampler {
 }
 
 /// Of a reaper only its children's bytes count.
-fn bytes(host: &Host, pid: u32, is_reaper: bool) -> Option<[u64; 3]> {
+fn bytes(host: &Host, pid: u32, is_reaper: bool) -> Option<Bytes> {
     let all = threads::bytes(host, &format!("proc/{pid}"))?;
-    let own = if is_reaper { threads::bytes(host, &format!("proc/{pid}/task/{pid}"))? } else { [0; 3] };
-    Some([0, 1, 2].map(|way| all[way].saturating_sub(own[way])))
+    Some(if is_reaper { all.beyond(threads::bytes(host, &format!("proc/{pid}/task/{pid}"))?) } else { all })
 }
 
 /// Each process's share of its pages. There are none if one has ended meanwhile, since that has changed the others'.
@@ -316,5 +320,5 @@ fn proportional_shares(host: &Host, processes: &[&mut ProcessSample]) -> Option<
 /// The mask of the shell or script that started a process. A daemon's mask says nothing about the job.
 fn parents_cpus(host: &Host, pid: u32, parent: u32) -> Option<CpuSet> {
     let step = |pid: u32| host.environ_of(pid as i32).map(|environ| cpu_config::launchers::slurm::step_name(&environ));
-    host.mask_of_thread(parent).filter(|_| parent > 1 && step(parent) == step(pid))
+    if parent > 1 && step(parent) == step(pid) { host.mask_of_thread(parent) } else { None }
 }

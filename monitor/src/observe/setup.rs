@@ -34,7 +34,7 @@ pub fn setup(identity: Option<&Identity>, nesting: &Nesting, site: &Site) -> Set
     };
     Setup {
         world: identity.and_then(world),
-        position: position.filter(|_| is_placed || launcher.is_some()),
+        position: if is_placed || launcher.is_some() { position } else { None },
         launcher: LauncherTraits::new(launcher, may_spin),
         lacks_process_manager: !launchers::has_process_manager(environ),
         options: text.and_then(known),

@@ -7,7 +7,7 @@ use cpu_config::host::files::field;
 use cpu_config::host::stat::{ProcessStat, TICK_MS};
 use cpu_config::ids::Cpu;
 
-use crate::sample::{Sleep, State, ThreadSample};
+use crate::sample::{Bytes, Sleep, State, ThreadSample};
 
 /// The milliseconds that a thread has run and has waited, and its timeslices, unless the kernel does not count them.
 fn schedstat(host: &Host, folder: &str) -> Option<[u64; 3]> {
@@ -49,13 +49,16 @@ pub fn sleep(host: &Host, pid: u32) -> Option<Sleep> {
     }
 }
 
-/// As in [`ProcessSample::bytes`](crate::sample::ProcessSample::bytes). Only the counts of system calls cover network
-/// file systems, and only those of the disks cover mapped files.
-pub fn bytes(host: &Host, folder: &str) -> Option<[u64; 3]> {
+/// Only the counts of system calls cover network file systems, and only those of the disks cover mapped files.
+pub fn bytes(host: &Host, folder: &str) -> Option<Bytes> {
     let text = host.files.text(&format!("{folder}/io"))?;
     let number = |name: &str| field(&text, name)?.parse::<u64>().ok();
-    let [read, written] = [number("read_bytes")?, number("write_bytes")?];
-    Some([number("rchar")?.max(read), number("wchar")?.max(written), read.saturating_add(written)])
+    let (read, written) = (number("read_bytes")?, number("write_bytes")?);
+    Some(Bytes {
+        read: number("rchar")?.max(read),
+        written: number("wchar")?.max(written),
+        on_disks: read.saturating_add(written),
+    })
 }
 
 /// The threads in the order of their ids. One that has slept since it was `earlier` costs one read.

@@ -3,6 +3,7 @@
 mod failure;
 mod finding;
 mod request;
+mod span;
 mod spent;
 mod team;
 mod timeline;
@@ -13,6 +14,7 @@ pub use failure::*;
 pub use finding::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
+pub use span::Span;
 pub use spent::*;
 pub use team::*;
 pub use timeline::*;

@@ -57,7 +57,7 @@ impl Spent {
             let unknown = parts.clone().filter(|(part, _)| figure(part).is_none());
             let unknown_ms = unknown.map(|(_, running_ms)| running_ms).fold(0, u64::saturating_add);
             let known = parts.clone().filter_map(|(part, _)| figure(&part));
-            known.reduce(u64::saturating_add).filter(|_| Self::is_known(unknown_ms, running_ms))
+            if Self::is_known(unknown_ms, running_ms) { known.reduce(u64::saturating_add) } else { None }
         };
         Self {
             mpi_ms: sum(|part| part.mpi_ms),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Change;
+use super::{Change, Span};
 
 /// A *team* is the ranks of one launch that have the same role and run the same program. This is one node's part.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Team {
     /// Set if this report has all of the launch: the process id of its first rank.
     pub whole: Option<u32>,
     /// When the team started and ended, since 1970.
-    pub span_ms: [u64; 2],
+    pub span_ms: Span,
     pub is_running: bool,
     /// Set unless some rank was seen to call MPI.
     pub lacks_mpi: bool,
@@ -30,7 +30,7 @@ pub struct Team {
     pub groups: Vec<RankGroup>,
     /// An earlier release's form of one group that has stalled in MPI. See [`Team::migrate`].
     #[serde(skip_serializing)]
-    pub stall_ms: Option<[u64; 2]>,
+    pub stall_ms: Option<Span>,
     /// Why the team's time in MPI is unknown. It then has no figures.
     pub unknown: Option<Unsampled>,
     /// The sums of those of its ranks.
@@ -54,7 +54,7 @@ pub struct RankGroup {
     pub pid: u32,
     pub is_python: bool,
     /// Set unless they work or have ended: the time, since 1970, that their stalls have in common.
-    pub stall_ms: Option<[u64; 2]>,
+    pub stall_ms: Option<Span>,
 }
 
 /// The later a state comes in this list, the surer it is that the rank waits for other ranks.
@@ -149,7 +149,7 @@ pub struct Handicap {
 
 impl Team {
     pub fn length_ms(&self) -> u64 {
-        self.span_ms[1].saturating_sub(self.span_ms[0])
+        self.span_ms.length_ms()
     }
 
     /// The teams that a report keeps.

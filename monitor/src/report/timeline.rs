@@ -6,6 +6,8 @@ use cpu_config::ids::Cpu;
 use cpu_config::node::GpuIndex;
 use serde::{Deserialize, Serialize};
 
+use super::Span;
+
 const MOST_COLUMNS: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ impl Timeline {
         [&self.mpi_ms, &self.openmp_ms, &self.gpu_ms, &self.files_ms]
     }
 
-    pub fn add_spent(&mut self, span: [u64; 2], runtimes_ms: [f64; 3], files_ms: u64) {
+    pub fn add_spent(&mut self, span: Span, runtimes_ms: [f64; 3], files_ms: u64) {
         let times_ms = runtimes_ms.into_iter().map(|time_ms| time_ms as u64).chain([files_ms]);
         for (place, time_ms) in times_ms.enumerate().filter(|(_, ms)| *ms > 0) {
             self.add(Row::Spent(place), span, time_ms);
@@ -71,8 +73,8 @@ impl Timeline {
         }
     }
 
-    /// Spreads a time over the interval from `start` to `end`.
-    pub fn add(&mut self, row: Row, [start, end]: [u64; 2], busy_ms: u64) {
+    /// Spreads a time over a span.
+    pub fn add(&mut self, row: Row, Span { start_ms: start, end_ms: end }: Span, busy_ms: u64) {
         self.reach(end);
         let width = self.column_ms;
         let row = match row {
@@ -93,21 +95,23 @@ impl Timeline {
 
     /// Adds another timeline, which began so much later and went on for so long.
     pub fn include(&mut self, other: &Self, later_ms: u64, length_ms: u64) {
-        let span = |column: usize| {
-            [0, 1].map(|edge| {
-                later_ms.saturating_add(other.column_ms.saturating_mul(column as u64 + edge).min(length_ms))
-            })
-        };
+        let edge =
+            |column: usize| later_ms.saturating_add(other.column_ms.saturating_mul(column as u64).min(length_ms));
+        let span = |column: usize| Span { start_ms: edge(column), end_ms: edge(column + 1) };
         let cpus = other.cpus.iter().map(|(&cpu, row)| (Row::Cpu(Cpu(cpu)), row));
         let gpus = other.gpus.iter().map(|(&gpu, row)| (Row::Gpu(GpuIndex(gpu)), row));
         let spent = other.spent().into_iter().enumerate().map(|(place, row)| (Row::Spent(place), row));
         for (kind, row) in cpus.chain(gpus).chain(spent).chain([(Row::Total, &other.running_ms)]) {
-            row.iter().enumerate().for_each(|(column, &busy_ms)| self.add(kind, span(column), busy_ms));
+            for (column, &busy_ms) in row.iter().enumerate() {
+                self.add(kind, span(column), busy_ms);
+            }
         }
-        other.kibibytes.iter().enumerate().for_each(|(column, &size)| self.add_memory(span(column), size));
+        for (column, &size) in other.kibibytes.iter().enumerate() {
+            self.add_memory(span(column), size);
+        }
     }
 
-    pub fn add_memory(&mut self, [start, end]: [u64; 2], kibibytes: u64) {
+    pub fn add_memory(&mut self, Span { start_ms: start, end_ms: end }: Span, kibibytes: u64) {
         self.reach(end);
         self.kibibytes.resize(self.kibibytes.len().max(end.div_ceil(self.column_ms) as usize), 0);
         for most in self.kibibytes.iter_mut().skip((start / self.column_ms) as usize) {
@@ -123,7 +127,9 @@ mod tests {
     #[test]
     fn a_day_takes_no_more_room_than_a_minute_and_loses_no_time() {
         let mut timeline = Timeline::default();
-        (0..43_200).for_each(|step| timeline.add(Row::Cpu(Cpu(3)), [step * 2000, (step + 1) * 2000], 1000));
+        for step in 0..43_200 {
+            timeline.add(Row::Cpu(Cpu(3)), Span { start_ms: step * 2000, end_ms: (step + 1) * 2000 }, 1000);
+        }
         assert!(timeline.cpus[&3].len() <= 64);
         assert!(timeline.cpus[&3].iter().sum::<u64>().abs_diff(43_200_000) < 200);
     }

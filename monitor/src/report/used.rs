@@ -176,8 +176,10 @@ impl Steps {
     pub fn unseen(self, is_script: bool) -> usize {
         // Less than the part of any one task.
         const ROUNDING: f64 = 1e-8;
-        let numbered =
-            self.ids.filter(|_| is_script).map_or(0, |[first, last]| last.saturating_sub(first) as usize + 1);
+        let numbered = match self.ids {
+            Some([first, last]) if is_script => last.saturating_sub(first) as usize + 1,
+            _ => 0,
+        };
         let all = (self.launched.max(numbered) as f64).max((self.seen - ROUNDING).ceil());
         (all - self.seen - ROUNDING).ceil() as usize
     }

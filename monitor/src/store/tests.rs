@@ -51,7 +51,9 @@ fn folding_loses_no_time_and_a_reader_in_between_counts_none_twice() {
     let (_folder, store) = store();
     let parts = itertools::iproduct!(0..2, 0..50).map(|(node, step)| part(1, node, step)).collect_vec();
     let running = NodeReport { due_ms: Some(1), status: None, ..part(1, 0, 50) };
-    parts.iter().chain([&running]).for_each(|part| store.keep(part, 0));
+    for part in parts.iter().chain([&running]) {
+        store.keep(part, 0);
+    }
     store.tidy(&parts[1]);
     assert_eq!(list(&store.folder_of(&running)).unwrap(), ["1.slurm.n0.50.0.json"]);
     let folded = read(&store.0.join("1.slurm.json")).unwrap();
@@ -63,10 +65,16 @@ fn folding_loses_no_time_and_a_reader_in_between_counts_none_twice() {
 fn it_keeps_ninety_days_and_ten_thousand_jobs_and_no_other_file_is_touched() {
     let (_folder, store) = store();
     fs::write(store.0.join("notes.json"), "").unwrap();
-    [(1, 91), (2, 89)].into_iter().for_each(|(id, days)| (0..2).for_each(|node| store.keep(&part(id, node, 0), days)));
+    for (id, days) in [(1, 91), (2, 89)] {
+        for node in 0..2 {
+            store.keep(&part(id, node, 0), days);
+        }
+    }
     store.prune().unwrap();
     assert_eq!(store.list(), ["2.slurm.json", "notes.json"]);
-    (10..10_010).for_each(|id| fs::write(store.0.join(format!("{id}.slurm.json")), "").unwrap());
+    for id in 10..10_010 {
+        fs::write(store.0.join(format!("{id}.slurm.json")), "").unwrap();
+    }
     store.prune().unwrap();
     assert!(store.list().len() == 10_001 && store.paths(Some("2")).unwrap().is_empty());
 }

@@ -6,8 +6,9 @@ use super::*;
 fn crowded(start: Observation, processes: u32, threads: u32) -> (String, String) {
     let mut run = Run::of(start.clone());
     let running = u64::from(400 / (processes * threads));
-    (3..3 + processes)
-        .for_each(|pid| _ = run.start(pid, COMMAND, "app", &start, threads).pace(pid, running, 100 - running));
+    for pid in 3..3 + processes {
+        run.start(pid, COMMAND, "app", &start, threads).pace(pid, running, 100 - running);
+    }
     said(run.seconds(3).finding(Fault::Oversubscribed))
 }
 

@@ -15,8 +15,12 @@ impl Run {
     /// Takes a sample in which these processes' proportional shares are read.
     fn measure(&mut self, shares: &[(u32, u64)]) -> &mut Self {
         let resources = |mebibytes: u64| Resources { proportional_kib: Some(mebibytes << 10), ..Resources::default() };
-        shares.iter().for_each(|&(pid, share)| self.process(pid).resources = Some(resources(share)));
-        self.pass(500).now.processes.iter_mut().for_each(|process| process.resources = None);
+        for &(pid, share) in shares {
+            self.process(pid).resources = Some(resources(share));
+        }
+        for process in &mut self.pass(500).now.processes {
+            process.resources = None;
+        }
         self
     }
 

@@ -152,12 +152,16 @@ impl Run {
             }
         }
         self.history.add(self.now.clone());
-        self.now.processes.iter_mut().for_each(|process| process.observation = None);
+        for process in &mut self.now.processes {
+            process.observation = None;
+        }
         self
     }
 
     fn seconds(&mut self, seconds: u64) -> &mut Self {
-        (0..seconds * 1000 / INTERVAL_MS).for_each(|_| _ = self.pass(INTERVAL_MS));
+        for _ in 0..seconds * 1000 / INTERVAL_MS {
+            self.pass(INTERVAL_MS);
+        }
         self
     }
 
@@ -167,7 +171,9 @@ impl Run {
         self.process(parent).reaped_ms += running_ms + reaped_ms + tail_ms;
         self.now.processes.retain(|process| process.pid != pid);
         self.paces.retain(|(other, _)| *other != pid);
-        self.now.processes.iter_mut().filter(|orphan| orphan.parent == pid).for_each(|orphan| orphan.parent = WATCHER);
+        for orphan in self.now.processes.iter_mut().filter(|orphan| orphan.parent == pid) {
+            orphan.parent = WATCHER;
+        }
         self
     }
 

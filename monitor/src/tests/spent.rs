@@ -1,7 +1,7 @@
 //! Where the time went, and the findings that follow from it.
 
 use super::*;
-use crate::sample::{Hits, Linked};
+use crate::sample::{Bytes, Hits, Linked};
 
 const HIT_MS: f64 = 10.0;
 
@@ -14,7 +14,9 @@ impl Run {
         let (hits, running_ms) = (hits(&scaled), running * INTERVAL_MS / 100);
         let kernel_ms = running_ms.saturating_sub(u64::from(hits.count()) * HIT_MS as u64);
         let hits = Hits { running_ms, kernel_ms: hits.kernel_ms.max(kernel_ms), ..hits };
-        self.process(pid).threads[from..].iter_mut().for_each(|thread| thread.hits = Some(hits));
+        for thread in &mut self.process(pid).threads[from..] {
+            thread.hits = Some(hits);
+        }
         self
     }
 
@@ -172,7 +174,11 @@ fn without_sampling_the_runtimes_are_unknown_and_the_rest_is_the_same() {
     let [sampled, refused] = [false, true].map(|lacks_hits| {
         let mut run = node(0, 2, &[20, 20]);
         run.now.lacks_hits = lacks_hits;
-        [10, 11].into_iter().filter(|_| lacks_hits).for_each(|pid| run.process(pid).threads[0].hits = None);
+        if lacks_hits {
+            for pid in [10, 11] {
+                run.process(pid).threads[0].hits = None;
+            }
+        }
         run.seconds(10).report()
     });
     assert_eq!([sampled.used.spent.mpi_ms.map(|ms| ms / 1000), refused.used.spent.mpi_ms], [Some(4), None]);
@@ -195,8 +201,8 @@ fn a_thread_that_is_off_its_cpu_waits_for_files_or_sleeps() {
 #[test]
 fn a_childs_bytes_count_once_though_its_parent_ends_before_it_is_read_again() {
     let mut run = Run::of(given("0-3"));
-    run.start(3, COMMAND, "dd", &given("0-3"), 1).process(3).bytes = Some([0, 500, 0]);
-    run.seconds(1).end(3, 0).seconds(1).process(WATCHER).bytes = Some([0, 700, 0]);
+    run.start(3, COMMAND, "dd", &given("0-3"), 1).process(3).bytes = Some(Bytes { read: 0, written: 500, on_disks: 0 });
+    run.seconds(1).end(3, 0).seconds(1).process(WATCHER).bytes = Some(Bytes { read: 0, written: 700, on_disks: 0 });
     assert_eq!(run.finish(0, 1).used.spent.written_bytes, Some(700));
 }
 
@@ -204,7 +210,8 @@ fn a_childs_bytes_count_once_though_its_parent_ends_before_it_is_read_again() {
 fn a_thread_that_is_always_found_running_waits_for_a_disk_that_it_keeps_busy() {
     let files_ms = |bytes: u64| {
         let mut run = Run::of(given("0"));
-        run.start(3, COMMAND, "dd", &given("0"), 1).pace(3, 20, 0).process(3).bytes = Some([0, bytes, bytes]);
+        run.start(3, COMMAND, "dd", &given("0"), 1).pace(3, 20, 0).process(3).bytes =
+            Some(Bytes { read: 0, written: bytes, on_disks: bytes });
         run.pass(1000).report().used.spent.files_ms
     };
     assert_eq!([10 << 20, 10 << 10].map(files_ms), [Some(800), Some(0)]);

@@ -10,7 +10,9 @@ pub fn job() -> Run {
     let mut run = Run::of(given("0-15"));
     (run.history, run.now.processes[0].role) =
         (History::default(), Role::Reaper(Reaper { command: COMMAND, is_script: true, ..Reaper::default() }));
-    run.now.processes.iter_mut().for_each(|process| process.observation = Some(given("0-15")));
+    for process in &mut run.now.processes {
+        process.observation = Some(given("0-15"));
+    }
     let job = JobName { id: 7, node: Some("n1".into()), is_batch: true, ..JobName::default() };
     let asked = NodeAllocation { cpus: Some(16), mem_mib: Some(8192), minutes: Some(60), ..NodeAllocation::default() };
     run.slurm = SlurmContext { job: Some(job), asked, ..SlurmContext::default() };
@@ -262,7 +264,9 @@ fn a_requeued_job_needs_the_memory_and_the_time_of_all_its_runs() {
 fn workers_that_wait_are_counted_and_an_unused_pool_of_threads_is_not() {
     let workers = |run: &mut Run| run.seconds(20).report().used.needs.workers;
     let mut processes = job();
-    (3..7).for_each(|pid| _ = processes.start(pid, COMMAND, "curl", &given("0-15"), 1));
+    for pid in 3..7 {
+        processes.start(pid, COMMAND, "curl", &given("0-15"), 1);
+    }
     assert_eq!(workers(&mut processes), 4);
     assert_eq!(workers(job().start(3, COMMAND, "python3", &given("0-15"), 9)), 8);
     assert_eq!(workers(job().start(3, COMMAND, "python3", &given("0-15"), 8).pace(3, 10, 0)), 8);

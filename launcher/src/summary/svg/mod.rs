@@ -60,8 +60,11 @@ fn overview(canvas: &mut Canvas, jobs: &[Job], idle: &Idle) {
     for (what, all) in [("user", wastes(&idle.by_user)), ("finding", wastes(&idle.by_finding)), ("job", of_jobs)] {
         for (unit, units_name) in UNITS.into_iter().zip(["core-hours", "GiB-hours", "GPU-hours"]) {
             let bar = |(name, waste): &(String, Waste)| {
-                let finding = waste.finding.filter(|_| what != "finding").map(|kind| format!(", {kind}"));
-                (name.clone(), waste.hours(unit), format!("{:.2}{}", waste.hours(unit), finding.unwrap_or_default()))
+                let finding = match waste.finding {
+                    Some(kind) if what != "finding" => format!(", {kind}"),
+                    _ => String::new(),
+                };
+                (name.clone(), waste.hours(unit), format!("{:.2}{finding}", waste.hours(unit)))
             };
             let bars =
                 all.iter().map(bar).filter(|bar| bar.1 > 0.0).k_largest_by(MOST_BARS, |a, b| a.1.total_cmp(&b.1));
@@ -82,11 +85,11 @@ fn panel(canvas: &mut Canvas, whole: &JobVerdict, reports: &[&NodeReport]) {
         let limit = asked.first_node.mem_mib.map(|limit| ("asked for", limit as f64 * 1024.0 * nodes.len() as f64));
         canvas.chart("Memory", &series.kibibytes, limit, &|kibibytes| size(kibibytes as u64));
     }
-    let each =
-        if nodes.len() > 1 { ["The CPUs of each node", "The GPUs of each node"] } else { ["Each CPU", "Each GPU"] };
-    canvas.strips(&format!("{} (the darker, the busier)", each[0]), &series.cpus);
+    let (cpus_title, gpus_title) =
+        if nodes.len() > 1 { ("The CPUs of each node", "The GPUs of each node") } else { ("Each CPU", "Each GPU") };
+    canvas.strips(&format!("{cpus_title} (the darker, the busier)"), &series.cpus);
     if !series.gpus.is_empty() {
-        canvas.strips(each[1], &series.gpus);
+        canvas.strips(gpus_title, &series.gpus);
     } else if whole.used.gpu_ms > 0 && whole.used.gpu_busy_ms.is_none() {
         canvas.paragraph("", "How busy the GPUs were is unknown.");
     }

@@ -39,7 +39,9 @@ impl Span {
         for (column, sum) in sums.iter_mut().enumerate() {
             let moment = (column as f64 + 0.5) * whole_ms / COLUMNS as f64 - self.start_ms;
             let index = (moment / self.column_ms) as usize;
-            if let Some(&cell) = row.get(index).filter(|_| (0.0..self.length_ms).contains(&moment)) {
+            if let Some(&cell) = row.get(index)
+                && (0.0..self.length_ms).contains(&moment)
+            {
                 *sum += value(
                     cell as f64,
                     (self.length_ms - index as f64 * self.column_ms).clamp(self.column_ms / 4.0, self.column_ms),
@@ -55,7 +57,7 @@ impl Series {
         let first_ms = reports.iter().map(|report| report.used.started_ms).min().unwrap_or(0);
         let length_ms = reports.iter().map(|report| (report.end_ms() - first_ms) as f64).fold(1.0, f64::max);
         let places: HashMap<&str, usize> =
-            nodes.iter().map(|node| node.as_str()).zip(0..).filter(|_| nodes.len() > 1).collect();
+            if nodes.len() > 1 { nodes.iter().map(|node| node.as_str()).zip(0..).collect() } else { HashMap::new() };
 
         let held: Vec<CpuSet> =
             reports.iter().flat_map(|report| &report.ranks).filter_map(|rank| rank.cpus.parse().ok()).collect();

@@ -14,9 +14,9 @@ const FOLLOW_THEIR_MASK: [&str; 1] = ["java"];
 
 /// Advice that shows the program only its own CPUs, unless it sees only those already or a view was refused.
 fn by_view(fix: &str, rank: &AuditedRank, crowd: &Crowd, preset: &str) -> Option<Advice> {
-    let is_refused = Advice::by_adding("", rank, "view=share").is_none() && !crowd.observation.setup.has_view;
-    Advice::by_adding(fix, rank, preset)
-        .filter(|_| !is_refused && (preset != "fit" || !crowd.observation.setup.has_view))
+    let has_view = crowd.observation.setup.has_view;
+    let is_refused = !has_view && Advice::by_adding("", rank, "view=share").is_none();
+    if is_refused || preset == "fit" && has_view { None } else { Advice::by_adding(fix, rank, preset) }
 }
 
 /// The count in the value of a variable such as `OMP_NUM_THREADS`.
@@ -104,7 +104,9 @@ pub fn for_fewer_threads(rank: &AuditedRank, crowd: &Crowd, cpus: usize, node: &
 }
 
 fn unsetting(mut advice: Advice, variables: &[(&str, &str)]) -> Advice {
-    if let Some(change) = advice.change.as_mut().filter(|_| !variables.is_empty()) {
+    if let Some(change) = &mut advice.change
+        && !variables.is_empty()
+    {
         change.env = variables.iter().map(|(name, _)| ((*name).to_owned(), None)).collect();
         advice.fix += &format!(", and unset {}", variables.iter().map(|(name, _)| name).join(" and "));
     }
@@ -150,7 +152,10 @@ pub fn for_quota(rank: &AuditedRank, threads: usize, node: &Node) -> Advice {
 /// For ranks that their launcher has bound to too few CPUs, though there are enough for all their `threads`.
 pub fn for_launchers_binding(rank: &AuditedRank, threads: usize) -> Option<Advice> {
     let (launcher, cpus, all) = (rank.setup().launcher, &rank.observation.cpus, &rank.observation.allocation);
-    let (flag, variables) = launcher.unbinding.filter(|_| cpus.len() < all.len() && threads <= all.len())?;
+    if cpus.len() >= all.len() || threads > all.len() {
+        return None;
+    }
+    let (flag, variables) = launcher.unbinding?;
     let fix = format!(
         "the launcher bound the rank to {} of the job's {} CPUs; give it {flag}, or {}",
         cpus.len(),
@@ -188,12 +193,12 @@ pub fn for_pile(rank: &AuditedRank, crowd: &Crowd, isolated: &CpuSet) -> Advice 
 
 pub fn for_escape(rank: &AuditedRank, crowd: &Crowd) -> Advice {
     let program = &crowd.program;
-    let by_variables =
-        without_pinning(rank, crowd).filter(|_| !crowd.observation.setup.among(&BINDING_VARIABLES).is_empty());
+    let has_variables = !crowd.observation.setup.among(&BINDING_VARIABLES).is_empty();
+    let by_variables = if has_variables { without_pinning(rank, crowd) } else { None };
     // A pool that pins its workers, as ONNX Runtime's does, takes their CPUs from the node's list.
     let fix =
         format!("{program} picks CPUs from the whole node; switch off its own binding, or show it only its own with");
     by_variables
-        .or_else(|| by_view(&fix, rank, crowd, "fit").filter(|_| crowd.threads > 1))
+        .or_else(|| if crowd.threads > 1 { by_view(&fix, rank, crowd, "fit") } else { None })
         .unwrap_or_else(|| Advice::plain(format!("switch off {program}'s own binding, or that of a taskset before it")))
 }
