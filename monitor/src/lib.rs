@@ -13,7 +13,15 @@ mod history;
 pub mod live;
 pub mod observation;
 pub mod observe;
+#[cfg(target_os = "linux")]
 mod protected;
+#[cfg(not(target_os = "linux"))]
+mod protected {
+    /// Only Linux has a watcher, so nothing else needs an answer.
+    pub fn answer(_: &str, _: &[String], _: std::time::Duration) -> Option<String> {
+        None
+    }
+}
 pub mod recording;
 pub mod report;
 pub mod sample;
