@@ -155,7 +155,9 @@ fn where_the_kernel_tells_no_status_the_first_rank_to_vanish_is_named() {
     let broken = Broken::by("exits", ("mpirun", MPIRUN), ":");
     let mut reports = broken.reports();
     for launch in reports.iter_mut().flat_map(|report| &mut report.failures) {
-        launch.first.iter_mut().for_each(|end| end.status = None);
+        for end in &mut launch.first {
+            end.status = None;
+        }
     }
     let [found] = <[Finding; 1]>::try_from(causes(&reports)).unwrap();
     assert!(found.problem().starts_with(&format!("{} was the first to end", broken.name())), "{found:?}");

@@ -121,10 +121,9 @@ impl<'a> Stall<'a> {
         // A rank that works, sleeps on a timer or has ended waits for nobody. Without any such, the minority is the odd one.
         let is_free = |group: &Group<'_>| group.state <= RankState::OnTimer && crowd.state > RankState::OnTimer;
         let has_free = groups.iter().any(is_free);
-        let is_odd = |group: &Group<'_>| match has_free {
-            true => is_free(group),
-            false => group.count() < crowd.count() || group.state < RankState::OnLock && waits_for_others,
-        };
+        let stands_out =
+            |group: &Group<'_>| group.count() < crowd.count() || group.state < RankState::OnLock && waits_for_others;
+        let is_odd = |group: &Group<'_>| if has_free { is_free(group) } else { stands_out(group) };
         let (mut others, rest): (Vec<_>, Vec<_>) = groups.into_iter().partition(is_odd);
         let blamed = if others.iter().map(Group::count).sum::<usize>() * 2 > ranks { 0 } else { others.len() };
         others.extend(rest);

@@ -63,7 +63,7 @@ impl Simulation {
     /// The baseline and twelve candidates take 10 s, except for those that are listed.
     fn new(seed: u64, differing: &[(usize, f64)]) -> Self {
         let mut seconds = vec![10.0; 13];
-        for &(number, own) in differing.iter() {
+        for &(number, own) in differing {
             seconds[number] = own;
         }
         let mut random = fastrand::Rng::with_seed(seed);
