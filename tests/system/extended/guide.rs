@@ -10,7 +10,7 @@ fn the_recipes_of_the_guide_run() {
     cluster.run(&format!("{stand_ins}; cp {}/tests/programs/CTestTestfile.cmake .", repository().display())).ok();
     let recipes =
         ["guide", "shared-nodes", "mpi", "training", "watch"].map(|page| examples(&format!("docs/{page}.md"), "sh"));
-    assert!(recipes.iter().all(|of_page| !of_page.is_empty()));
+    assert!(recipes.iter().all(|of_page| !of_page.is_empty()) && recipes.concat().len() >= 20);
     for recipe in recipes.concat() {
         std::fs::write(cluster.scratch.path().join("recipe"), &recipe).unwrap();
         if recipe.starts_with("#!") {
