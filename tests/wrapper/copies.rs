@@ -76,7 +76,7 @@ fn an_interrupt_stops_the_shells_loop() {
 
 #[test]
 fn grace_is_how_long_a_checkpoint_may_take() {
-    let rank = "trap \"sleep $0; echo saved; exit\" TERM; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && touch ready && soon false; soon test -e ready; exit 3";
+    let rank = "trap \"sleep $0; echo saved; exit\" TERM; [ $CPU_CONFIG_LOCAL_RANK = 1 ] && touch ready && while :; do sleep 0.05; done; soon test -e ready; exit 3";
     let of = |grace: u32, saving: f64| run(&format!("launch -n 2 --grace {grace} -- sh -c '{rank}' {saving}")).stdout;
     assert_eq!([of(600, 0.2), of(0, 60.0)], ["saved\n", ""]);
 }
