@@ -27,7 +27,9 @@ pub enum Error {
     #[error("the site's configuration does not fit this job: {0}")]
     Site(String),
     /// A bug in cpu-config.
-    #[error("internal error ({0}); please report it with the output of `launch capture`")]
+    #[error(
+        "internal error ({0}); this is a bug in cpu-config, and `launch capture` saves what is needed to repeat it"
+    )]
     Panic(String),
 }
 

@@ -58,6 +58,6 @@ fn check_cores(demands: &[Demand], available: usize) -> Result<()> {
         Demand { cores: Some(cores), .. } => (Some("cores"), format!("cores={cores} for {ranks}")),
         Demand { helpers, .. } => (Some("helpers"), format!("helpers={helpers} for {ranks}")),
     };
-    let problem = format!("{what} needs {needed} cores, but only {available} are available; lower it or ask for more");
+    let problem = format!("{what} needs {needed} cores, but only {available} can be used; lower it or ask for more");
     Err(Error::Option { name, problem })
 }

@@ -197,7 +197,7 @@ fn reserved_cores_are_whole_and_counted_on_the_node() {
 
 #[test]
 fn impossible_requests_name_what_there_is() {
-    assert!(refusal(&server(), 4, "auto,cores=9").contains("only 32 are available"));
+    assert!(refusal(&server(), 4, "auto,cores=9").contains("only 32 can be used"));
     assert!(refusal(&server(), 1, "auto,cpus=30-33").contains("32-33 is outside"));
     assert!(refusal(&server().nvidia(&[0]), 1, "auto,gpus=1").contains("no GPU 1"));
 }

@@ -92,7 +92,7 @@ fn a_panic_in_any_hook() {
 #[test]
 fn the_users_own_mistakes() {
     let cluster = Cluster::new();
-    fails_the_step(&cluster, "cpu_config.so", "", "auto,cores=5000", "only 2 are available");
+    fails_the_step(&cluster, "cpu_config.so", "", "auto,cores=5000", "only 2 can be used");
     fails_the_step(&cluster, "cpu_config.so", "CPU_CONFIG=auto,smt=maybe", "auto", "CPU_CONFIG: smt: \"maybe\"");
     assert_placed(&cluster.reports("srun $TWO --cpu-config=auto report"), 2);
 }
