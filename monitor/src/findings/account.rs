@@ -81,11 +81,7 @@ impl Account {
         let wanted = if wanted.is_empty() { "none".into() } else { joined(wanted, " ") };
         let problem =
             format!("{} shows {}, where the variables should give {wanted}", vendor.runtime(), joined(shown, " "));
-        let fix = format!(
-            "look for what else chooses GPUs beside {}, such as a container or MPS; if nothing does, please report this \
-            with the file of launch capture",
-            variable(vendor)
-        );
+        let fix = format!("look for what else chooses GPUs beside {}, such as a container or MPS", variable(vendor));
         Self { finding: Some(Advice::plain(fix).finding(Fault::WrongGpu, true, problem)), ..self }
     }
 }
