@@ -116,6 +116,19 @@ fn a_killed_mpi_rank_shows_while_the_others_still_wait() {
 }
 
 #[test]
+fn a_rank_is_named_though_slurm_ends_the_others_at_once() {
+    let line = "srun --kill-on-bad-exit bash -c \"sleep 2; ((SLURM_PROCID == $rank)) && exit 5; sleep 30\"";
+    Broken::by("exits", ("kill-on-bad-exit", line), ":").blamed_for(Fault::FailedRank);
+}
+
+#[test]
+fn no_rank_of_a_job_that_is_cancelled_is_blamed_however_it_ends() {
+    let line = "srun bash -c \"((SLURM_PROCID == $rank)) && trap 'exit 1' TERM; touch ready; sleep 30 & wait\"";
+    let job = Broken::by("traps", ("cancelled", line), "soon test -e ready; sleep 2; scancel $job");
+    assert!(causes(&job.reports()).is_empty(), "{}", job.recording.verdict());
+}
+
+#[test]
 fn an_mpi_rank_that_sleeps_is_named_with_the_command_that_shows_where() {
     let text = Broken::by("sleeps", ("mpirun", MPIRUN), CANCEL_ONCE_STALLED).blamed_for(Fault::Stalled);
     assert!(text.contains("3 other ranks of ranks-openmpi waited in MPI") && text.contains("gdb -batch"), "{text}");

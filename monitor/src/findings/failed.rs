@@ -12,6 +12,8 @@ use crate::report::{FailedLaunch, Finding, RankEnd, ranks_on};
 /// Ends that are closer than this have no order that can be trusted. A status is evidence too, so it needs less of a lead.
 const CLEAR_LEAD_MS: u64 = 10;
 const CLEAR_LEAD_WITHOUT_STATUS_MS: u64 = 50;
+/// Slurm takes longer than this to end a step because one of its tasks has failed.
+const LEAST_ANSWER_MS: u64 = 50;
 /// Ranks that are all told to end are gone within this time.
 const TOGETHER_MS: u64 = 2000;
 
@@ -57,8 +59,14 @@ impl<'a> Failure<'a> {
         if !has_status && !parts.iter().any(|part| part.has_launcher_failed) {
             return None;
         }
-        let ends =
-            ends.filter(|(_, end)| !is_jobs_own_end(end, outcome)).sorted_by_key(|(_, end)| end.at_ms).collect_vec();
+        let mut ends = ends.sorted_by_key(|(_, end)| end.at_ms).collect_vec();
+        // Under --kill-on-bad-exit, Slurm answers the first failure as it does scancel.
+        let told = ends.iter().map(|(_, end)| **end).filter(is_told_to_end).collect_vec();
+        let is_cause = |end: &RankEnd| {
+            let answer = told.iter().find(|other| other.status != end.status);
+            end.status != Some(TERMINATED) && answer.is_some_and(|answer| end.at_ms + LEAST_ANSWER_MS < answer.at_ms)
+        };
+        ends.retain(|(_, end)| is_cause(end) || !is_jobs_own_end(end, outcome));
         let (_, earliest) = *ends.first()?;
         let lead_ms = if earliest.status.is_some() { CLEAR_LEAD_MS } else { CLEAR_LEAD_WITHOUT_STATUS_MS };
         let mut first = ends.iter().copied().take_while(|(_, end)| end.at_ms < earliest.at_ms + lead_ms).collect_vec();
@@ -66,6 +74,7 @@ impl<'a> Failure<'a> {
         if !first.iter().all(|(_, end)| is_told_to_end(end)) {
             first.retain(|(_, end)| !is_told_to_end(end));
         }
+        first.sort_by_key(|(_, end)| end.rank);
         let failure = Self { parts, first };
 
         // A script that stops a step of its own, as it does a server, ends all the ranks at once.
@@ -96,11 +105,11 @@ impl<'a> Failure<'a> {
     /// `have_others_waited` is set where the other ranks stalled after the failure.
     pub fn finding(&self, outcome: &Outcome, have_others_waited: bool) -> Finding {
         let (part, end) = self.first[0];
-        let ranks = self.first.iter().map(|(_, end)| end.rank).sorted().collect_vec();
+        let ranks = self.first.iter().map(|(_, end)| end.rank).collect_vec();
         let who = ranks_on(&ranks, &self.first.iter().map(|(part, _)| part.node.clone()).unique().collect_vec());
         let verb = if end.status.is_some() { "fail" } else { "end" };
         let what = match ranks.len() {
-            _ if self.world() == 1 => "failed".into(),
+            _ if self.world() == 1 || outcome.has_unseen_ranks && self.count() == 1 => "failed".into(),
             1 if outcome.has_unseen_ranks => format!("was the first that was seen to {verb}"),
             1 => format!("was the first to {verb}"),
             _ => "were among the first to fail".to_owned(),
@@ -116,7 +125,13 @@ impl<'a> Failure<'a> {
         }
         problem.extend(self.others(outcome, have_others_waited));
 
-        let whose = part.program.as_ref().map(|program| format!(" of {program}")).unwrap_or_default();
+        // A task that ends before its program has started still has slurmstepd's name.
+        let whose = part
+            .program
+            .as_ref()
+            .filter(|program| *program != "slurmstepd")
+            .map(|program| format!(" of {program}"))
+            .unwrap_or_default();
         let step = part.step.map(|step| format!(" in step {step}")).unwrap_or_default();
         let rank = format!("{}{whose}{step}", wording::ranks(&[end.rank]));
         let fix = match end.status {
