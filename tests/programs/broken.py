@@ -13,7 +13,7 @@ import torch
 import torch.distributed
 
 
-def compute(seconds):
+def compute(seconds: float) -> None:
     end = time.process_time() + seconds
     while time.process_time() < end:
         pass
