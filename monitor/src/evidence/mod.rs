@@ -89,7 +89,7 @@ pub struct Evidence {
     pub oversubscribed: Option<Crowd>,
     pub piled: Option<Crowd>,
     pub escaped: Option<Crowd>,
-    /// The program with the most busy threads.
+    /// The widest crowd of the program that wanted the most CPU time.
     pub widest: Option<Crowd>,
     /// How many CPUs the rank kept busy, and for how long.
     pub load: Load,

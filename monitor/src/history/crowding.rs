@@ -111,7 +111,8 @@ pub fn account(active: &[Active], processes: &BTreeMap<u32, Process>, ranks: &mu
         let piled_ms = losses_anywhere(&inside, active).iter().sum::<u64>().saturating_sub(oversubscribed_ms);
         // Pipelines side by side have several processes of each stage, but no count to lower while each stage fits.
         let has_excess = crowd.threads > 1 || crowd.processes > room.len();
-        rank.add_crowd(crowd, if has_excess { oversubscribed_ms } else { 0 }, piled_ms);
+        let wanted_ms = largest.1.iter().map(|thread| thread.running_ms + thread.waiting_ms).sum();
+        rank.add_crowd(&crowd, wanted_ms, if has_excess { oversubscribed_ms } else { 0 }, piled_ms);
     }
 }
 

@@ -118,11 +118,12 @@ impl RankHistory {
         if self.is_bound_by_launcher() { masks.collect() } else { self.bound.clone() }
     }
 
-    pub fn add_crowd(&mut self, crowd: Crowd, oversubscribed_ms: u64, piled_ms: u64) {
+    /// `wanted_ms` is the time for which its threads ran or were ready.
+    pub fn add_crowd(&mut self, crowd: &Crowd, wanted_ms: u64, oversubscribed_ms: u64, piled_ms: u64) {
         self.usage.oversubscribed_ms += oversubscribed_ms;
         self.usage.piled_ms += piled_ms;
         let Evidence { oversubscribed, piled, widest, .. } = &mut self.evidence;
-        for (worst, lost_ms) in [(oversubscribed, oversubscribed_ms), (piled, piled_ms)] {
+        for (worst, lost_ms) in [(oversubscribed, oversubscribed_ms), (piled, piled_ms), (widest, wanted_ms)] {
             *worst = match worst.take() {
                 earlier if lost_ms == 0 => earlier,
                 Some(earlier) if earlier.program == crowd.program => {
@@ -135,9 +136,6 @@ impl RankHistory {
                 }
                 _ => Some(Crowd { lost_ms, ..crowd.clone() }),
             };
-        }
-        if widest.as_ref().is_none_or(|widest| widest.size() < crowd.size()) {
-            *widest = Some(crowd);
         }
     }
 
