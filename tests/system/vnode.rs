@@ -263,7 +263,7 @@ fn memory_and_threads_land_as_planned() {
     node.assert_a_numa_node_and_its_gpu_each("nested");
     node.assert_a_numa_node_and_its_gpu_each("select-gpu");
     assert_eq!(column(&node.tasks("quota"), "threads"), ["2"]);
-    node.assert_says("quota", "the time of 2 CPUs");
+    node.assert_says("quota", "quota equals 2 CPUs");
 }
 
 #[test]
